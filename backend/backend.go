@@ -1,0 +1,141 @@
+// Package backend is the contract between Paddock and the systems that hold
+// its boxes.
+//
+// A backend prepares images, creates and removes boxes, starts the guest in
+// them and says why one died. Commands, files, timeouts, start order and
+// health checks are built once, on top of that. Package conformance holds every
+// backend to the same behaviour.
+package backend
+
+import (
+	"context"
+	"io"
+
+	"paddock/spec"
+)
+
+// A Backend runs sandboxes. All methods in this package are safe for concurrent use.
+type Backend interface {
+	// Name is what users pass to --backend.
+	Name() string
+	// Available says why the backend cannot be used on this machine, and how to
+	// fix that, or returns nil.
+	Available(context.Context) error
+	// Check lists the settings that the backend cannot honour. It must not
+	// fetch or start anything.
+	Check(context.Context, *spec.Spec) []spec.Problem
+	// Prepare fetches or builds the images of a spec that passed Check. It is
+	// called for every sandbox, and should be quick when there is nothing to
+	// do. A missing image is a *spec.Error.
+	Prepare(context.Context, *spec.Spec, Notify) (Plan, error)
+	// Sweep removes everything that a run left. The run has ended. Sweep goes
+	// by the owner's marks and never by names, and may be repeated.
+	Sweep(context.Context, Owner) error
+}
+
+// An Owner is the run that a sandbox belongs to.
+type Owner struct {
+	Run string
+	// Dir is a private folder for this backend and run. It outlives a crash,
+	// and is deleted once Sweep succeeds.
+	Dir string
+}
+
+// A Plan can create sandboxes for one spec.
+type Plan interface {
+	// Memory is how much of this machine's memory to set aside for one sandbox.
+	Memory() int64
+	// Create makes what the boxes share. When it fails it leaves nothing.
+	Create(ctx context.Context, owner Owner, id string, notify Notify) (Sandbox, error)
+}
+
+// A Sandbox is one running copy of a spec.
+type Sandbox interface {
+	// Start starts the named box. What a failed start leaves, Remove removes.
+	Start(ctx context.Context, name string) (Box, error)
+	// Remove ends every box at once and frees all that the sandbox holds. It
+	// is not called during Start, and may be repeated after an error.
+	Remove(context.Context) error
+}
+
+// A Box is one container or virtual machine that has started.
+type Box interface {
+	Config() Config
+	// Guest starts the guest program with args, as user or, if that is nil, as
+	// the box's own user. It returns the program's standard input and output.
+	// An error means that the runtime could not start it, and a stream means
+	// that it did. The program must outlive the stream, and have no environment
+	// or rights beyond those of any process of that user.
+	Guest(ctx context.Context, user *User, args ...string) (io.ReadWriteCloser, error)
+	// Wait blocks until the box stops. It returns an Exit if the cause was
+	// within the box, and an error if the box was lost in any other way.
+	Wait(context.Context) (Exit, error)
+	// Logs returns the end of the main command's output. The bytes are hostile.
+	Logs(context.Context) ([]byte, error)
+}
+
+// A Poller is a Box that has no stream to offer. Its Guest is never called.
+type Poller interface {
+	// Exchange runs the guest program to its end, as Guest would start it, and
+	// returns at most limit bytes of what it printed. After an error the
+	// program may or may not have run.
+	Exchange(ctx context.Context, user *User, args []string, input []byte, limit int) ([]byte, error)
+}
+
+// Config is what a box's spec and image together say about its commands.
+type Config struct {
+	Env     []string // NAME=value, with PATH
+	WorkDir string
+	// Processes, if not zero, is a limit for the guest to put on each command,
+	// below the one that the runtime puts on the guest.
+	Processes int64
+	// Idle says that the box has no main command.
+	Idle bool
+	// Health is the image's own check, if any.
+	Health *spec.Health
+	Ports  []Port
+}
+
+// A Port is a port of a box that is published on the host.
+type Port struct {
+	Number   uint16 `json:"port"`
+	Protocol string `json:"protocol"`
+	HostIP   string `json:"host_ip"`
+	HostPort uint16 `json:"host_port"`
+}
+
+// A User is an identity in a box.
+type User struct {
+	UID, GID uint32
+	Groups   []uint32
+}
+
+// An Exit says how a box ended from within.
+type Exit struct {
+	Code        int
+	OutOfMemory bool
+}
+
+// A Notice tells the user about a sandbox that is starting.
+type Notice struct {
+	Kind NoticeKind `json:"kind"`
+	Text string     `json:"text"`
+	// Done and Total count bytes, for Progress.
+	Done  int64 `json:"done,omitempty"`
+	Total int64 `json:"total,omitempty"`
+}
+
+// A NoticeKind says how to show a Notice.
+type NoticeKind string
+
+// The kinds of notice. A run passes on each distinct Info and Warning once.
+// Progress and Waiting repeat while they hold.
+const (
+	Info     NoticeKind = "info"
+	Warning  NoticeKind = "warning"
+	Progress NoticeKind = "progress"
+	Waiting  NoticeKind = "waiting"
+)
+
+// Notify receives notices. It is never nil when given to a backend.
+type Notify func(Notice)

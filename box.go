@@ -1,0 +1,267 @@
+package paddock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"paddock/backend"
+	"paddock/internal/account"
+	"paddock/internal/channel"
+	"paddock/internal/safe"
+	"paddock/internal/wire"
+	"paddock/spec"
+)
+
+// A Box is one container or virtual machine in a sandbox. It is safe for
+// concurrent use, and no call holds up another.
+type Box struct {
+	name, image string
+	groups      []string
+	held        backend.Box
+	config      backend.Config
+
+	// life ends when the box does. Its cause is the error for every call after that.
+	life      context.Context
+	succeeded atomic.Bool // it ended with exit code 0
+	marks     atomic.Uint32
+
+	mu     sync.Mutex
+	own    *account.User // the box's user, once a guest has reported it
+	guests map[string]*guestSlot
+}
+
+// A guestSlot holds the guest of one identity.
+type guestSlot struct {
+	turn  chan struct{} // held while the guest is checked or replaced
+	guest *channel.Guest
+}
+
+// maxGuests bounds the identities in use in one box. The box's own account
+// files decide how many there could be.
+const maxGuests = 64
+
+func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
+	life, end := context.WithCancelCause(s.life)
+	b := &Box{
+		name: from.Name, image: from.Image, groups: from.Groups, held: held, config: held.Config(),
+		life: life, guests: map[string]*guestSlot{},
+	}
+	s.watchers.Go(func() {
+		end(b.watch())
+		_ = s.update(func() {})
+		b.closeGuests()
+	})
+	return b
+}
+
+// watch waits for the box to end, and says whose fault that was.
+func (b *Box) watch() error {
+	exit, err := b.held.Wait(b.life)
+	if err != nil {
+		return &FaultError{fmt.Errorf("box %s was lost: %w", b.name, err)}
+	}
+	ctx, cancel := context.WithTimeout(b.life, 5*time.Second)
+	defer cancel()
+	logs, _ := b.held.Logs(ctx)
+	reason := fmt.Sprintf("the sandbox stopped: its main process exited with code %d", exit.Code)
+	if exit.OutOfMemory {
+		reason = "the sandbox stopped: it ran out of memory"
+	}
+	b.succeeded.Store(exit == backend.Exit{})
+	return &UnavailableError{Reason: reason, Logs: safe.Tail(logs)}
+}
+
+func (b *Box) closeGuests() {
+	b.mu.Lock()
+	slots := b.guests
+	b.guests = nil
+	b.mu.Unlock()
+	for _, slot := range slots {
+		slot.turn <- struct{}{}
+		if slot.guest != nil {
+			slot.guest.Close()
+		}
+		<-slot.turn
+	}
+}
+
+// Name is the box's name in its spec.
+func (b *Box) Name() string { return b.name }
+
+// Logs returns the end of the main command's output. The bytes come from the
+// box, so escape them before showing them.
+func (b *Box) Logs(ctx context.Context) ([]byte, error) {
+	logs, err := b.held.Logs(ctx)
+	return logs, classify(ctx, err)
+}
+
+// resolve makes p absolute. It does not clean it: only the box knows what ".." means there.
+func (b *Box) resolve(p string) string {
+	if p == "" {
+		return b.config.WorkDir
+	} else if path.IsAbs(p) {
+		return p
+	}
+	return strings.TrimSuffix(b.config.WorkDir, "/") + "/" + p
+}
+
+// A delegate is the guest that acts for a user.
+type delegate struct {
+	*channel.Guest
+	home string
+}
+
+// guestFor returns a working guest for the named user, or for the box's own.
+func (b *Box) guestFor(ctx context.Context, name string) (delegate, error) {
+	if name == "" {
+		g, err := b.guest(ctx, nil)
+		if err != nil {
+			return delegate{}, err
+		}
+		return delegate{g, g.User.Home}, nil
+	}
+	// Root's guest answers, since a lesser user might make its own guest lie.
+	root, err := b.rootGuest(ctx)
+	if err != nil {
+		return delegate{}, err
+	}
+	reply, err := b.call(ctx, root, &wire.Request{Op: wire.OpLookup, Path: name, Groups: b.groups})
+	if err != nil {
+		return delegate{}, err
+	} else if reply.Errno != "" {
+		return delegate{}, fmt.Errorf("%w: %s", ErrUnknownUser, safe.Line(reply.Message))
+	}
+	g, err := b.guest(ctx, &reply.User)
+	return delegate{g, reply.User.Home}, err
+}
+
+func (b *Box) rootGuest(ctx context.Context) (delegate, error) {
+	root := account.Root()
+	b.mu.Lock()
+	if b.own != nil && b.own.UID == 0 {
+		root = *b.own
+	}
+	b.mu.Unlock()
+	g, err := b.guest(ctx, &root)
+	return delegate{g, root.Home}, err
+}
+
+// guest returns the guest for user (nil for the box's own), starting one if
+// there is none yet or the last was lost.
+func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, error) {
+	ctx, cancel := within(ctx, b.life)
+	defer cancel()
+	b.mu.Lock()
+	key := ""
+	if user == nil || b.own != nil && user.Key() == b.own.Key() {
+		user = b.own
+	} else {
+		key = user.Key()
+	}
+	slot := b.guests[key]
+	if slot == nil && b.guests != nil && len(b.guests) < maxGuests {
+		slot = &guestSlot{turn: make(chan struct{}, 1)}
+		b.guests[key] = slot
+	}
+	b.mu.Unlock()
+	if b.life.Err() != nil {
+		return nil, context.Cause(b.life)
+	} else if slot == nil {
+		return nil, &UnavailableError{Reason: fmt.Sprintf("the sandbox cannot act as more than %d different users", maxGuests)}
+	}
+
+	select {
+	case slot.turn <- struct{}{}:
+		defer func() { <-slot.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if slot.guest != nil {
+		if err := slot.guest.Check(ctx); !errors.Is(err, channel.ErrLost) {
+			return slot.guest, b.blame(ctx, err)
+		}
+	}
+	g, err := channel.Start(ctx, b.runtime(user))
+	if errors.Is(err, channel.ErrLost) && ctx.Err() == nil {
+		return nil, b.unlessEnding(ctx, &UnavailableError{Reason: "the sandbox cannot start commands: something in it keeps ending Paddock's helper process"})
+	} else if err != nil {
+		return nil, b.blame(ctx, err)
+	}
+	if user != nil && g.User.UID != user.UID {
+		g.Close()
+		return nil, &FaultError{fmt.Errorf("asked for a guest as user %d, and got user %d", user.UID, g.User.UID)}
+	}
+	slot.guest = g
+	if user == nil {
+		b.mu.Lock()
+		b.own = &g.User
+		b.mu.Unlock()
+	}
+	return g, nil
+}
+
+func (b *Box) runtime(user *account.User) channel.Runtime {
+	var as *backend.User
+	if user != nil {
+		as = &backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+	}
+	if poller, ok := b.held.(backend.Poller); ok {
+		return channel.Runtime{Exchange: func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error) {
+			return poller.Exchange(ctx, as, args, input, limit)
+		}}
+	}
+	return channel.Runtime{Stream: func(ctx context.Context, args ...string) (io.ReadWriteCloser, error) {
+		return b.held.Guest(ctx, as, args...)
+	}}
+}
+
+// call sends one request. Its error already says whose fault it is.
+func (b *Box) call(ctx context.Context, g delegate, r *wire.Request) (*wire.Reply, error) {
+	ctx, cancel := within(ctx, b.life)
+	defer cancel()
+	reply, err := g.Call(ctx, r)
+	return reply, b.blame(ctx, err)
+}
+
+// errGuestLost is one value, so that callers can tell it from the end of the box.
+var errGuestLost = &UnavailableError{
+	Reason: "Paddock's helper process in the sandbox was ended, so the outcome of this call is unknown; it was not repeated, and the next call will work",
+}
+
+func (b *Box) blame(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, channel.ErrLost):
+		return b.unlessEnding(ctx, errGuestLost)
+	}
+	return &FaultError{err}
+}
+
+// endingTime is how long the news of a box's end may trail the loss of its guest.
+const endingTime = 250 * time.Millisecond
+
+// unlessEnding returns err, or the cause of the box's end if that is imminent.
+func (b *Box) unlessEnding(ctx context.Context, err error) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(endingTime):
+		return err
+	}
+}
+
+// reject gives up on a guest whose reply makes no sense.
+func reject(g delegate) error {
+	g.Close()
+	return errGuestLost
+}

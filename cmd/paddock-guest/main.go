@@ -1,0 +1,13 @@
+//go:build linux
+
+// Command paddock-guest is Paddock's helper inside a box. The host starts it;
+// people have no reason to.
+package main
+
+import (
+	"os"
+
+	"paddock/internal/guest"
+)
+
+func main() { os.Exit(guest.Main(os.Args[1:])) }

@@ -1,0 +1,155 @@
+package paddock
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"paddock/internal/wire"
+)
+
+// DefaultOutputLimit is how much of each stream a Result keeps unless told otherwise.
+const DefaultOutputLimit = 10 << 20
+
+// A Command is a program to run in a box.
+type Command struct {
+	// Args holds the program and its arguments. No shell is involved.
+	Args []string
+	// Env is added to the box's environment.
+	Env map[string]string
+	// Dir defaults to, and may be relative to, the box's working directory.
+	Dir string
+	// User is "user" or "user:group", by name or number, and defaults to the box's.
+	User string
+	// Stdin is read until it ends or the command does. A Read that blocks may
+	// outlast Exec.
+	Stdin io.Reader
+	// Timeout, if not zero, bounds the command's running time.
+	Timeout time.Duration
+	// OutputLimit is how many bytes to keep from the end of each stream.
+	OutputLimit int
+
+	// Stdout and Stderr, if either is set, receive all output as it comes, and
+	// the Result holds none. A slow writer slows the command.
+	Stdout, Stderr io.Writer
+	// Terminal, if set, gives the command a terminal of that size, whose output
+	// counts as Stdout. Resize changes its size.
+	Terminal *TerminalSize
+	Resize   <-chan TerminalSize
+	// Signals, by Linux's numbers, are sent to the command's process group.
+	Signals <-chan syscall.Signal
+
+	self bool // Args is for the guest program
+}
+
+// A TerminalSize counts characters.
+type TerminalSize struct {
+	Rows uint16 `json:"rows"`
+	Cols uint16 `json:"cols"`
+}
+
+// A Result is what became of a command.
+type Result struct {
+	// ExitCode is 128+n after signal n. As in a shell, it is 127 for a program
+	// that does not exist and 126 for one that could not be started.
+	ExitCode       int
+	Stdout, Stderr Output
+}
+
+// Exec runs c at most once, and returns when it exits. What it leaves in the
+// background lives on. A timeout or a cancelled ctx ends everything that it
+// started before Exec returns. A program that the user may not run is a
+// *fs.PathError.
+func (b *Box) Exec(ctx context.Context, c Command) (*Result, error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	e := &execution{box: b, command: &c, limit: c.OutputLimit, streams: c.Stdout != nil || c.Stderr != nil}
+	if e.limit == 0 {
+		e.limit = DefaultOutputLimit
+	}
+	var err error
+	if e.guest, err = b.guestFor(ctx, c.User); errors.Is(err, ErrUnknownUser) {
+		// The agent may have deleted the user, so this is a result, as under Docker.
+		return e.neverStarted(err.Error())
+	} else if err != nil {
+		return nil, err
+	}
+	start := &wire.Request{Op: wire.OpStart, Wait: pollTime, Command: wire.Command{
+		Args: c.Args, Env: b.environment(&c, e.guest.home), Dir: b.resolve(c.Dir), Self: c.self,
+		Timeout: c.Timeout, Mark: b.marks.Add(1), Processes: b.config.Processes,
+	}}
+	if !e.streams {
+		start.Command.Keep = int64(e.limit)
+	}
+	if t := c.Terminal; t != nil {
+		start.Command.Rows, start.Command.Cols = max(t.Rows, 1), max(t.Cols, 1)
+	}
+	size := len(start.Command.Dir)
+	for _, s := range slices.Concat(c.Args, start.Command.Env) {
+		size += len(s) + 8
+	}
+	if size > maxArguments {
+		return e.neverStarted(syscall.E2BIG.Error())
+	}
+	return e.run(ctx, start)
+}
+
+// maxArguments is the most that Linux accepts, whatever the stack limit.
+const maxArguments = 6 << 20
+
+func (c *Command) check() error {
+	if len(c.Args) == 0 {
+		return invalid("the command is empty")
+	}
+	if c.Timeout < 0 || c.OutputLimit < 0 {
+		return invalid("the timeout and the output limit cannot be negative")
+	}
+	for name, value := range c.Env {
+		if name == "" || strings.Contains(name, "=") {
+			return invalid("%q cannot be the name of a variable", name)
+		} else if err := checkText(name, value); err != nil {
+			return err
+		}
+	}
+	return errors.Join(checkText(c.Args...), checkText(c.Dir), checkUser(c.User))
+}
+
+func checkText(values ...string) error {
+	if slices.ContainsFunc(values, func(s string) bool { return strings.Contains(s, "\x00") }) {
+		// Inspect knows this error by these words, and tells the model.
+		return invalid("embedded null byte")
+	}
+	return nil
+}
+
+func checkUser(name string) error {
+	if len(name) > 1024 {
+		return invalid("the user's name is too long")
+	}
+	return checkText(name)
+}
+
+func (b *Box) environment(c *Command, home string) []string {
+	env := map[string]string{"HOME": home}
+	if c.Terminal != nil {
+		env["TERM"] = "xterm"
+	}
+	for _, v := range b.config.Env {
+		if name, value, ok := strings.Cut(v, "="); ok {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, c.Env)
+	list := make([]string, 0, len(env))
+	for name, value := range env {
+		list = append(list, name+"="+value)
+	}
+	slices.Sort(list)
+	return list
+}

@@ -1,0 +1,240 @@
+package paddock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"paddock/internal/wire"
+)
+
+const (
+	// pollTime is how long the guest may hold a request while a command runs.
+	pollTime = 2 * time.Second
+	// overtime is how long past its timeout a guest may claim that a command still runs.
+	overtime = 2 * time.Minute
+)
+
+// An execution follows one command from its start to its result.
+type execution struct {
+	box     *Box
+	command *Command
+	guest   delegate
+	id      uint64
+	streams bool
+	limit   int
+
+	offsets [2]int64
+	output  [2]Output
+}
+
+func (e *execution) neverStarted(why string) (*Result, error) {
+	err := e.take(&wire.Reply{Output: [2][]byte{1: []byte(why + "\n")}})
+	return &Result{ExitCode: 126, Stderr: e.output[1]}, err
+}
+
+func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, error) {
+	e.id = e.guest.NewID()
+	start.ID = e.id
+	defer e.release(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+
+	// Input that is at hand travels with the command, in one round trip.
+	c := e.command
+	if sized, ok := c.Stdin.(interface{ Len() int }); c.Stdin == nil {
+		start.EOF = true
+	} else if ok && sized.Len() <= wire.MaxChunk {
+		var err error
+		if start.Data, err = io.ReadAll(c.Stdin); err != nil {
+			return nil, fmt.Errorf("reading the command's input: %w", err)
+		}
+		start.EOF = true
+	}
+	talks := !start.EOF || c.Signals != nil || c.Resize != nil
+	if talks {
+		start.Wait = 0
+	}
+	reply, err := e.box.call(ctx, e.guest, start)
+	if err == nil && reply.Errno != "" {
+		return nil, refused("exec", c.Args[0], reply)
+	}
+	if err == nil && talks {
+		if !start.EOF {
+			go e.feed(ctx, cancel)
+		}
+		go e.control(ctx)
+	}
+	if err == nil {
+		reply, err = e.follow(ctx, reply)
+	}
+	if err != nil {
+		e.abandon(ctx, start.Command.Mark, err)
+		return nil, err
+	}
+	if reply.TimedOut && c.Timeout > 0 {
+		if len(reply.PIDs) > 0 {
+			e.box.sweep(ctx, start.Command.Mark, reply.PIDs)
+		}
+		return nil, &TimeoutError{After: c.Timeout, Stdout: e.output[0], Stderr: e.output[1]}
+	}
+	return &Result{ExitCode: int(reply.Code & 0xff), Stdout: e.output[0], Stderr: e.output[1]}, nil
+}
+
+// follow collects output until the reply that ends the command.
+func (e *execution) follow(ctx context.Context, reply *wire.Reply) (*wire.Reply, error) {
+	begun := time.Now()
+	for {
+		if err := e.take(reply); err != nil || reply.Done {
+			return reply, err
+		}
+		// A streaming command may be late through its reader's fault.
+		if timeout := e.command.Timeout; timeout > 0 && !e.streams && time.Since(begun)-overtime > timeout {
+			return nil, reject(e.guest)
+		}
+		asked := time.Now()
+		var err error
+		reply, err = e.box.call(ctx, e.guest, &wire.Request{Op: wire.OpPoll, ID: e.id, Offsets: e.offsets, Wait: pollTime})
+		if err != nil {
+			return nil, err
+		}
+		// Only a guest that lies answers early with nothing, or sends a
+		// finished command's output in crumbs. Either would keep the host busy.
+		size := len(reply.Output[0]) + len(reply.Output[1])
+		if !reply.Done && (size == 0 && time.Since(asked) < pollTime/4 || !e.streams && size > 0 && size < wire.MaxChunk) {
+			return nil, reject(e.guest)
+		}
+	}
+}
+
+func (e *execution) take(reply *wire.Reply) error {
+	if reply.Errno != "" {
+		return reject(e.guest)
+	}
+	for i, data := range reply.Output {
+		out, skipped := &e.output[i], reply.Offsets[i]-e.offsets[i]
+		if len(data) == 0 {
+			continue
+		}
+		if skipped < 0 || skipped > 0 && (e.streams || e.offsets[i] > 0) {
+			return reject(e.guest)
+		}
+		e.offsets[i] += skipped + int64(len(data))
+		if !e.streams {
+			if len(out.Data)+len(data) > e.limit && e.id != 0 {
+				return reject(e.guest)
+			}
+			out.Data, out.Cut, out.limit = append(out.Data, data...), out.Cut+skipped, e.limit
+		} else if w := [2]io.Writer{e.command.Stdout, e.command.Stderr}[i]; w != nil {
+			if _, err := w.Write(data); err != nil {
+				return fmt.Errorf("writing the command's output: %w", err)
+			}
+		}
+	}
+	return nil
+}
+
+// feed sends standard input. Input that cannot be read or delivered fails the
+// command, which must not mistake a part for the whole.
+func (e *execution) feed(ctx context.Context, fail context.CancelCauseFunc) {
+	size := 64 << 10
+	if _, atHand := e.command.Stdin.(interface{ Len() int }); atHand {
+		size = wire.MaxChunk
+	}
+	buf := make([]byte, size)
+	for offset, ended := int64(0), false; !ended; {
+		n, err := e.command.Stdin.Read(buf)
+		if ended = errors.Is(err, io.EOF); err != nil && !ended {
+			fail(fmt.Errorf("reading the command's input: %w", err))
+			return
+		}
+		for taken := n == 0 && !ended; !taken; {
+			asked := time.Now()
+			reply, err := e.box.call(ctx, e.guest, &wire.Request{Op: wire.OpInput, ID: e.id, Offset: offset, Data: buf[:n], EOF: ended, Wait: pollTime})
+			if err == nil && ctx.Err() == nil && !reply.Done && time.Since(asked) < pollTime/4 {
+				err = reject(e.guest)
+			}
+			if err != nil || ctx.Err() != nil {
+				fail(err)
+				return
+			}
+			taken = reply.Done
+		}
+		offset += int64(n)
+	}
+}
+
+// control passes on signals and terminal sizes. If that fails, so does follow.
+func (e *execution) control(ctx context.Context) {
+	signals, sizes := e.command.Signals, e.command.Resize
+	for count := int64(0); ; {
+		r, open := &wire.Request{ID: e.id}, false
+		select {
+		case <-ctx.Done():
+			return
+		case signal, ok := <-signals:
+			if count++; !ok {
+				signals = nil
+			}
+			r.Op, r.Size, r.Offset, open = wire.OpSignal, int64(signal), count, ok
+		case size, ok := <-sizes:
+			if !ok {
+				sizes = nil
+			}
+			r.Op, r.Command.Rows, r.Command.Cols, open = wire.OpResize, size.Rows, size.Cols, ok
+		}
+		if open {
+			_, _ = e.box.call(ctx, e.guest, r)
+		}
+	}
+}
+
+// abandon ends the processes of a command whose result nobody will collect.
+func (e *execution) abandon(ctx context.Context, mark uint32, cause error) {
+	if _, fault := errors.AsType[*FaultError](cause); fault && ctx.Err() == nil || e.box.life.Err() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
+	defer cancel()
+	var survivors []uint32
+	if !errors.Is(cause, errGuestLost) {
+		// If the start is still on its way, this uses up its id, and it never runs.
+		reply, err := e.box.call(ctx, e.guest, &wire.Request{Op: wire.OpStop, ID: e.id, Offsets: e.offsets, Wait: 2 * wire.KillGrace})
+		if err == nil && len(reply.PIDs) == 0 {
+			return
+		} else if err == nil {
+			survivors = reply.PIDs
+		}
+	}
+	e.box.sweep(ctx, mark, survivors)
+}
+
+// sweep ends what a command's own guest could not: processes that changed
+// user, as under sudo, or whose guest is gone.
+func (b *Box) sweep(ctx context.Context, mark uint32, pids []uint32) {
+	// The box's own user may reach what a root without CAP_KILL cannot.
+	for _, find := range []func(context.Context) (delegate, error){
+		b.rootGuest,
+		func(ctx context.Context) (delegate, error) { return b.guestFor(ctx, "") },
+	} {
+		g, err := find(ctx)
+		if err != nil {
+			return
+		}
+		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpSweep, Command: wire.Command{Mark: mark}, PIDs: pids, Wait: 5 * wire.KillGrace})
+		if err != nil || len(reply.PIDs) == 0 {
+			return
+		}
+	}
+}
+
+// release lets the guest forget the command: with the next request, or at once
+// if its output takes real memory there.
+func (e *execution) release(ctx context.Context) {
+	e.guest.Release(e.id)
+	if len(e.output[0].Data)+len(e.output[1].Data) > wire.MaxChunk {
+		_, _ = e.box.call(ctx, e.guest, &wire.Request{Op: wire.OpRelease})
+	}
+}

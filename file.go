@@ -1,0 +1,168 @@
+package paddock
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"sync"
+	"syscall"
+
+	"paddock/internal/safe"
+	"paddock/internal/wire"
+)
+
+// DefaultReadLimit is the largest file that ReadFile returns unless told otherwise.
+const DefaultReadLimit = 100 << 20
+
+// ReadOptions configure [Box.ReadFile].
+type ReadOptions struct {
+	// User is whose rights apply, and defaults to the box's user.
+	User string
+	// Limit is the largest size to accept.
+	Limit int64
+	// RootFallback lets a scorer read a result that only root may read. If the
+	// user is refused, a regular file owned by root is read as root, provided
+	// that no symbolic or hard link leads to it. Never set it for a path that
+	// the agent chose.
+	RootFallback bool
+}
+
+// WriteOptions configure [Box.WriteFile].
+type WriteOptions struct {
+	// User is whose rights apply, and defaults to the box's user.
+	User string
+}
+
+func checkPath(op, path, user string) error {
+	if len(path) > 64<<10 {
+		return &fs.PathError{Op: op, Path: path[:256] + "...", Err: syscall.ENAMETOOLONG}
+	}
+	return errors.Join(checkText(path), checkUser(user))
+}
+
+// ReadFile returns the whole of a regular file. A relative path starts at the
+// box's working directory. Errors about the file are a *fs.PathError.
+func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) ([]byte, error) {
+	if err := checkPath("read", path, options.User); err != nil {
+		return nil, err
+	}
+	if options.Limit < 0 {
+		return nil, invalid("the limit cannot be negative")
+	} else if options.Limit == 0 {
+		options.Limit = DefaultReadLimit
+	}
+	g, err := b.guestFor(ctx, options.User)
+	if err != nil {
+		return nil, err
+	}
+	data, err := b.read(ctx, g, path, options.Limit, false)
+	if !options.RootFallback || g.User.UID == 0 || !errors.Is(err, fs.ErrPermission) {
+		return data, err
+	}
+	if g, err = b.rootGuest(ctx); err != nil {
+		return nil, err
+	}
+	return b.read(ctx, g, path, options.Limit, true)
+}
+
+// maxShortReads bounds the requests that a lying guest can stretch a file
+// over. An honest one sends whole chunks once the file outgrows its stated size.
+const maxShortReads = 4
+
+func (b *Box) read(ctx context.Context, g delegate, path string, limit int64, rootOnly bool) ([]byte, error) {
+	id := g.NewID()
+	defer g.Release(id)
+	var chunks [][]byte
+	for size, short := int64(0), 0; short < maxShortReads; {
+		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpRead, ID: id, Path: b.resolve(path), Offset: size, Size: limit, RootOnly: rootOnly})
+		if err == nil {
+			err = refused("read", path, reply)
+		}
+		if err != nil {
+			return nil, err
+		}
+		chunk := reply.Output[0]
+		if size += int64(len(chunk)); size > limit {
+			return nil, &fs.PathError{Op: "read", Path: path, Err: ErrTooLarge}
+		}
+		if chunks = append(chunks, chunk); reply.Done {
+			return bytes.Join(chunks, nil), nil
+		}
+		if len(chunk) < wire.MaxChunk {
+			short++
+		}
+	}
+	return nil, reject(g)
+}
+
+var chunks = sync.Pool{New: func() any { return new([wire.MaxChunk]byte) }}
+
+// WriteFile creates or overwrites a regular file, and the folders above it. An
+// existing file keeps its owner and mode. If WriteFile returns nil, all of
+// content is there; after an error, part of it may be.
+func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, options WriteOptions) error {
+	if err := checkPath("write", path, options.User); err != nil {
+		return err
+	}
+	g, err := b.guestFor(ctx, options.User)
+	if err != nil {
+		return err
+	}
+	id := g.NewID()
+	defer g.Release(id)
+	buf := chunks.Get().(*[wire.MaxChunk]byte)
+	defer chunks.Put(buf)
+	for offset, ended := int64(0), false; !ended; {
+		// Not io.ReadFull, which would hide a source that ends unexpectedly.
+		n := 0
+		for n < len(buf) && !ended {
+			more, err := content.Read(buf[n:])
+			if n, ended = n+more, err == io.EOF; err != nil && !ended { //nolint:errorlint // a wrapped EOF is a failure
+				return fmt.Errorf("reading the content for %s: %w", path, err)
+			}
+		}
+		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpWrite, ID: id, Path: b.resolve(path), Offset: offset, Data: buf[:n], EOF: ended})
+		if err == nil {
+			err = refused("write", path, reply)
+		}
+		if err != nil {
+			return err
+		}
+		offset += int64(n)
+	}
+	return nil
+}
+
+// ReadTree writes a file, or a folder and all below it, to w as a tar archive.
+// The archive comes from the box, and may hold anything.
+func (b *Box) ReadTree(ctx context.Context, path string, w io.Writer, user string) error {
+	return b.helper(ctx, path, Command{Args: []string{"pack", b.resolve(path)}, User: user, Stdout: w})
+}
+
+// WriteTree unpacks an archive like ReadTree's into the folder at path or, if
+// there is none, as path. The files belong to the user.
+func (b *Box) WriteTree(ctx context.Context, path string, r io.Reader, user string) error {
+	return b.helper(ctx, path, Command{Args: []string{"unpack", b.resolve(path)}, User: user, Stdin: r})
+}
+
+// helper runs one of the guest's own subcommands, and makes an error of its complaint.
+func (b *Box) helper(ctx context.Context, subject string, c Command) error {
+	var complaint headWriter
+	c.self, c.Dir, c.Stderr = true, "/", &complaint
+	result, err := b.Exec(ctx, c)
+	if err == nil && result.ExitCode != 0 {
+		err = &fs.PathError{Op: c.Args[0], Path: subject, Err: errors.New(safe.Line(string(complaint)))}
+	}
+	return err
+}
+
+// A headWriter keeps the start of what it is given.
+type headWriter []byte
+
+func (h *headWriter) Write(p []byte) (int, error) {
+	*h = append(*h, p[:min(len(p), 1024-len(*h))]...)
+	return len(p), nil
+}

@@ -1,0 +1,275 @@
+// Package channel is the host's end of the conversation with one guest.
+//
+// It repeats a request until it is answered, across dropped streams and lost
+// replies. When it gives up it says on which side the trouble lies: ErrLost if
+// the runtime works and the guest does not, and any other error if the runtime
+// could not be reached.
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"paddock/internal/account"
+	"paddock/internal/wire"
+)
+
+// ErrLost means that the guest was killed, stays silent or breaks the protocol.
+var ErrLost = errors.New("the guest in the box stopped answering")
+
+// A Runtime starts the guest program in a box. Exactly one function is set.
+type Runtime struct {
+	Stream   func(ctx context.Context, args ...string) (io.ReadWriteCloser, error)
+	Exchange func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error)
+}
+
+// A runtimeError is a failure to start the guest program at all.
+type runtimeError struct{ error }
+
+func (e runtimeError) Unwrap() error { return e.error }
+
+// These are variables so that tests need not wait for them.
+var (
+	// patience is how long a reply may be overdue. It doubles with each
+	// silence, since a box may simply be starved of CPU.
+	patience = 8 * time.Second
+	// outage is how long the runtime may be unreachable.
+	outage = 30 * time.Second
+)
+
+const (
+	maxSilences = 3
+	maxBreaks   = 8
+)
+
+// A Guest is one guest process. It is safe for concurrent use.
+type Guest struct {
+	// User is who the guest runs as.
+	User account.User
+
+	runtime Runtime
+	key     wire.Key
+	pid     uint32
+	ids     atomic.Uint64
+	tags    atomic.Uint64
+
+	dialing chan struct{} // held while connecting
+
+	mu       sync.Mutex
+	stream   *stream
+	lost     bool
+	releases []uint64
+}
+
+// Start launches a guest and waits for its first answer.
+func Start(ctx context.Context, runtime Runtime) (*Guest, error) {
+	var g *Guest
+	// A key is given once, so each try at a stream is a new guest.
+	err := retry(ctx, 0, func(ctx context.Context) error {
+		g = &Guest{runtime: runtime, key: wire.NewKey(), dialing: make(chan struct{}, 1)}
+		if runtime.Exchange != nil {
+			if _, err := runtime.Exchange(ctx, []string{"daemon"}, g.key[:], wire.MaxReply); err != nil {
+				return runtimeError{err}
+			}
+			return nil
+		}
+		conn, err := runtime.Stream(ctx, "serve")
+		if err != nil {
+			return runtimeError{err}
+		}
+		g.stream = newStream(conn)
+		if _, err = conn.Write(g.key[:]); err == nil {
+			err = g.greet(g.stream.roundTrip(ctx, g.tags.Add(1), &wire.Request{Op: wire.OpHello}))
+		}
+		if err != nil {
+			g.Close()
+		}
+		return err
+	})
+	if err == nil && runtime.Exchange != nil {
+		err = g.greet(g.Call(ctx, &wire.Request{Op: wire.OpHello}))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *Guest) greet(hello *wire.Reply, err error) error {
+	if err != nil {
+		return err
+	}
+	if hello.Code != wire.Version || len(hello.PIDs) != 1 {
+		return wire.ErrMalformed
+	}
+	g.User, g.pid = hello.User, hello.PIDs[0]
+	return nil
+}
+
+// NewID returns an id for a command or file. Release it when it is finished.
+func (g *Guest) NewID() uint64 { return g.ids.Add(1) }
+
+// Release frees id with the next request, which spares a short command a
+// second round trip.
+func (g *Guest) Release(id ...uint64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.releases = append(g.releases, id...)
+}
+
+// Call sends r until it is answered.
+func (g *Guest) Call(ctx context.Context, r *wire.Request) (reply *wire.Reply, err error) {
+	g.mu.Lock()
+	r.Release, g.releases = g.releases, nil
+	g.mu.Unlock()
+	err = retry(ctx, r.Wait, func(ctx context.Context) (err error) {
+		reply, err = g.roundTrip(ctx, r)
+		return err
+	})
+	if errors.Is(err, ErrLost) {
+		g.Close()
+	} else if err != nil {
+		g.Release(r.Release...)
+	}
+	return reply, err
+}
+
+// Check returns ErrLost if the guest is known to be gone. It asks the guest
+// only when the stream to it has broken, or there is none.
+func (g *Guest) Check(ctx context.Context) error {
+	g.mu.Lock()
+	connected := g.stream != nil && g.stream.failure() == nil
+	g.mu.Unlock()
+	if connected {
+		return nil
+	}
+	_, err := g.Call(ctx, &wire.Request{Op: wire.OpRelease})
+	return err
+}
+
+// Close gives the guest up. Calls in flight and later ones fail with ErrLost.
+func (g *Guest) Close() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.lost = true
+	if g.stream != nil {
+		g.stream.fail(wire.ErrGone)
+	}
+}
+
+func (g *Guest) relayArgs() []string {
+	return []string{"relay", g.key.Name(), strconv.FormatUint(uint64(g.pid), 10)}
+}
+
+func (g *Guest) roundTrip(ctx context.Context, r *wire.Request) (*wire.Reply, error) {
+	tag := g.tags.Add(1)
+	if g.runtime.Exchange == nil {
+		s, err := g.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return s.roundTrip(ctx, tag, r)
+	}
+	if _, err := g.current(); err != nil {
+		return nil, err
+	}
+	output, err := g.runtime.Exchange(ctx, g.relayArgs(), g.key.SealRequest(tag, r), wire.MaxReply+1024)
+	if err != nil {
+		return nil, runtimeError{err}
+	}
+	return g.key.OpenReply(output, tag)
+}
+
+// current returns the stream if it works, and an error if no other can.
+func (g *Guest) current() (*stream, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.lost, g.stream != nil && errors.Is(g.stream.failure(), wire.ErrMalformed):
+		return nil, wire.ErrGone
+	case g.stream != nil && g.stream.failure() == nil:
+		return g.stream, nil
+	}
+	return nil, nil
+}
+
+// connect returns a working stream, attaching again if the last one broke.
+func (g *Guest) connect(ctx context.Context) (*stream, error) {
+	if s, err := g.current(); s != nil || err != nil {
+		return s, err
+	}
+	select {
+	case g.dialing <- struct{}{}:
+		defer func() { <-g.dialing }()
+	case <-ctx.Done():
+		return nil, runtimeError{ctx.Err()}
+	}
+	if s, err := g.current(); s != nil || err != nil {
+		return s, err
+	}
+	conn, err := g.runtime.Stream(ctx, g.relayArgs()...)
+	if err != nil {
+		return nil, runtimeError{err}
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	err = g.key.Attach(conn)
+	stop()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.lost || errors.Is(err, wire.ErrGone) {
+		g.lost, err = true, wire.ErrGone
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	g.stream = newStream(conn)
+	return g.stream, nil
+}
+
+// retry repeats try, whose answer is due after wait, until it succeeds or it
+// is clear whose fault that is.
+func retry(ctx context.Context, wait time.Duration, try func(context.Context) error) error {
+	var silences, breaks int
+	var downSince time.Time
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		attempt, cancel := context.WithTimeout(ctx, wait+patience<<silences)
+		err := try(attempt)
+		silent := attempt.Err() != nil
+		cancel()
+		_, down := errors.AsType[runtimeError](err)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case down && downSince.IsZero():
+			downSince = time.Now()
+		case down && time.Since(downSince) > outage:
+			return fmt.Errorf("cannot reach the box for %s: %w", outage, err)
+		case down:
+		case errors.Is(err, wire.ErrGone), errors.Is(err, wire.ErrMalformed):
+			return ErrLost
+		default:
+			breaks++
+		}
+		if silent {
+			silences++
+		}
+		if !down && (silences >= maxSilences || breaks >= maxBreaks) {
+			return ErrLost
+		}
+		silences = min(silences, maxSilences-1)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}

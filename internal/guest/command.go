@@ -1,0 +1,222 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/internal/ring"
+	"paddock/internal/wire"
+)
+
+// A command is a process that the host asked for, and its result until the
+// host releases it.
+type command struct {
+	pid      int
+	mark     uint32
+	streams  bool
+	terminal bool
+	files    [3]*os.File
+
+	mu      sync.Mutex
+	changed chan struct{} // closed and replaced whenever the fields below change
+	output  [2]*ring.Buffer
+	pumps   int // output streams not yet read to their end
+
+	pending  []byte // input taken from the host and not yet written
+	received int64
+	inputEOF bool
+	signals  int64
+
+	timer     *time.Timer
+	ended     bool
+	stopping  bool
+	timedOut  bool
+	released  bool
+	code      int
+	survivors []uint32
+}
+
+func startCommand(s *spawner, r *wire.Request) (*command, error) {
+	spec := &r.Command
+	if len(spec.Args) == 0 {
+		return nil, unix.EINVAL
+	}
+	keep := int(spec.Keep)
+	if keep <= 0 {
+		keep = wire.MaxChunk
+	}
+	c := &command{
+		mark: spec.Mark, streams: spec.Keep <= 0, terminal: spec.Rows > 0,
+		changed: make(chan struct{}),
+		output:  [2]*ring.Buffer{ring.New(keep), ring.New(keep)},
+		pending: r.Data, received: int64(len(r.Data)), inputEOF: r.EOF,
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var files stdio
+	err := files.open(r, s.null)
+	if err == nil {
+		c.pid, err = s.spawn(spec, files.child, c.exited)
+	}
+	files.closeChild()
+	if err != nil {
+		files.closeOurs()
+		return c, c.failToStart(spec, err)
+	}
+	c.files = files.ours
+	if c.files[0] != nil {
+		go c.feed(c.files[0])
+	}
+	for i, f := range c.files[1:] {
+		if f != nil {
+			c.pumps++
+			go c.pump(f, c.output[i])
+		}
+	}
+	if spec.Timeout > 0 {
+		c.timer = time.AfterFunc(spec.Timeout, func() { c.stop(true) })
+	}
+	return c, nil
+}
+
+// failToStart turns err into the result that a shell would give. Only a
+// program that may not be run stays an error, as Inspect expects.
+func (c *command) failToStart(spec *wire.Command, err error) error {
+	subject, code := spec.Args[0], startFailureCode(err)
+	if dirErr := unix.Access(spec.Dir+"/.", unix.X_OK); dirErr != nil {
+		subject, code, err = "cannot change to the folder "+spec.Dir, 126, dirErr
+	} else if errors.Is(err, unix.EACCES) {
+		return err
+	}
+	_, _ = c.output[1].Write([]byte(subject + ": " + err.Error() + "\n"))
+	c.ended, c.code = true, code
+	return nil
+}
+
+func (c *command) handle(r *wire.Request) (*wire.Reply, error) {
+	switch r.Op {
+	case wire.OpStart, wire.OpPoll:
+		return c.poll(r), nil
+	case wire.OpStop:
+		c.stop(false)
+		return c.poll(r), nil
+	case wire.OpInput:
+		return c.input(r), nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.ended:
+	case r.Op == wire.OpResize && c.terminal:
+		resize(c.files[1], r.Command.Rows, r.Command.Cols)
+	case r.Op == wire.OpSignal && r.Offset > c.signals:
+		c.signals = r.Offset
+		_ = unix.Kill(-c.pid, unix.Signal(r.Size))
+	}
+	return new(wire.Reply), nil
+}
+
+func (c *command) notifyLocked() {
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
+
+// awaitLocked lets go of the mutex until ready, or until expiry fires.
+func (c *command) awaitLocked(expiry <-chan time.Time, ready func() bool) bool {
+	for !ready() {
+		changed := c.changed
+		c.mu.Unlock()
+		select {
+		case <-changed:
+			c.mu.Lock()
+		case <-expiry:
+			c.mu.Lock()
+			return ready()
+		}
+	}
+	return true
+}
+
+func (c *command) poll(r *wire.Request) *wire.Reply {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, out := range c.output {
+		out.Discard(r.Offsets[i])
+	}
+	c.notifyLocked()
+	finished := func() bool { return c.ended && !c.stopping && c.pumps == 0 }
+	held := func(i int) int64 { return c.output[i].End() - c.output[i].Start() }
+	if !c.awaitLocked(time.After(r.Wait), func() bool { return finished() || c.streams && held(0)+held(1) > 0 }) {
+		return &wire.Reply{Offsets: r.Offsets}
+	}
+	reply := &wire.Reply{
+		Done: finished() && max(held(0), held(1)) <= wire.MaxChunk,
+		Code: int64(c.code), TimedOut: c.timedOut, PIDs: c.survivors,
+	}
+	for i, out := range c.output {
+		reply.Offsets[i], reply.Output[i] = out.Start(), out.Peek(wire.MaxChunk)
+	}
+	return reply
+}
+
+func (c *command) exited(code int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.code = code
+	c.endLocked()
+}
+
+// endLocked tells the goroutines on the command's files to finish.
+func (c *command) endLocked() {
+	if c.ended {
+		return
+	}
+	c.ended = true
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	for _, f := range c.files {
+		if f != nil {
+			_ = f.SetDeadline(time.Unix(1, 0))
+		}
+	}
+	c.notifyLocked()
+}
+
+// stop ends everything that the command started, unless it has exited by itself.
+func (c *command) stop(timedOut bool) {
+	c.mu.Lock()
+	if c.ended || c.stopping {
+		c.mu.Unlock()
+		return
+	}
+	c.stopping, c.timedOut = true, timedOut
+	c.mu.Unlock()
+
+	survivors := terminate(c.mark, c.pid, nil)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopping, c.survivors = false, survivors
+	c.endLocked()
+	c.notifyLocked()
+}
+
+// Close forgets the result, and stops the command if it still runs.
+func (c *command) Close() error {
+	c.stop(false)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.released = true
+	for _, out := range c.output {
+		*out = *ring.New(1)
+	}
+	c.notifyLocked()
+	return nil
+}

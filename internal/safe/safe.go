@@ -1,0 +1,48 @@
+// Package safe makes bytes from a box fit to show.
+package safe
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Text writes every character that a terminal might act on as an escape, such
+// as \x1b. Line breaks and tabs are kept.
+func Text(s string) string {
+	var out strings.Builder
+	s = strings.ReplaceAll(s, "\r\n", "\n")
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if r == '\n' || r == '\t' || unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteString(s[:size])
+		} else {
+			quoted := strconv.Quote(s[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+// Line is Text for a short message, on one line.
+func Line(s string) string {
+	const limit = 500
+	if s = strings.TrimSpace(s); len(s) > limit {
+		s = s[:limit] + "..."
+	}
+	return strings.ReplaceAll(Text(s), "\n", `\n`)
+}
+
+// Tail is Text for the last few lines of a log, each set off by a bar so that
+// it cannot pass for one of ours.
+func Tail(log []byte) string {
+	const maxBytes, maxLines = 4096, 20
+	text := strings.TrimSpace(Text(string(log[max(len(log)-maxBytes, 0):])))
+	if text == "" {
+		return ""
+	}
+	lines := strings.Split(text, "\n")
+	return "| " + strings.Join(lines[max(len(lines)-maxLines, 0):], "\n| ")
+}

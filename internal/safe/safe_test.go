@@ -1,0 +1,27 @@
+package safe
+
+import (
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+)
+
+func TestEscapes(t *testing.T) {
+	if got, want := Text("é\x1b[2J\xff\r\n\t\u202ex\r"), `é\x1b[2J\xff`+"\n\t"+`\u202ex\r`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if got, want := Tail([]byte("one\ntwo\n")), "| one\n| two"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func FuzzLine(f *testing.F) {
+	f.Add("a\nb\x9b\u009b\x00")
+	f.Fuzz(func(t *testing.T, s string) {
+		got := Line(s)
+		if !utf8.ValidString(got) || len(got) > 2100 || strings.ContainsFunc(got, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+			t.Errorf("Line(%q) = %q", s, got)
+		}
+	})
+}

@@ -1,0 +1,259 @@
+// Package paddock runs commands for untrusted agents in sandboxes.
+//
+// Start with [NewRun], which owns everything that follows. [Run.Open] turns a
+// spec into a [Sandbox], and each [Box] in it runs commands and moves files.
+//
+// Errors say whose fault they are. An [*UnavailableError] or [*TimeoutError]
+// is the agent's business. A [*FaultError] is ours or the infrastructure's,
+// and must never be scored. A [*spec.Error] or [ErrInvalid] is the caller's.
+package paddock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/docker/go-units"
+
+	"paddock/backend"
+	"paddock/internal/admit"
+	"paddock/internal/state"
+	"paddock/spec"
+)
+
+// Options configure a run.
+type Options struct {
+	// Backends are the ones to choose from, the preferred one first.
+	Backends []backend.Backend
+	// StateDir holds the records of runs. It defaults to $PADDOCK_STATE_DIR,
+	// then to paddock under $XDG_STATE_HOME.
+	StateDir string
+	// Memory is how many bytes the run's sandboxes may reserve together. It
+	// defaults to $PADDOCK_MEMORY, then to nine tenths of the machine's.
+	Memory int64
+}
+
+func (o *Options) stateDir() (string, error) {
+	if o.StateDir != "" {
+		return o.StateDir, nil
+	}
+	return state.Dir()
+}
+
+func (o *Options) backend(name string) backend.Backend {
+	for _, b := range o.Backends {
+		if b.Name() == name {
+			return b
+		}
+	}
+	return nil
+}
+
+// OpenOptions configure one sandbox.
+type OpenOptions struct {
+	// Backend names the backend, and defaults to $PADDOCK_BACKEND. A named one
+	// never falls back; with no name, the first that is available is used.
+	Backend string
+	// Labels are shown in listings.
+	Labels map[string]string
+	// Notify, if set, is told of warnings and progress, one call at a time.
+	Notify backend.Notify
+}
+
+// A Run owns sandboxes, and is safe for concurrent use. If its process dies,
+// [Cleanup] removes what it left.
+type Run struct {
+	options Options
+	state   *state.Run
+	gate    *admit.Gate
+
+	life    context.Context // ends with Close
+	end     context.CancelCauseFunc
+	opening sync.WaitGroup
+	close   func() error
+
+	mu        sync.Mutex
+	sandboxes map[string]*Sandbox
+	said      map[string]bool
+	automatic backend.Backend
+}
+
+// NewRun begins a run. Close it to remove its sandboxes.
+func NewRun(options Options) (*Run, error) {
+	if text := os.Getenv("PADDOCK_MEMORY"); options.Memory == 0 && text != "" {
+		var err error
+		if options.Memory, err = units.RAMInBytes(text); err != nil || options.Memory <= 0 {
+			return nil, invalid("PADDOCK_MEMORY is %q; set it to a size such as 16g", text)
+		}
+	}
+	dir, err := options.stateDir()
+	if err != nil {
+		return nil, err
+	}
+	r := &Run{options: options, gate: admit.New(options.Memory), sandboxes: map[string]*Sandbox{}, said: map[string]bool{}}
+	if r.state, err = state.Begin(dir); err != nil {
+		return nil, err
+	}
+	r.life, r.end = context.WithCancelCause(context.Background())
+	r.close = sync.OnceValue(r.shutDown)
+	return r, nil
+}
+
+// ID names the run in listings and on everything that it owns.
+func (r *Run) ID() string { return r.state.ID }
+
+// Sandboxes returns the run's sandboxes, oldest first.
+func (r *Run) Sandboxes() []*Sandbox {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.SortedFunc(maps.Values(r.sandboxes), func(a, b *Sandbox) int { return a.created.Compare(b.created) })
+}
+
+// Sandbox returns the run's sandbox with this id, or nil.
+func (r *Run) Sandbox(id string) *Sandbox {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.sandboxes[id]
+}
+
+// Prepare checks s and fetches its images without starting anything. Open does
+// the same, so this only serves to fail, or to download, early.
+func (r *Run) Prepare(ctx context.Context, s *spec.Spec, options OpenOptions) error {
+	_, _, err := r.plan(ctx, s, options.Backend, r.notifier(options.Notify))
+	return err
+}
+
+func (r *Run) plan(ctx context.Context, s *spec.Spec, name string, notify backend.Notify) (backend.Backend, backend.Plan, error) {
+	b, err := r.choose(ctx, cmp.Or(name, os.Getenv("PADDOCK_BACKEND")))
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := s.Origin.Refuse(append(s.Check(), b.Check(ctx, s)...)...); err != nil {
+		return nil, nil, err
+	}
+	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), profile(s))})
+	for _, note := range s.Origin.Notes {
+		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
+	}
+	plan, err := b.Prepare(ctx, s, notify)
+	return b, plan, classify(ctx, err)
+}
+
+// classify makes a fault of any failure to start that is not the caller's doing.
+func classify(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	_, bad := errors.AsType[*spec.Error](err)
+	_, fault := errors.AsType[*FaultError](err)
+	if err == nil || bad || fault {
+		return err
+	}
+	return &FaultError{err}
+}
+
+func (r *Run) choose(ctx context.Context, name string) (backend.Backend, error) {
+	if name != "" {
+		if b := r.options.backend(name); b != nil {
+			return b, classify(ctx, b.Available(ctx))
+		}
+		var names []string
+		for _, b := range r.options.Backends {
+			names = append(names, b.Name())
+		}
+		return nil, invalid("unknown backend %q; set --backend or PADDOCK_BACKEND to one of: %s", name, strings.Join(names, ", "))
+	}
+	// The choice holds for the whole run: an engine that goes away must not
+	// move the remaining samples to another backend.
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	reasons := []error{errors.New("no backend is available")}
+	for _, b := range r.options.Backends {
+		if r.automatic != nil {
+			break
+		} else if err := b.Available(ctx); err != nil {
+			reasons = append(reasons, fmt.Errorf("%s: %w", b.Name(), err))
+		} else if ctx.Err() == nil {
+			r.automatic = b
+		}
+	}
+	if r.automatic == nil {
+		return nil, classify(ctx, errors.Join(reasons...))
+	}
+	return r.automatic, nil
+}
+
+// notifier passes notices on one at a time, and each message once for the run.
+func (r *Run) notifier(to backend.Notify) backend.Notify {
+	var turn sync.Mutex
+	return func(n backend.Notice) {
+		if to == nil {
+			return
+		}
+		if n.Kind == backend.Info || n.Kind == backend.Warning {
+			r.mu.Lock()
+			said := r.said[n.Text]
+			r.said[n.Text] = true
+			r.mu.Unlock()
+			if said {
+				return
+			}
+		}
+		turn.Lock()
+		defer turn.Unlock()
+		to(n)
+	}
+}
+
+// Close removes every sandbox, kept or not, and ends the run. What it cannot
+// remove it names in its error and leaves on record for [Cleanup].
+func (r *Run) Close() error { return r.close() }
+
+func (r *Run) shutDown() error {
+	r.mu.Lock()
+	r.end(&FaultError{ErrRemoved})
+	r.mu.Unlock()
+	r.opening.Wait()
+	err := inParallel(r.Sandboxes(), (*Sandbox).Close)
+	ctx, cancel := detached(context.Background())
+	defer cancel()
+	if sweepErr := sweep(ctx, &r.options, r.state); sweepErr != nil {
+		return errors.Join(err, sweepErr)
+	}
+	return nil
+}
+
+// inParallel calls do for every item, a few at a time, and returns all the errors.
+func inParallel[T any](items []T, do func(T) error) error {
+	errs := make([]error, len(items))
+	slots := make(chan struct{}, 16)
+	var wg sync.WaitGroup
+	for i, item := range items {
+		slots <- struct{}{}
+		wg.Go(func() {
+			errs[i] = do(item)
+			<-slots
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+// within returns a context that ends with either parent, and with its cause.
+func within(ctx, life context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if life.Err() != nil {
+		cancel(context.Cause(life))
+	}
+	stop := context.AfterFunc(life, func() { cancel(context.Cause(life)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}

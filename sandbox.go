@@ -1,0 +1,164 @@
+package paddock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"sync"
+	"time"
+
+	"paddock/backend"
+	"paddock/internal/state"
+	"paddock/spec"
+)
+
+// A Sandbox is one running copy of a spec.
+type Sandbox struct {
+	run     *Run
+	id      string
+	created time.Time
+	held    backend.Sandbox
+	boxes   []*Box // set by Open, and constant afterwards
+
+	life      context.Context // ends with Close
+	end       context.CancelCauseFunc
+	watchers  sync.WaitGroup
+	unreserve func()
+	closing   sync.Mutex
+
+	mu      sync.Mutex
+	info    Info // without Boxes
+	listed  bool
+	removed bool
+}
+
+// Open starts a sandbox and returns when its boxes are ready. It waits while
+// the machine has no memory to spare. If it fails, nothing is left running.
+func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*Sandbox, error) {
+	r.mu.Lock()
+	if r.life.Err() != nil {
+		r.mu.Unlock()
+		return nil, invalid("the run is closed")
+	}
+	r.opening.Add(1)
+	r.mu.Unlock()
+	defer r.opening.Done()
+	ctx, cancel := within(ctx, r.life)
+	defer cancel()
+
+	notify := r.notifier(options.Notify)
+	b, plan, err := r.plan(ctx, s, options.Backend, notify)
+	if err != nil {
+		return nil, err
+	}
+	sb := &Sandbox{run: r, id: state.NewID(), created: time.Now()}
+	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: b.Name(), Profile: profile(s), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
+	sb.unreserve, err = r.gate.Reserve(ctx, plan.Memory(), func(reason string) {
+		notify(backend.Notice{Kind: backend.Waiting, Text: reason})
+	})
+	if err != nil {
+		return nil, err
+	}
+	owner := backend.Owner{Run: r.ID(), Dir: r.state.BackendDir(b.Name())}
+	if err = os.MkdirAll(owner.Dir, 0o700); err == nil {
+		sb.held, err = plan.Create(ctx, owner, sb.id, notify)
+	}
+	if err != nil {
+		sb.unreserve()
+		return nil, classify(ctx, err)
+	}
+	sb.life, sb.end = context.WithCancelCause(context.Background())
+	if err = sb.start(ctx, s); err == nil {
+		err = sb.update(func() { sb.listed = true })
+	}
+	if err != nil {
+		if closeErr := sb.Close(); closeErr != nil {
+			return nil, errors.Join(classify(ctx, err), closeErr)
+		}
+		return nil, classify(ctx, err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sandboxes[sb.id] = sb
+	return sb, nil
+}
+
+// ID names the sandbox in listings and commands.
+func (s *Sandbox) ID() string { return s.id }
+
+// Default returns the spec's first box.
+func (s *Sandbox) Default() *Box { return s.boxes[0] }
+
+// Box returns the box with this name, or nil.
+func (s *Sandbox) Box(name string) *Box {
+	for _, b := range s.boxes {
+		if b.name == name {
+			return b
+		}
+	}
+	return nil
+}
+
+// Info describes the sandbox as it is now.
+func (s *Sandbox) Info() Info {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.infoLocked()
+}
+
+func (s *Sandbox) infoLocked() Info {
+	info := s.info
+	for _, b := range s.boxes {
+		box := BoxInfo{Name: b.name, Image: b.image, Ports: b.config.Ports}
+		if err := context.Cause(b.life); err != nil {
+			box.Ended = err.Error()
+		}
+		info.Boxes = append(info.Boxes, box)
+	}
+	return info
+}
+
+// update applies change and brings the record on disk up to date.
+func (s *Sandbox) update(change func()) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if change(); !s.listed || s.removed {
+		return nil
+	}
+	return s.run.state.Save(s.id, s.infoLocked())
+}
+
+// Keep marks a sandbox whose work is done as kept on purpose, for someone to
+// look at. It gives up its reserved memory, so that it cannot hold up others.
+// It still ends with its run; "paddock serve" stays alive for such sandboxes.
+func (s *Sandbox) Keep() error {
+	s.unreserve()
+	return s.update(func() { s.info.Kept = true })
+}
+
+// Close removes the sandbox at once. Calls in flight fail with [ErrRemoved].
+// After an error the sandbox stays on record, and Close may be called again.
+func (s *Sandbox) Close() error {
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	if s.removed {
+		return nil
+	}
+	s.end(&FaultError{ErrRemoved})
+	ctx, cancel := detached(context.Background())
+	defer cancel()
+	err := s.held.Remove(ctx)
+	s.watchers.Wait()
+	s.unreserve()
+	if err != nil {
+		return &FaultError{fmt.Errorf("sandbox %s was not removed: %w", s.id, err)}
+	}
+	_ = s.update(func() { s.removed = true })
+	s.run.state.Forget(s.id)
+	s.run.mu.Lock()
+	defer s.run.mu.Unlock()
+	delete(s.run.sandboxes, s.id)
+	return nil
+}

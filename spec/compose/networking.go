@@ -1,0 +1,72 @@
+package compose
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/types"
+
+	"paddock/spec"
+)
+
+// bridge is the sandbox's own stand-in for Docker's shared default network.
+const bridge = "paddock_bridge"
+
+func (t *translator) networking(b *spec.Box, s types.ServiceConfig) {
+	switch mode := s.NetworkMode; {
+	case mode == "", mode == "none":
+	case mode == "bridge", mode == "default":
+		b.Networks = []spec.Attachment{{Network: bridge}}
+	case mode == "host", strings.HasPrefix(mode, "service:"):
+		b.NetworkMode = mode
+	default:
+		t.refuse(b.Key("network_mode"), "%q is outside the sandbox; use none, service:NAME or networks", mode)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Networks)) {
+		a := spec.Attachment{Network: name}
+		if n := s.Networks[name]; n != nil {
+			a.Aliases = slices.Clone(n.Aliases)
+			if a.Address, _ = netip.ParseAddr(n.Ipv4Address); n.Ipv4Address != "" && !a.Address.Is4() {
+				t.refuse(b.Key("networks."+name+".ipv4_address"), "%q is not an IPv4 address", n.Ipv4Address)
+			}
+		}
+		if s.ContainerName != "" {
+			a.Aliases = append(a.Aliases, s.ContainerName)
+		}
+		b.Networks = append(b.Networks, a)
+	}
+	if s.ContainerName != "" {
+		t.note(b.Key("container_name"), "samples cannot share one name, so %q is only a host name inside each sandbox", s.ContainerName)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.ExtraHosts)) {
+		for _, address := range s.ExtraHosts[name] {
+			b.Hosts = append(b.Hosts, spec.Host{Name: name, Address: address})
+		}
+	}
+	for _, p := range s.Ports {
+		if p.Target == 0 || p.Target > 65535 {
+			t.refuse(b.Key("ports"), "%d is not a port from 1 to 65535", p.Target)
+		}
+		b.Ports = append(b.Ports, spec.Port{Number: uint16(p.Target), Protocol: cmp.Or(p.Protocol, "tcp"), HostIP: p.HostIP})
+		if p.Published != "" && p.Published != "0" {
+			t.note(b.Key("ports"), "samples cannot share host port %s, so each gets a free one; \"paddock ps --json\" and connection() report it", p.Published)
+		}
+	}
+}
+
+// applyLinks makes "links: [db:database]" an alias of db.
+func (t *translator) applyLinks() {
+	for _, b := range t.Boxes {
+		for _, link := range t.project.Services[b.Name].Links {
+			name, alias, ok := strings.Cut(link, ":")
+			if target := t.Box(name); ok && target != nil {
+				for i := range target.Networks {
+					target.Networks[i].Aliases = append(target.Networks[i].Aliases, alias)
+				}
+			}
+		}
+	}
+}

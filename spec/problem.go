@@ -1,0 +1,71 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// An Origin records the file that a Spec was loaded from.
+type Origin struct {
+	File string
+	// Lines gives the line of each key, such as "services.default.image".
+	Lines map[string]int
+	// Refused lists keys that a Spec cannot express. They stop it from
+	// starting, and are reported together with a backend's own objections.
+	Refused []Problem
+	// Notes lists keys that were ignored as harmless or changed in meaning.
+	Notes []Problem
+}
+
+// A Problem is something to say about one key.
+type Problem struct {
+	Key     string
+	Line    int
+	Message string
+}
+
+// Problem locates key, or the nearest key above it that the file has.
+func (o *Origin) Problem(key, format string, args ...any) Problem {
+	p := Problem{Key: key, Message: fmt.Sprintf(format, args...)}
+	for key != "" && p.Line == 0 {
+		p.Line = o.Lines[key]
+		key = key[:max(strings.LastIndexByte(key, '.'), 0)]
+	}
+	return p
+}
+
+// Describe writes p as "file:line: key: message", without the parts it lacks.
+func (o *Origin) Describe(p Problem) string {
+	place := o.File
+	if place != "" && p.Line > 0 {
+		place = fmt.Sprintf("%s:%d", place, p.Line)
+	}
+	parts := []string{place, p.Key, p.Message}
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": ")
+}
+
+// Refuse returns an *Error for the problems, or nil if there are none.
+func (o *Origin) Refuse(problems ...Problem) error {
+	if len(problems) == 0 {
+		return nil
+	}
+	problems = slices.Clone(problems)
+	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+	return &Error{File: o.File, Problems: slices.Compact(problems)}
+}
+
+// An Error lists every reason why a spec cannot be loaded or started as it is.
+type Error struct {
+	File     string
+	Problems []Problem
+}
+
+func (e *Error) Error() string {
+	lines := make([]string, len(e.Problems))
+	for i, p := range e.Problems {
+		lines[i] = (&Origin{File: e.File}).Describe(p)
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,274 @@
+// Package spec describes a sandbox in terms that belong to no backend.
+//
+// Build a Spec by hand, or load one with package paddock/spec/compose. The
+// zero value of every field is the closed or harmless choice: a Box with only
+// a name and an image has no network and no access to the host.
+package spec
+
+import (
+	"net/netip"
+	"time"
+)
+
+// A Spec describes one sandbox.
+type Spec struct {
+	// Boxes has the default box first.
+	Boxes    []Box
+	Networks []Network
+	// Volumes names folders that start empty, are shared by the boxes that
+	// mount them, and are removed with the sandbox.
+	Volumes []string
+	// WritableHostMounts permits bind mounts through which a box could change
+	// the host's files.
+	WritableHostMounts bool
+	Origin             Origin
+}
+
+// A Box is one container or virtual machine.
+type Box struct {
+	Name     string
+	Image    string
+	Pull     PullPolicy
+	Build    *Build
+	Platform string // such as linux/amd64; empty means the machine's
+
+	// Entrypoint and Command replace the image's when they are not nil.
+	Entrypoint, Command []string
+	// Idle runs no main command. A box with no command at all is idle too.
+	Idle bool
+	// Init puts a process above the main command that reaps orphans.
+	Init      bool
+	Terminal  bool // give the main command a terminal
+	OpenStdin bool // keep its standard input open
+	Restart   string
+
+	Env     map[string]string
+	User    string // "user" or "user:group", by name or number
+	Groups  []string
+	WorkDir string
+	Labels  map[string]string
+
+	Security Security
+	Limits   Limits
+	ReadOnly bool
+	Mounts   []Mount
+	Files    []File
+
+	Hostname, Domain string
+	// Networks lists what the box is attached to. With none, and no
+	// NetworkMode, it has only loopback.
+	Networks []Attachment
+	// NetworkMode is "host", or "service:NAME" to share another box's network.
+	NetworkMode string
+	Hosts       []Host
+	DNS         DNS
+	Ports       []Port
+
+	DependsOn []Dependency
+	// Health replaces the image's health check when it is not nil.
+	Health *Health
+}
+
+// A PullPolicy says when to ask a registry for an image.
+type PullPolicy string
+
+// The pull policies.
+const (
+	PullMissing PullPolicy = ""
+	PullNever   PullPolicy = "never"
+	PullAlways  PullPolicy = "always"
+)
+
+// A Build makes a box's image from a Dockerfile.
+type Build struct {
+	Context    string // an absolute path
+	Dockerfile string // relative to Context, or absolute
+	Inline     string // the Dockerfile's text, in place of a file
+	Target     string
+	Network    string
+	Args       map[string]string
+	Labels     map[string]string
+	NoCache    bool
+	Pull       bool
+}
+
+// Security holds what widens or narrows a box's rights, with Docker's meanings.
+type Security struct {
+	CapAdd, CapDrop []string // without "CAP_"; may include ALL
+	NoNewPrivileges bool
+	Privileged      bool
+	// Options are Docker's other security options, as "seccomp=unconfined". A
+	// seccomp profile is given as its text.
+	Options []string
+	Runtime string
+	// PID, IPC and Cgroup choose those namespaces, as "host" or "service:NAME".
+	PID, IPC, Cgroup string
+	Sysctls          map[string]string
+	Devices          []Device
+	GPUs             []GPU
+}
+
+// A Device is a device of the host's, given to a box.
+type Device struct{ Source, Target, Permissions string }
+
+// A GPU requests accelerators.
+type GPU struct {
+	Driver       string
+	Count        int // -1 for all
+	IDs          []string
+	Capabilities []string
+	Options      map[string]string
+}
+
+// Limits bounds what a box may use. A limit that is stated is enforced or the
+// box does not start; zero leaves it to the backend's default.
+type Limits struct {
+	CPUs      float64
+	CPUSet    string
+	CPUShares int64
+	Memory    int64 // bytes, like all sizes here
+	// MemoryAndSwap is -1 for unlimited swap.
+	MemoryAndSwap int64
+	// Reservation is what the box is expected to need. It is counted against
+	// the machine's memory in place of Memory.
+	Reservation  int64
+	Processes    int64 // -1 for no limit
+	Disk         int64
+	SharedMemory int64
+	Rlimits      []Rlimit
+}
+
+// An Rlimit is a limit of setrlimit(2), such as "nofile". -1 means none.
+type Rlimit struct {
+	Name       string
+	Soft, Hard int64
+}
+
+// A MountKind says what is behind a Mount.
+type MountKind string
+
+// The kinds of mount.
+const (
+	MountBind   MountKind = "bind"
+	MountVolume MountKind = "volume"
+	MountTmpfs  MountKind = "tmpfs"
+)
+
+// A Mount puts storage at a path in a box.
+type Mount struct {
+	Kind MountKind
+	// Source is a path on the host, or one of Spec.Volumes. A volume without
+	// one belongs to this box alone.
+	Source   string
+	Target   string
+	ReadOnly bool
+	// NoCopy leaves a volume empty, rather than starting it with what the image has at Target.
+	NoCopy  bool
+	Options []string // for tmpfs, as mount(8) takes them
+}
+
+// A File is a secret or config, placed in a box before it starts.
+type File struct {
+	Path     string
+	Content  []byte
+	UID, GID int
+	Mode     uint32
+}
+
+// A Network joins the boxes attached to it. Each sandbox has its own copy.
+type Network struct {
+	Name string
+	// Open gives the network a way to the internet.
+	Open bool
+	// Subnet and Gateway are chosen for each sandbox unless they are set.
+	Subnet  netip.Prefix
+	Gateway netip.Addr
+}
+
+// An Attachment puts a box on a network, where its name and aliases resolve to it.
+type Attachment struct {
+	Network string
+	Aliases []string
+	Address netip.Addr // optional
+}
+
+// A Host is a line of /etc/hosts.
+type Host struct{ Name, Address string }
+
+// DNS overrides parts of /etc/resolv.conf.
+type DNS struct{ Servers, Search, Options []string }
+
+// A Port is a port of a box to publish on the host, at a number chosen for each sandbox.
+type Port struct {
+	Number   uint16
+	Protocol string // tcp or udp
+	HostIP   string // empty means loopback
+}
+
+// A Condition is what a box waits for in another before it starts.
+type Condition string
+
+// The conditions.
+const (
+	Started   Condition = ""
+	Healthy   Condition = "healthy"
+	Completed Condition = "completed"
+)
+
+// A Dependency delays a box's start.
+type Dependency struct {
+	Box       string
+	Condition Condition
+}
+
+// Health says how to tell that a box is ready. Zero fields take the image's
+// values, then Docker's defaults.
+type Health struct {
+	Disabled                       bool
+	Command                        []string
+	Interval, Timeout, StartPeriod time.Duration
+	Retries                        int
+}
+
+// SetTest sets Command or Disabled from Docker's form of a check: a list that
+// starts with CMD, CMD-SHELL or NONE.
+func (h *Health) SetTest(test []string) {
+	switch {
+	case len(test) == 0:
+	case test[0] == "NONE":
+		h.Disabled = true
+	case test[0] == "CMD-SHELL":
+		h.Command = append([]string{"/bin/sh", "-c"}, test[1:]...)
+	default:
+		h.Command = test[1:]
+	}
+}
+
+// ForImage returns the spec of one idle box without a network.
+func ForImage(image string) *Spec {
+	return &Spec{Boxes: []Box{{Name: "default", Image: image, Idle: true, Init: true}}}
+}
+
+// Box returns the box with this name, or nil.
+func (s *Spec) Box(name string) *Box {
+	for i := range s.Boxes {
+		if s.Boxes[i].Name == name {
+			return &s.Boxes[i]
+		}
+	}
+	return nil
+}
+
+// Network returns the network with this name, or nil.
+func (s *Spec) Network(name string) *Network {
+	for i := range s.Networks {
+		if s.Networks[i].Name == name {
+			return &s.Networks[i]
+		}
+	}
+	return nil
+}
+
+// Key returns the name that a compose file gives to one of the box's settings,
+// for use in a Problem.
+func (b *Box) Key(setting string) string { return "services." + b.Name + "." + setting }

@@ -1,0 +1,176 @@
+package paddock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"paddock/internal/safe"
+	"paddock/internal/wire"
+	"paddock/spec"
+)
+
+// settleTime bounds the wait for a main command to get going. One that fails
+// at once should fail the start, and not be blamed on the agent later.
+const settleTime = time.Second
+
+// A starting box tells those that depend on it how far it has come.
+type starting struct {
+	box            *Box
+	started, ready chan struct{}
+}
+
+// start starts every box as soon as its dependencies allow.
+func (s *Sandbox) start(ctx context.Context, from *spec.Spec) error {
+	all := map[string]*starting{}
+	for _, b := range from.Boxes {
+		all[b.Name] = &starting{started: make(chan struct{}), ready: make(chan struct{})}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for i := range from.Boxes {
+		b := &from.Boxes[i]
+		group.Go(func() error {
+			for _, d := range b.DependsOn {
+				if err := all[d.Box].await(ctx, d.Condition); err != nil {
+					return err
+				}
+			}
+			return s.startBox(ctx, b, all[b.Name], i == 0)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, b := range from.Boxes {
+		s.boxes = append(s.boxes, all[b.Name].box)
+	}
+	return nil
+}
+
+func (st *starting) await(ctx context.Context, condition spec.Condition) error {
+	reached := st.started
+	if condition == spec.Healthy {
+		reached = st.ready
+	}
+	select {
+	case <-reached:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if condition != spec.Completed {
+		return nil
+	}
+	select {
+	case <-st.box.life.Done():
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if st.box.succeeded.Load() {
+		return nil
+	}
+	return st.box.startFailure(ctx, context.Cause(st.box.life))
+}
+
+func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, isDefault bool) error {
+	err := s.run.gate.Pace(ctx, func() error {
+		held, err := s.held.Start(ctx, from.Name)
+		if err != nil {
+			return fmt.Errorf("starting service %s: %w", from.Name, err)
+		}
+		st.box = s.newBox(from, held)
+		_, err = st.box.guestFor(ctx, "")
+		return err
+	})
+	b := st.box
+	if b == nil {
+		return err
+	}
+	close(st.started)
+	if check := mergeHealth(from.Health, b.config.Health); err == nil && check != nil {
+		err = b.awaitHealth(ctx, check)
+	} else if err == nil && !b.config.Idle {
+		err = b.settle(ctx)
+	}
+	// A helper service may do its job and exit.
+	if err != nil && (isDefault || !b.succeeded.Load()) {
+		return b.startFailure(ctx, err)
+	}
+	close(st.ready)
+	return nil
+}
+
+func (b *Box) settle(ctx context.Context) error {
+	g, err := b.guestFor(ctx, "")
+	if err == nil {
+		_, err = b.call(ctx, g, &wire.Request{Op: wire.OpSettle, Wait: settleTime})
+	}
+	return err
+}
+
+// startFailure explains to the user, with the box's logs, why it did not come
+// up. No agent has acted yet, so it is never an UnavailableError.
+func (b *Box) startFailure(ctx context.Context, cause error) error {
+	if _, fault := errors.AsType[*FaultError](cause); fault || ctx.Err() != nil {
+		return cause
+	}
+	message := fmt.Sprintf("service %s did not start: %v", b.name, cause)
+	if b.succeeded.Load() {
+		message += `; give it a command that keeps running, such as "tail -f /dev/null"`
+	}
+	if logs, _ := b.held.Logs(ctx); safe.Tail(logs) != "" {
+		message += "\n" + safe.Tail(logs)
+	}
+	return errors.New(message)
+}
+
+// mergeHealth fills the spec's check from the image's and Docker's defaults.
+func mergeHealth(stated, image *spec.Health) *spec.Health {
+	h, base := *cmp.Or(stated, new(spec.Health)), cmp.Or(image, new(spec.Health))
+	if len(h.Command) == 0 {
+		h.Command = base.Command
+	}
+	if h.Disabled || len(h.Command) == 0 {
+		return nil
+	}
+	h.Interval = cmp.Or(h.Interval, base.Interval, 30*time.Second)
+	h.Timeout = cmp.Or(h.Timeout, base.Timeout, 30*time.Second)
+	h.StartPeriod = cmp.Or(h.StartPeriod, base.StartPeriod)
+	h.Retries = cmp.Or(h.Retries, base.Retries, 3)
+	return &h
+}
+
+// awaitHealth checks more often than asked, to notice readiness when it comes.
+// It counts only the failures that Docker's schedule would have seen, so it
+// gives up no sooner than Docker does.
+func (b *Box) awaitHealth(ctx context.Context, h *spec.Health) error {
+	begun := time.Now()
+	counts := begun.Add(max(h.StartPeriod, h.Interval))
+	for failures := 0; ; {
+		tried := time.Now()
+		result, err := b.Exec(ctx, Command{Args: h.Command, Timeout: h.Timeout, OutputLimit: 1024})
+		if _, timedOut := errors.AsType[*TimeoutError](err); err != nil && !timedOut {
+			return err
+		} else if err == nil && result.ExitCode == 0 {
+			return nil
+		} else if err == nil {
+			err = fmt.Errorf("exit code %d: %s", result.ExitCode, safe.Line(result.Stdout.Text()+result.Stderr.Text()))
+		}
+		if !tried.Before(counts) {
+			if failures++; failures >= h.Retries {
+				return fmt.Errorf("its health check still fails after %s (%w)", time.Since(begun).Round(time.Second/10), err)
+			}
+			counts = time.Now().Add(h.Interval)
+		}
+		// A twentieth of the time so far: that much late at worst, and cheap for a slow service.
+		pause := min(max(time.Since(begun)/20, 20*time.Millisecond), time.Second, h.Interval)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
