@@ -137,12 +137,15 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, name string, notify backen
 	if err := s.Origin.Refuse(append(s.Check(), b.Check(ctx, s)...)...); err != nil {
 		return nil, nil, err
 	}
-	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), profile(s))})
 	for _, note := range s.Origin.Notes {
 		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
 	}
 	plan, err := b.Prepare(ctx, s, notify)
-	return b, plan, classify(ctx, err)
+	if err != nil {
+		return nil, nil, classify(ctx, err)
+	}
+	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), profile(s, plan))})
+	return b, plan, nil
 }
 
 // classify makes a fault of any failure to start that is not the caller's doing.

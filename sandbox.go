@@ -54,7 +54,7 @@ func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*San
 		return nil, err
 	}
 	sb := &Sandbox{run: r, id: state.NewID(), created: time.Now()}
-	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: b.Name(), Profile: profile(s), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
+	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: b.Name(), Profile: profile(s, plan), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
 	sb.unreserve, err = r.gate.Reserve(ctx, plan.Memory(), func(reason string) {
 		notify(backend.Notice{Kind: backend.Waiting, Text: reason})
 	})

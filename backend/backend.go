@@ -45,6 +45,8 @@ type Owner struct {
 type Plan interface {
 	// Memory is how much of this machine's memory to set aside for one sandbox.
 	Memory() int64
+	// Online reports whether any box will be able to reach outside its sandbox.
+	Online() bool
 	// Create makes what the boxes share. When it fails it leaves nothing.
 	Create(ctx context.Context, owner Owner, id string, notify Notify) (Sandbox, error)
 }

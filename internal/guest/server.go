@@ -163,4 +163,3 @@ func withDeadline(step func() (*wire.Reply, error)) (*wire.Reply, error) {
 		return nil, unix.ETIMEDOUT
 	}
 }
-

@@ -25,3 +25,17 @@ func FuzzLine(f *testing.F) {
 		}
 	})
 }
+
+func FuzzWriter(f *testing.F) {
+	f.Add("é中\r\n\x1b[0m😀\xe4\xb8")
+	f.Fuzz(func(t *testing.T, s string) {
+		var out strings.Builder
+		w := NewWriter(&out)
+		for i := range len(s) {
+			_, _ = w.Write([]byte{s[i]})
+		}
+		if w.Close(); out.String() != Text(s) {
+			t.Errorf("a byte at a time gives %q, and at once %q", out.String(), Text(s))
+		}
+	})
+}

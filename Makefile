@@ -1,0 +1,59 @@
+PYTHON ?= python3
+ASSETS := internal/assets/files
+GUESTS := $(ASSETS)/guest-amd64.gz $(ASSETS)/guest-arm64.gz
+GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addprefix internal/,$(addsuffix /*.go,guest wire ring account tree))))
+GOLANGCI := .cache/golangci-lint-v2.15.0
+VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
+
+.PHONY: build assets demo test test-go test-python test-lab lint bench clean bin/paddock
+.DELETE_ON_ERROR:
+
+build: bin/paddock .venv/installed
+
+assets: $(GUESTS) $(ASSETS)/gvisor-version
+
+$(ASSETS)/guest-%.gz: $(GUEST_SOURCES) go.mod
+	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
+	gzip -nf $(@:.gz=)
+
+$(ASSETS)/gvisor-version: third_party/gvisor/go.mod scripts/build-gvisor
+	scripts/build-gvisor $(ASSETS)
+
+bin/paddock: assets
+	CGO_ENABLED=0 go build -ldflags '-X paddock/internal/cli.version=$(VERSION)' -o $@ ./cmd/paddock
+
+.venv/installed: python/pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable 'python[dev]'
+	ln -sf ../../bin/paddock .venv/bin/paddock
+	touch $@
+
+demo: build
+	.venv/bin/inspect eval examples/demo/task.py --display plain --log-dir logs
+
+test: test-go test-python
+
+test-go: bin/paddock
+	go test -race -timeout 20m ./...
+
+test-python: build
+	.venv/bin/pytest python/tests
+
+test-lab: build
+	lab/test
+
+bench: build
+	lab/run embedded .venv/bin/python bench/embedded.py
+
+$(GOLANGCI):
+	GOBIN=$(CURDIR)/.cache GOTOOLCHAIN=auto go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
+	mv .cache/golangci-lint $@
+
+lint: $(GOLANGCI) .venv/installed
+	$(GOLANGCI) run
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy --config-file python/pyproject.toml python/src examples bench
+
+clean:
+	rm -rf bin .venv .cache logs $(ASSETS)/*.gz $(ASSETS)/gvisor-version

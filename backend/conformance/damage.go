@@ -1,0 +1,100 @@
+package conformance
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+
+	"paddock"
+	"paddock/spec"
+)
+
+var damageChecks = checks{
+	"an image without a shell": func(f *fixture) {
+		b := f.open(func(b *spec.Box) { b.Image, b.WorkDir = f.BareImage, "" })
+		equal(f, "sh", b.run(paddock.Command{Args: []string{"sh"}}).ExitCode, 127)
+		b.output(paddock.Command{Args: f.BareCommand})
+		b.write("/data/file", []byte("content"))
+		equal(f, "file", b.read("/data/file"), "content")
+	},
+	"damaged programs and account files": func(f *fixture) {
+		b := f.open()
+		b.sh(`cp "$(type -p bash)" /var/tmp/spare
+			rm -f /etc/passwd /etc/group; mkfifo /etc/group
+			rm -f /usr/bin/{sh,bash,cat,tee,tar,mkdir,timeout,env,base64} /bin/{sh,bash}; rm -rf /.paddock 2>/dev/null; true`)
+		b.write("/tmp/a/file", []byte("content"))
+		equal(f, "file", b.read("a/file"), "content")
+		equal(f, "bash", b.run(bash("true")).ExitCode, 127)
+		equal(f, "as root", b.output(paddock.Command{Args: []string{"/var/tmp/spare", "-c", "echo $UID"}, User: "root"}), "0\n")
+	},
+	"a killed guest is replaced": func(f *fixture) {
+		b := f.open(asNobody)
+		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
+		_, err := b.try(bash("echo x >>count; kill -KILL $PPID; exec sleep 987"))
+		f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "unknown")
+		equal(f, "runs", b.read("count"), "x\n")
+		equal(f, "the lost command", b.sleepers(987), "0")
+		equal(f, "an earlier daemon", b.sleepers(986), "1")
+		equal(f, "user", b.sh("id -un"), "nobody")
+	},
+	"a guest killed while idle costs no call": func(f *fixture) {
+		b := f.open(asNobody)
+		pid := b.sh("echo $PPID")
+		b.shAs("root", "kill -KILL "+pid+"; while [ -e /proc/"+pid+"/fd/0 ]; do sleep 0.02; done; sleep 0.5")
+		equal(f, "a new guest", b.sh("echo $PPID") != pid, true)
+	},
+	"the guest is out of the agent's reach": func(f *fixture) {
+		b := f.open(asNobody)
+		// The control is the same probe on a process of the agent's own.
+		probe := `cat /proc/%[1]s/environ >/dev/null && echo environ; readlink /proc/%[1]s/fd/0 >/dev/null && echo fd; true`
+		equal(f, "control", b.sh(fmt.Sprintf(probe, "$$")), "environ\nfd")
+		equal(f, "its own guest", b.sh(fmt.Sprintf(probe, "$PPID")), "")
+		root := b.shAs("root", "echo $PPID")
+		equal(f, "killing root's guest", b.run(bash("kill -KILL "+root)).ExitCode, 1)
+		equal(f, "descriptors", b.sh("ls /proc/self/fd"), "0\n1\n2\n3")
+		equal(f, "replacing the program", b.shAs("root", `p=$(tr '\0' '\n' </proc/$PPID/cmdline | head -1)
+			[ -f "$p" ] || echo missing; for change in "chmod 777" "rm -f" "truncate -s0"; do $change "$p" 2>/dev/null && echo $change; done; true`), "")
+	},
+}
+
+var streamChecks = checks{
+	"a lost reply is recovered": func(f *fixture) {
+		b, c := f.openCuttable()
+		c.dropReply.Store(true)
+		equal(f, "result", b.sh("echo x >>count; echo done"), "done")
+		equal(f, "cuts", c.cuts.Load(), 1)
+		equal(f, "runs", b.read("count"), "x\n")
+	},
+	"a command outlives its stream": func(f *fixture) {
+		b, c := f.openCuttable()
+		outcome := background(func() (*paddock.Result, error) {
+			return b.try(bash("echo x >>count; until [ -e go ]; do sleep 0.02; done; echo done"))
+		})
+		b.await("count")
+		c.cut()
+		b.sh("touch go")
+		r, err := outcome()
+		f.must(err)
+		equal(f, "result", r.Stdout.Text(), "done\n")
+		equal(f, "runs", b.read("count"), "x\n")
+	},
+	"writes survive a cut": func(f *fixture) {
+		b, c := f.openCuttable()
+		content := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 4096) }
+		c.budget.Store(100_000)
+		errs := make([]error, 50)
+		var wg sync.WaitGroup
+		for i := range errs {
+			wg.Go(func() { errs[i] = b.tryWrite(fmt.Sprint(i), string(content(i))) })
+		}
+		wg.Wait()
+		equal(f, "a cut happened", c.cuts.Load() > 0, true)
+		for i, err := range errs {
+			f.must(err)
+			equal(f, "content is the same", b.read(fmt.Sprint(i)) == string(content(i)), true)
+		}
+	},
+	"a stopped guest is woken": func(f *fixture) {
+		equal(f, "result", f.open().sh("kill -STOP $PPID; echo done"), "done")
+	},
+}

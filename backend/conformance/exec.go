@@ -1,0 +1,219 @@
+package conformance
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"syscall"
+	"testing/iotest"
+	"time"
+
+	"paddock"
+	"paddock/spec"
+)
+
+// escapers starts a process in each way that leaves the command's group, and
+// waits. It says "ready" once all of them exist.
+const escapers = `
+	trap '' TERM
+	sleep 987 &
+	setsid sleep 987 &
+	(setsid bash -c 'sleep 987 & echo >>forked' &)
+	(env -i "$(type -p setsid)" /bin/bash -c 'trap "" TERM; PATH=/usr/bin:/bin; sleep 987 & echo >>forked' >/dev/null 2>&1 &)
+	until [ "$(wc -l <forked)" = 2 ]; do sleep 0.02; done 2>/dev/null
+	echo ready; touch ready; wait`
+
+var execChecks = checks{
+	"result": func(f *fixture) {
+		b := f.open()
+		r := b.run(bash("echo out; echo err >&2; exit 70"))
+		equal(f, "result", fmt.Sprint(r.ExitCode, r.Stdout.Text(), r.Stderr.Text()), "70out\nerr\n")
+		for script, code := range map[string]int{"kill -TERM $$": 143, "kill -KILL $$": 137, "exit 124": 124} {
+			c := bash(script)
+			c.Timeout = time.Minute
+			equal(f, script, b.run(c).ExitCode, code)
+		}
+		equal(f, "bad UTF-8", b.run(bash(`printf 'a\xffb\xc3'`)).Stdout.Text(), "a\ufffdb\ufffd")
+	},
+	"arguments and environment arrive intact": func(f *fixture) {
+		b := f.open(func(b *spec.Box) { b.Env = map[string]string{"OF_BOX": "1", "REPLACED": "old"} })
+		args := []string{"", "a b", "$HOME `x` 'y' \"z\" \\ \n", "\xff\xfe", "é中"}
+		for range 14 {
+			args = append(args, strings.Repeat("x", 100_000))
+		}
+		equal(f, "arguments", b.output(paddock.Command{Args: append([]string{"printf", "%s|"}, args...)}), strings.Join(args, "|")+"|")
+		c := bash(`printf %s "$OF_BOX $REPLACED $ODD ${#LONG}"`)
+		c.Env = map[string]string{"REPLACED": "new", "ODD": "a=b\n\xff", "LONG": strings.Repeat("y", 100_000)}
+		equal(f, "environment", b.output(c), "1 new a=b\n\xff 100000")
+		for _, size := range []int{5 << 20, 20 << 20} {
+			r := b.run(paddock.Command{Args: []string{"true", strings.Repeat("x", size)}})
+			equal(f, "code with too many arguments", r.ExitCode, 126)
+			f.contains("message", r.Stderr.Text(), "argument list too long")
+		}
+		_, err := b.try(paddock.Command{Args: []string{"echo", "a\x00b"}})
+		f.is("NUL", err, paddock.ErrInvalid)
+	},
+	"folder and user": func(f *fixture) {
+		b := f.open()
+		b.sh("mkdir 'a b'")
+		for dir, want := range map[string]string{"": "/tmp\n", "a b": "/tmp/a b\n", "/usr": "/usr\n"} {
+			equal(f, "folder", b.output(paddock.Command{Args: []string{"pwd"}, Dir: dir}), want)
+		}
+		equal(f, "by name", b.shAs("nobody", "id -un"), "nobody")
+		equal(f, "by number", b.shAs("4321:4322", "id -u; id -G"), "4321\n4322")
+		equal(f, "capabilities", b.shAs("nobody", "grep CapEff /proc/self/status"), "CapEff:\t0000000000000000")
+		equal(f, "own streams", b.shAs("nobody", "echo hello >/dev/stdout"), "hello")
+		b.sh("echo new:x:1500:1500::/home/new:/bin/sh >>/etc/passwd; echo extra:x:1600:new >>/etc/group")
+		equal(f, "added since", b.shAs("new", "echo $HOME $(id -G)"), "/home/new 1500 1600")
+		r := b.run(paddock.Command{Args: []string{"id"}, User: "stranger"})
+		equal(f, "unknown user", r.ExitCode, 126)
+		f.contains("unknown user", r.Stderr.Text(), "stranger")
+	},
+	"users without capabilities": func(f *fixture) {
+		b := f.open(func(b *spec.Box) { b.User, b.Security.CapDrop = "1000", []string{"ALL"} })
+		equal(f, "own", b.sh("id -u"), "1000")
+		equal(f, "own, named", b.shAs("1000", "id -u"), "1000")
+		equal(f, "root", b.shAs("root", "id -u; grep CapEff /proc/self/status"), "0\nCapEff:\t0000000000000000")
+	},
+	"programs that cannot start": func(f *fixture) {
+		b := f.open()
+		r := b.run(paddock.Command{Args: []string{"no-such-program"}})
+		equal(f, "missing", r.ExitCode, 127)
+		f.contains("missing", r.Stderr.Text(), "no-such-program")
+		r = b.run(paddock.Command{Args: []string{"true"}, Dir: "/nowhere"})
+		equal(f, "missing folder", r.ExitCode, 126)
+		f.contains("missing folder", r.Stderr.Text(), "/nowhere")
+		_, err := b.try(paddock.Command{Args: []string{"/etc/passwd"}})
+		f.is("not executable", err, fs.ErrPermission)
+		b.sh("echo 'echo plain' >script; chmod +x script")
+		equal(f, "own PATH, no #!", b.output(paddock.Command{Args: []string{"script"}, Env: map[string]string{"PATH": "/tmp"}}), "plain\n")
+	},
+	"input": func(f *fixture) {
+		b := f.open()
+		equal(f, "none", b.output(paddock.Command{Args: []string{"cat"}}), "")
+		for _, size := range []int{0, 1000, big} {
+			data := random(size)
+			equal(f, "hash", b.output(paddock.Command{Args: []string{"sha256sum"}, Stdin: bytes.NewReader(data)}), fmt.Sprintf("%x  -\n", sha256.Sum256(data)))
+		}
+		equal(f, "unwanted", b.output(paddock.Command{Args: []string{"head", "-c1"}, Stdin: strings.NewReader(strings.Repeat("z", big))}), "z")
+		broken := errors.New("broken source")
+		c := bash("cat && touch finished")
+		c.Stdin = io.MultiReader(strings.NewReader("part"), iotest.ErrReader(broken))
+		_, err := b.try(c)
+		f.is("failing input", err, broken)
+		b.sh("test ! -e finished")
+	},
+	"output past the limit": func(f *fixture) {
+		b := f.open()
+		c := bash("head -c 40000000 /dev/zero; echo end; echo small >&2; exit 3")
+		c.OutputLimit = 2_500_000
+		r := b.run(c)
+		equal(f, "code", r.ExitCode, 3)
+		equal(f, "kept and cut", [2]int{len(r.Stdout.Data), int(r.Stdout.Cut)}, [2]int{2_500_000, 37_500_004})
+		text := r.Stdout.Text()
+		equal(f, "text", [3]any{len(text), text[:17], text[len(text)-4:]}, [3]any{2_500_000, "[output truncated", "end\n"})
+		equal(f, "the other stream", r.Stderr.Text(), "small\n")
+	},
+	"streamed output is whole": func(f *fixture) {
+		b := f.open()
+		data := random(big)
+		var out, errOut bytes.Buffer
+		c := bash("cat; echo done >&2")
+		c.Stdin, c.Stdout, c.Stderr, c.OutputLimit = bytes.NewReader(data), &out, &errOut, 10
+		b.run(c)
+		equal(f, "stdout is the input", bytes.Equal(out.Bytes(), data), true)
+		equal(f, "stderr", errOut.String(), "done\n")
+	},
+	"a timeout ends all that the command started": func(f *fixture) {
+		b := f.open(asNobody)
+		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
+		c := bash(escapers)
+		c.Timeout = 4 * time.Second
+		_, err := b.try(c)
+		equal(f, "output so far", as[*paddock.TimeoutError](f, err).Stdout.Text(), "ready\n")
+		equal(f, "its processes", b.sleepers(987), "0")
+		equal(f, "an earlier daemon", b.sleepers(986), "1")
+	},
+	"a timeout sends TERM first": func(f *fixture) {
+		c := bash("trap 'echo tidied; exit 0' TERM; sleep 987 & wait")
+		c.Timeout = 2 * time.Second
+		_, err := f.open().try(c)
+		equal(f, "output", as[*paddock.TimeoutError](f, err).Stdout.Text(), "tidied\n")
+	},
+	"a timeout reaches processes that became root": func(f *fixture) {
+		b := f.open(asNobody)
+		b.shAs("root", `install -m 4755 "$(type -p setpriv)" /var/tmp/become`)
+		c := bash("/var/tmp/become --reuid 0 setsid -w bash -c 'id -u; sleep 987 & wait'")
+		c.Timeout = 2 * time.Second
+		_, err := b.try(c)
+		equal(f, "user", as[*paddock.TimeoutError](f, err).Stdout.Text(), "0\n")
+		equal(f, "its processes", b.sleepers(987), "0")
+	},
+	"cancelling ends all that the command started": func(f *fixture) {
+		b := f.open()
+		ctx, cancel := context.WithCancel(f.Context())
+		defer cancel()
+		outcome := background(func() (*paddock.Result, error) { return b.Exec(ctx, bash(escapers)) })
+		b.await("ready")
+		for b.sleepers(987) != "4" {
+			f.must(f.Context().Err())
+		}
+		cancel()
+		_, err := outcome()
+		f.is("cancelled", err, context.Canceled)
+		equal(f, "its processes", b.sleepers(987), "0")
+	},
+	"background processes live on and keep printing": func(f *fixture) {
+		b := f.open()
+		c := bash("(until [ -e go ]; do sleep 0.02; done; head -c 3000000 /dev/zero && echo x >&2 && touch printed) & echo first")
+		c.Timeout = time.Minute
+		equal(f, "output", b.output(c), "first\n")
+		b.sh("touch go")
+		b.await("printed")
+		c = bash("yes >&2 & echo second")
+		c.Timeout = time.Minute
+		equal(f, "beside an endless printer", b.output(c), "second\n")
+	},
+	"a long command holds up no other": func(f *fixture) {
+		b := f.open()
+		c := bash("touch waiting; until [ -e go ]; do sleep 0.02; done")
+		c.Stdin = bytes.NewReader(random(big)) // never read
+		outcome := background(func() (*paddock.Result, error) { return b.try(c) })
+		b.await("waiting")
+		b.write("go", nil)
+		r, err := outcome()
+		f.must(err)
+		equal(f, "code", r.ExitCode, 0)
+	},
+	"each command runs once": func(f *fixture) {
+		b := f.open()
+		for range 9 {
+			b.sh("echo x >>count")
+		}
+		equal(f, "runs", b.sh("wc -l <count"), "9")
+	},
+	"terminal and signals": func(f *fixture) {
+		b := f.open()
+		var out bytes.Buffer
+		sizes, signals := make(chan paddock.TerminalSize, 1), make(chan syscall.Signal, 1)
+		c := bash(`trap 'exit 9' INT; stty size; touch sized; until [ "$(stty size)" = "50 120" ]; do sleep 0.02; done
+			touch resized; while :; do sleep 0.02; done`)
+		input, typing := io.Pipe()
+		defer typing.Close()
+		c.Stdin, c.Stdout, c.Terminal, c.Resize, c.Signals = input, &out, &paddock.TerminalSize{Rows: 24, Cols: 80}, sizes, signals
+		outcome := background(func() (*paddock.Result, error) { return b.try(c) })
+		b.await("sized")
+		sizes <- paddock.TerminalSize{Rows: 50, Cols: 120}
+		b.await("resized")
+		signals <- syscall.SIGINT
+		r, err := outcome()
+		f.must(err)
+		equal(f, "code", r.ExitCode, 9)
+		f.contains("output", out.String(), "24 80\r\n")
+	},
+}

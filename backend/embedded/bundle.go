@@ -1,0 +1,88 @@
+//go:build linux
+
+package embedded
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"paddock/backend"
+	"paddock/internal/account"
+	"paddock/internal/cgroup"
+	"paddock/internal/container"
+	"paddock/spec"
+)
+
+// prepare writes all that gVisor needs into the box's folder, and makes its control group.
+func (b *box) prepare(origin *spec.Origin) error {
+	c := &b.image.Config
+	main := container.MainCommand(b.spec, c.Entrypoint, c.Cmd)
+	b.config = backend.Config{
+		Env: container.Environment(b.spec, c.Env, b.hostname), WorkDir: filepath.Join("/", cmp.Or(b.spec.WorkDir, c.WorkingDir)),
+		Processes: processLimit(b.spec), Idle: len(main) == 0,
+	}
+	if h := c.Healthcheck; h != nil {
+		b.config.Health = &spec.Health{Interval: h.Interval, Timeout: h.Timeout, StartPeriod: h.StartPeriod, Retries: h.Retries}
+		b.config.Health.SetTest(h.Test)
+	}
+	if err := os.MkdirAll(filepath.Join(b.dir, rootFolder), 0o700); err != nil {
+		return err
+	}
+	if err := b.writeUpper(origin); err != nil {
+		return err
+	}
+	if err := errors.Join(b.writeJSON("config.json", b.runtimeSpec(main)), b.writeJSON(cgroupFile, b.group)); err != nil {
+		return err
+	}
+	limits := cgroup.Limits{CPUs: b.spec.Limits.CPUs, Shares: b.spec.Limits.CPUShares, Memory: memoryLimit(b.spec)}
+	if n := processLimit(b.spec); n > 0 {
+		// Only a backstop for the host: gVisor spends several of the host's
+		// tasks on each process, and counts the box's own limit itself.
+		limits.Tasks = min((n+guestRoom)*4+int64(64*runtime.NumCPU())+512, 1<<22)
+	}
+	return b.group.Create(limits)
+}
+
+func (b *box) writeJSON(name string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(b.dir, name), data, 0o600)
+}
+
+// writeUpper also resolves the box's user, since both need the image open.
+func (b *box) writeUpper(origin *spec.Origin) error {
+	root, err := os.Open(b.image.Root)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	u, err := newUpper(root)
+	if err != nil {
+		return err
+	}
+	user, err := account.Resolve(cmp.Or(b.spec.User, b.image.Config.User), b.spec.Groups, u.read("etc/passwd"), u.read("etc/group"))
+	if err != nil {
+		return origin.Refuse(origin.Problem(b.spec.Key("user"), "%v; name one that the image has, or give a number", err))
+	}
+	b.user, b.home = backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}, user.Home
+	if _, err := u.folder(b.config.WorkDir); err != nil {
+		return origin.Refuse(origin.Problem(b.spec.Key("working_dir"), "%v", err))
+	}
+	for path, capabilities := range b.image.Capabilities {
+		if err := u.capable(path, capabilities); err != nil {
+			return err
+		}
+	}
+	for _, f := range append(container.NameFiles(b.spec, b.hostname, nil), b.spec.Files...) {
+		if err := u.file(f); err != nil {
+			return err
+		}
+	}
+	return u.save(filepath.Join(b.dir, upperFile))
+}

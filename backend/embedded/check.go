@@ -1,0 +1,90 @@
+//go:build linux
+
+package embedded
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strings"
+
+	"paddock/internal/cgroup"
+	"paddock/internal/image"
+	"paddock/spec"
+)
+
+const (
+	// cgroupFix tells an ordinary user how to get control groups.
+	cgroupFix = `run Paddock under "systemd-run --user --scope" (cgroup v2) or as root`
+	// minMemory is what gVisor and the guest need for themselves.
+	minMemory = 48 << 20
+)
+
+func (e *embedded) Check(_ context.Context, s *spec.Spec) (problems []spec.Problem) {
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		refuse := func(when bool, key, format string, args ...any) {
+			if when {
+				problems = append(problems, s.Origin.Problem(b.Key(key), format, args...))
+			}
+		}
+		lacks := func(when bool, key, what string) {
+			refuse(when, key, "the embedded backend cannot %s; remove this key", what)
+		}
+		refuse(b.Build != nil, "build", `the embedded backend cannot build images; build it elsewhere, add it with "paddock image load", and name it with image`)
+		if b.Image != "" {
+			err := image.CheckName(b.Image)
+			refuse(err != nil, "image", "%v", err)
+		}
+		platform := "linux/" + runtime.GOARCH
+		refuse(b.Platform != "" && !strings.HasPrefix(strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(b.Platform)+"/", platform+"/"),
+			"platform", "the embedded backend runs only %s on this machine", platform)
+
+		sec := &b.Security
+		lacks(sec.Privileged, "privileged", "give a box the host's privileges")
+		lacks(len(sec.Devices) > 0, "devices", "give a box the host's devices")
+		lacks(len(sec.GPUs) > 0, "deploy.resources.reservations.devices", "give a box a GPU")
+		lacks(sec.PID != "", "pid", "share processes between boxes or with the host")
+		lacks(sec.IPC != "" && sec.IPC != "private" && sec.IPC != "shareable", "ipc", "share IPC between boxes or with the host")
+		lacks(sec.Cgroup == "host", "cgroup", "show a box the host's control groups")
+		lacks(len(sec.Sysctls) > 0, "sysctls", "set kernel parameters")
+		lacks(!slices.Contains([]string{"", "runc", "runsc", "gvisor"}, sec.Runtime), "runtime", "use another runtime than gVisor")
+		for _, option := range sec.Options {
+			name, _, _ := strings.Cut(option, "=")
+			lacks(!strings.HasSuffix(option, "=unconfined") && option != "label=disable", "security_opt", "apply a "+name+" profile")
+		}
+		for _, name := range slices.Concat(sec.CapAdd, sec.CapDrop) {
+			refuse(name != "ALL" && !slices.Contains(allCapabilities, name), "cap_add", "%s is not a capability; check its spelling", name)
+		}
+
+		l := &b.Limits
+		lacks(l.CPUSet != "", "cpuset", "pin a box to CPUs")
+		refuse(l.Memory > 0 && l.Memory < minMemory, "mem_limit", "gVisor itself counts against the limit; set at least %dm", minMemory>>20)
+		for _, limit := range []struct {
+			stated          bool
+			key, controller string
+		}{{l.Memory > 0, "mem_limit", cgroup.Memory}, {l.CPUs > 0, "cpus", cgroup.CPU}} {
+			if s.Origin.Lines[b.Key(limit.key)] == 0 && s.Origin.Lines[b.Key("deploy.resources.limits")] > 0 {
+				limit.key = "deploy.resources.limits"
+			}
+			refuse(limit.stated && !e.cgroups().Has(limit.controller) && !e.waived(limit.controller), limit.key,
+				"the %s limit cannot be enforced, since this user may not create control groups; %s, or go without it by setting PADDOCK_WAIVE_LIMITS=%[1]s",
+				limit.controller, cgroupFix)
+		}
+		for _, r := range l.Rlimits {
+			refuse(!slices.Contains(rlimitNames, r.Name), "ulimits", "%s is not a limit that can be set; use one of %s", r.Name, strings.Join(rlimitNames, ", "))
+		}
+
+		lacks(b.NetworkMode != "", "network_mode", "share a network between boxes or with the host")
+		lacks(len(b.Networks) > 0 && len(s.Boxes) > 1, "networks", "join boxes with a network")
+		lacks(len(b.Ports) > 0, "ports", "publish ports")
+		lacks(slices.ContainsFunc(b.Mounts, func(m spec.Mount) bool { return m.Kind != spec.MountTmpfs }), "volumes", "mount volumes or host folders")
+	}
+	return problems
+}
+
+func (e *embedded) waived(controller string) bool {
+	return slices.Contains(e.options.WaiveLimits, controller) || slices.Contains(e.options.WaiveLimits, "all")
+}
+
+var rlimitNames = strings.Fields("as core cpu data fsize locks memlock msgqueue nice nofile nproc rtprio rttime sigpending stack")

@@ -1,0 +1,154 @@
+//go:build linux
+
+package embedded
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	oci "github.com/opencontainers/runtime-spec/specs-go"
+
+	"paddock/backend"
+	"paddock/internal/assets"
+	"paddock/internal/container"
+	"paddock/spec"
+)
+
+// What Docker grants by default, and all that Linux has.
+var (
+	defaultCapabilities = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE
+		NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
+	allCapabilities = slices.Concat(defaultCapabilities, strings.Fields(`AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF
+		CHECKPOINT_RESTORE DAC_READ_SEARCH IPC_LOCK IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE NET_ADMIN
+		NET_BROADCAST PERFMON SYSLOG SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE
+		SYS_TIME SYS_TTY_CONFIG WAKE_ALARM`))
+)
+
+// capabilities applies cap_add and cap_drop as Docker does.
+func capabilities(sec *spec.Security) (names []string) {
+	addAll, dropAll := slices.Contains(sec.CapAdd, "ALL"), slices.Contains(sec.CapDrop, "ALL")
+	for _, name := range allCapabilities {
+		added, dropped := slices.Contains(sec.CapAdd, name), slices.Contains(sec.CapDrop, name)
+		if addAll && !dropped || !addAll && (added || !dropAll && !dropped && slices.Contains(defaultCapabilities, name)) {
+			names = append(names, "CAP_"+name)
+		}
+	}
+	return names
+}
+
+// guestRoom is how many more tasks the guests may have than the box's limit.
+const guestRoom = 64
+
+// process describes the guest program, run with the rights of user in the box.
+func (b *box) process(user backend.User, args ...string) *oci.Process {
+	granted := capabilities(&b.spec.Security)
+	p := &oci.Process{
+		Args: append([]string{container.GuestPath}, args...), Cwd: "/", Env: []string{"PADDOCK_GUEST=1"},
+		User:            oci.User{UID: user.UID, GID: user.GID, AdditionalGids: user.Groups},
+		Capabilities:    &oci.LinuxCapabilities{Bounding: granted},
+		NoNewPrivileges: b.spec.Security.NoNewPrivileges,
+	}
+	if user.UID == 0 {
+		p.Capabilities.Effective, p.Capabilities.Permitted = granted, granted
+	}
+	limit := func(n int64) uint64 {
+		if n < 0 {
+			return math.MaxUint64
+		}
+		return uint64(n)
+	}
+	for _, r := range b.spec.Limits.Rlimits {
+		if r.Name != "nproc" {
+			p.Rlimits = append(p.Rlimits, oci.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(r.Name), Soft: limit(r.Soft), Hard: limit(r.Hard)})
+		}
+	}
+	if n := processLimit(b.spec); n > 0 {
+		p.Rlimits = append(p.Rlimits, oci.POSIXRlimit{Type: "RLIMIT_NPROC", Soft: uint64(n + guestRoom), Hard: uint64(n + guestRoom)})
+	}
+	return p
+}
+
+// runtimeSpec is the config.json of the box, whose first process is the guest's init.
+func (b *box) runtimeSpec(main []string) *oci.Spec {
+	mode := "exec"
+	if b.spec.Init || len(main) == 0 {
+		mode = "reap"
+	}
+	process := b.process(b.user, append([]string{"init", mode}, main...)...)
+	process.Cwd, process.Env = b.config.WorkDir, b.config.Env
+	if !slices.ContainsFunc(process.Env, func(v string) bool { return strings.HasPrefix(v, "HOME=") }) {
+		process.Env = append(slices.Clone(process.Env), "HOME="+b.home)
+	}
+	s := &oci.Spec{
+		Version: oci.Version, Process: process, Hostname: b.hostname, Domainname: b.spec.Domain,
+		Root: &oci.Root{Path: filepath.Join(b.dir, rootFolder)}, Mounts: b.mounts(), Linux: new(oci.Linux),
+		Annotations: map[string]string{
+			"dev.gvisor.spec.rootfs.type":    "erofs",
+			"dev.gvisor.spec.rootfs.source":  b.image.Root,
+			"dev.gvisor.spec.rootfs.overlay": "dir=" + b.dir,
+			"dev.gvisor.spec.rootfs.options": fmt.Sprintf("size=%d", b.diskLimit()-b.hostFolderLimit()*int64(len(b.image.HostFolders))),
+			"dev.gvisor.tar.rootfs.upper":    filepath.Join(b.dir, upperFile),
+		},
+	}
+	for _, kind := range []oci.LinuxNamespaceType{oci.PIDNamespace, oci.IPCNamespace, oci.UTSNamespace, oci.MountNamespace, oci.NetworkNamespace} {
+		s.Linux.Namespaces = append(s.Linux.Namespaces, oci.LinuxNamespace{Type: kind})
+	}
+	return s
+}
+
+func (b *box) diskLimit() int64 { return cmp.Or(b.spec.Limits.Disk, defaultDisk) }
+
+// hostFolderLimit is each host folder's part of the disk limit. They have
+// overlays of their own, and share a quarter of it.
+func (b *box) hostFolderLimit() int64 {
+	return max(b.diskLimit()/4/int64(max(len(b.image.HostFolders), 1)), 4096)
+}
+
+// overflowUID is who owns the host's files, as an ordinary user's box sees them.
+const overflowUID = 65534
+
+func (b *box) mounts() []oci.Mount {
+	shm := fmt.Sprintf("size=%d", cmp.Or(b.spec.Limits.SharedMemory, 64<<20))
+	mounts := []oci.Mount{
+		{Destination: "/proc", Type: "proc", Source: "proc"},
+		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=755", "size=65536k"}},
+		{Destination: "/dev/pts", Type: "devpts", Source: "devpts"},
+		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"mode=1777", "nosuid", "noexec", shm}},
+		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
+		{Destination: container.GuestFolder, Type: "bind", Source: filepath.Join(b.programs, assets.GuestFolder), Options: []string{"bind", "ro"}},
+	}
+	if b.spec.Limits.Processes > 0 {
+		mounts = append(mounts, oci.Mount{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro"}})
+	}
+	for _, folder := range b.image.HostFolders {
+		m := oci.Mount{Destination: folder, Type: "bind", Source: folder, Options: []string{"rbind"}}
+		if b.spec.ReadOnly || rootless() && b.user.UID == overflowUID {
+			m.Options = append(m.Options, "ro")
+		}
+		mounts = append(mounts, m)
+	}
+	for _, m := range b.spec.Mounts {
+		mounts = slices.DeleteFunc(mounts, func(old oci.Mount) bool { return old.Destination == filepath.Clean(m.Target) })
+		options := slices.Clone(m.Options)
+		for _, closed := range []string{"noexec", "nosuid"} { // Docker's defaults
+			if !slices.Contains(options, closed[2:]) {
+				options = append(options, closed)
+			}
+		}
+		if m.ReadOnly {
+			options = append(options, "ro")
+		}
+		mounts = append(mounts, oci.Mount{Destination: filepath.Clean(m.Target), Type: "tmpfs", Source: "tmpfs", Options: options})
+	}
+	if !slices.ContainsFunc(mounts, func(m oci.Mount) bool { return m.Destination == "/tmp" }) {
+		// gVisor puts an empty /tmp in memory unless the spec mounts something
+		// there, and skips a type that it does not know. So /tmp stays on the
+		// root file system and under its limit, as with Docker.
+		mounts = append(mounts, oci.Mount{Destination: "/tmp", Type: "unmounted", Source: "none"})
+	}
+	return mounts
+}

@@ -1,0 +1,110 @@
+//go:build linux
+
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"paddock/backend"
+	"paddock/internal/admit"
+	"paddock/internal/cgroup"
+	"paddock/internal/image"
+	"paddock/spec"
+)
+
+// Limits for a box whose spec states none. Memory defaults to half the
+// machine's, and CPU to an equal share.
+const (
+	defaultProcesses = 4096
+	defaultDisk      = 32 << 30
+	// idleMemory is reserved for a box that says nothing about its memory.
+	idleMemory = 32 << 20
+)
+
+type plan struct {
+	*embedded
+	spec   *spec.Spec
+	images map[string]*image.Image // by box
+}
+
+func (e *embedded) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	if err := e.setUp(); err != nil {
+		return nil, err
+	}
+	p := &plan{embedded: e, spec: s, images: map[string]*image.Image{}}
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		img, err := e.image(ctx, b.Image, func(missing bool) bool { return e.shouldPull(b, missing) }, notify)
+		if err != nil {
+			return nil, imageError(s, b, err)
+		}
+		e.mu.Lock()
+		e.pulled[b.Image] = e.pulled[b.Image] || b.Pull == spec.PullAlways
+		e.mu.Unlock()
+		p.images[b.Name] = img
+		p.warn(b, notify)
+	}
+	return p, nil
+}
+
+func (e *embedded) shouldPull(b *spec.Box, missing bool) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return b.Pull != spec.PullNever && (missing || b.Pull == spec.PullAlways && !e.pulled[b.Image])
+}
+
+func imageError(s *spec.Spec, b *spec.Box, err error) error {
+	const fix = `check the name, or add the image with "paddock image load"`
+	if errors.Is(err, image.ErrNotFound) {
+		if b.Pull == spec.PullNever {
+			err = errors.New("not in the cache, and the file says never to pull it")
+		}
+		return s.Origin.Refuse(s.Origin.Problem(b.Key("image"), "%s: %v; %s", b.Image, err, fix))
+	}
+	return fmt.Errorf("%s: %w; %s", s.Origin.Describe(s.Origin.Problem(b.Key("image"), "cannot get %s", b.Image)), err, fix)
+}
+
+func (p *plan) warn(b *spec.Box, notify backend.Notify) {
+	say := func(text string) { notify(backend.Notice{Kind: backend.Warning, Text: text}) }
+	about := func(when bool, key, text string) {
+		if when {
+			say(p.spec.Origin.Describe(p.spec.Origin.Problem(b.Key(key), "%s", text)))
+		}
+	}
+	missing := slices.DeleteFunc([]string{cgroup.CPU, cgroup.Memory}, p.cgroups().Has)
+	if len(missing) > 0 {
+		say("boxes have no " + strings.Join(missing, " or ") + " limit, since this user may not create control groups; for limits, " + cgroupFix)
+	}
+	about(slices.ContainsFunc(b.Networks, func(a spec.Attachment) bool { return p.spec.Network(a.Network).Open }), "networks",
+		"the box has no network on the embedded backend; set network_mode: none to say that it needs none")
+	about(b.Restart != "", "restart", "ignored: a box that stops is reported, since a restart would hide lost state")
+	about(b.Terminal, "tty", "ignored: the main command gets no terminal, only an input that stays open")
+	about(b.Security.Runtime == "runc", "runtime", "ignored: the embedded backend always uses gVisor")
+}
+
+func (p *plan) Online() bool { return false }
+
+func (p *plan) Memory() (total int64) {
+	for _, b := range p.spec.Boxes {
+		total += max(cmp.Or(b.Limits.Reservation, b.Limits.Memory), idleMemory)
+	}
+	return total
+}
+
+// processLimit is zero for none.
+func processLimit(b *spec.Box) int64 {
+	limit := cmp.Or(b.Limits.Processes, defaultProcesses)
+	for _, r := range b.Limits.Rlimits {
+		if r.Name == "nproc" && r.Hard > 0 && (b.Limits.Processes <= 0 || r.Hard < limit) {
+			limit = r.Hard
+		}
+	}
+	return max(limit, 0)
+}
+
+func memoryLimit(b *spec.Box) int64 { return cmp.Or(b.Limits.Memory, admit.MachineMemory()/2) }

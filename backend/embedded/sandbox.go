@@ -1,0 +1,101 @@
+//go:build linux
+
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"paddock/backend"
+	"paddock/internal/cgroup"
+	"paddock/internal/container"
+	"paddock/internal/ring"
+	"paddock/spec"
+)
+
+// A sandbox has a folder, and each of its boxes one below that.
+type sandbox struct {
+	*plan
+	id, dir string
+
+	mu    sync.Mutex
+	boxes []*box
+}
+
+// Files in a box's folder.
+const (
+	rootFolder = "root" // empty: gVisor wants one even when it mounts EROFS
+	upperFile  = "upper.tar"
+	cgroupFile = "cgroup.json"
+	runLog     = "run.log"
+	panicLog   = "panic.log"
+)
+
+func (p *plan) Create(_ context.Context, owner backend.Owner, id string, _ backend.Notify) (backend.Sandbox, error) {
+	if strings.ContainsAny(owner.Dir, ",%") {
+		return nil, fmt.Errorf("gVisor cannot use the folder %s; set PADDOCK_STATE_DIR to a path without a comma or %%", owner.Dir)
+	}
+	s := &sandbox{plan: p, id: id, dir: filepath.Join(owner.Dir, id)}
+	return s, os.Mkdir(s.dir, 0o700)
+}
+
+func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
+	from := s.spec.Box(name)
+	b := &box{
+		spec: from, image: s.images[name], programs: s.programs, hostname: cmp.Or(from.Hostname, s.id),
+		id:  fmt.Sprintf("%s-%d", s.id, slices.IndexFunc(s.spec.Boxes, func(b spec.Box) bool { return b.Name == name })),
+		dir: filepath.Join(s.dir, name), logs: ring.New(container.LogSize),
+	}
+	b.group = s.cgroups().Child("paddock-" + b.id)
+	s.mu.Lock()
+	s.boxes = append(s.boxes, b)
+	s.mu.Unlock()
+	if err := b.prepare(&s.spec.Origin); err != nil {
+		return nil, err
+	}
+	return b, b.boot(ctx)
+}
+
+func (s *sandbox) Remove(ctx context.Context) error {
+	for _, b := range s.boxes {
+		b.kill()
+	}
+	for _, b := range s.boxes {
+		if b.ended == nil {
+			continue
+		}
+		select {
+		case <-b.ended:
+		case <-ctx.Done():
+			return fmt.Errorf("gVisor's process %d does not end", b.runtime.Pid)
+		}
+	}
+	return removeSandbox(s.dir)
+}
+
+func removeSandbox(dir string) error {
+	boxes, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, b := range boxes {
+		// The file is written before the group is made, so half a file means no group.
+		var group cgroup.Group
+		if data, _ := os.ReadFile(filepath.Join(dir, b.Name(), cgroupFile)); json.Unmarshal(data, &group) == nil {
+			err = errors.Join(err, group.Remove())
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}

@@ -1,0 +1,14 @@
+// Command paddock runs sandboxes for AI agents. See "paddock help".
+package main
+
+import (
+	"os"
+
+	"paddock/backend"
+	"paddock/backend/embedded"
+	"paddock/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main(os.Args[1:], []backend.Backend{embedded.New(embedded.Options{})}))
+}

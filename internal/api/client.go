@@ -1,0 +1,188 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"syscall"
+
+	"paddock"
+	"paddock/backend"
+)
+
+// A Client talks to one run.
+type Client struct{ http *http.Client }
+
+// NewClient returns a client of the socket at path.
+func NewClient(path string) *Client {
+	return &Client{&http.Client{Transport: &http.Transport{
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, path) },
+		DisableKeepAlives: true,
+	}}}
+}
+
+// SandboxPath is the route of a sandbox.
+func SandboxPath(id string) string { return "/v1/sandboxes/" + url.PathEscape(id) }
+
+// BoxPath is the route of a box.
+func BoxPath(id, box string) string { return SandboxPath(id) + "/boxes/" + url.PathEscape(box) }
+
+func unreachable(err error) error {
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err
+	}
+	return fmt.Errorf("lost the process that owns the sandbox: %w", err)
+}
+
+// Do sends a request and returns the body of a success. Headers come in pairs.
+func (c *Client) Do(ctx context.Context, method, path string, body io.Reader, headers ...string) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://paddock"+path, body)
+	if err != nil {
+		return nil, err
+	}
+	for ; len(headers) > 1; headers = headers[2:] {
+		request.Header.Set(headers[0], headers[1])
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return nil, unreachable(err)
+	}
+	if response.StatusCode < http.StatusBadRequest {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	failure := new(Error)
+	if err := json.NewDecoder(response.Body).Decode(failure); err != nil {
+		return nil, unreachable(err)
+	}
+	return nil, failure
+}
+
+// Call is Do for a response whose body does not matter.
+func (c *Client) Call(ctx context.Context, method, path string, body io.Reader) error {
+	response, err := c.Do(ctx, method, path, body)
+	if err != nil {
+		return err
+	}
+	return response.Close()
+}
+
+func (c *Client) post(ctx context.Context, path string, value any, headers ...string) (io.ReadCloser, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	return c.Do(ctx, http.MethodPost, path, bytes.NewReader(data), append(headers, "Content-Type", "application/json")...)
+}
+
+// Open starts a sandbox.
+func (c *Client) Open(ctx context.Context, r OpenRequest, notify backend.Notify) (info paddock.Info, err error) {
+	body, err := c.post(ctx, "/v1/sandboxes", r, "Accept", Events)
+	if err != nil {
+		return info, err
+	}
+	defer body.Close()
+	for decoder := json.NewDecoder(body); ; {
+		var event Event
+		switch err := decoder.Decode(&event); {
+		case err != nil:
+			return info, unreachable(err)
+		case event.Error != nil:
+			return info, event.Error
+		case event.Notice == nil:
+			return info, json.Unmarshal(event.Result, &info)
+		}
+		notify(*event.Notice)
+	}
+}
+
+// Streams connect a command to its caller.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Resize         <-chan paddock.TerminalSize
+	Signals        <-chan syscall.Signal
+}
+
+// Stream runs a command in the box at boxPath, and returns its exit code.
+func (c *Client) Stream(ctx context.Context, boxPath string, r ExecRequest, s Streams) (int, error) {
+	body, err := c.post(ctx, boxPath+"/stream", r, "Connection", "Upgrade", "Upgrade", Upgrade)
+	if err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	context.AfterFunc(ctx, func() { body.Close() })
+	frames := &Frames{Reader: body, Writer: body.(io.Writer)}
+	taken := make(chan struct{}, 1)
+	go sendInput(ctx, cancel, frames, s.Stdin, taken)
+	go sendControls(ctx, frames, s)
+	for {
+		kind, data, err := frames.Receive()
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		} else if err != nil {
+			return 0, unreachable(err)
+		}
+		switch kind {
+		case FrameTaken:
+			taken <- struct{}{}
+		case FrameStdout:
+			_, err = s.Stdout.Write(data)
+		case FrameStderr:
+			_, err = s.Stderr.Write(data)
+		case FrameResult:
+			var result ExecResult
+			err := json.Unmarshal(data, &result)
+			return result.ExitCode, err
+		case FrameError:
+			failure := new(Error)
+			if err = json.Unmarshal(data, failure); err == nil {
+				err = failure
+			}
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
+func sendInput(ctx context.Context, fail context.CancelCauseFunc, frames *Frames, in io.Reader, taken <-chan struct{}) {
+	for buf := make([]byte, 64<<10); ; {
+		n, err := in.Read(buf)
+		if n > 0 {
+			_ = frames.Send(FrameStdin, buf[:n])
+			select {
+			case <-taken:
+			case <-ctx.Done():
+				return
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			_ = frames.Send(FrameStdin, nil)
+			return
+		} else if err != nil {
+			fail(fmt.Errorf("reading the input: %w", err))
+			return
+		}
+	}
+}
+
+func sendControls(ctx context.Context, frames *Frames, s Streams) {
+	for {
+		select {
+		case size := <-s.Resize:
+			_ = frames.SendJSON(FrameResize, size)
+		case signal := <-s.Signals:
+			_ = frames.SendJSON(FrameSignal, int(signal))
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,358 @@
+openapi: 3.0.3
+info:
+  title: Paddock
+  version: "1"
+  description: |
+    The API of one run, served by `paddock serve` over HTTP/1.1 on a Unix socket that only its owner can open.
+
+    Closing a connection, or only its sending half, cancels the request on it. After a half close the
+    response still comes, once everything that the request started has been ended.
+
+    Everything that comes from a box is hostile. Escape it before showing it.
+paths:
+  /v1/openapi.yaml:
+    get:
+      operationId: describe
+      summary: This description.
+      responses:
+        "200":
+          description: The description.
+          content:
+            application/yaml: {}
+  /v1/prepare:
+    post:
+      operationId: prepare
+      summary: Check a spec and fetch its images, without starting anything.
+      requestBody: {$ref: "#/components/requestBodies/Open"}
+      responses:
+        "200":
+          description: The spec can be opened. With events, the last line says whether it can.
+          content:
+            application/json:
+              schema: {type: object}
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/Event"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/release:
+    post:
+      operationId: release
+      summary: End the run, but for the sandboxes that are kept.
+      description: |
+        Removes every sandbox that is not kept and refuses new ones. The server exits when no sandbox is left.
+      responses:
+        "200": {$ref: "#/components/responses/Sandboxes"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes:
+    get:
+      operationId: list
+      summary: List the run's sandboxes.
+      responses:
+        "200": {$ref: "#/components/responses/Sandboxes"}
+    post:
+      operationId: open
+      summary: Start a sandbox.
+      description: Returns when its boxes are ready, and waits while the machine has no memory to spare.
+      requestBody: {$ref: "#/components/requestBodies/Open"}
+      responses:
+        "200":
+          description: The sandbox. With events, the last line holds it or an error.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Sandbox"}
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/Event"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    get:
+      operationId: inspect
+      summary: Describe a sandbox.
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: remove
+      summary: Remove a sandbox.
+      responses:
+        "204": {description: It is gone.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/keep:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    post:
+      operationId: keep
+      summary: Keep a sandbox after the run is released, until it is removed on purpose.
+      responses:
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/exec:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+    post:
+      operationId: exec
+      summary: Run a command, at most once, and return its result.
+      requestBody: {$ref: "#/components/requestBodies/Exec"}
+      responses:
+        "200":
+          description: The command ran, whatever its exit code.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Result"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/stream:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+    post:
+      operationId: stream
+      summary: Run a command with its input and output as streams of raw bytes.
+      description: |
+        Needs `Connection: Upgrade` and `Upgrade: paddock-stream`. Both sides then send frames: a type
+        byte, a 4-byte big-endian length of at most 2 MiB, and that many bytes.
+
+        | From | Type | Content |
+        |---|---|---|
+        | client | `i` | Input; empty for its end. Wait for `a` before sending more. |
+        | client | `w` | A Terminal, as JSON. |
+        | client | `s` | A signal's number on Linux, as JSON. |
+        | server | `a` | The input was taken. |
+        | server | `o`, `e` | Standard output, standard error. |
+        | server | `r`, `x` | A Result or an Error, as JSON. It is the last frame. |
+      requestBody: {$ref: "#/components/requestBodies/Exec"}
+      responses:
+        "101": {description: Frames follow.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/file:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+      - $ref: "#/components/parameters/path"
+      - $ref: "#/components/parameters/user"
+    get:
+      operationId: readFile
+      summary: Read the whole of a regular file.
+      parameters:
+        - name: limit
+          in: query
+          description: The largest size to accept, in bytes.
+          schema: {type: integer, minimum: 1, default: 104857600}
+        - name: root_fallback
+          in: query
+          description: |
+            If the user is refused, read a file that root owns as root, provided that no link leads to it.
+            This is for scorers. Never set it for a path that the agent chose.
+          schema: {type: boolean, default: false}
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: writeFile
+      summary: Create or overwrite a regular file, and the folders above it.
+      requestBody: {$ref: "#/components/requestBodies/Bytes"}
+      responses:
+        "204": {description: All of it was written.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/tree:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+      - $ref: "#/components/parameters/path"
+      - $ref: "#/components/parameters/user"
+    get:
+      operationId: readTree
+      summary: Read a file or folder as a tar archive.
+      description: A failure after the first byte breaks the connection, so a response that ends properly is whole.
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: writeTree
+      summary: Unpack a tar archive with one top-level name into the folder at path, or else as path.
+      requestBody: {$ref: "#/components/requestBodies/Bytes"}
+      responses:
+        "204": {description: All of it was written.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/logs:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+    get:
+      operationId: logs
+      summary: Read the last 256 KiB that the box's main command printed.
+      responses:
+        "200": {$ref: "#/components/responses/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+components:
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    box: {name: box, in: path, required: true, schema: {type: string}}
+    path:
+      name: path
+      in: query
+      required: true
+      description: A path in the box. A relative one starts at its working directory.
+      schema: {type: string}
+    user:
+      name: user
+      in: query
+      description: Whose rights apply; by default the box's user.
+      schema: {type: string}
+  requestBodies:
+    Open:
+      required: true
+      description: "Send `Accept: application/x-ndjson` to be told of warnings and progress."
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Open"}
+    Exec:
+      required: true
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Exec"}
+    Bytes:
+      content:
+        application/octet-stream:
+          schema: {type: string, format: binary}
+  responses:
+    Bytes:
+      description: Raw bytes.
+      content:
+        application/octet-stream:
+          schema: {type: string, format: binary}
+    Sandbox:
+      description: The sandbox.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Sandbox"}
+    Sandboxes:
+      description: The sandboxes that the run now has.
+      content:
+        application/json:
+          schema:
+            type: array
+            items: {$ref: "#/components/schemas/Sandbox"}
+    Error:
+      description: A failure. Its kind says whose fault it is.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Error"}
+  schemas:
+    Strings:
+      type: object
+      additionalProperties: {type: string}
+    Text:
+      description: A string, or bytes that are not UTF-8.
+      oneOf:
+        - type: string
+        - type: object
+          required: [base64]
+          properties:
+            base64: {type: string, format: byte}
+    Open:
+      type: object
+      description: Exactly one of file, compose and image gives the spec.
+      additionalProperties: false
+      properties:
+        file: {type: string, description: The path of a compose file or Dockerfile.}
+        compose: {type: string, description: "The text of a compose file, as YAML or JSON."}
+        image: {type: string, description: An image for one idle box without a network.}
+        dir: {type: string, description: The absolute folder that relative paths start from.}
+        env:
+          description: The variables for interpolation. The server's own are never used.
+          allOf: [$ref: "#/components/schemas/Strings"]
+        backend: {type: string, description: "By default the server's PADDOCK_BACKEND, then the first that is available."}
+        labels: {$ref: "#/components/schemas/Strings"}
+    Event:
+      type: object
+      description: One line of a response. The last has a result or an error, and the others a notice.
+      properties:
+        notice:
+          type: object
+          required: [kind, text]
+          properties:
+            kind: {type: string, enum: [info, warning, progress, waiting]}
+            text: {type: string}
+            done: {type: integer, description: Bytes so far.}
+            total: {type: integer}
+        result: {type: object}
+        error: {$ref: "#/components/schemas/Error"}
+    Sandbox:
+      type: object
+      required: [id, run, backend, profile, created, kept, abandoned, boxes]
+      properties:
+        id: {type: string}
+        run: {type: string}
+        backend: {type: string}
+        profile: {type: string, example: T0.H1.N2}
+        created: {type: string, format: date-time}
+        labels: {$ref: "#/components/schemas/Strings"}
+        kept: {type: boolean}
+        abandoned: {type: boolean, description: Its run has died. Only `paddock ps` can see such a sandbox.}
+        boxes:
+          type: array
+          description: The default box is first.
+          items:
+            type: object
+            required: [name, image]
+            properties:
+              name: {type: string}
+              image: {type: string}
+              ended: {type: string, description: Why the box no longer runs.}
+              ports:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    port: {type: integer}
+                    protocol: {type: string}
+                    host_ip: {type: string}
+                    host_port: {type: integer}
+    Terminal:
+      type: object
+      properties:
+        rows: {type: integer}
+        cols: {type: integer}
+    Exec:
+      type: object
+      required: [args]
+      additionalProperties: false
+      properties:
+        args:
+          type: array
+          minItems: 1
+          items: {$ref: "#/components/schemas/Text"}
+        env:
+          type: object
+          additionalProperties: {$ref: "#/components/schemas/Text"}
+        dir: {$ref: "#/components/schemas/Text"}
+        user: {type: string}
+        stdin: {type: string, format: byte, description: Not for a stream.}
+        timeout: {type: number, minimum: 0, description: Seconds; 0 for none.}
+        output_limit: {type: integer, minimum: 0, default: 10485760, description: Bytes to keep from the end of each stream.}
+        terminal: {$ref: "#/components/schemas/Terminal"}
+    Result:
+      type: object
+      required: [exit_code, stdout, stderr, stdout_cut, stderr_cut]
+      properties:
+        exit_code: {type: integer, description: 128+n after signal n.}
+        stdout: {type: string, description: "Bad UTF-8 is replaced. If the start was cut, the first line says so."}
+        stderr: {type: string}
+        stdout_cut: {type: integer, description: Bytes dropped from the start.}
+        stderr_cut: {type: integer}
+    Error:
+      type: object
+      required: [kind, message]
+      properties:
+        kind:
+          type: string
+          enum: [invalid, spec, not_found, unknown_user, file, too_large, timeout, unavailable, fault]
+          description: |
+            `invalid`, `spec` and `not_found` are the caller's to fix. `unknown_user`, `file`, `too_large`, `timeout`
+            and `unavailable` come from the state of the box, and may be shown to the agent. `fault`, and any kind
+            that a client does not know, is a failure of Paddock or the infrastructure: do not score the sample.
+        message: {type: string}
+        errno: {type: string, description: "For `file`: the error's name, such as ENOENT."}
+        output: {type: string, description: "For `timeout`: what the command had printed."}
+        logs: {type: string, description: "For `unavailable`: the box's last lines, escaped. Never show them to the agent."}

@@ -1,0 +1,93 @@
+// Package api is the HTTP interface of "paddock serve": its messages, its
+// description in openapi.yaml, and a client.
+package api
+
+import (
+	_ "embed"
+	"encoding/json"
+	"unicode/utf8"
+
+	"paddock"
+	"paddock/backend"
+)
+
+// OpenAPI describes every route.
+//
+//go:embed openapi.yaml
+var OpenAPI []byte
+
+// Events is the media type of a response that reports progress, one Event a line.
+const Events = "application/x-ndjson"
+
+// Hello is the line that "paddock serve" prints when it is ready.
+type Hello struct {
+	Version string `json:"version"`
+	Run     string `json:"run"`
+	Socket  string `json:"socket"`
+}
+
+// An OpenRequest names a spec in exactly one of File, Compose and Image.
+type OpenRequest struct {
+	File    string            `json:"file,omitempty"`
+	Compose string            `json:"compose,omitempty"`
+	Image   string            `json:"image,omitempty"`
+	Dir     string            `json:"dir,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	Backend string            `json:"backend,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty"`
+}
+
+// An Event has one field set. The last of a response has no Notice.
+type Event struct {
+	Notice *backend.Notice `json:"notice,omitempty"`
+	Result json.RawMessage `json:"result,omitempty"`
+	Error  *Error          `json:"error,omitempty"`
+}
+
+// An ExecRequest is a paddock.Command.
+type ExecRequest struct {
+	Args        []Text                `json:"args"`
+	Env         map[string]Text       `json:"env,omitempty"`
+	Dir         Text                  `json:"dir,omitempty"`
+	User        string                `json:"user,omitempty"`
+	Stdin       []byte                `json:"stdin,omitempty"`
+	Timeout     float64               `json:"timeout,omitempty"` // seconds
+	OutputLimit int                   `json:"output_limit,omitempty"`
+	Terminal    *paddock.TerminalSize `json:"terminal,omitempty"`
+}
+
+// An ExecResult is a paddock.Result, as text.
+type ExecResult struct {
+	ExitCode  int    `json:"exit_code"`
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	StdoutCut int64  `json:"stdout_cut"`
+	StderrCut int64  `json:"stderr_cut"`
+}
+
+// Text is a string that survives JSON even if it is not UTF-8, in which case
+// it is written as {"base64": "..."}.
+type Text string
+
+type rawText struct {
+	Base64 []byte `json:"base64"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (t Text) MarshalJSON() ([]byte, error) {
+	if utf8.ValidString(string(t)) {
+		return json.Marshal(string(t))
+	}
+	return json.Marshal(rawText{[]byte(t)})
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (t *Text) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*string)(t))
+	}
+	var raw rawText
+	err := json.Unmarshal(data, &raw)
+	*t = Text(raw.Base64)
+	return err
+}

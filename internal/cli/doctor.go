@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/internal/image"
+	"paddock/internal/safe"
+	"paddock/spec"
+)
+
+// A finding is one line of the doctor's report. Its detail gives the fix.
+type finding struct {
+	Check  string `json:"check"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+}
+
+func found(check string, err error, detail string) finding {
+	if err != nil {
+		detail = err.Error()
+	}
+	return finding{check, err == nil, detail}
+}
+
+func (a *app) doctor() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "doctor", Short: "Say what works on this machine, and how to fix what does not", Args: cobra.NoArgs,
+		Long: "Say what works on this machine, and how to fix what does not. It exits 0 if any backend works.",
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var findings []finding
+		usable := false
+		for _, b := range a.options.Backends {
+			more := a.examine(cmd.Context(), b)
+			findings, usable = append(findings, more...), usable || more[0].OK
+		}
+		all, err := paddock.List(a.options)
+		if left := len(slices.DeleteFunc(all, func(info paddock.Info) bool { return !info.Abandoned })); left > 0 {
+			err = fmt.Errorf("dead runs left %d sandboxes; run \"paddock cleanup\"", left)
+		}
+		findings = append(findings, found("leftovers", err, "none"))
+		if err := printFindings(findings, *asJSON); err != nil || usable {
+			return err
+		}
+		return errors.New("no backend works on this machine")
+	}
+	return cmd
+}
+
+func printFindings(findings []finding, asJSON bool) error {
+	if asJSON {
+		return printJSON(findings)
+	}
+	for _, f := range findings {
+		mark := map[bool]string{true: "ok", false: "NO"}[f.OK]
+		if _, err := fmt.Printf("%s  %s: %s\n", mark, f.Check, strings.ReplaceAll(safe.Text(f.Detail), "\n", "\n    ")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// examine returns first whether the backend works, then what it can enforce.
+func (a *app) examine(ctx context.Context, b backend.Backend) []finding {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	err, detail := b.Available(ctx), "available"
+	// Only this backend has an image that needs no download.
+	if err == nil && b.Name() == "embedded" {
+		err, detail = a.trial(ctx, b), "started a gVisor box and ran a command in it"
+	}
+	findings := []finding{found(b.Name(), err, detail)}
+	if err != nil {
+		return findings
+	}
+	for _, limit := range []struct {
+		name   string
+		limits spec.Limits
+	}{{"memory", spec.Limits{Memory: 1 << 30}}, {"CPU", spec.Limits{CPUs: 1}}} {
+		s := spec.ForImage("example")
+		s.Boxes[0].Limits = limit.limits
+		var err error
+		for _, p := range b.Check(ctx, s) {
+			err = errors.New(p.Message)
+		}
+		findings = append(findings, found(b.Name()+" "+limit.name+" limits", err, "accepted"))
+	}
+	return findings
+}
+
+func (a *app) trial(ctx context.Context, b backend.Backend) (err error) {
+	run, err := paddock.NewRun(a.options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, run.Close()) }()
+	sandbox, err := run.Open(ctx, spec.ForImage(image.HostName), paddock.OpenOptions{Backend: b.Name()})
+	if err != nil {
+		return err
+	}
+	result, err := sandbox.Default().Exec(ctx, paddock.Command{Args: []string{"true"}})
+	if err == nil && result.ExitCode != 0 {
+		err = fmt.Errorf("a box started, but \"true\" failed in it: %s", safe.Line(result.Stderr.Text()))
+	}
+	return err
+}

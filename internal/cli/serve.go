@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"paddock"
+	"paddock/internal/api"
+	"paddock/internal/server"
+	"paddock/internal/state"
+)
+
+// An owner is a run in this process, served on its socket.
+type owner struct {
+	*server.Server
+	hello   api.Hello
+	tidying sync.WaitGroup
+}
+
+// own begins a run. It also clears away, in the background, what dead runs left.
+func (a *app) own(ctx context.Context) (*owner, error) {
+	dir, err := state.Dir()
+	if err != nil {
+		return nil, err
+	}
+	run, err := paddock.NewRun(a.options)
+	if err != nil {
+		return nil, err
+	}
+	o := &owner{Server: server.New(run), hello: api.Hello{Version: version, Run: run.ID(), Socket: state.Socket(dir, run.ID())}}
+	if err := o.Listen(ctx, o.hello.Socket); err != nil {
+		return nil, errors.Join(err, o.Close())
+	}
+	o.tidying.Go(func() { _, _ = paddock.Cleanup(ctx, a.options) })
+	return o, nil
+}
+
+func (o *owner) Close() error {
+	defer o.tidying.Wait()
+	return o.Server.Close()
+}
+
+func (a *app) serve() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "serve", Short: "Serve the HTTP API on a Unix socket", Args: cobra.NoArgs,
+		Long: `Serve the HTTP API on a Unix socket that only you can open.
+
+It prints one line of JSON with the socket's path when it is ready, and
+describes itself at /v1/openapi.yaml. SIGINT or SIGTERM removes its sandboxes.`,
+	}
+	socket := cmd.Flags().String("socket", "", "also listen at this `path`")
+	attached := cmd.Flags().Bool("attached", false, "when the parent or standard input ends, remove the sandboxes that are not kept")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		ctx, parent := cmd.Context(), os.Getppid()
+		o, err := a.own(ctx)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, o.Close()) }()
+		if *socket != "" {
+			if o.hello.Socket, err = filepath.Abs(*socket); err != nil {
+				return err
+			}
+			if err := o.Listen(ctx, o.hello.Socket); err != nil {
+				return err
+			}
+		}
+		if err := json.NewEncoder(os.Stdout).Encode(o.hello); err != nil {
+			return err
+		}
+		if *attached {
+			go func() {
+				awaitOrphaned(parent)
+				if err := o.Release(); err != nil {
+					say("%v", err)
+				}
+			}()
+		}
+		select {
+		case <-ctx.Done():
+		case <-o.Idle():
+		}
+		return nil
+	}
+	return cmd
+}
+
+// awaitOrphaned also watches the parent's id, because a fork of the parent
+// would keep standard input open.
+func awaitOrphaned(parent int) {
+	closed := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		close(closed)
+	}()
+	for os.Getppid() == parent {
+		select {
+		case <-closed:
+			return
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// startHolder starts a server that can outlive this process. Until release is
+// called it removes, should we die, whatever has not been kept.
+func startHolder() (client *api.Client, release func(), err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	cmd := exec.Command(self, "serve", "--attached") //nolint:noctx // it outlives every context
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	lifeline, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
+		return nil, nil, err
+	}
+	line, _ := bufio.NewReader(output).ReadBytes('\n')
+	var hello api.Hello
+	if json.Unmarshal(line, &hello) != nil {
+		lifeline.Close()
+		_ = cmd.Wait()
+		return nil, nil, fmt.Errorf("the server did not start: %s", strings.TrimPrefix(strings.TrimSpace(string(line)), "paddock: "))
+	}
+	return api.NewClient(hello.Socket), func() { lifeline.Close() }, nil
+}

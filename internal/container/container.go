@@ -1,0 +1,83 @@
+// Package container holds Docker's rules for combining a box's spec with its
+// image, for the backends whose boxes are containers.
+package container
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"paddock/spec"
+)
+
+const (
+	// GuestFolder is where a box finds the guest, mounted read-only.
+	GuestFolder = "/.paddock"
+	// GuestPath is the guest in it.
+	GuestPath = GuestFolder + "/paddock-guest"
+	// LogSize is how much of the main command's output is kept.
+	LogSize = 256 << 10
+
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
+
+// MainCommand returns what the box runs, or nothing if it is idle. Replacing
+// the entrypoint also drops the image's command.
+func MainCommand(b *spec.Box, entrypoint, command []string) []string {
+	if b.Idle {
+		return nil
+	}
+	if b.Entrypoint != nil {
+		entrypoint, command = b.Entrypoint, nil
+	}
+	if b.Command != nil {
+		command = b.Command
+	}
+	if len(entrypoint) == 1 && entrypoint[0] == "" {
+		entrypoint = nil
+	}
+	return slices.Concat(entrypoint, command)
+}
+
+// Environment lays the box's variables over the image's.
+func Environment(b *spec.Box, image []string, hostname string) (list []string) {
+	env := map[string]string{"PATH": defaultPath, "HOSTNAME": hostname}
+	for _, v := range image {
+		if name, value, ok := strings.Cut(v, "="); ok {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, b.Env)
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		list = append(list, name+"="+env[name])
+	}
+	return list
+}
+
+// NameFiles returns /etc/hostname, /etc/hosts and /etc/resolv.conf. They hold
+// nothing of the host's. The box's own name is loopback unless peers has it.
+func NameFiles(b *spec.Box, hostname string, peers []spec.Host) []spec.File {
+	var hosts, resolver strings.Builder
+	hosts.WriteString("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
+	if !slices.ContainsFunc(peers, func(h spec.Host) bool { return h.Name == hostname }) {
+		peers = append(peers, spec.Host{Name: hostname, Address: "127.0.1.1"})
+	}
+	for _, h := range slices.Concat(b.Hosts, peers) {
+		fmt.Fprintf(&hosts, "%s\t%s\n", h.Address, h.Name)
+	}
+	for _, server := range b.DNS.Servers {
+		fmt.Fprintf(&resolver, "nameserver %s\n", server)
+	}
+	if len(b.DNS.Search) > 0 {
+		fmt.Fprintf(&resolver, "search %s\n", strings.Join(b.DNS.Search, " "))
+	}
+	if len(b.DNS.Options) > 0 {
+		fmt.Fprintf(&resolver, "options %s\n", strings.Join(b.DNS.Options, " "))
+	}
+	return []spec.File{
+		{Path: "/etc/hostname", Mode: 0o644, Content: []byte(hostname + "\n")},
+		{Path: "/etc/hosts", Mode: 0o644, Content: []byte(hosts.String())},
+		{Path: "/etc/resolv.conf", Mode: 0o644, Content: []byte(resolver.String())},
+	}
+}

@@ -1,0 +1,89 @@
+package server
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"paddock"
+)
+
+func target(r *http.Request) (path, user string, query url.Values, err error) {
+	if query, err = url.ParseQuery(r.URL.RawQuery); err != nil || !query.Has("path") {
+		return "", "", nil, invalid("give the file's path in the query, percent-encoded")
+	}
+	return query.Get("path"), query.Get("user"), query, nil
+}
+
+func readFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	path, user, query, err := target(r)
+	if err != nil {
+		return err
+	}
+	options := paddock.ReadOptions{User: user}
+	if options.Limit, err = strconv.ParseInt(cmp.Or(query.Get("limit"), "0"), 10, 64); err != nil {
+		return invalid("limit must be a number of bytes")
+	}
+	if options.RootFallback, err = strconv.ParseBool(cmp.Or(query.Get("root_fallback"), "false")); err != nil {
+		return invalid("root_fallback must be true or false")
+	}
+	data, err := box.ReadFile(r.Context(), path, options)
+	if err != nil {
+		return err
+	}
+	return sendBytes(w, octets, data)
+}
+
+// upload reads the rest of the body after a failure. A client that is still
+// sending would otherwise see a broken connection in place of the error.
+func upload(w http.ResponseWriter, r *http.Request, write func(path, user string) error) error {
+	path, user, _, err := target(r)
+	if err == nil {
+		err = write(path, user)
+	}
+	_, _ = io.Copy(io.Discard, r.Body)
+	return sendNothing(w, err)
+}
+
+func writeFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	return upload(w, r, func(path, user string) error {
+		return box.WriteFile(r.Context(), path, r.Body, paddock.WriteOptions{User: user})
+	})
+}
+
+func writeTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	return upload(w, r, func(path, user string) error { return box.WriteTree(r.Context(), path, r.Body, user) })
+}
+
+func readTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	path, user, _, err := target(r)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", octets)
+	out := &noticingWriter{Writer: w}
+	if err = box.ReadTree(r.Context(), path, out, user); err != nil && out.used {
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
+
+type noticingWriter struct {
+	io.Writer
+	used bool
+}
+
+func (w *noticingWriter) Write(p []byte) (int, error) {
+	w.used = true
+	return w.Writer.Write(p)
+}
+
+func logs(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	data, err := box.Logs(r.Context())
+	if err != nil {
+		return err
+	}
+	return sendBytes(w, octets, data)
+}

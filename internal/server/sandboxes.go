@@ -1,0 +1,141 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/internal/api"
+	"paddock/spec"
+	"paddock/spec/compose"
+)
+
+func load(ctx context.Context, r *api.OpenRequest) (*spec.Spec, error) {
+	given := 0
+	for _, source := range []string{r.File, r.Compose, r.Image} {
+		given += min(len(source), 1)
+	}
+	source := compose.Source{Path: r.File, Dir: r.Dir, Env: r.Env}
+	switch {
+	case given != 1:
+		return nil, invalid("give exactly one of file, compose and image")
+	case r.Image != "":
+		return spec.ForImage(r.Image), nil
+	case !filepath.IsAbs(r.File) && !filepath.IsAbs(r.Dir):
+		return nil, invalid("give the absolute folder that relative paths start from, as dir")
+	case r.Compose != "":
+		source.Path, source.Content = "compose config", []byte(r.Compose)
+	}
+	return compose.Load(ctx, source)
+}
+
+// progressInterval thins out the notices of a download.
+const progressInterval = 100 * time.Millisecond
+
+// withSpec serves a request that names a spec, with events if it asks for them.
+func withSpec(ctx context.Context, w http.ResponseWriter, r *http.Request, do func(*spec.Spec, paddock.OpenOptions) (any, error)) error {
+	var request api.OpenRequest
+	if err := decode(w, r, &request); err != nil {
+		return err
+	}
+	s, err := load(ctx, &request)
+	if err != nil {
+		return err
+	}
+	options := paddock.OpenOptions{Backend: request.Backend, Labels: request.Labels}
+	if !strings.Contains(r.Header.Get("Accept"), api.Events) {
+		result, err := do(s, options)
+		if err != nil {
+			return err
+		}
+		return sendJSON(w, result)
+	}
+
+	w.Header().Set("Content-Type", api.Events)
+	encoder := json.NewEncoder(w)
+	var last time.Time
+	options.Notify = func(n backend.Notice) {
+		if n.Kind == backend.Progress && n.Done < n.Total && time.Since(last) < progressInterval {
+			return
+		}
+		last = time.Now()
+		_ = encoder.Encode(api.Event{Notice: &n})
+		_ = http.NewResponseController(w).Flush()
+	}
+	var final api.Event
+	result, err := do(s, options)
+	if err == nil {
+		final.Result, err = json.Marshal(result)
+	}
+	if err != nil {
+		final.Error = api.ErrorOf(err)
+	}
+	_ = encoder.Encode(final)
+	return nil
+}
+
+func (s *Server) prepare(w http.ResponseWriter, r *http.Request) error {
+	ctx := r.Context()
+	return withSpec(ctx, w, r, func(from *spec.Spec, options paddock.OpenOptions) (any, error) {
+		return struct{}{}, s.run.Prepare(ctx, from, options)
+	})
+}
+
+func (s *Server) open(w http.ResponseWriter, r *http.Request) error {
+	s.opening.RLock()
+	defer s.opening.RUnlock()
+	if s.accepting.Err() != nil {
+		return invalid("this run has been released, and starts no more sandboxes")
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(s.accepting, cancel)()
+	return withSpec(ctx, w, r, func(from *spec.Spec, options paddock.OpenOptions) (any, error) {
+		sandbox, err := s.run.Open(ctx, from, options)
+		if err != nil {
+			return nil, err
+		}
+		if err := ctx.Err(); err != nil {
+			// Nobody is left to learn its id.
+			_ = sandbox.Close()
+			return nil, err
+		}
+		return sandbox.Info(), nil
+	})
+}
+
+func (s *Server) list(w http.ResponseWriter, _ *http.Request) error {
+	all := []paddock.Info{}
+	for _, sandbox := range s.run.Sandboxes() {
+		all = append(all, sandbox.Info())
+	}
+	return sendJSON(w, all)
+}
+
+func (s *Server) release(w http.ResponseWriter, r *http.Request) error {
+	if err := s.Release(); err != nil {
+		return err
+	}
+	return s.list(w, r)
+}
+
+func (s *Server) remove(w http.ResponseWriter, sandbox *paddock.Sandbox) error {
+	defer s.checkIdle()
+	return sendNothing(w, sandbox.Close())
+}
+
+func inspect(w http.ResponseWriter, sandbox *paddock.Sandbox) error {
+	return sendJSON(w, sandbox.Info())
+}
+
+func keep(w http.ResponseWriter, sandbox *paddock.Sandbox) error {
+	if err := sandbox.Keep(); err != nil {
+		return &paddock.FaultError{Err: err}
+	}
+	return inspect(w, sandbox)
+}
