@@ -1,0 +1,162 @@
+"""Commands and files in one box."""
+
+import base64
+import json
+from dataclasses import dataclass, field
+from logging import getLogger
+from typing import Any, Literal, overload
+from urllib.parse import quote, urlencode
+
+from inspect_ai.event import SpanBeginEvent
+from inspect_ai.log import transcript
+from inspect_ai.util import (
+    ExecResult,
+    SandboxConnection,
+    SandboxEnvironment,
+    SandboxEnvironmentLimits,
+    SandboxUserUnsupportedError,
+    current_span_id,
+)
+from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
+
+from ._errors import PaddockFault, ServerError
+from ._server import Server, command_line
+
+logger = getLogger(__name__)
+
+
+@dataclass
+class Sandbox:
+    """What one sample's boxes share."""
+
+    server: Server
+    id: str
+    fault: PaddockFault | None = None
+    """The first fault. It is raised again, so that catching it cannot get the sample scored."""
+    logged: set[str] = field(default_factory=set)
+
+
+def _text(value: str) -> str | dict[str, str]:
+    """Python keeps bytes that are not UTF-8 as lone surrogates, which JSON would lose."""
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        return {"base64": base64.b64encode(_bytes(value)).decode()}
+    return value
+
+
+def _bytes(value: str | bytes) -> bytes:
+    try:
+        return value.encode(errors="surrogateescape") if isinstance(value, str) else value
+    except UnicodeEncodeError:  # half a character, as a model may write
+        return str(value).encode(errors="replace")
+
+
+def _in_tool_call() -> bool:
+    """Whether the model may have chosen what is being read. When unsure, it may."""
+    span = current_span_id()
+    spans = {e.id: e for e in transcript().events if isinstance(e, SpanBeginEvent)} if span else {}
+    while span is not None:
+        if span not in spans or spans[span].type == "tool":
+            return True
+        span = spans[span].parent_id
+    return False
+
+
+class Box(SandboxEnvironment):
+    """The half of a `SandboxEnvironment` that tools and scorers use."""
+
+    def __init__(self, sandbox: Sandbox, name: str) -> None:
+        super().__init__()
+        self._paddock = sandbox
+        self._name = name
+        self._route = f"/v1/sandboxes/{sandbox.id}/boxes/{quote(name)}"
+
+    async def _call(self, method: str, route: str, body: bytes, path: str) -> bytes:
+        sandbox = self._paddock
+        if sandbox.fault:
+            raise sandbox.fault
+        try:
+            try:
+                return await sandbox.server.client.request(method, self._route + route, body)
+            except ServerError as error:
+                if error.body.get("logs") and self._name not in sandbox.logged:
+                    sandbox.logged.add(self._name)
+                    logger.warning(f"paddock: {error}. Box {self._name} last printed:\n{error.body['logs']}")
+                raise error.in_box(path) from None
+        except PaddockFault as fault:
+            sandbox.fault = fault
+            raise
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        # Nothing is run twice and no subprocess is spent, so the last two have no meaning here.
+        request = {
+            "args": [_text(str(arg)) for arg in cmd],
+            "env": {name: _text(str(value)) for name, value in (env or {}).items()},
+            "dir": _text(str(cwd or "")),
+            "user": str(user or ""),
+            "stdin": base64.b64encode(_bytes(input or b"")).decode(),
+            "timeout": timeout or 0,
+            "output_limit": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
+        }
+        program = str(cmd[0]) if cmd else ""
+        result = json.loads(await self._call("POST", "/exec", json.dumps(request).encode(), program))
+        return ExecResult(result["exit_code"] == 0, result["exit_code"], result["stdout"], result["stderr"])
+
+    async def _file(self, method: str, file: str, user: str | None, body: bytes = b"", **more: Any) -> bytes:
+        if user == "":
+            raise SandboxUserUnsupportedError("the user must not be empty")
+        query = urlencode({"path": _bytes(str(file)), "user": user or "", **more})
+        return await self._call(method, f"/file?{query}", body, file)
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        await self._file("PUT", file, user, _bytes(contents))
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        try:
+            content = await self._file("GET", file, user, limit=limit)
+        except PermissionError:
+            if user is not None or _in_tool_call():
+                raise
+            content = await self._file("GET", file, user, limit=limit, root_fallback="true")
+        return content.decode() if text else content
+
+    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        try:
+            info = await self._paddock.server.client.request("GET", f"/v1/sandboxes/{self._paddock.id}")
+        except (PaddockFault, ServerError) as error:
+            raise ConnectionError(str(error)) from None
+        box = next(box for box in json.loads(info)["boxes"] if box["name"] == self._name)
+        if "ended" in box:
+            raise ConnectionError(box["ended"])
+        ports = [
+            PortMapping(
+                container_port=port["port"],
+                protocol=port["protocol"],
+                mappings=[HostMapping(host_ip=port["host_ip"], host_port=port["host_port"])],
+            )
+            for port in box.get("ports", [])
+        ]
+        name = f"{self._paddock.id}/{self._name}"
+        command = command_line("shell", *(["--user", user] if user else []), name)
+        return SandboxConnection(type="paddock", command=command, ports=ports or None, container=name)
+
+    def default_polling_interval(self) -> float:
+        return 0.1

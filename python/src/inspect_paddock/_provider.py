@@ -1,0 +1,154 @@
+"""The lifecycle that Inspect drives."""
+
+import sys
+import time
+from logging import getLogger
+from typing import Any
+
+import anyio
+from inspect_ai._util.error import PrerequisiteError
+from inspect_ai.log._samples import sample_active
+from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType, sandboxenv
+from pydantic import BaseModel
+from rich.markup import escape
+
+from ._box import Box, Sandbox
+from ._config import CONFIG_FILES, depends_on_sample, spec_request
+from ._errors import PaddockConfigError, PaddockFault
+from ._server import Server, command_line, run_command
+
+logger = getLogger(__name__)
+
+_PROGRESS_SECONDS = 5
+
+
+class _Evaluation:
+    """The server of the evaluation in progress. The next one starts its own, with fresh settings."""
+
+    def __init__(self) -> None:
+        self.tasks = 0
+        self._servers: list[Server] = []
+        self._said: dict[str, float] = {}
+
+    def server(self) -> Server:
+        if not self._servers or not self._servers[-1].alive():
+            self._servers.append(Server())
+        return self._servers[-1]
+
+    async def notify(self, notice: dict[str, Any]) -> None:
+        kind, text, now = notice["kind"], f"paddock: {notice['text']}", time.monotonic()
+        if kind == "waiting":
+            # Under --no-sandbox-cleanup nothing tells us that a sample is over, and its
+            # sandbox would hold its memory for ever.
+            server = self.server()
+            for sandbox, over in list(server.unremoved.items()):
+                if over():
+                    server.unremoved[sandbox] = lambda: False
+                    await server.keep(sandbox)
+        last = self._said.get(text)
+        if last is not None and (kind != "progress" or now - last < _PROGRESS_SECONDS):
+            return
+        self._said[text] = now
+        if kind in ("warning", "waiting"):
+            logger.warning(text)
+        else:
+            share = f" ({100 * notice.get('done', 0) // notice['total']}%)" if notice.get("total") else ""
+            logger.info(text + share)
+            print(text + share, file=sys.stderr)
+
+    async def finish(self, keep: bool) -> None:
+        if self.tasks > 0:
+            return
+        servers, self._servers, self._said = self._servers, [], {}
+        with anyio.CancelScope(shield=True):
+            kept = [sandbox for server in servers for sandbox in await server.stop(keep)]
+        if kept:
+            print("\nPaddock sandboxes that were kept:")
+            for sandbox in kept:
+                labels = " ".join(f"{name}={value}" for name, value in sandbox.get("labels", {}).items())
+                print(f"  {sandbox['id']}  {labels}")
+            print(f"Enter one:   {command_line('shell', kept[0]['id'])}")
+            print("Remove them: inspect sandbox cleanup paddock [ID]\n")
+
+
+_evaluation = _Evaluation()
+
+
+@sandboxenv(name="paddock")
+class PaddockSandboxEnvironment(Box):
+    """A box of a Paddock sandbox.
+
+    It declares no default concurrency, since Inspect would then sleep before each sample.
+    The server paces starts and bounds live sandboxes by memory.
+    """
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return list(CONFIG_FILES)
+
+    @classmethod
+    def is_docker_compatible(cls) -> bool:
+        return True
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
+        return ComposeConfig.model_validate(config)
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        _evaluation.tasks += 1
+        try:
+            server = _evaluation.server()
+            if not depends_on_sample(config):
+                await server.start("/v1/prepare", spec_request(config, {}), _evaluation.notify)
+        except BaseException as error:
+            # Inspect calls no task_cleanup after a failure here.
+            _evaluation.tasks -= 1
+            await _evaluation.finish(keep=False)
+            if isinstance(error, PaddockConfigError | PaddockFault):
+                raise PrerequisiteError(escape(f"paddock: {error}")) from None
+            raise
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        _evaluation.tasks = max(_evaluation.tasks - 1, 0)
+        await _evaluation.finish(keep=not cleanup)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        sample = sample_active()
+        labels = {"task": task_name}
+        if sample:
+            labels |= {"sample": str(sample.sample.id), "epoch": str(sample.epoch)}
+        server = _evaluation.server()
+        request = spec_request(config, metadata) | {"labels": labels}
+        info = await server.start("/v1/sandboxes", request, _evaluation.notify)
+        server.unremoved[info["id"]] = lambda: sample is not None and sample.completed is not None
+        sandbox = Sandbox(server, info["id"])
+        # A service that did its job at start-up and exited is no place to run commands.
+        running = info["boxes"][:1] + [box for box in info["boxes"][1:] if "ended" not in box]
+        return {box["name"]: cls(sandbox, box["name"]) for box in running}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        sandbox = next(iter(environments.values())).as_type(cls)._paddock
+        with anyio.CancelScope(shield=True):
+            await sandbox.server.remove(sandbox.id)
+
+    @classmethod
+    async def cli_cleanup(cls, id: str | None) -> None:
+        try:
+            removed = await (run_command("down", "--", id) if id else run_command("cleanup", "--kept"))
+        except (PaddockConfigError, PaddockFault) as error:
+            raise PrerequisiteError(escape(str(error))) from None
+        print(f"Removed: {' '.join(removed.split()) or 'nothing; there was no sandbox to clean up'}")
