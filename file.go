@@ -120,7 +120,7 @@ func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, opt
 		n := 0
 		for n < len(buf) && !ended {
 			more, err := content.Read(buf[n:])
-			if n, ended = n+more, err == io.EOF; err != nil && !ended { //nolint:errorlint // a wrapped EOF is a failure
+			if n, ended = n+more, err == io.EOF; err != nil && !ended {
 				return fmt.Errorf("reading the content for %s: %w", path, err)
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"paddock/backend"
@@ -37,6 +38,9 @@ type box struct {
 	ended              chan struct{} // closed once runsc has exited and its output is read
 	runtimeEnd         *os.ProcessState
 	keepStdin, logPipe *os.File
+	gofer              syscall.RawConn // a pidfd
+	lostGofer          atomic.Bool
+	watching           sync.WaitGroup
 
 	mu    sync.Mutex
 	logs  *ring.Buffer
@@ -68,6 +72,9 @@ func (b *box) boot(ctx context.Context) error {
 	gate := []byte{0}
 	if _, err := ours.Read(gate); err != nil {
 		return b.bootFailure(ctx)
+	}
+	if err := b.watchGofer(); err != nil {
+		return err
 	}
 	if n := b.spec.Limits.Processes; n > 0 {
 		// RLIMIT_NPROC counts each user apart, and root can become any of them.
@@ -203,7 +210,9 @@ func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
 	}
 	cause := errors.New("gVisor was ended from outside (" + b.runtimeEnd.String() + ")")
 	log, _ := os.ReadFile(filepath.Join(b.dir, runLog))
-	if text := b.panicked(); len(text) > 0 {
+	if b.lostGofer.Load() {
+		cause = errNoGofer
+	} else if text := b.panicked(); len(text) > 0 {
 		cause = errors.New("gVisor crashed: " + safe.Line(string(text)))
 	} else if m := waitStatus.FindSubmatch(log); m != nil {
 		raw, _ := strconv.Atoi(string(m[1]))

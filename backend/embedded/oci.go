@@ -94,7 +94,7 @@ func (b *box) runtimeSpec(main []string) *oci.Spec {
 			"dev.gvisor.tar.rootfs.upper":    filepath.Join(b.dir, upperFile),
 		},
 	}
-	for _, kind := range []oci.LinuxNamespaceType{oci.PIDNamespace, oci.IPCNamespace, oci.UTSNamespace, oci.MountNamespace, oci.NetworkNamespace} {
+	for _, kind := range []oci.LinuxNamespaceType{oci.PIDNamespace, oci.IPCNamespace, oci.UTSNamespace, oci.MountNamespace, oci.NetworkNamespace, oci.CgroupNamespace} {
 		s.Linux.Namespaces = append(s.Linux.Namespaces, oci.LinuxNamespace{Type: kind})
 	}
 	return s

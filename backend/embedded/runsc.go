@@ -30,6 +30,7 @@ func (b *box) runsc(ctx context.Context, folder *os.File, args ...string) *exec.
 		"--network=none",
 		"--gofer-network-namespace=new",
 		"--ignore-cgroups",
+		"--in-sandbox-cgroup=v2",
 		"--host-settings=ignore",
 		// Without directfs, gVisor's kernel runs as nobody and can open no host file.
 		"--directfs=false",
@@ -94,13 +95,16 @@ func (b *box) exec(ctx context.Context, p *oci.Process, stream *os.File) error {
 }
 
 func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
+	if err := b.checkGofer(); err != nil {
+		return nil, err
+	}
 	if user == nil {
 		b.mu.Lock()
 		first := b.first
 		b.first = nil
 		b.mu.Unlock()
 		if first != nil && args[0] == "serve" {
-			return first, nil
+			return guardedStream{first, b}, nil
 		} else if first != nil {
 			first.Close()
 		}
@@ -115,7 +119,7 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 		ours.Close()
 		return nil, err
 	}
-	return ours, nil
+	return guardedStream{ours, b}, nil
 }
 
 func socketPair() (ours, theirs *os.File, err error) {

@@ -75,6 +75,7 @@ func (s *sandbox) Remove(ctx context.Context) error {
 		}
 		select {
 		case <-b.ended:
+			b.watching.Wait()
 		case <-ctx.Done():
 			return fmt.Errorf("gVisor's process %d does not end", b.runtime.Pid)
 		}

@@ -110,12 +110,13 @@ func (a *app) handleSignals() context.Context {
 			select {
 			case command = <-a.forward:
 			case s := <-signals:
-				if command != nil && s != syscall.SIGHUP {
+				switch {
+				case command != nil && s != syscall.SIGHUP:
 					command <- s.(syscall.Signal)
 					command = nil
-				} else if ctx.Err() == nil {
+				case ctx.Err() == nil:
 					cancel()
-				} else {
+				default:
 					os.Exit(exitInterrupted) // "paddock cleanup" removes what is left
 				}
 			}

@@ -73,7 +73,7 @@ func Load(ctx context.Context, src Source) (*spec.Spec, error) {
 			return s, nil
 		}
 	}
-	if err := readLines(content, &s.Origin); err != nil {
+	if content, err = readLines(content, &s.Origin); err != nil {
 		return nil, err
 	}
 	env, err := environment(dir, src.Env)
@@ -163,13 +163,14 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 			return template.SubstituteWithOptions(text, lookup, template.WithoutLogging)
 		}
 	}}
-	if model, err = loader.LoadModelWithContext(ctx, details, options...); err != nil {
-		return nil, err
-	}
+	model, err = loader.LoadModelWithContext(ctx, details, options...)
 	for _, name := range slices.Sorted(maps.Keys(unset)) {
 		if unset[name] {
 			t.note("", "the variable %s is not set, and is read as empty", name)
 		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	t.project, err = loader.ModelToProject(clone(model).(map[string]any), loader.ToOptions(&details, options), details)
 	return model, err

@@ -80,7 +80,7 @@ var fileKeys = keys("version name include", map[string]*rule{
 	"x-paddock":                keys(""),
 	"x-inspect_docker_sandbox": keys("unsafe_allow_writable_host_mounts", ignore("project_prefix", "Paddock names its own sandboxes")),
 	// Listing no allow_* key refuses a stated allowlist, rather than leave it unenforced.
-	"x-inspect_k8s_sandbox": keys("", ignore("service_account_name automount_service_account_token", "it applies to Kubernetes")),
+	"x-inspect_k8s_sandbox": keys("", ignore("service_account_name service_account_create automount_service_account_token", "it applies to Kubernetes")),
 })
 
 func (t *translator) checkKeys(model map[string]any) { t.checkKey(fileKeys, "", model) }

@@ -22,7 +22,9 @@ var syntaxError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 
 // readLines records the line of every key. It is the first to see the YAML,
 // so it also reports bad syntax and refuses a file that expands without bound.
-func readLines(content []byte, origin *spec.Origin) error {
+// It returns the file with numbers quoted where only text makes sense.
+func readLines(content []byte, origin *spec.Origin) ([]byte, error) {
+	var documents []*yaml.Node
 	w := lineWalker{lines: map[string]int{}, budget: maxNodes}
 	origin.Lines = w.lines
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
@@ -37,24 +39,41 @@ func readLines(content []byte, origin *spec.Origin) error {
 				p.Line, _ = strconv.Atoi(m[1])
 				p.Line, p.Message = max(p.Line, 1), "this is not valid YAML: "+m[2]+"; check the indentation (spaces only) and quotes near here"
 			}
-			return origin.Refuse(p)
+			return nil, origin.Refuse(p)
 		}
+		documents = append(documents, &document)
 		w.walk(&document, "", 0)
 		if w.budget < 0 {
-			return origin.Refuse(origin.Problem("", "the file expands to more than the limit of %d values or %d levels; use fewer nested aliases", maxNodes, maxDepth))
+			return nil, origin.Refuse(origin.Problem("", "the file expands to more than the limit of %d values or %d levels; use fewer nested aliases", maxNodes, maxDepth))
 		}
 	}
 	if len(w.lines) == 0 {
-		return origin.Refuse(origin.Problem("", "the file has no keys; a compose file starts with \"services:\""))
+		return nil, origin.Refuse(origin.Problem("", "the file has no keys; a compose file starts with \"services:\""))
 	}
-	return origin.Refuse(w.repeated...)
+	if !w.quoted || len(w.repeated) > 0 {
+		return content, origin.Refuse(w.repeated...)
+	}
+	var quoted bytes.Buffer
+	encoder := yaml.NewEncoder(&quoted)
+	for _, document := range documents {
+		if err := encoder.Encode(document); err != nil {
+			return nil, origin.Refuse(spec.Problem{Message: err.Error()})
+		}
+	}
+	return quoted.Bytes(), nil
 }
+
+// textKey matches the keys, like "user: 1000", whose values YAML may take for
+// numbers or booleans although Compose wants text.
+var textKey = regexp.MustCompile(`^(version|name|services\.[^.]+\.(image|user|hostname|container_name|working_dir|cpuset|command|entrypoint|` +
+	`profiles|healthcheck\.test|build\.target|networks\.[^.]+\.aliases|(secrets|configs)\.[ug]id))$`)
 
 const maxDepth = 100
 
 type lineWalker struct {
 	lines    map[string]int
 	budget   int
+	quoted   bool
 	repeated []spec.Problem
 }
 
@@ -69,6 +88,10 @@ func (w *lineWalker) walk(n *yaml.Node, key string, depth int) {
 	switch n.Kind {
 	case yaml.AliasNode:
 		w.walk(n.Alias, key, depth+1)
+	case yaml.ScalarNode:
+		if (n.Tag == "!!int" || n.Tag == "!!float" || n.Tag == "!!bool") && textKey.MatchString(key) {
+			n.Tag, n.Style, w.quoted = "!!str", yaml.DoubleQuotedStyle, true
+		}
 	case yaml.MappingNode:
 		seen := map[string]int{}
 		for pair := range slices.Chunk(n.Content, 2) {
@@ -102,7 +125,7 @@ func join(parent, name string) string {
 var (
 	namedThing    = regexp.MustCompile(`(service|network|volume|secret|config) "([^"]+)"`)
 	listIndex     = regexp.MustCompile(`\[([^\]]+)\]`)
-	unknownKeys   = regexp.MustCompile(`^(\S*) additional properties (.*) not allowed`)
+	unknownKeys   = regexp.MustCompile(`^(\S*) (?:false schema|additional properties (.*) not allowed)`)
 	quotedKeyName = regexp.MustCompile(`'([^']*)'`)
 )
 
@@ -113,6 +136,9 @@ func (t *translator) explain(err error, file string) error {
 	message = strings.TrimPrefix(message, "decoding failed due to the following error(s):\n\n")
 	if m := unknownKeys.FindStringSubmatch(message); m != nil {
 		// The schema stops at the first place with a wrong key; report them all.
+		if m[2] == "" {
+			t.refuse(m[1], unknownKey)
+		}
 		for _, name := range quotedKeyName.FindAllStringSubmatch(m[2], -1) {
 			t.refuse(join(m[1], name[1]), unknownKey)
 		}
@@ -135,6 +161,10 @@ func (t *translator) explain(err error, file string) error {
 				best = key
 			}
 		}
+	}
+	// The notes so far are of unset variables, which are often the real cause.
+	for _, note := range t.Origin.Notes {
+		message += "\n  " + note.Message
 	}
 	return t.Origin.Refuse(spec.Problem{Line: t.Origin.Lines[best], Message: message})
 }

@@ -7,10 +7,12 @@ from typing import Any
 from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxEnvironmentLimits,
-    SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
+
+# From here, because the last release of Inspect for Python 3.10 does not export it.
+from inspect_ai.util._sandbox.events import SandboxTimeoutError  # type: ignore[attr-defined]
 
 
 class PaddockFault(Exception):
@@ -49,7 +51,9 @@ class ServerError(Exception):
             case "too_large":
                 return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
             case "timeout":
-                return SandboxTimeoutError(str(self), self.body.get("output"), reason="command")
+                timeout = SandboxTimeoutError(str(self), self.body.get("output"))
+                timeout.reason = "command"
+                return timeout
             case "unavailable":
                 return SandboxUnavailableError(str(self))
             case "unknown_user":

@@ -144,6 +144,8 @@ class PaddockSandboxEnvironment(Box):
         sandbox = next(iter(environments.values())).as_type(cls)._paddock
         with anyio.CancelScope(shield=True):
             await sandbox.server.remove(sandbox.id)
+        if sandbox.fault and not interrupted:
+            raise sandbox.fault  # in case a solver or tool caught it
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:

@@ -1,0 +1,100 @@
+//go:build linux
+
+package embedded
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"paddock"
+	"paddock/internal/cgroup"
+	"paddock/internal/image"
+)
+
+// hostProcesses returns the command lines of a sandbox's processes on the host, by id.
+func hostProcesses(sandbox *paddock.Sandbox) map[int]string {
+	found := map[int]string{}
+	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, file := range files {
+		if text, _ := os.ReadFile(file); strings.Contains(string(text), sandbox.ID()) {
+			pid, _ := strconv.Atoi(strings.Split(file, "/")[2])
+			found[pid] = strings.ReplaceAll(string(text), "\x00", " ")
+		}
+	}
+	return found
+}
+
+func TestKilledFromOutsideIsAFault(t *testing.T) {
+	for _, part := range []string{" run ", " boot ", " gofer "} {
+		t.Run(strings.TrimSpace(part), func(t *testing.T) {
+			box := open(t, image.HostName, nil)
+			killed := 0
+			for pid, command := range hostProcesses(box) {
+				if strings.Contains(command, part) && syscall.Kill(pid, syscall.SIGKILL) == nil {
+					killed++
+				}
+			}
+			if killed == 0 {
+				t.Fatal("found no such process")
+			}
+			_, err := box.Default().Exec(t.Context(), paddock.Command{Args: []string{"sleep", "60"}})
+			if _, fault := errors.AsType[*paddock.FaultError](err); !fault {
+				t.Errorf("got %v, want a fault", err)
+			}
+		})
+	}
+}
+
+func TestRemovalLeavesNothing(t *testing.T) {
+	box := open(t, image.HostName, nil)
+	sh(t, box, "setsid sleep 600 >/dev/null 2>&1 &")
+	left := func() (things []string) {
+		for _, command := range hostProcesses(box) {
+			things = append(things, command)
+		}
+		for _, dir := range cgroup.Parent().Child("paddock-" + box.ID() + "-0").Dirs {
+			if _, err := os.Stat(dir); err == nil {
+				things = append(things, dir)
+			}
+		}
+		return things
+	}
+	if len(left()) == 0 {
+		t.Fatal("the control found nothing of a running box")
+	}
+	must(t, box.Close())
+	want(t, "left", strings.Join(left(), "\n"), "")
+}
+
+// gVisor's kernel is what an escaping agent would get, so it must hold none of our folders.
+func TestKernelHoldsNoHostFolder(t *testing.T) {
+	if rootless() {
+		t.Skip("only root may look at its descriptors")
+	}
+	seen := 0
+	for pid, command := range hostProcesses(open(t, image.HostName, nil)) {
+		if !strings.Contains(command, " boot ") {
+			continue
+		}
+		fds, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/fd/*")
+		for _, fd := range fds {
+			seen++
+			if info, err := os.Stat(fd); err == nil && info.IsDir() {
+				target, _ := os.Readlink(fd)
+				t.Errorf("it holds the folder %s", target)
+			}
+		}
+		status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+		if !strings.Contains(string(status), "Uid:\t65534\t") {
+			t.Errorf("it does not run as nobody:\n%s", status)
+		}
+	}
+	if seen == 0 {
+		t.Error("found no descriptors to check")
+	}
+}

@@ -1,0 +1,76 @@
+"""Measures the embedded backend through Inspect's interface, against its targets.
+
+`make bench` runs it in the lab. It exits 1 if a target is missed.
+"""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import anyio
+from inspect_ai.util import SandboxEnvironment
+
+from inspect_paddock import PaddockSandboxEnvironment as Provider
+
+BOXES = 20
+COMMANDS = 300
+SERVICE = {"command": "tail -f /dev/null", "init": True, "network_mode": "none"}
+
+
+def descendants(pid: int) -> list[int]:
+    children = [int(c) for f in Path(f"/proc/{pid}/task").glob("*/children") for c in f.read_text().split()]
+    return children + [d for child in children for d in descendants(child)]
+
+
+def mebibytes() -> float:
+    """The proportional set size of everything that this process started."""
+    lines = (line for p in descendants(os.getpid()) for line in Path(f"/proc/{p}/smaps_rollup").open())
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
+async def start(config: str) -> SandboxEnvironment:
+    box = (await Provider.sample_init("bench", config, {}))["default"]
+    assert (await box.exec(["true"])).success
+    return box
+
+
+async def measure(config: str) -> list[float]:
+    await Provider.task_init("bench", config)
+    await Provider.sample_cleanup("bench", config, {"default": await start(config)}, False)
+    before = mebibytes()
+    starts, commands = [], []
+    for _ in range(BOXES):
+        began = time.perf_counter()
+        box = await start(config)
+        starts.append(time.perf_counter() - began)
+    await anyio.sleep(1)
+    each = (mebibytes() - before) / BOXES
+    for _ in range(COMMANDS):
+        began = time.perf_counter()
+        assert (await box.exec(["true"])).success
+        commands.append(time.perf_counter() - began)
+    await Provider.task_cleanup("bench", config, True)
+    return [statistics.median(starts) * 1000, statistics.median(commands) * 1000, each]
+
+
+def main() -> int:
+    rows = [("request to first command, ms", 150), ("`true` through Python, ms", 10), ("idle box, MiB", 25)]
+    missed = False
+    for image in ("paddock-lab:latest", "localhost/paddock-host"):
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config:
+            json.dump({"services": {"default": SERVICE | {"image": image}}}, config)
+            config.flush()
+            figures = anyio.run(measure, config.name)
+        print(image)
+        for (work, target), figure in zip(rows, figures, strict=True):
+            missed |= figure > target
+            print(f"  {work:30}{figure:7.1f}   target {target:3}   {'MISSED' if figure > target else 'met'}")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

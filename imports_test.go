@@ -1,0 +1,30 @@
+package paddock
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+func TestImports(t *testing.T) {
+	for _, rule := range []struct {
+		of, why   string
+		forbidden func(string) bool
+	}{
+		{"./cmd/paddock-guest", "the guest is copied into every box, and listens on no network", func(p string) bool {
+			return p == "net" || strings.Contains(strings.Split(p, "/")[0], ".") && p != "golang.org/x/sys/unix"
+		}},
+		{".", "a program pays only for the backends that it imports", func(p string) bool { return strings.HasPrefix(p, "paddock/backend/") }},
+		{"./backend/embedded", "a backend stands below the API", func(p string) bool { return p == "paddock" }},
+	} {
+		out, err := exec.Command("go", "list", "-deps", rule.of).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for p := range strings.FieldsSeq(string(out)) {
+			if rule.forbidden(p) {
+				t.Errorf("%s imports %s, but %s", rule.of, p, rule.why)
+			}
+		}
+	}
+}

@@ -1,0 +1,85 @@
+"""Whose fault it was decides whether a sample is scored."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import generate, solver, use_tools
+from inspect_ai.tool import bash
+from inspect_ai.util import sandbox
+
+from inspect_paddock._provider import _evaluation
+from support import compose, evaluate, processes_with, sandboxes, tool_messages
+
+pytestmark = pytest.mark.lab
+
+
+def kill_the_server():
+    process = _evaluation.server().process
+    process.kill()
+    process.wait()
+
+
+def kill_the_runtime():
+    (ours,) = sandboxes()
+    for pid in processes_with(f"--pass-fd=4:3\0{ours['id']}-0"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def once(sabotage, swallow=False):
+    pending = [sabotage]
+
+    @solver
+    def sabotaged():
+        async def solve(state, generate):
+            if pending:
+                pending.pop()()
+                if swallow:
+                    with contextlib.suppress(Exception):
+                        await sandbox().exec(["true"])
+            return state
+
+        return solve
+
+    return [sabotaged(), use_tools(bash()), generate()]
+
+
+@pytest.mark.parametrize("sabotage", [kill_the_server, kill_the_runtime])
+def test_our_fault_is_not_scored_and_can_be_retried(tmp_path, sabotage):
+    config = compose(tmp_path)
+    sample = evaluate(config, "echo ok", solver=once(sabotage), fail_on_error=False).samples[0]
+    assert "PaddockFault" in sample.error.message
+    assert not sample.scores
+
+    sample = evaluate(config, "echo ok", solver=once(sabotage), retry_on_error=1).samples[0]
+    assert (sample.error, len(sample.error_retries)) == (None, 1)
+    assert sample.scores["includes"].value == "C"
+
+
+def test_a_fault_that_was_caught_still_fails_the_sample(tmp_path):
+    solver = once(kill_the_runtime, swallow=True)
+    sample = evaluate(compose(tmp_path), solver=solver, retry_on_error=1).samples[0]
+    assert sample.error is None
+    assert ["PaddockFault" in error.message for error in sample.error_retries] == [True]
+
+
+def test_a_box_that_dies_from_within_is_told_to_the_model(tmp_path):
+    main = "sh -c 'echo for-the-user; until [ -e stop ]; do sleep 0.05; done; exit 7'"
+    sample = evaluate(compose(tmp_path, command=main), "touch stop; sleep 60", "true").samples[0]
+    errors = [m.error for m in tool_messages(sample)]
+    assert [e.type for e in errors] == ["sandbox_unavailable"] * 2
+    assert "code 7" in errors[0].message
+    assert "for-the-user" not in "".join(m.model_dump_json() for m in sample.messages)
+    assert sum("for-the-user" in e.message.message for e in sample.events if e.event == "logger") == 1
+    assert (sample.error, sample.scores["includes"].value) == (None, "I")
+
+
+def test_one_broken_environment_fails_only_its_sample(tmp_path):
+    check = {"test": "test ${SAMPLE_METADATA_WORKS} = yes", "interval": "0.1s", "retries": 2}
+    samples = [Sample(input="go", target="ok", metadata={"works": w}) for w in ("yes", "no", "yes")]
+    log = evaluate(compose(tmp_path, healthcheck=check), "echo ok", samples=samples, fail_on_error=False)
+    assert [bool(s.scores) for s in log.samples] == [True, False, True]
+    assert "health check" in log.samples[1].error.message

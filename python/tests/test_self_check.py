@@ -1,0 +1,28 @@
+"""Inspect's own checks of a sandbox provider."""
+
+import shutil
+
+import pytest
+from inspect_ai.util._sandbox.self_check import *  # noqa: F403
+
+from support import IN_LAB, compose, open_box
+
+pytestmark = [pytest.mark.anyio, pytest.mark.lab]
+
+EXPECT_A_PERMISSION_ERROR = {
+    "test_read_file_not_allowed",
+    "test_write_text_file_without_permissions",
+    "test_write_binary_file_without_permissions",
+}
+ADD_A_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
+
+
+@pytest.fixture(params=["root", "1234:1234"])
+async def sandbox_env(request, tmp_path):
+    name = request.node.originalname
+    if request.param == "root" and name in EXPECT_A_PERMISSION_ERROR:
+        request.applymarker(pytest.mark.xfail(reason="root is refused nothing", strict=True))
+    if name in ADD_A_USER and not IN_LAB and not shutil.which("deluser", path="/usr/sbin"):
+        pytest.skip("this machine lacks Debian's adduser; 'make test-lab' runs the check")
+    async with open_box(compose(tmp_path, user=request.param)) as box:
+        yield box
