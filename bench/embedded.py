@@ -28,7 +28,8 @@ def descendants(pid: int) -> list[int]:
 
 def mebibytes() -> float:
     """The proportional set size of everything that this process started."""
-    lines = (line for p in descendants(os.getpid()) for line in Path(f"/proc/{p}/smaps_rollup").open())
+    rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in descendants(os.getpid())]
+    lines = "".join(rollups).splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 

@@ -17,9 +17,16 @@ need() {
 	command -v "$1" >/dev/null && return
 	shift
 	echo "lab: installing $*" >&2
+	# An engine that started by itself would change the machine's own firewall.
+	local policy=/usr/sbin/policy-rc.d ours= status=0
+	if [ ! -e $policy ]; then
+		printf '#!/bin/sh\nexit 101\n' >$policy && chmod +x $policy && ours=yes
+	fi
 	{
 		apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"
-	} >"$state/apt.log" 2>&1 || fail "cannot install $*; see $state/apt.log"
+	} >"$state/apt.log" 2>&1 || status=$?
+	[ -z "$ours" ] || rm $policy
+	[ $status = 0 ] || fail "cannot install $*; see $state/apt.log"
 }
 
 # A process is known by its id and start time, so that a reused id is never signalled.

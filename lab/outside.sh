@@ -1,0 +1,27 @@
+# "The internet": a further namespace with the hosts allowed.test and other.test.
+# Its only link is to the lab's host namespace. The addresses are reserved for documentation.
+
+outside_address=203.0.113.10
+export PADDOCK_LAB_OUTSIDE=$outside_address PADDOCK_LAB_HOST=203.0.113.1 PADDOCK_LAB_DNS_LOG=$state/outside.log
+
+# A command after this runs in the lab, with the lab's DNS and mounts of its own.
+echo "nameserver $outside_address" >"$state/resolv.conf"
+inside=(nsenter "$(net_of host)" unshare --mount --propagation private
+	sh -c 'mount --bind "$0" /etc/resolv.conf && mount --make-rshared / && exec "$@"' "$state/resolv.conf")
+
+if ! is_up outside; then
+	namespace outside-net
+	nsenter "$(net_of host)" ip -batch - <<-END
+		link add name uplink type veth peer name eth0 netns $(pid_of outside-net)
+		address add $PADDOCK_LAB_HOST/24 dev uplink
+		link set uplink up
+		route add default via $outside_address
+	END
+	nsenter "$(net_of outside-net)" ip -batch - <<-END
+		address add $outside_address/24 dev eth0
+		link set eth0 up
+	END
+	(cd "$repo" && go build -o "$state/outside" ./lab/outside)
+	start outside nsenter "$(net_of outside-net)" "$state/outside" "$outside_address"
+	await outside grep -q ready "$state/outside.log"
+fi
