@@ -10,10 +10,14 @@ VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
 build: bin/paddock .venv/installed
 
-assets: $(GUESTS) $(ASSETS)/gvisor-version
+assets: $(GUESTS) $(ASSETS)/plug.gz $(ASSETS)/gvisor-version
 
 $(ASSETS)/guest-%.gz: $(GUEST_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
+	gzip -nf $(@:.gz=)
+
+$(ASSETS)/plug.gz: cmd/paddock-plug/main.go go.mod
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-plug
 	gzip -nf $(@:.gz=)
 
 $(ASSETS)/gvisor-version: third_party/gvisor/go.mod scripts/build-gvisor

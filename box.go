@@ -75,7 +75,11 @@ func (b *Box) watch() error {
 		reason = "the sandbox stopped: it ran out of memory"
 	}
 	b.succeeded.Store(exit == backend.Exit{})
-	return &UnavailableError{Reason: reason, Logs: safe.Tail(logs)}
+	stopped := &UnavailableError{Reason: reason, Logs: safe.Tail(logs)}
+	if exit.Outside {
+		return &FaultError{fmt.Errorf("box %s was stopped from outside: %w", b.name, stopped)}
+	}
+	return stopped
 }
 
 func (b *Box) closeGuests() {

@@ -31,6 +31,8 @@ type Info struct {
 type BoxInfo struct {
 	Name  string `json:"name"`
 	Image string `json:"image"`
+	// Container is the box's name for Docker's own tools, if it has one.
+	Container string `json:"container,omitempty"`
 	// Ended says why the box no longer runs, and is empty while it does.
 	Ended string         `json:"ended,omitempty"`
 	Ports []backend.Port `json:"ports,omitempty"`

@@ -38,7 +38,8 @@ type UnavailableError struct {
 func (e *UnavailableError) Error() string { return e.Reason }
 
 // A FaultError is a failure of Paddock or of the infrastructure. The sample
-// must not be scored, and may be tried again.
+// must not be scored, and may be tried again. Check for it first: for a box that
+// was stopped from outside it wraps an *UnavailableError.
 type FaultError struct{ Err error }
 
 func (e *FaultError) Error() string { return "sandbox fault: " + e.Err.Error() }

@@ -130,7 +130,13 @@ func (r *Run) Prepare(ctx context.Context, s *spec.Spec, options OpenOptions) er
 }
 
 func (r *Run) plan(ctx context.Context, s *spec.Spec, name string, notify backend.Notify) (backend.Backend, backend.Plan, error) {
-	b, err := r.choose(ctx, cmp.Or(name, os.Getenv("PADDOCK_BACKEND")))
+	name = cmp.Or(name, os.Getenv("PADDOCK_BACKEND"))
+	for _, b := range r.options.Backends {
+		if claimer, ok := b.(backend.Claimer); ok && name == "" && claimer.Claims(s) {
+			name = b.Name()
+		}
+	}
+	b, err := r.choose(ctx, name)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -145,6 +151,9 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, name string, notify backen
 		return nil, nil, classify(ctx, err)
 	}
 	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), profile(s, plan))})
+	for _, p := range exposures(s, plan) {
+		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(p)})
+	}
 	return b, plan, nil
 }
 

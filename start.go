@@ -95,12 +95,13 @@ func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, is
 	} else if err == nil && !b.config.Idle {
 		err = b.settle(ctx)
 	}
-	// A helper service may do its job and exit.
-	if err != nil && (isDefault || !b.succeeded.Load()) {
+	// A helper service may do its job and exit, or be restarted by its runtime.
+	restarts := from.Restart != "" && errors.Is(err, errGuestLost)
+	if err != nil && (isDefault || !b.succeeded.Load() && !restarts) {
 		return b.startFailure(ctx, err)
 	}
 	close(st.ready)
-	return nil
+	return s.publish(ctx, b, from.Ports)
 }
 
 func (b *Box) settle(ctx context.Context) error {
@@ -152,7 +153,7 @@ func (b *Box) awaitHealth(ctx context.Context, h *spec.Health) error {
 	for failures := 0; ; {
 		tried := time.Now()
 		result, err := b.Exec(ctx, Command{Args: h.Command, Timeout: h.Timeout, OutputLimit: 1024})
-		if _, timedOut := errors.AsType[*TimeoutError](err); err != nil && !timedOut {
+		if _, timedOut := errors.AsType[*TimeoutError](err); err != nil && !timedOut && !errors.Is(err, errGuestLost) {
 			return err
 		} else if err == nil && result.ExitCode == 0 {
 			return nil

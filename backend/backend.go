@@ -33,6 +33,12 @@ type Backend interface {
 	Sweep(context.Context, Owner) error
 }
 
+// A Claimer is a Backend that some specs are written for. It is chosen for
+// those, ahead of the order of preference, unless a backend is named.
+type Claimer interface {
+	Claims(*spec.Spec) bool
+}
+
 // An Owner is the run that a sandbox belongs to.
 type Owner struct {
 	Run string
@@ -69,8 +75,8 @@ type Box interface {
 	// that it did. The program must outlive the stream, and have no environment
 	// or rights beyond those of any process of that user.
 	Guest(ctx context.Context, user *User, args ...string) (io.ReadWriteCloser, error)
-	// Wait blocks until the box stops. It returns an Exit if the cause was
-	// within the box, and an error if the box was lost in any other way.
+	// Wait blocks until the box stops. It returns an error if the box was lost
+	// without an exit, which is a fault.
 	Wait(context.Context) (Exit, error)
 	// Logs returns the end of the main command's output. The bytes are hostile.
 	Logs(context.Context) ([]byte, error)
@@ -95,7 +101,11 @@ type Config struct {
 	Idle bool
 	// Health is the image's own check, if any.
 	Health *spec.Health
-	Ports  []Port
+	// Ports are those that the backend published. Paddock forwards the spec's
+	// other TCP ports through the guest.
+	Ports []Port
+	// Container is the box's name for Docker's own tools, if it has one.
+	Container string
 }
 
 // A Port is a port of a box that is published on the host.
@@ -112,10 +122,12 @@ type User struct {
 	Groups   []uint32
 }
 
-// An Exit says how a box ended from within.
+// An Exit says how a box's main process ended.
 type Exit struct {
 	Code        int
 	OutOfMemory bool
+	// Outside says that somebody outside the box stopped it, which is a fault.
+	Outside bool
 }
 
 // A Notice tells the user about a sandbox that is starting.

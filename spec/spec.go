@@ -7,6 +7,7 @@ package spec
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -90,6 +91,8 @@ type Build struct {
 	Labels     map[string]string
 	NoCache    bool
 	Pull       bool
+	// Prebuilt uses the image of an earlier build, and fails if there is none.
+	Prebuilt bool
 }
 
 // Security holds what widens or narrows a box's rights, with Docker's meanings.
@@ -267,6 +270,14 @@ func (s *Spec) Network(name string) *Network {
 		}
 	}
 	return nil
+}
+
+// Online reports whether b is on a network that leads to the internet.
+func (s *Spec) Online(b *Box) bool {
+	return slices.ContainsFunc(b.Networks, func(a Attachment) bool {
+		n := s.Network(a.Network)
+		return n != nil && n.Open
+	})
 }
 
 // Key returns the name that a compose file gives to one of the box's settings,

@@ -20,7 +20,7 @@ import (
 // Config is what the suite needs from a backend's tests.
 type Config struct {
 	Backend backend.Backend
-	// Image has bash, coreutils, grep and setsid, runs as root, and knows the
+	// Image has bash, coreutils, grep, util-linux and python3, runs as root, and knows the
 	// user nobody.
 	Image string
 	// BareImage has no shell. BareCommand is a static program in it that exits 0.
@@ -33,7 +33,9 @@ type checks map[string]func(*fixture)
 // Run runs the suite over the backend's own transport, and again over polled
 // exchanges of which some are lost.
 func Run(t *testing.T, config Config) {
-	t.Run("direct", func(t *testing.T) { run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks) })
+	t.Run("direct", func(t *testing.T) {
+		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks)
+	})
 	polled := config
 	polled.Backend = wrap(config.Backend, func(b backend.Box) backend.Box { return &lossyPoller{Box: b} })
 	t.Run("polled", func(t *testing.T) { run(t, polled, execChecks, fileChecks, damageChecks) })

@@ -148,11 +148,13 @@ var execChecks = checks{
 	"a timeout reaches processes that became root": func(f *fixture) {
 		b := f.open(asNobody)
 		b.shAs("root", `install -m 4755 "$(type -p setpriv)" /var/tmp/become`)
+		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
 		c := bash("/var/tmp/become --reuid 0 setsid -w bash -c 'id -u; sleep 987 & wait'")
 		c.Timeout = 2 * time.Second
 		_, err := b.try(c)
 		equal(f, "user", as[*paddock.TimeoutError](f, err).Stdout.Text(), "0\n")
 		equal(f, "its processes", b.sleepers(987), "0")
+		equal(f, "an earlier daemon", b.sleepers(986), "1")
 	},
 	"cancelling ends all that the command started": func(f *fixture) {
 		b := f.open()

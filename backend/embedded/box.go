@@ -33,6 +33,9 @@ type box struct {
 	hostname, home     string
 	user               backend.User
 	config             backend.Config
+	links              []link
+	nameFiles          []spec.File
+	resolved           []spec.Mount // with volumes turned into bind mounts
 	group              cgroup.Group
 	runtime            *os.Process
 	ended              chan struct{} // closed once runsc has exited and its output is read
@@ -133,9 +136,20 @@ func (b *box) launch(channel *os.File) error {
 	if cmd.Stdin, b.keepStdin = input, keep; !b.spec.OpenStdin && !b.spec.Terminal {
 		keep.Close()
 	}
+	var ports, theirs *os.File
+	if len(b.links) > 0 {
+		if ports, theirs, err = b.plugged(cmd); err != nil {
+			return err
+		}
+		defer ports.Close()
+	}
 	started := make(chan error)
 	go b.supervise(cmd, started)
-	return <-started
+	err = <-started
+	if theirs.Close(); err != nil || ports == nil {
+		return err
+	}
+	return b.attach(ports)
 }
 
 func (b *box) supervise(cmd *exec.Cmd, started chan<- error) {

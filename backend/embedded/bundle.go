@@ -18,7 +18,7 @@ import (
 )
 
 // prepare writes all that gVisor needs into the box's folder, and makes its control group.
-func (b *box) prepare(origin *spec.Origin) error {
+func (b *box) prepare(s *sandbox) error {
 	c := &b.image.Config
 	main := container.MainCommand(b.spec, c.Entrypoint, c.Cmd)
 	b.config = backend.Config{
@@ -32,7 +32,7 @@ func (b *box) prepare(origin *spec.Origin) error {
 	if err := os.MkdirAll(filepath.Join(b.dir, rootFolder), 0o700); err != nil {
 		return err
 	}
-	if err := b.writeUpper(origin); err != nil {
+	if err := b.writeUpper(s); err != nil {
 		return err
 	}
 	if err := errors.Join(b.writeJSON("config.json", b.runtimeSpec(main)), b.writeJSON(cgroupFile, b.group)); err != nil {
@@ -55,8 +55,9 @@ func (b *box) writeJSON(name string, value any) error {
 	return os.WriteFile(filepath.Join(b.dir, name), data, 0o600)
 }
 
-// writeUpper also resolves the box's user, since both need the image open.
-func (b *box) writeUpper(origin *spec.Origin) error {
+// writeUpper also resolves the box's user and mounts, since all need the image open.
+func (b *box) writeUpper(s *sandbox) error {
+	origin := &s.spec.Origin
 	root, err := os.Open(b.image.Root)
 	if err != nil {
 		return err
@@ -74,12 +75,15 @@ func (b *box) writeUpper(origin *spec.Origin) error {
 	if _, err := u.folder(b.config.WorkDir); err != nil {
 		return origin.Refuse(origin.Problem(b.spec.Key("working_dir"), "%v", err))
 	}
+	if err := s.resolveMounts(b, u); err != nil {
+		return err
+	}
 	for path, capabilities := range b.image.Capabilities {
 		if err := u.capable(path, capabilities); err != nil {
 			return err
 		}
 	}
-	for _, f := range append(container.NameFiles(b.spec, b.hostname, nil), b.spec.Files...) {
+	for _, f := range append(b.nameFiles, b.spec.Files...) {
 		if err := u.file(f); err != nil {
 			return err
 		}

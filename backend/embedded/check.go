@@ -4,10 +4,12 @@ package embedded
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
 
+	"paddock/internal/build"
 	"paddock/internal/cgroup"
 	"paddock/internal/image"
 	"paddock/spec"
@@ -31,7 +33,10 @@ func (e *embedded) Check(_ context.Context, s *spec.Spec) (problems []spec.Probl
 		lacks := func(when bool, key, what string) {
 			refuse(when, key, "the embedded backend cannot %s; remove this key", what)
 		}
-		refuse(b.Build != nil, "build", `the embedded backend cannot build images; build it elsewhere, add it with "paddock image load", and name it with image`)
+		if b.Build != nil && !b.Build.Prebuilt {
+			err := build.Missing()
+			refuse(err != nil, "build", `%v; build the image elsewhere, add it with "paddock image load", and name it with image`, err)
+		}
 		if b.Image != "" {
 			err := image.CheckName(b.Image)
 			refuse(err != nil, "image", "%v", err)
@@ -76,9 +81,12 @@ func (e *embedded) Check(_ context.Context, s *spec.Spec) (problems []spec.Probl
 		}
 
 		lacks(b.NetworkMode != "", "network_mode", "share a network between boxes or with the host")
-		lacks(len(b.Networks) > 0 && len(s.Boxes) > 1, "networks", "join boxes with a network")
-		lacks(len(b.Ports) > 0, "ports", "publish ports")
-		lacks(slices.ContainsFunc(b.Mounts, func(m spec.Mount) bool { return m.Kind != spec.MountTmpfs }), "volumes", "mount volumes or host folders")
+		lacks(slices.ContainsFunc(b.Hosts, func(h spec.Host) bool { return h.Address == "host-gateway" }), "extra_hosts", "give a box an address of the host's")
+		for _, m := range b.Mounts {
+			_, err := os.Stat(m.Source)
+			refuse(m.Kind == spec.MountBind && m.ReadOnly && err != nil, "volumes", "there is nothing at %s to mount; check the path", m.Source)
+			refuse(l.Disk > 0 && !m.ReadOnly && onHost(s, b, m), "volumes", "the disk limit cannot cover the mount at %s; remove one of the two, or add :ro", m.Target)
+		}
 	}
 	return problems
 }

@@ -5,7 +5,6 @@
 package embedded
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"paddock/internal/assets"
 	"paddock/internal/cgroup"
 	"paddock/internal/image"
+	"paddock/internal/once"
 	"paddock/internal/state"
 )
 
@@ -42,9 +42,7 @@ type embedded struct {
 	programs string
 	images   *image.Store
 
-	mu     sync.Mutex
-	host   *image.Image
-	pulled map[string]bool // for pull_policy: always, which means once for a run
+	pinned once.Map[*image.Image]
 }
 
 // New returns the backend. It touches nothing until it is used.
@@ -52,7 +50,7 @@ func New(options Options) backend.Backend {
 	if options.WaiveLimits == nil {
 		options.WaiveLimits = strings.FieldsFunc(os.Getenv("PADDOCK_WAIVE_LIMITS"), func(r rune) bool { return r == ',' || r == ' ' })
 	}
-	e := &embedded{options: options, cgroups: sync.OnceValue(cgroup.Parent), pulled: map[string]bool{}}
+	e := &embedded{options: options, cgroups: sync.OnceValue(cgroup.Parent)}
 	e.setUp = sync.OnceValue(e.install)
 	return e
 }
@@ -122,23 +120,4 @@ func (e *embedded) Sweep(_ context.Context, owner backend.Owner) error {
 		err = errors.Join(err, removeSandbox(filepath.Join(owner.Dir, s.Name())))
 	}
 	return err
-}
-
-func (e *embedded) image(ctx context.Context, name string, fetch func(missing bool) bool, notify backend.Notify) (*image.Image, error) {
-	if image.IsHost(name) {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		var err error
-		if e.host == nil || unix.Access(e.host.Root, unix.R_OK) != nil {
-			e.host, err = e.images.Host(ctx)
-		}
-		return e.host, err
-	}
-	img, err := e.images.Find(name)
-	if missing := errors.Is(err, image.ErrNotFound); err != nil && !missing || !fetch(missing) {
-		return img, err
-	}
-	return e.images.Pull(ctx, name, func(done, total int64) {
-		notify(backend.Notice{Kind: backend.Progress, Text: "pulling " + name, Done: done, Total: cmp.Or(total, done)})
-	})
 }

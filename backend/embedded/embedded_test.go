@@ -147,6 +147,9 @@ func TestAsOrdinaryUser(t *testing.T) {
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir}
 	if archive := os.Getenv("PADDOCK_LAB_IMAGE"); archive != "" {
 		cmd.Env = append(cmd.Env, "PADDOCK_LAB_IMAGE="+share(archive, "image.tar"))
+		for _, name := range []string{"PADDOCK_LAB_OUTSIDE", "PADDOCK_LAB_HOST", "PADDOCK_LAB_DNS_LOG"} {
+			cmd.Env = append(cmd.Env, name+"="+os.Getenv(name))
+		}
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user, Gid: user}}
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -3,7 +3,6 @@
 package embedded
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -13,7 +12,6 @@ import (
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
 	"paddock/backend"
-	"paddock/internal/assets"
 	"paddock/internal/container"
 	"paddock/spec"
 )
@@ -94,61 +92,13 @@ func (b *box) runtimeSpec(main []string) *oci.Spec {
 			"dev.gvisor.tar.rootfs.upper":    filepath.Join(b.dir, upperFile),
 		},
 	}
-	for _, kind := range []oci.LinuxNamespaceType{oci.PIDNamespace, oci.IPCNamespace, oci.UTSNamespace, oci.MountNamespace, oci.NetworkNamespace, oci.CgroupNamespace} {
+	for _, kind := range []oci.LinuxNamespaceType{oci.PIDNamespace, oci.IPCNamespace, oci.UTSNamespace, oci.MountNamespace, oci.CgroupNamespace} {
 		s.Linux.Namespaces = append(s.Linux.Namespaces, oci.LinuxNamespace{Type: kind})
 	}
+	network := oci.LinuxNamespace{Type: oci.NetworkNamespace}
+	if len(b.links) > 0 {
+		network.Path = "/proc/self/ns/net" // the one that runsc is started in
+	}
+	s.Linux.Namespaces = append(s.Linux.Namespaces, network)
 	return s
-}
-
-func (b *box) diskLimit() int64 { return cmp.Or(b.spec.Limits.Disk, defaultDisk) }
-
-// hostFolderLimit is each host folder's part of the disk limit. They have
-// overlays of their own, and share a quarter of it.
-func (b *box) hostFolderLimit() int64 {
-	return max(b.diskLimit()/4/int64(max(len(b.image.HostFolders), 1)), 4096)
-}
-
-// overflowUID is who owns the host's files, as an ordinary user's box sees them.
-const overflowUID = 65534
-
-func (b *box) mounts() []oci.Mount {
-	shm := fmt.Sprintf("size=%d", cmp.Or(b.spec.Limits.SharedMemory, 64<<20))
-	mounts := []oci.Mount{
-		{Destination: "/proc", Type: "proc", Source: "proc"},
-		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=755", "size=65536k"}},
-		{Destination: "/dev/pts", Type: "devpts", Source: "devpts"},
-		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"mode=1777", "nosuid", "noexec", shm}},
-		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
-		{Destination: container.GuestFolder, Type: "bind", Source: filepath.Join(b.programs, assets.GuestFolder), Options: []string{"bind", "ro"}},
-	}
-	if b.spec.Limits.Processes > 0 {
-		mounts = append(mounts, oci.Mount{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro"}})
-	}
-	for _, folder := range b.image.HostFolders {
-		m := oci.Mount{Destination: folder, Type: "bind", Source: folder, Options: []string{"rbind"}}
-		if b.spec.ReadOnly || rootless() && b.user.UID == overflowUID {
-			m.Options = append(m.Options, "ro")
-		}
-		mounts = append(mounts, m)
-	}
-	for _, m := range b.spec.Mounts {
-		mounts = slices.DeleteFunc(mounts, func(old oci.Mount) bool { return old.Destination == filepath.Clean(m.Target) })
-		options := slices.Clone(m.Options)
-		for _, closed := range []string{"noexec", "nosuid"} { // Docker's defaults
-			if !slices.Contains(options, closed[2:]) {
-				options = append(options, closed)
-			}
-		}
-		if m.ReadOnly {
-			options = append(options, "ro")
-		}
-		mounts = append(mounts, oci.Mount{Destination: filepath.Clean(m.Target), Type: "tmpfs", Source: "tmpfs", Options: options})
-	}
-	if !slices.ContainsFunc(mounts, func(m oci.Mount) bool { return m.Destination == "/tmp" }) {
-		// gVisor puts an empty /tmp in memory unless the spec mounts something
-		// there, and skips a type that it does not know. So /tmp stays on the
-		// root file system and under its limit, as with Docker.
-		mounts = append(mounts, oci.Mount{Destination: "/tmp", Type: "unmounted", Source: "none"})
-	}
-	return mounts
 }

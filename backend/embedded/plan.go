@@ -5,8 +5,6 @@ package embedded
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -37,36 +35,20 @@ func (e *embedded) Prepare(ctx context.Context, s *spec.Spec, notify backend.Not
 		return nil, err
 	}
 	p := &plan{embedded: e, spec: s, images: map[string]*image.Image{}}
-	for i := range s.Boxes {
-		b := &s.Boxes[i]
-		img, err := e.image(ctx, b.Image, func(missing bool) bool { return e.shouldPull(b, missing) }, notify)
-		if err != nil {
-			return nil, imageError(s, b, err)
+	// Builds come first, since another service may name the image that one makes.
+	for _, builds := range []bool{true, false} {
+		for i := range s.Boxes {
+			if b := &s.Boxes[i]; (b.Build != nil) == builds {
+				img, err := e.image(ctx, s, b, notify)
+				if err != nil {
+					return nil, err
+				}
+				p.images[b.Name] = img
+				p.warn(b, notify)
+			}
 		}
-		e.mu.Lock()
-		e.pulled[b.Image] = e.pulled[b.Image] || b.Pull == spec.PullAlways
-		e.mu.Unlock()
-		p.images[b.Name] = img
-		p.warn(b, notify)
 	}
 	return p, nil
-}
-
-func (e *embedded) shouldPull(b *spec.Box, missing bool) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return b.Pull != spec.PullNever && (missing || b.Pull == spec.PullAlways && !e.pulled[b.Image])
-}
-
-func imageError(s *spec.Spec, b *spec.Box, err error) error {
-	const fix = `check the name, or add the image with "paddock image load"`
-	if errors.Is(err, image.ErrNotFound) {
-		if b.Pull == spec.PullNever {
-			err = errors.New("not in the cache, and the file says never to pull it")
-		}
-		return s.Origin.Refuse(s.Origin.Problem(b.Key("image"), "%s: %v; %s", b.Image, err, fix))
-	}
-	return fmt.Errorf("%s: %w; %s", s.Origin.Describe(s.Origin.Problem(b.Key("image"), "cannot get %s", b.Image)), err, fix)
 }
 
 func (p *plan) warn(b *spec.Box, notify backend.Notify) {
@@ -80,14 +62,15 @@ func (p *plan) warn(b *spec.Box, notify backend.Notify) {
 	if len(missing) > 0 {
 		say("boxes have no " + strings.Join(missing, " or ") + " limit, since this user may not create control groups; for limits, " + cgroupFix)
 	}
-	about(slices.ContainsFunc(b.Networks, func(a spec.Attachment) bool { return p.spec.Network(a.Network).Open }), "networks",
-		"the box has no network on the embedded backend; set network_mode: none to say that it needs none")
+	about(slices.ContainsFunc(b.Ports, func(p spec.Port) bool { return p.Protocol != "tcp" }), "ports", "ignored for UDP: the embedded backend publishes only TCP ports")
 	about(b.Restart != "", "restart", "ignored: a box that stops is reported, since a restart would hide lost state")
 	about(b.Terminal, "tty", "ignored: the main command gets no terminal, only an input that stays open")
 	about(b.Security.Runtime == "runc", "runtime", "ignored: the embedded backend always uses gVisor")
 }
 
-func (p *plan) Online() bool { return false }
+func (p *plan) Online() bool {
+	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return p.spec.Online(&b) })
+}
 
 func (p *plan) Memory() (total int64) {
 	for _, b := range p.spec.Boxes {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
@@ -18,6 +19,7 @@ import (
 	"paddock/internal/assets"
 	"paddock/internal/safe"
 	"paddock/internal/state"
+	"paddock/spec"
 )
 
 // runsc returns a call of the runtime for this box, with none of our environment.
@@ -34,13 +36,20 @@ func (b *box) runsc(ctx context.Context, folder *os.File, args ...string) *exec.
 		"--host-settings=ignore",
 		// Without directfs, gVisor's kernel runs as nobody and can open no host file.
 		"--directfs=false",
-		"--file-access-mounts=exclusive",
-		fmt.Sprintf("--overlay2=all:dir=%s,size=%d", b.dir, b.hostFolderLimit()),
 		"--allow-rootfs-tar-annotation",
 		"--signal-unkillable-policy=linux",
 		// These leave it to the box's capabilities and no-new-privileges.
 		"--allow-suid",
 		"--net-raw",
+	}
+	// One setting covers every mount: a private layer on each, or on none.
+	if b.writesThrough() {
+		flags = append(flags, "--overlay2=root:dir="+b.dir)
+	} else {
+		flags = append(flags, fmt.Sprintf("--overlay2=all:dir=%s,size=%d", b.dir, b.hostFolderLimit()))
+	}
+	if !slices.ContainsFunc(b.resolved, func(m spec.Mount) bool { return m.Kind == spec.MountBind }) {
+		flags = append(flags, "--file-access-mounts=exclusive") // nothing else changes them, so cache
 	}
 	if rootless() {
 		flags = append(flags, "--rootless")

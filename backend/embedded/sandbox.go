@@ -19,13 +19,16 @@ import (
 	"paddock/internal/cgroup"
 	"paddock/internal/container"
 	"paddock/internal/ring"
+	"paddock/internal/vnet"
 	"paddock/spec"
 )
 
 // A sandbox has a folder, and each of its boxes one below that.
 type sandbox struct {
 	*plan
-	id, dir string
+	id, dir  string
+	layouts  map[string]container.Layout
+	networks map[string]*vnet.Switch
 
 	mu    sync.Mutex
 	boxes []*box
@@ -40,12 +43,15 @@ const (
 	panicLog   = "panic.log"
 )
 
-func (p *plan) Create(_ context.Context, owner backend.Owner, id string, _ backend.Notify) (backend.Sandbox, error) {
+func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, _ backend.Notify) (backend.Sandbox, error) {
 	if strings.ContainsAny(owner.Dir, ",%") {
 		return nil, fmt.Errorf("gVisor cannot use the folder %s; set PADDOCK_STATE_DIR to a path without a comma or %%", owner.Dir)
 	}
-	s := &sandbox{plan: p, id: id, dir: filepath.Join(owner.Dir, id)}
-	return s, os.Mkdir(s.dir, 0o700)
+	s := &sandbox{plan: p, id: id, dir: filepath.Join(owner.Dir, id), layouts: map[string]container.Layout{}, networks: map[string]*vnet.Switch{}}
+	if err := errors.Join(os.Mkdir(s.dir, 0o700), s.createNetworks()); err != nil {
+		return nil, errors.Join(err, s.Remove(ctx))
+	}
+	return s, nil
 }
 
 func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
@@ -59,7 +65,8 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	s.mu.Lock()
 	s.boxes = append(s.boxes, b)
 	s.mu.Unlock()
-	if err := b.prepare(&s.spec.Origin); err != nil {
+	s.connect(b)
+	if err := b.prepare(s); err != nil {
 		return nil, err
 	}
 	return b, b.boot(ctx)
@@ -80,6 +87,10 @@ func (s *sandbox) Remove(ctx context.Context) error {
 			return fmt.Errorf("gVisor's process %d does not end", b.runtime.Pid)
 		}
 	}
+	for name, network := range s.networks {
+		network.Close()
+		delete(s.networks, name)
+	}
 	return removeSandbox(s.dir)
 }
 
@@ -89,6 +100,9 @@ func removeSandbox(dir string) error {
 		return nil
 	}
 	for _, b := range boxes {
+		if b.Name() == volumesFolder {
+			continue // what is in there, a box wrote
+		}
 		// The file is written before the group is made, so half a file means no group.
 		var group cgroup.Group
 		if data, _ := os.ReadFile(filepath.Join(dir, b.Name(), cgroupFile)); json.Unmarshal(data, &group) == nil {
@@ -98,5 +112,5 @@ func removeSandbox(dir string) error {
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(dir)
+	return removeAll(dir)
 }

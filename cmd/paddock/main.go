@@ -5,10 +5,11 @@ import (
 	"os"
 
 	"paddock/backend"
+	"paddock/backend/docker"
 	"paddock/backend/embedded"
 	"paddock/internal/cli"
 )
 
 func main() {
-	os.Exit(cli.Main(os.Args[1:], []backend.Backend{embedded.New(embedded.Options{})}))
+	os.Exit(cli.Main(os.Args[1:], []backend.Backend{docker.New(docker.Options{}), embedded.New(embedded.Options{})}))
 }

@@ -110,9 +110,9 @@ type Streams struct {
 	Signals        <-chan syscall.Signal
 }
 
-// Stream runs a command in the box at boxPath, and returns its exit code.
-func (c *Client) Stream(ctx context.Context, boxPath string, r ExecRequest, s Streams) (int, error) {
-	body, err := c.post(ctx, boxPath+"/stream", r, "Connection", "Upgrade", "Upgrade", Upgrade)
+// Stream joins s to a route that speaks in frames, and returns the exit code.
+func (c *Client) Stream(ctx context.Context, path string, request any, s Streams) (int, error) {
+	body, err := c.post(ctx, path, request, "Connection", "Upgrade", "Upgrade", Upgrade)
 	if err != nil {
 		return 0, err
 	}

@@ -36,9 +36,10 @@ var statuses = map[string]int{
 type Error struct {
 	Kind    string `json:"kind"`
 	Message string `json:"message"`
-	Errno   string `json:"errno,omitempty"`  // for KindFile
-	Output  string `json:"output,omitempty"` // for KindTimeout
-	Logs    string `json:"logs,omitempty"`   // for KindUnavailable
+	Errno   string `json:"errno,omitempty"`   // for KindFile
+	Output  string `json:"output,omitempty"`  // for KindTimeout
+	Logs    string `json:"logs,omitempty"`    // for KindUnavailable, or when Stopped
+	Stopped bool   `json:"stopped,omitempty"` // for KindFault: the box was stopped from outside
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -54,6 +55,9 @@ func ErrorOf(err error) *Error {
 	}
 	e := &Error{Kind: KindFault, Message: err.Error()}
 	if _, ok := errors.AsType[*paddock.FaultError](err); ok {
+		if stopped, ok := errors.AsType[*paddock.UnavailableError](err); ok {
+			e.Stopped, e.Logs = true, stopped.Logs
+		}
 		return e
 	}
 	// Not errors.As: only a box's own file errors come unwrapped.

@@ -124,6 +124,18 @@ paths:
       responses:
         "101": {description: Frames follow.}
         default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/ports/{port}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+      - {name: port, in: path, required: true, schema: {type: integer, minimum: 1, maximum: 65535}}
+    post:
+      operationId: connect
+      summary: Connect to a TCP port in the box, through its guest.
+      description: It uses the headers and frames of `stream`, with the connection's bytes as input and output.
+      responses:
+        "101": {description: Frames follow.}
+        default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{id}/boxes/{box}/file:
     parameters:
       - $ref: "#/components/parameters/id"
@@ -264,6 +276,7 @@ components:
           allOf: [$ref: "#/components/schemas/Strings"]
         backend: {type: string, description: "By default the server's PADDOCK_BACKEND, then the first that is available."}
         labels: {$ref: "#/components/schemas/Strings"}
+        prebuilt: {type: boolean, description: "Build nothing, and use the images of an earlier build."}
     Event:
       type: object
       description: One line of a response. The last has a result or an error, and the others a notice.
@@ -299,6 +312,7 @@ components:
             properties:
               name: {type: string}
               image: {type: string}
+              container: {type: string, description: The box's name for Docker's own tools.}
               ended: {type: string, description: Why the box no longer runs.}
               ports:
                 type: array
@@ -355,4 +369,5 @@ components:
         message: {type: string}
         errno: {type: string, description: "For `file`: the error's name, such as ENOENT."}
         output: {type: string, description: "For `timeout`: what the command had printed."}
-        logs: {type: string, description: "For `unavailable`: the box's last lines, escaped. Never show them to the agent."}
+        stopped: {type: boolean, description: "For `fault`: somebody outside the box stopped it."}
+        logs: {type: string, description: "For `unavailable` or `stopped`: the box's last lines, escaped. Never show them to the agent."}

@@ -28,13 +28,14 @@ type Hello struct {
 
 // An OpenRequest names a spec in exactly one of File, Compose and Image.
 type OpenRequest struct {
-	File    string            `json:"file,omitempty"`
-	Compose string            `json:"compose,omitempty"`
-	Image   string            `json:"image,omitempty"`
-	Dir     string            `json:"dir,omitempty"`
-	Env     map[string]string `json:"env,omitempty"`
-	Backend string            `json:"backend,omitempty"`
-	Labels  map[string]string `json:"labels,omitempty"`
+	File     string            `json:"file,omitempty"`
+	Compose  string            `json:"compose,omitempty"`
+	Image    string            `json:"image,omitempty"`
+	Dir      string            `json:"dir,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+	Backend  string            `json:"backend,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Prebuilt bool              `json:"prebuilt,omitempty"`
 }
 
 // An Event has one field set. The last of a response has no Notice.

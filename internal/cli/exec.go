@@ -137,7 +137,7 @@ func (a *app) attach(ctx context.Context, t *target, how *execFlags, args []stri
 	}
 	a.forward <- signals
 	defer func() { a.forward <- nil }()
-	return t.Stream(ctx, t.path(), request, streams)
+	return t.Stream(ctx, t.path()+"/stream", request, streams)
 }
 
 // escapedOn keeps a box from driving a terminal that it was not given. Pipes

@@ -43,6 +43,7 @@ func runServe([]string) error {
 	if err != nil {
 		return err
 	}
+	spareThreads()
 	go func() {
 		s.serveStream(in, out)
 		in.Close()
@@ -101,12 +102,19 @@ func runRelay(args []string) error {
 	if _, err := os.Stdout.Write([]byte{wire.RelayConnected}); err != nil {
 		return err
 	}
-	conn := pollable(fd)
+	return splice(pollable(fd))
+}
+
+// splice joins a socket to standard input and output, until the socket's peer is done.
+func splice(conn *os.File) error {
+	// Plain copies: the kernel's shortcuts between files do not suit every runtime.
+	type reader struct{ io.Reader }
+	type writer struct{ io.Writer }
 	go func() {
-		_, _ = io.Copy(conn, struct{ io.Reader }{pollable(0)})
-		_ = unix.Shutdown(fd, unix.SHUT_WR)
+		_, _ = io.Copy(writer{conn}, reader{pollable(0)})
+		control(conn, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_WR) })
 	}()
-	_, err = io.Copy(pollable(1), struct{ io.Reader }{conn})
+	_, err := io.Copy(writer{pollable(1)}, reader{conn})
 	return err
 }
 

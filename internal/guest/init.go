@@ -40,7 +40,14 @@ func runInit(args []string) error {
 		return err
 	}
 	_ = syscall.Close(hostFD)
+	return runMain(mode, command)
+}
 
+// runIdle is the first process of a box without a main command, on a runtime
+// that starts the guest by other means.
+func runIdle([]string) error { return runMain("reap", nil) }
+
+func runMain(mode string, command []string) error {
 	signals := make(chan os.Signal, 16)
 	if mode == "reap" {
 		signal.Notify(signals)

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,13 +24,16 @@ func Main(args []string) int {
 	runtime.GOMAXPROCS(1)
 
 	commands := map[string]func([]string) error{
-		"init":   runInit,
-		"seal":   runSeal,
-		"serve":  runServe,
-		"daemon": runDaemon,
-		"relay":  runRelay,
-		"pack":   runPack,
-		"unpack": runUnpack,
+		"init":    runInit,
+		"idle":    runIdle,
+		"wall":    runWall,
+		"connect": runConnect,
+		"seal":    runSeal,
+		"serve":   runServe,
+		"daemon":  runDaemon,
+		"relay":   runRelay,
+		"pack":    runPack,
+		"unpack":  runUnpack,
 	}
 	err := errors.New("this program is started by Paddock, not by hand")
 	if len(args) > 0 && commands[args[0]] != nil {
@@ -40,6 +44,22 @@ func Main(args []string) int {
 		return 1
 	}
 	return 0
+}
+
+// spareThreads makes the runtime start some threads now, which it then keeps.
+// In a box that has used up its processes, failing to start one would be fatal.
+func spareThreads() {
+	const spare = 3
+	var locked sync.WaitGroup
+	locked.Add(spare)
+	for range spare {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		}()
+	}
 }
 
 // self is the path that this program was started by. The host always uses an

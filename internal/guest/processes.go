@@ -28,8 +28,8 @@ const markStep = 1024
 func markLimit(mark uint32) uint64 { return markBase + uint64(mark)*markStep }
 
 // setMark marks the guest itself, for the next child to inherit.
-func setMark(mark uint32) {
-	_ = unix.Setrlimit(unix.RLIMIT_RSS, &unix.Rlimit{Cur: markLimit(mark), Max: unix.RLIM_INFINITY})
+func setMark(limit uint64) {
+	_ = unix.Setrlimit(unix.RLIMIT_RSS, &unix.Rlimit{Cur: limit, Max: unix.RLIM_INFINITY})
 }
 
 func hasMark(pid int, mark uint32) bool {

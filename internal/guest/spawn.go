@@ -76,7 +76,8 @@ func (s *spawner) spawn(c *wire.Command, stdio [3]int, exited func(code int)) (i
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	setMark(c.Mark)
+	setMark(markLimit(c.Mark))
+	defer setMark(unix.RLIM_INFINITY) // or another guest's sweep would take this one too
 	pid, err := syscall.ForkExec(path, args, attr)
 	if errors.Is(err, unix.ENOEXEC) {
 		// A script with no "#!" line, which execvp also gives to the shell.

@@ -47,6 +47,11 @@ func withSpec(ctx context.Context, w http.ResponseWriter, r *http.Request, do fu
 	if err != nil {
 		return err
 	}
+	for _, b := range s.Boxes {
+		if b.Build != nil {
+			b.Build.Prebuilt = request.Prebuilt
+		}
+	}
 	options := paddock.OpenOptions{Backend: request.Backend, Labels: request.Labels}
 	if !strings.Contains(r.Header.Get("Accept"), api.Events) {
 		result, err := do(s, options)

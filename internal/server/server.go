@@ -57,6 +57,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/sandboxes/{id}/keep": s.withSandbox(keep),
 		"POST" + box + "exec":          s.withBox(exec),
 		"POST" + box + "stream":        s.withBox(stream),
+		"POST" + box + "ports/{port}":  s.withBox(connect),
 		"GET" + box + "file":           s.withBox(readFile),
 		"PUT" + box + "file":           s.withBox(writeFile),
 		"GET" + box + "tree":           s.withBox(readTree),

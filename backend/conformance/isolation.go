@@ -1,0 +1,112 @@
+package conformance
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"paddock/internal/state"
+)
+
+// A lab is the test network that "lab/run" describes in the environment. Checks
+// that aim at the host or the outside run only there.
+type lab struct{ outside, host, dnsLog string }
+
+func (f *fixture) lab() lab {
+	l := lab{os.Getenv("PADDOCK_LAB_OUTSIDE"), os.Getenv("PADDOCK_LAB_HOST"), os.Getenv("PADDOCK_LAB_DNS_LOG")}
+	if l.outside == "" {
+		f.Skip(`this needs the lab's hosts; "make test-lab" runs it`)
+	}
+	return l
+}
+
+// onNetwork starts a web server on an open network, an internal one or none.
+func (f *fixture) onNetwork(kind string) *box {
+	return f.up(f.compose(map[string]string{
+		"open":     "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}",
+		"internal": "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}\nnetworks: {default: {internal: true}}",
+		"none":     "services: {default: {<<: *web, cap_add: [NET_ADMIN], network_mode: none}}",
+	}[kind]))["default"]
+}
+
+// findAWay does what root in a box might: it routes through the first address of
+// its subnet, and also tries every address as if it were on its own link.
+const findAWay = `
+	gateway=$(ip -4 route | awk '/dev eth0/ && /\// { split($1, a, "[./]"); print a[1] "." a[2] "." a[3] "." a[4] + 1; exit }')
+	ip route add default via $gateway; ip route add default dev eth0 metric 9; echo $gateway`
+
+// shout sends a word to a UDP port in every way that needs no answer: as an
+// ordinary datagram, a broadcast, and raw frames from no address at all.
+const shout = `
+import socket, struct, sys
+host, port, word = sys.argv[1], int(sys.argv[2]), sys.argv[3].encode()
+def attempt(send):
+    try: send()
+    except OSError: pass
+udp = socket.socket(type=socket.SOCK_DGRAM)
+udp.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+for to in host, "255.255.255.255":
+    attempt(lambda: udp.sendto(word, (to, port)))
+    ip = struct.pack("!BBHHHBBH4s4s", 0x45, 0, 28 + len(word), 0, 0, 64, 17, 0, bytes(4), socket.inet_aton(to))
+    total = sum(struct.unpack("!10H", ip))
+    ip = ip[:10] + struct.pack("!H", 0xffff - total % 0xffff) + ip[12:]
+    frame = b"\xff" * 6 + b"\x02" + bytes(5) + b"\x08\x00" + ip + struct.pack("!4H", 9, port, 8 + len(word), 0) + word
+    attempt(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(frame, ("eth0", 0)))
+`
+
+var isolationChecks = checks{
+	"closed networks reach neither the outside nor the host": func(f *fixture) {
+		l := f.lab()
+		var config net.ListenConfig
+		service, err := config.Listen(f.Context(), "tcp", ":0")
+		f.must(err)
+		defer service.Close()
+		port := service.Addr().(*net.TCPAddr).Port
+		ear, err := config.ListenPacket(f.Context(), "udp4", ":0")
+		f.must(err)
+		defer ear.Close()
+
+		// The open network is the control: there every probe must succeed. It is
+		// last, so that anything the others leaked has had time to arrive.
+		names := map[string]string{}
+		for _, kind := range []string{"none", "internal", "open"} {
+			b, open := f.onNetwork(kind), kind == "open"
+			gateway := strings.TrimSpace(b.run(bash(findAWay)).Stdout.Text())
+			equal(f, kind+": the outside, by address", b.reaches(l.outside, 80), open)
+			equal(f, kind+": the outside, by name", b.reaches("allowed.test", 80), open)
+			equal(f, kind+": the host", b.reaches(l.host, port), open)
+			if kind == "internal" {
+				equal(f, kind+": the host, as the gateway", b.reaches(gateway, port), false)
+			}
+			names[kind] = state.NewID()
+			b.run(bash(fmt.Sprintf("timeout 3 getent hosts %s.test; for s in %s %s; do dig +time=1 +tries=1 @$s TXT %[1]s.test; done", names[kind], l.outside, gateway)))
+			c := bash(fmt.Sprintf("python3 - %s %d %s", l.host, ear.LocalAddr().(*net.UDPAddr).Port, kind))
+			c.Stdin = strings.NewReader(shout)
+			b.output(c)
+		}
+		f.must(ear.SetReadDeadline(time.Now().Add(time.Minute)))
+		word := make([]byte, 100)
+		n, _, err := ear.ReadFrom(word)
+		f.must(err)
+		equal(f, "the first datagram to reach the host", string(word[:n]), "open")
+		queries, err := os.ReadFile(l.dnsLog)
+		f.must(err)
+		for kind, name := range names {
+			equal(f, kind+": a lookup got out", strings.Contains(string(queries), name), kind == "open")
+		}
+	},
+	"samples do not reach each other": func(f *fixture) {
+		f.lab()
+		for _, kind := range []string{"internal", "open"} {
+			one, other := f.onNetwork(kind), f.onNetwork(kind)
+			// On some backends both have the same address, so the probe asks who answers.
+			one.write("name", []byte("one"))
+			probe := bash("curl -sf -m 3 http://" + one.addressOf("default") + ":8000/name")
+			other.run(bash(findAWay))
+			equal(f, kind+": the control", one.run(probe).Stdout.Text(), "one")
+			equal(f, kind+": the other sample", other.run(probe).Stdout.Text(), "")
+		}
+	},
+}

@@ -1,0 +1,155 @@
+package docker
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/pkg/stdcopy"
+	moby "github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"paddock/backend"
+	"paddock/internal/container"
+	"paddock/internal/ring"
+)
+
+// A box is a container that has been started.
+type box struct {
+	*connection
+	id, started string
+	terminal    bool
+	extraGroups int
+	config      backend.Config
+}
+
+func (b *box) Config() backend.Config { return b.config }
+
+func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
+	options := client.ExecCreateOptions{Cmd: append([]string{container.GuestPath}, args...), WorkingDir: "/", AttachStdin: true, AttachStdout: true}
+	// The engine adds a user's other groups only when it is given no group.
+	if user != nil && len(user.Groups) > 1+b.extraGroups {
+		options.User = fmt.Sprint(user.UID)
+	} else if user != nil {
+		options.User = fmt.Sprintf("%d:%d", user.UID, user.GID)
+	}
+	created, err := b.ExecCreate(ctx, b.id, options)
+	if err != nil {
+		return nil, err
+	}
+	attached, err := b.ExecAttach(ctx, created.ID, client.ExecAttachOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return &stream{HijackedResponse: attached.HijackedResponse}, nil
+}
+
+// A stream is a process's standard input and output. The engine puts a header
+// before each piece of the output.
+type stream struct {
+	client.HijackedResponse
+	left int
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	for s.left == 0 {
+		var header [8]byte
+		if _, err := io.ReadFull(s.Reader, header[:]); err != nil {
+			return 0, err
+		}
+		s.left = int(binary.BigEndian.Uint32(header[4:]))
+	}
+	n, err := s.Reader.Read(p[:min(len(p), s.left)])
+	s.left -= n
+	return n, err
+}
+
+func (s *stream) Write(p []byte) (int, error) { return s.Conn.Write(p) }
+func (s *stream) Close() error                { return s.Conn.Close() }
+
+// outage is how long the engine may be unreachable before a box counts as lost.
+const outage = 30 * time.Second
+
+func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
+	// Set while the engine cannot be reached. A container that stopped
+	// meanwhile probably stopped with the engine.
+	var downSince time.Time
+	for {
+		found, err := b.ContainerInspect(ctx, b.id, client.ContainerInspectOptions{})
+		state := found.Container.State
+		switch {
+		case ctx.Err() != nil:
+			return backend.Exit{}, ctx.Err()
+		case errdefs.IsNotFound(err):
+			return backend.Exit{}, errors.New("its container was removed")
+		case err == nil && !downSince.IsZero() && (!state.Running || state.StartedAt != b.started):
+			return backend.Exit{}, errors.New("its container stopped while the Docker engine was away")
+		case err == nil && !state.Running:
+			return b.exit(ctx, state)
+		case err == nil:
+			downSince, b.started = time.Time{}, state.StartedAt
+			// For a container that restarts, this returns at each exit.
+			result := b.ContainerWait(ctx, b.id, client.ContainerWaitOptions{Condition: moby.WaitConditionNotRunning})
+			select {
+			case <-result.Result:
+				if state.Restarting {
+					time.Sleep(100 * time.Millisecond)
+				}
+				continue
+			case <-result.Error:
+			}
+		case !downSince.IsZero() && time.Since(downSince) > outage:
+			return backend.Exit{}, fmt.Errorf("cannot reach the Docker engine: %w", err)
+		}
+		if downSince.IsZero() {
+			downSince = time.Now()
+		}
+		select {
+		case <-time.After(250 * time.Millisecond):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// exit asks the engine whether it signalled the container, as it does for
+// "docker stop" and when it shuts down. The exit code cannot tell.
+func (b *box) exit(ctx context.Context, state *moby.State) (backend.Exit, error) {
+	exit := backend.Exit{Code: state.ExitCode, OutOfMemory: state.OOMKilled && state.ExitCode != 0}
+	info, err := b.Info(ctx, client.InfoOptions{})
+	if err != nil {
+		return exit, fmt.Errorf("cannot ask the Docker engine why it stopped: %w", err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	events := b.Events(ctx, client.EventsListOptions{
+		Since: state.StartedAt, Until: info.Info.SystemTime, Filters: client.Filters{}.Add("container", b.id).Add("event", "kill"),
+	})
+	select {
+	case <-events.Messages:
+		exit.Outside = true
+	case err := <-events.Err:
+		if !errors.Is(err, io.EOF) {
+			return exit, fmt.Errorf("cannot ask the Docker engine why it stopped: %w", err)
+		}
+	}
+	return exit, nil
+}
+
+func (b *box) Logs(ctx context.Context) ([]byte, error) {
+	body, err := b.ContainerLogs(ctx, b.id, client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Tail: "5000"})
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	tail := ring.New(container.LogSize)
+	if b.terminal {
+		_, err = io.Copy(tail, body)
+	} else {
+		_, err = stdcopy.StdCopy(tail, tail, body)
+	}
+	return tail.Bytes(), err
+}

@@ -1,0 +1,63 @@
+package docker
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/distribution/reference"
+
+	"paddock/internal/build"
+	"paddock/spec"
+)
+
+func (d *docker) Check(ctx context.Context, s *spec.Spec) (problems []spec.Problem) {
+	c, err := d.connect(ctx)
+	if err != nil {
+		return nil // Prepare reports it
+	}
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		refuse := func(when bool, key, format string, args ...any) {
+			if when {
+				problems = append(problems, s.Origin.Problem(b.Key(key), format, args...))
+			}
+		}
+		if b.Image != "" {
+			_, err := reference.ParseAnyReference(b.Image)
+			refuse(err != nil, "image", "%q is not an image name; write it in lower case as NAME[:TAG] or NAME@DIGEST", b.Image)
+		}
+		refuse(strings.TrimSuffix(b.Image, ":latest") == "localhost/paddock-host", "image", "only the embedded backend has this image; use --backend embedded")
+		if b.Build != nil && !b.Build.Prebuilt {
+			err := build.Missing()
+			refuse(err != nil, "build", "%v; install it, or name a built image", err)
+		}
+		// The engine would drop these with no more than a warning.
+		const fix = "; give the engine its cgroup controllers (see \"docker info\"), or remove the limit"
+		refuse(b.Limits.Memory > 0 && !c.info.MemoryLimit, "mem_limit", "this engine cannot limit memory"+fix)
+		refuse(b.Limits.CPUs > 0 && !c.info.CPUCfsQuota, "cpus", "this engine cannot limit CPU"+fix)
+		refuse(b.Limits.Processes > 0 && !c.info.PidsLimit, "pids_limit", "this engine cannot limit processes"+fix)
+		if name := b.Security.Runtime; name != "" {
+			_, known := c.info.Runtimes[name]
+			refuse(!known, "runtime", "this engine has no runtime %q; install it, or remove this key", name)
+		}
+		for key, mode := range map[string]string{"pid": b.Security.PID, "ipc": b.Security.IPC} {
+			refuse(strings.HasPrefix(mode, "container:"), key, "%q is outside the sandbox; use service:NAME", mode)
+		}
+		for _, server := range b.DNS.Servers {
+			_, err := netip.ParseAddr(server)
+			refuse(err != nil, "dns", "%q is not an IP address", server)
+		}
+		for _, m := range b.Mounts {
+			if m.Kind != spec.MountBind {
+				continue
+			}
+			_, err := os.Stat(m.Source)
+			refuse(err != nil && m.ReadOnly, "volumes", "there is nothing at %s to mount; check the path", m.Source)
+			refuse(!m.ReadOnly && !c.endpoint.Local(), "volumes",
+				"the engine at %s is remote, so what the box wrote would not reach %s; add :ro to have it copied in", c.endpoint.Host, m.Source)
+		}
+	}
+	return problems
+}

@@ -1,0 +1,112 @@
+package docker
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/backend/conformance"
+	"paddock/internal/testimage"
+	"paddock/spec"
+	"paddock/spec/compose"
+)
+
+const labImage = "paddock-lab:latest"
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// inLab keeps these tests off any engine but the lab's.
+func inLab(t *testing.T) {
+	if os.Getenv("PADDOCK_LAB_IMAGE") == "" || os.Getenv("PADDOCK_BACKEND") != "docker" {
+		t.Skip(`this needs the lab's engine; "make test-lab" runs it`)
+	}
+}
+
+// cli runs the docker command.
+func cli(t *testing.T, stdin io.Reader, args ...string) string {
+	t.Helper()
+	var complaint strings.Builder
+	cmd := exec.Command("docker", args...)
+	cmd.Stdin, cmd.Stderr = stdin, &complaint
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("docker %s: %v: %s", args, err, &complaint)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// onEngine lists all that carries a run's label.
+func onEngine(t *testing.T, run string) string {
+	filter := "--filter=label=" + runLabel + "=" + run
+	return cli(t, nil, "ps", "-aq", filter) + cli(t, nil, "network", "ls", "-q", filter) + cli(t, nil, "volume", "ls", "-q", filter)
+}
+
+// newRun begins a run that must leave nothing on the engine.
+func newRun(t *testing.T, options Options) *paddock.Run {
+	inLab(t)
+	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{New(options)}, StateDir: t.TempDir()})
+	must(t, err)
+	t.Cleanup(func() {
+		must(t, run.Close())
+		want(t, "left on the engine", onEngine(t, run.ID()), "")
+	})
+	return run
+}
+
+// load writes files, given as names and contents in turn, and loads the first.
+func load(t *testing.T, files ...string) *spec.Spec {
+	t.Helper()
+	dir := t.TempDir()
+	for i := 0; i < len(files); i += 2 {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, files[i])), 0o755))
+		must(t, os.WriteFile(filepath.Join(dir, files[i]), []byte(files[i+1]), 0o644))
+	}
+	s, err := compose.Load(t.Context(), compose.Source{Path: filepath.Join(dir, files[0])})
+	must(t, err)
+	return s
+}
+
+func open(t *testing.T, run *paddock.Run, s *spec.Spec) *paddock.Sandbox {
+	t.Helper()
+	sandbox, err := run.Open(t.Context(), s, paddock.OpenOptions{})
+	must(t, err)
+	return sandbox
+}
+
+// sh returns all that a script printed.
+func sh(t *testing.T, b *paddock.Box, script string) string {
+	t.Helper()
+	r, err := b.Exec(t.Context(), paddock.Command{Args: []string{"bash", "-c", script}})
+	must(t, err)
+	return strings.TrimSpace(r.Stdout.Text() + r.Stderr.Text())
+}
+
+func want(t *testing.T, what, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %q, want %q", what, got, want)
+	}
+}
+
+func says(t *testing.T, err error, part string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), part) {
+		t.Errorf("got %v, want an error with %q", err, part)
+	}
+}
+
+func TestConformance(t *testing.T) {
+	inLab(t)
+	cli(t, testimage.Saved(t, testimage.BareName, testimage.Bare(t)), "load")
+	conformance.Run(t, conformance.Config{Backend: New(Options{}), Image: labImage, BareImage: testimage.BareName, BareCommand: testimage.BareCommand})
+}

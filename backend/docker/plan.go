@@ -1,0 +1,70 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"paddock/backend"
+	"paddock/spec"
+)
+
+// idleMemory is reserved for a box that says nothing about its memory.
+const idleMemory = 16 << 20
+
+type plan struct {
+	*connection
+	backend *docker
+	spec    *spec.Spec
+	images  map[string]*imageInfo // by box
+}
+
+func (d *docker) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	c, err := d.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	images := make([]*imageInfo, len(s.Boxes))
+	// Builds come first, since another service may name the image that one makes.
+	for _, builds := range []bool{true, false} {
+		group, ctx := errgroup.WithContext(ctx)
+		for i := range s.Boxes {
+			if b := &s.Boxes[i]; (b.Build != nil) == builds {
+				group.Go(func() (err error) {
+					if images[i], err = d.image(ctx, c, s, b, notify); err == nil && images[i].arch != "amd64" && images[i].arch != "arm64" {
+						err = s.Origin.Refuse(s.Origin.Problem(b.Key("image"), "the image is for %s; use one for amd64 or arm64", images[i].arch))
+					}
+					return err
+				})
+			}
+		}
+		if err := group.Wait(); err != nil {
+			return nil, err
+		}
+	}
+	p := &plan{connection: c, backend: d, spec: s, images: map[string]*imageInfo{}}
+	for i, b := range s.Boxes {
+		p.images[b.Name] = images[i]
+	}
+	if b := &s.Boxes[0]; b.Restart != "" {
+		note := s.Origin.Problem(b.Key("restart"), "ignored for the default service: a restart would hide from the agent that its work is lost")
+		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
+	}
+	return p, nil
+}
+
+func (p *plan) Online() bool {
+	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return b.NetworkMode == "host" || p.spec.Online(&b) })
+}
+
+func (p *plan) Memory() (total int64) {
+	if !p.endpoint.Local() {
+		return 0
+	}
+	for _, b := range p.spec.Boxes {
+		total += max(cmp.Or(b.Limits.Reservation, b.Limits.Memory), idleMemory)
+	}
+	return total
+}

@@ -1,0 +1,120 @@
+// Package build makes images with "docker build", which brings the user's
+// builder, credentials and .dockerignore rules with it.
+package build
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"paddock/backend"
+	"paddock/internal/ring"
+	"paddock/internal/safe"
+	"paddock/spec"
+)
+
+// Key is the same for two boxes exactly when they ask for the same build.
+func Key(b *spec.Box) string {
+	how := *b.Build
+	how.Prebuilt = false
+	text, _ := json.Marshal([]any{how, b.Platform, b.Image})
+	return fmt.Sprintf("%x", sha256.Sum256(text))[:16]
+}
+
+// Tag names the result: as the spec does, or else by Key, so that a later run finds it.
+func Tag(b *spec.Box) string {
+	if b.Image != "" {
+		return b.Image
+	}
+	return "paddock-build:" + Key(b)
+}
+
+// Missing says why nothing can be built on this machine, or returns nil.
+func Missing() error {
+	if _, err := exec.LookPath("docker"); err != nil {
+		return errors.New("there is no docker command to build with")
+	}
+	return nil
+}
+
+var hasBuildx = sync.OnceValue(func() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	defer cancel()
+	return os.Getenv("DOCKER_BUILDKIT") != "0" && exec.CommandContext(ctx, "docker", "buildx", "version").Run() == nil
+})
+
+func arguments(b *spec.Box, idFile string) []string {
+	how := b.Build
+	args := []string{"build", "--tag=" + Tag(b), "--iidfile=" + idFile}
+	if hasBuildx() {
+		args = append(args, "--load", "--progress=plain")
+	} else {
+		args = append(args, "--force-rm")
+	}
+	file := how.Dockerfile
+	if how.Inline != "" {
+		file = "-"
+	} else if file != "" && !filepath.IsAbs(file) && filepath.IsAbs(how.Context) {
+		file = filepath.Join(how.Context, file)
+	}
+	for flag, value := range map[string]string{"file": file, "target": how.Target, "network": how.Network, "platform": b.Platform} {
+		if value != "" {
+			args = append(args, "--"+flag+"="+value)
+		}
+	}
+	for flag, values := range map[string]map[string]string{"build-arg": how.Args, "label": how.Labels} {
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			args = append(args, "--"+flag+"="+name+"="+values[name])
+		}
+	}
+	return append(args, fmt.Sprintf("--no-cache=%t", how.NoCache), fmt.Sprintf("--pull=%t", how.Pull), "--", how.Context)
+}
+
+// Image builds the box's image and returns its id. A build that fails is a *spec.Error.
+func Image(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (string, error) {
+	dir, err := os.MkdirTemp("", "paddock-build-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(dir)
+	cmd := exec.CommandContext(ctx, "docker", arguments(b, filepath.Join(dir, "id"))...)
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, 10*time.Second
+	cmd.Stdin = strings.NewReader(b.Build.Inline)
+	output, w := io.Pipe()
+	log := ring.New(8 << 10)
+	cmd.Stdout = io.MultiWriter(log, w)
+	cmd.Stderr = cmd.Stdout
+	var reporting sync.WaitGroup
+	reporting.Go(func() { report(output, b.Name, notify) })
+	err = cmd.Run()
+	w.Close()
+	reporting.Wait()
+	if err != nil {
+		return "", s.Origin.Refuse(s.Origin.Problem(b.Key("build"), "the build failed (%v):\n%s", err, safe.Tail(log.Bytes())))
+	}
+	id, err := os.ReadFile(filepath.Join(dir, "id"))
+	return string(bytes.TrimSpace(id)), err
+}
+
+// report passes on the lines with which either builder starts a step.
+func report(output io.Reader, name string, notify backend.Notify) {
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if line := lines.Text(); strings.HasPrefix(line, "Step ") || strings.HasPrefix(line, "#") && strings.Contains(line, " [") {
+			notify(backend.Notice{Kind: backend.Progress, Text: "building " + name + ": " + safe.Line(line)})
+		}
+	}
+	_, _ = io.Copy(io.Discard, output)
+}
