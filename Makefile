@@ -47,7 +47,9 @@ test-lab: build
 	lab/test
 
 bench: build
-	lab/run embedded .venv/bin/python bench/embedded.py
+	status=0; for backend in embedded docker; do \
+		lab/run $$backend .venv/bin/python bench/$$backend.py || status=1; \
+	done; lab/down; exit $$status
 
 $(GOLANGCI):
 	GOBIN=$(CURDIR)/.cache GOTOOLCHAIN=auto go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))

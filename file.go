@@ -1,7 +1,6 @@
 package paddock
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -72,27 +71,55 @@ func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) ([
 // over. An honest one sends whole chunks once the file outgrows its stated size.
 const maxShortReads = 4
 
-func (b *Box) read(ctx context.Context, g delegate, path string, limit int64, rootOnly bool) ([]byte, error) {
+// readAhead is how many chunks are asked for at once, to keep the stream busy.
+const readAhead = 3
+
+type chunkResult struct {
+	reply *wire.Reply
+	err   error
+}
+
+func (b *Box) read(ctx context.Context, g delegate, path string, limit int64, rootOnly bool) (data []byte, err error) {
 	id := g.NewID()
 	defer g.Release(id)
-	var chunks [][]byte
-	for size, short := int64(0), 0; short < maxShortReads; {
-		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpRead, ID: id, Path: b.resolve(path), Offset: size, Size: limit, RootOnly: rootOnly})
+	fetch := func(offset int64) chunkResult {
+		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpRead, ID: id, Path: b.resolve(path), Offset: offset, Size: limit, RootOnly: rootOnly})
 		if err == nil {
 			err = refused("read", path, reply)
 		}
-		if err != nil {
-			return nil, err
+		return chunkResult{reply, err}
+	}
+	ahead := map[int64]chan chunkResult{}
+	for short := 0; short < maxShortReads; {
+		var next chunkResult
+		if asked, ok := ahead[int64(len(data))]; ok {
+			next = <-asked
+			delete(ahead, int64(len(data)))
+		} else {
+			next = fetch(int64(len(data)))
 		}
-		chunk := reply.Output[0]
-		if size += int64(len(chunk)); size > limit {
+		if next.err != nil {
+			return nil, next.err
+		}
+		chunk, size := next.reply.Output[0], min(max(next.reply.Code, 0), limit)
+		if int64(len(data)+len(chunk)) > limit {
 			return nil, &fs.PathError{Op: "read", Path: path, Err: ErrTooLarge}
-		}
-		if chunks = append(chunks, chunk); reply.Done {
-			return bytes.Join(chunks, nil), nil
 		}
 		if len(chunk) < wire.MaxChunk {
 			short++
+		}
+		for i := range int64(readAhead) {
+			if offset := int64(len(data)) + (i+1)*wire.MaxChunk; short == 0 && offset <= size && ahead[offset] == nil {
+				asked := make(chan chunkResult, 1)
+				ahead[offset] = asked
+				go func() { asked <- fetch(offset) }()
+			}
+		}
+		if data == nil {
+			data = make([]byte, 0, min(size, DefaultReadLimit))
+		}
+		if data = append(data, chunk...); next.reply.Done {
+			return data, nil
 		}
 	}
 	return nil, reject(g)

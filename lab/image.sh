@@ -1,6 +1,6 @@
 # Makes paddock-lab:latest, as an archive that every backend can load.
 
-packages=adduser,ca-certificates,curl,dnsutils,iproute2,iputils-ping,procps,python3,sudo
+packages=adduser,ca-certificates,curl,dnsutils,iproute2,iputils-ping,mount,procps,python3,sudo
 image=$cache/image-$(echo "$packages" | sha256sum | cut -c1-12).tar
 
 make_image() {

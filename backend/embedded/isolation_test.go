@@ -83,8 +83,8 @@ func TestHostImageIsOnlyUsr(t *testing.T) {
 // A box that may mount still cannot write to what the host lends it.
 func TestGuestStaysReadOnly(t *testing.T) {
 	box := open(t, testImage(t), func(b *spec.Box) { b.Security.CapAdd = []string{"ALL"} })
-	want(t, "writes", sh(t, box, `mount -o remount,rw /.paddock; mount -o remount,bind,rw /.paddock
-		for f in /tmp/new /.paddock/new; do touch $f && echo $f; done; chmod 777 /.paddock/paddock-guest && echo chmod; true`), "/tmp/new")
+	want(t, "writes", sh(t, box, `mount -t tmpfs none /mnt && echo mounts; mount -o remount,rw /.paddock; mount -o remount,bind,rw /.paddock
+		for f in /tmp/new /.paddock/new; do touch $f && echo $f; done; chmod 777 /.paddock/paddock-guest && echo chmod; true`), "mounts\n/tmp/new")
 }
 
 func TestLayersAsTheBoxSeesThem(t *testing.T) {

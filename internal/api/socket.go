@@ -59,6 +59,15 @@ type listener struct {
 	path string
 }
 
+// Accept gives the connection room for a good part of a file at a time.
+func (l listener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		_ = conn.(*net.UnixConn).SetWriteBuffer(1 << 20)
+	}
+	return conn, err
+}
+
 func (l listener) Close() error {
 	_ = os.Remove(l.path)
 	return l.Listener.Close()

@@ -31,6 +31,10 @@ func runServe([]string) error {
 	// Caught rather than ignored, since commands would inherit that.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGPIPE)
 	in, out := pollable(0), pollable(1)
+	for fd := range 2 {
+		// Where they are pipes, a whole chunk then fits.
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, wire.MaxChunk)
+	}
 	var key wire.Key
 	if _, err := io.ReadFull(in, key[:]); err != nil {
 		return err
@@ -201,10 +205,17 @@ func (s *server) serveStream(in io.Reader, out io.Writer) {
 			return
 		}
 		go func() {
-			frame := wire.Frame(nil, tag, s.handle(request))
+			reply := s.handle(request)
 			mu.Lock()
 			defer mu.Unlock()
+			var frame []byte
+			if len(reply.Output[0]) > pumpSize {
+				frame = takeBuffer()
+			}
+			frame = wire.Frame(frame, tag, reply)
 			_, _ = out.Write(frame)
+			returnBuffer(frame)
+			returnBuffer(reply.Output[0])
 		}()
 	}
 }

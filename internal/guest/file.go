@@ -137,12 +137,17 @@ func (f *file) handle(r *wire.Request) (*wire.Reply, error) {
 	if left := f.size - r.Offset; left >= 0 {
 		size = min(size, max(left+1, 4096))
 	}
-	data := make([]byte, size)
+	var data []byte
+	if size > pumpSize {
+		data = takeBuffer()[:size]
+	} else {
+		data = make([]byte, size)
+	}
 	n, err := f.f.ReadAt(data, r.Offset)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	return &wire.Reply{Output: [2][]byte{data[:n]}, Done: err != nil}, nil
+	return &wire.Reply{Output: [2][]byte{data[:n]}, Done: err != nil, Code: f.size}, nil
 }
 
 func (f *file) write(r *wire.Request) error {

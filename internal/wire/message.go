@@ -64,7 +64,7 @@ const (
 	OpSweep
 
 	// OpRead returns up to a chunk of the file ID at Offset, with Done at its
-	// end. The first request opens Path, and refuses a file larger than Size.
+	// end and its size when opened in Code. The first request opens Path, and refuses a file larger than Size.
 	OpRead
 	// OpWrite puts Data in the file ID at Offset, and closes it after EOF.
 	// The first request creates or empties Path.

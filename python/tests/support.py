@@ -20,6 +20,7 @@ from inspect_paddock._server import program
 
 REPO = Path(__file__).parents[2]
 IN_LAB = "PADDOCK_LAB_IMAGE" in os.environ
+ON_DOCKER = IN_LAB and os.environ["PADDOCK_BACKEND"] == "docker"
 IMAGE = "paddock-lab:latest" if IN_LAB else "localhost/paddock-host"
 
 
@@ -102,7 +103,7 @@ TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
-from inspect_ai.util import sandbox
+from inspect_ai.util import ComposeConfig, SandboxEnvironmentSpec, sandbox
 
 @solver
 def shell():

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 
 import pytest
 from inspect_ai.dataset import Sample
@@ -11,7 +12,7 @@ from inspect_ai.tool import bash
 from inspect_ai.util import sandbox
 
 from inspect_paddock._provider import _evaluation
-from support import compose, evaluate, processes_with, sandboxes, tool_messages
+from support import ON_DOCKER, compose, evaluate, processes_with, sandboxes, tool_messages
 
 pytestmark = pytest.mark.lab
 
@@ -24,6 +25,8 @@ def kill_the_server():
 
 def kill_the_runtime():
     (ours,) = sandboxes()
+    if ON_DOCKER:
+        subprocess.run(["docker", "kill", ours["boxes"][0]["container"]], check=True)
     for pid in processes_with(f"--pass-fd=4:3\0{ours['id']}-0"):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)

@@ -9,7 +9,7 @@ import pytest
 from inspect_ai import eval as inspect_eval
 from inspect_ai.log import list_eval_logs, read_eval_log
 
-from support import REPO, compose, eventually, paddock, processes_with, sandboxes, task_file
+from support import ON_DOCKER, REPO, compose, eventually, paddock, processes_with, sandboxes, task_file
 
 HUMANEVAL = REPO.parent / "shared/corpus/HumanEval.jsonl.gz"
 INSPECT = [sys.executable, "-m", "inspect_ai._cli.main"]
@@ -18,6 +18,12 @@ EVAL = [*INSPECT, "eval", "--model", "mockllm/model", "--sandbox", "paddock", "-
 
 def run(*command, **env):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | env, timeout=300)
+
+
+def running(sandbox):
+    return (
+        run("docker", "ps", "-aq", "-f", f"name={sandbox}").stdout if ON_DOCKER else processes_with(sandbox)
+    )
 
 
 def answers(log):
@@ -65,7 +71,7 @@ def test_kept_sandboxes_stay_until_they_are_cleaned_up(tmp_path):
     compose(tmp_path)
     # Room for one at a time: finished samples must not hold up the rest.
     task = task_file(tmp_path, "echo evidence >mark", count=3)
-    result = run(*EVAL, task, "--no-sandbox-cleanup", PADDOCK_MEMORY="40m")
+    result = run(*EVAL, task, "--no-sandbox-cleanup", PADDOCK_MEMORY="20m")
     ids = [s["id"] for s in sandboxes() if s["kept"] and not s["abandoned"]]
     assert len(ids) == 3 and all(id in result.stdout for id in ids), result.stdout + result.stderr
 
@@ -86,11 +92,11 @@ def test_an_ended_evaluation_takes_its_sandboxes_along(tmp_path, ending):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as evaluation:
         try:
             ids = eventually(lambda: len(listed := sandboxes()) == 2 and [s["id"] for s in listed])
-            assert all(processes_with(id) for id in ids)
+            assert all(running(id) for id in ids)
         finally:
             evaluation.send_signal(ending)
     eventually(lambda: not list(tmp_path.glob("state/*/*")))
-    assert not any(processes_with(id) for id in ids)
+    assert not any(running(id) for id in ids)
 
 
 @pytest.mark.parametrize(

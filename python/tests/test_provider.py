@@ -16,7 +16,7 @@ from inspect_ai.util import (
 from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from inspect_paddock import PaddockFault
-from support import IMAGE, Provider, compose, open_box, paddock, sandboxes
+from support import IMAGE, ON_DOCKER, Provider, compose, open_box, paddock, sandboxes
 
 pytestmark = [pytest.mark.anyio, pytest.mark.lab]
 
@@ -49,6 +49,10 @@ async def test_a_cancelled_start_leaves_nothing(tmp_path):
         await Provider.sample_init("test", config, {})
     assert scope.cancelled_caught
     assert list(tmp_path.glob("state/*/*/backends/embedded/*")) == []
+    assert (
+        not ON_DOCKER
+        or subprocess.check_output(["docker", "ps", "-aq", "-f", "label=paddock.sandbox"]) == b""
+    )
     await Provider.task_cleanup("test", config, True)
 
 

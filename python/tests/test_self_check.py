@@ -17,12 +17,21 @@ EXPECT_A_PERMISSION_ERROR = {
 ADD_A_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
 
 
-@pytest.fixture(params=["root", "1234:1234"])
+BOXES = {
+    "root": {"user": "root"},
+    "user": {"user": "1234:1234"},
+    "hardened": {"user": "1234:1234", "cap_drop": ["ALL"], "read_only": True, "tmpfs": ["/tmp:mode=1777"]},
+}
+
+
+@pytest.fixture(params=list(BOXES) if IN_LAB else ["root", "user"])
 async def sandbox_env(request, tmp_path):
     name = request.node.originalname
     if request.param == "root" and name in EXPECT_A_PERMISSION_ERROR:
         request.applymarker(pytest.mark.xfail(reason="root is refused nothing", strict=True))
+    if request.param == "hardened" and name in ADD_A_USER:
+        request.applymarker(pytest.mark.xfail(reason="no user can be added to a read-only root", strict=True))
     if name in ADD_A_USER and not IN_LAB and not shutil.which("deluser", path="/usr/sbin"):
         pytest.skip("this machine lacks Debian's adduser; 'make test-lab' runs the check")
-    async with open_box(compose(tmp_path, user=request.param)) as box:
+    async with open_box(compose(tmp_path, **BOXES[request.param])) as box:
         yield box

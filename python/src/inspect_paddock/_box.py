@@ -19,7 +19,7 @@ from inspect_ai.util import (
 )
 from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
 
-from ._errors import PaddockFault, ServerError
+from ._errors import PaddockFault, ServerError, StoppedFromOutside
 from ._server import Server, command_line
 
 logger = getLogger(__name__)
@@ -53,7 +53,7 @@ def _bytes(value: str | bytes) -> bytes:
 
 
 def _in_tool_call() -> bool:
-    """Whether the model may have chosen what is being read. When unsure, it may."""
+    """Whether the model may be behind this call. When unsure, it may."""
     span = current_span_id()
     spans = {e.id: e for e in transcript().events if isinstance(e, SpanBeginEvent)} if span else {}
     while span is not None:
@@ -74,9 +74,9 @@ class Box(SandboxEnvironment):
 
     async def _call(self, method: str, route: str, body: bytes, path: str) -> bytes:
         sandbox = self._paddock
-        if sandbox.fault:
-            raise sandbox.fault
         try:
+            if sandbox.fault:
+                raise sandbox.fault
             try:
                 return await sandbox.server.client.request(method, self._route + route, body)
             except ServerError as error:
@@ -86,6 +86,8 @@ class Box(SandboxEnvironment):
                 raise error.in_box(path) from None
         except PaddockFault as fault:
             sandbox.fault = fault
+            if isinstance(fault, StoppedFromOutside) and _in_tool_call():
+                raise PaddockFault(str(fault)) from None  # or Inspect would tell the model, and go on
             raise
 
     async def exec(
@@ -156,7 +158,16 @@ class Box(SandboxEnvironment):
         ]
         name = f"{self._paddock.id}/{self._name}"
         command = command_line("shell", *(["--user", user] if user else []), name)
-        return SandboxConnection(type="paddock", command=command, ports=ports or None, container=name)
+        # VS Code can attach only to a Docker container, and only as its own user.
+        container = box.get("container")
+        attach = ["remote-containers.attachToRunningContainer", container] if container and not user else None
+        return SandboxConnection(
+            type="paddock",
+            command=command,
+            vscode_command=attach,
+            ports=ports or None,
+            container=container or name,
+        )
 
     def default_polling_interval(self) -> float:
         return 0.1

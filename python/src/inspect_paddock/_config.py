@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType
+from inspect_ai.util._sandbox.environment import sandbox_prebuilt
 
 from ._errors import PaddockConfigError
 
@@ -42,6 +43,7 @@ def spec_request(config: SandboxEnvironmentConfigType | None, metadata: dict[str
         if (name := _METADATA + key.replace(" ", "_").upper()) in text:
             env[name] = str(value)
     request: dict[str, Any] = {"dir": os.getcwd(), "env": env, "backend": env.get("PADDOCK_BACKEND", "")}
+    request["prebuilt"] = sandbox_prebuilt()
     if config is None:
         request["image"] = DEFAULT_IMAGE
     elif isinstance(config, str):

@@ -23,6 +23,10 @@ class PaddockFault(Exception):
     """
 
 
+class StoppedFromOutside(PaddockFault, SandboxUnavailableError):
+    """Somebody stopped the box, as with `docker stop`. A tool gets a plain `PaddockFault` instead."""
+
+
 class PaddockConfigError(Exception):
     """The sandbox's configuration cannot be used as it is written."""
 
@@ -60,4 +64,6 @@ class ServerError(Exception):
                 return SandboxUserUnsupportedError(str(self))
             case "invalid":
                 return ValueError(str(self))
+            case "fault" if self.body.get("stopped"):
+                return StoppedFromOutside(str(self))
         return PaddockFault(str(self))

@@ -5,6 +5,7 @@ holds plain sockets, which belong to no event loop and so outlive one.
 """
 
 import contextlib
+import io
 import json
 import os
 import socket
@@ -18,6 +19,7 @@ from ._errors import PaddockFault, ServerError
 
 Notify = Callable[[dict[str, Any]], Awaitable[None]]
 
+_LARGE = 1 << 20
 _MAX_IDLE = 64
 _MAX_SOCKET_PATH = 100
 _CANCEL_SECONDS = 25
@@ -65,12 +67,28 @@ class _Connection:
                     self.http.receive_data(self.socket.recv(1 << 18))
             elif isinstance(event, h11.Response):
                 status = event.status_code
+                if (size := int(dict(event.headers).get(b"content-length", 0))) > _LARGE:
+                    await on_data(await self._receive_large(size))
+                    return status
             elif isinstance(event, h11.Data):
                 await on_data(event.data)
             elif isinstance(event, h11.EndOfMessage):
                 return status
             else:
                 raise ConnectionError("the connection closed")
+
+    async def _receive_large(self, size: int) -> bytes:
+        """Read a body straight into place. This goes past h11, so the connection is not used again."""
+        body = io.BytesIO(bytes(size))
+        filled = body.write(self.http.trailing_data[0])
+        with body.getbuffer() as view:
+            while filled < size:
+                await anyio.wait_readable(self.socket)
+                with contextlib.suppress(BlockingIOError):
+                    if not (count := self.socket.recv_into(view[filled:])):
+                        raise ConnectionError("the connection closed")
+                    filled += count
+        return body.getvalue()
 
     async def cancel(self) -> None:
         """Tell the server to stop, and wait until it has ended what the request started."""

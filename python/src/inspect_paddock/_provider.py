@@ -13,8 +13,9 @@ from pydantic import BaseModel
 from rich.markup import escape
 
 from ._box import Box, Sandbox
-from ._config import CONFIG_FILES, depends_on_sample, spec_request
+from ._config import depends_on_sample, spec_request
 from ._errors import PaddockConfigError, PaddockFault
+from ._override import check_sample, files_to_discover, replace_docker
 from ._server import Server, command_line, run_command
 
 logger = getLogger(__name__)
@@ -84,7 +85,8 @@ class PaddockSandboxEnvironment(Box):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return list(CONFIG_FILES)
+        # Inspect asks this while it resolves a task's sandbox, but does not pass the task.
+        return files_to_discover(sys._getframe(1).f_locals.get("task"))
 
     @classmethod
     def is_docker_compatible(cls) -> bool:
@@ -123,6 +125,7 @@ class PaddockSandboxEnvironment(Box):
         sample = sample_active()
         labels = {"task": task_name}
         if sample:
+            check_sample(sample.sample, config)
             labels |= {"sample": str(sample.sample.id), "epoch": str(sample.epoch)}
         server = _evaluation.server()
         request = spec_request(config, metadata) | {"labels": labels}
@@ -154,3 +157,6 @@ class PaddockSandboxEnvironment(Box):
         except (PaddockConfigError, PaddockFault) as error:
             raise PrerequisiteError(escape(str(error))) from None
         print(f"Removed: {' '.join(removed.split()) or 'nothing; there was no sandbox to clean up'}")
+
+
+replace_docker(PaddockSandboxEnvironment)

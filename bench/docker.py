@@ -1,0 +1,113 @@
+"""Measures Paddock and Inspect's Docker provider on one engine, through Inspect's interface.
+
+`make bench` runs it in the lab. The two take turns at each piece of work, so that a noisy
+machine slows both. No sandbox is started ahead. It exits 1 if a target is missed.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+import anyio
+from inspect_ai.util import SandboxEnvironment
+from inspect_ai.util._sandbox.docker import docker
+from inspect_ai.util._sandbox.lifecycle import sandbox_lifecycle_scope
+
+from inspect_paddock import PaddockSandboxEnvironment
+
+Provider = type[SandboxEnvironment]
+Work = Callable[[Provider, SandboxEnvironment], Awaitable[object]]
+
+PROVIDERS: list[Provider] = [docker.DockerSandboxEnvironment, PaddockSandboxEnvironment]
+ROUNDS = 7
+SMALL, LARGE = os.urandom(1 << 10), os.urandom(50 << 20)
+CONFIG = Path(tempfile.gettempdir(), f"paddock-bench-{os.getpid()}.yaml")
+# What Inspect writes for a task without a config, but for the image.
+SERVICE = {"command": "tail -f /dev/null", "init": True, "network_mode": "none", "stop_grace_period": "1s"}
+
+
+@contextlib.asynccontextmanager
+async def sample(provider: Provider) -> AsyncIterator[SandboxEnvironment]:
+    boxes = await provider.sample_init("bench", str(CONFIG), {})
+    yield boxes["default"]
+    await provider.sample_cleanup("bench", str(CONFIG), boxes, False)
+
+
+async def run(box: SandboxEnvironment, *command: str) -> None:
+    assert (await box.exec(list(command))).success
+
+
+async def read(box: SandboxEnvironment, name: str, content: bytes) -> None:
+    assert len(await box.read_file(name, text=False)) == len(content)
+
+
+async def whole_sample(provider: Provider, command: list[str], count: int) -> None:
+    async with sample(provider) as box:
+        for _ in range(count):
+            await run(box, *command)
+
+
+# The work, its target, and how many times Paddock repeats it in each round.
+ROWS: list[tuple[str, float, int, Work]] = [
+    ("exec true", 60, 30, lambda _, box: run(box, "true")),
+    ("write 1 KiB", 100, 30, lambda _, box: box.write_file("/tmp/small", SMALL)),
+    ("read 1 KiB", 80, 30, lambda _, box: read(box, "/tmp/small", SMALL)),
+    ("write 50 MiB", 5, 1, lambda _, box: box.write_file("/tmp/large", LARGE)),
+    ("read 50 MiB", 2, 1, lambda _, box: read(box, "/tmp/large", LARGE)),
+    ("start, one command, remove", 3.5, 1, lambda p, _: whole_sample(p, ["true"], 1)),
+    ("20 bash commands", 9, 1, lambda p, _: whole_sample(p, ["bash", "--login", "-c", "echo hi"], 20)),
+]
+
+
+async def measure() -> list[list[float]]:
+    medians = []
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(sandbox_lifecycle_scope())
+        boxes = []
+        for provider in PROVIDERS:
+            await provider.task_init("bench", str(CONFIG))
+            stack.push_async_callback(provider.task_cleanup, "bench", str(CONFIG), True)
+            boxes.append(await stack.enter_async_context(sample(provider)))
+        for _, _, repeats, work in ROWS:
+            times: list[list[float]] = [[], []]
+            for _ in range(ROUNDS):
+                for side, count in enumerate((1, repeats)):
+                    for _ in range(count):
+                        began = time.perf_counter()
+                        await work(PROVIDERS[side], boxes[side])
+                        times[side].append((time.perf_counter() - began) * 1000)
+            medians.append([statistics.median(t) for t in times])
+    return medians
+
+
+def main() -> int:
+    async def accept() -> None:
+        """Inspect's provider refuses the lab's engine by its version string, although it works there."""
+
+    setattr(docker, "validate_prereqs", accept)  # noqa: B010
+    CONFIG.write_text(json.dumps({"services": {"default": SERVICE | {"image": "paddock-lab:latest"}}}))
+    try:
+        medians = anyio.run(measure)
+    finally:
+        CONFIG.unlink()
+    floors = json.loads(subprocess.check_output(["go", "run", "./bench/floor"]))
+    print(f"{'median, ms':28}{'Inspect':>9}{'Paddock':>9}{'floor':>9}{'ratio':>9}{'target':>8}")
+    missed = False
+    for (name, target, _, _), (theirs, ours), floor in zip(ROWS, medians, floors, strict=True):
+        met = theirs / ours >= target
+        missed |= not met
+        figures = f"{theirs:9.0f}{ours:9.2f}{floor:9.2f}{theirs / ours:8.1f}x{target:7}x"
+        print(f"{name:28}{figures}  {'met' if met else 'MISSED'}")
+    print("Inspect's check of the engine's version was switched off.")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

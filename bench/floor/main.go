@@ -1,0 +1,95 @@
+// Command floor measures the least that the work in bench/docker.py could cost
+// on this engine: a shell on the far end of one stream, with no Python, guest or
+// checks. It prints the medians in milliseconds, in the order of that file's rows.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+// A shell is a program in a new container.
+type shell struct {
+	io.Writer
+	output io.Reader
+	remove func()
+}
+
+func start(engine *client.Client, program string) shell {
+	ctx := context.Background()
+	id := must(engine.ContainerCreate(ctx, client.ContainerCreateOptions{
+		Config:     &container.Config{Image: "paddock-lab:latest", Cmd: []string{program}, OpenStdin: true},
+		HostConfig: &container.HostConfig{NetworkMode: "none", LogConfig: container.LogConfig{Type: "none"}},
+	})).ID
+	stream := must(engine.ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true}))
+	must(engine.ContainerStart(ctx, id, client.ContainerStartOptions{}))
+	output, w := io.Pipe()
+	go func() { _, _ = stdcopy.StdCopy(w, io.Discard, stream.Reader) }()
+	return shell{stream.Conn, output, func() {
+		must(engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true}))
+		stream.Close()
+	}}
+}
+
+func (s shell) exchange(send []byte, receive int64) {
+	must(s.Write(send))
+	must(io.CopyN(io.Discard, s.output, receive))
+}
+
+func (s shell) run(command string) { s.exchange([]byte(command+"; echo\n"), 1) }
+
+func median(count int, work func()) float64 {
+	times := make([]float64, count)
+	for i := range times {
+		began := time.Now()
+		work()
+		times[i] = time.Since(began).Seconds() * 1000
+	}
+	slices.Sort(times)
+	return times[count/2]
+}
+
+func main() {
+	engine := must(client.New(client.FromEnv))
+	sh, cat := start(engine, "sh"), start(engine, "cat")
+	defer sh.remove()
+	defer cat.remove()
+	const size = 50 << 20
+	large := make([]byte, size)
+	sample := func(command string, count int) float64 {
+		return median(7, func() {
+			s := start(engine, "sh")
+			defer s.remove()
+			for range count {
+				s.run(command)
+			}
+		})
+	}
+	echo := median(200, func() { cat.exchange(large[:1024], 1024) })
+	_ = json.NewEncoder(os.Stdout).Encode([]float64{
+		median(200, func() { sh.run("/bin/true") }), echo, echo,
+		median(7, func() {
+			sh.exchange(fmt.Appendf(nil, "echo; head -c %d >/tmp/large; echo\n", size), 1)
+			sh.exchange(large, 1)
+		}),
+		median(7, func() { sh.exchange([]byte("cat /tmp/large\n"), size) }),
+		sample("/bin/true", 1), sample("bash --login -c :", 20),
+	})
+}

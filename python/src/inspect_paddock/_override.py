@@ -1,0 +1,74 @@
+"""Keeps a task's own environment when Paddock stands in for the sandbox type that it names.
+
+Under `--sandbox paddock`, Inspect prefers a file that it discovers to the one that the task
+names, and drops a config whose name it does not recognise. Either would run the task, and
+score it, in an environment that is not its own.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import Task
+from inspect_ai._eval.task.util import task_run_dir
+from inspect_ai._util.error import PrerequisiteError
+from inspect_ai._util.registry import RegistryInfo, registry_add
+from inspect_ai.dataset import Sample
+from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType
+from rich.markup import escape
+
+from ._config import CONFIG_FILES
+from ._errors import PaddockConfigError
+
+_COMPOSE_TYPES = ("docker", "paddock")
+
+
+def files_to_discover(task: Any) -> list[str]:
+    """The files for Inspect to look for, so that it ends up with the task's own config."""
+    own = task.sandbox if isinstance(task, Task) else None
+    if own is None or own.config is None:
+        return list(CONFIG_FILES)
+    if isinstance(own.config, ComposeConfig):
+        return []  # when it finds nothing, Inspect passes the object on
+    if own.type in _COMPOSE_TYPES and isinstance(own.config, str):
+        for path in (os.path.join(task_run_dir(task), own.config), own.config):
+            if os.path.isfile(path):
+                return [os.path.abspath(path)]
+        problem = f"there is no file {own.config}; check the path in the task"
+    else:
+        problem = f"its config is for the {own.type} sandbox; name a compose file with --sandbox paddock:FILE"
+    raise PrerequisiteError(escape(f"paddock: task {task.name}: {problem}"))
+
+
+def check_sample(sample: Sample, config: SandboxEnvironmentConfigType | None) -> None:
+    """Refuse a sample that Inspect has handed the task's config in place of its own."""
+    own = sample.sandbox.config if sample.sandbox else None
+    if isinstance(own, str):
+        # Inspect may have put the task's folder in front of it.
+        kept = isinstance(config, str) and f"/{Path(config)}".endswith(f"/{Path(own)}")
+    else:
+        kept = own is None or type(own) is type(config)
+    if not kept:
+        raise PaddockConfigError(
+            f"Inspect dropped the config of sample {sample.id} ({own}) when it overrode the sandbox type; "
+            "set PADDOCK_REPLACE=docker in place of --sandbox, or rename the file to end in -compose.yaml"
+        )
+
+
+def replace_docker(provider: type[SandboxEnvironment]) -> None:
+    """With PADDOCK_REPLACE=docker, serve that type too, so that nothing needs overriding."""
+    wanted = os.environ.get("PADDOCK_REPLACE")
+    if wanted:
+        members: dict[str, Any] = {}
+        if wanted != "docker":
+            # Inspect ignores an error from a plugin's import, and would use Docker after all.
+            async def refuse(*_: object) -> None:
+                raise PrerequisiteError(
+                    escape(f"PADDOCK_REPLACE is {wanted!r}; set it to docker, or unset it")
+                )
+
+            members["task_init"] = classmethod(refuse)
+        registry_add(
+            type(provider.__name__, (provider,), members),
+            RegistryInfo(type="sandboxenv", name="inspect_ai/docker"),
+        )
