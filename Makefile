@@ -5,7 +5,7 @@ GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addp
 GOLANGCI := .cache/golangci-lint-v2.15.0
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build assets demo test test-go test-python test-lab lint bench clean bin/paddock
+.PHONY: build assets demo test test-go test-python test-lab test-cgroup2 lint bench clean bin/paddock
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
@@ -45,6 +45,9 @@ test-python: build
 
 test-lab: build
 	lab/test
+
+test-cgroup2: assets
+	lab/cgroup2
 
 bench: build
 	status=0; for backend in embedded docker; do \

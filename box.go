@@ -194,7 +194,7 @@ func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, er
 	}
 	g, err := channel.Start(ctx, b.runtime(user))
 	if errors.Is(err, channel.ErrLost) && ctx.Err() == nil {
-		return nil, b.unlessEnding(ctx, &UnavailableError{Reason: "the sandbox cannot start commands: something in it keeps ending Paddock's helper process"})
+		return nil, b.unlessEnding(ctx, &UnavailableError{Reason: "the sandbox cannot start commands: something in it keeps Paddock's helper process from running"})
 	} else if err != nil {
 		return nil, b.blame(ctx, err)
 	}

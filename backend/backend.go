@@ -9,6 +9,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"paddock/spec"
@@ -81,6 +82,10 @@ type Box interface {
 	// Logs returns the end of the main command's output. The bytes are hostile.
 	Logs(context.Context) ([]byte, error)
 }
+
+// ErrObstructed is returned by Box.Guest when the state of the box, and not the
+// runtime, is why no program can be started in it. That is not a fault.
+var ErrObstructed = errors.New("something in the box keeps programs from starting")
 
 // A Poller is a Box that has no stream to offer. Its Guest is never called.
 type Poller interface {

@@ -5,7 +5,8 @@ outside_address=203.0.113.10
 export PADDOCK_LAB_OUTSIDE=$outside_address PADDOCK_LAB_HOST=203.0.113.1 PADDOCK_LAB_DNS_LOG=$state/outside.log
 
 # A command after this runs in the lab, with the lab's DNS and mounts of its own.
-echo "nameserver $outside_address" >"$state/resolv.conf"
+# The resolver is on loopback, which is when Docker forwards from closed networks.
+[ -f "$state/resolv.conf" ] || echo "nameserver 127.0.0.53" >"$state/resolv.conf"
 inside=(nsenter "$(net_of host)" unshare --mount --propagation private
 	sh -c 'mount --bind "$0" /etc/resolv.conf && mount --make-rshared / && exec "$@"' "$state/resolv.conf")
 
@@ -23,5 +24,7 @@ if ! is_up outside; then
 	END
 	(cd "$repo" && go build -o "$state/outside" ./lab/outside)
 	start outside nsenter "$(net_of outside-net)" "$state/outside" "$outside_address"
+	start resolver nsenter "$(net_of host)" "$state/outside" "$outside_address" 127.0.0.53
+	await resolver grep -q ready "$state/resolver.log"
 	await outside grep -q ready "$state/outside.log"
 fi

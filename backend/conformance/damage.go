@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -20,7 +21,7 @@ var damageChecks = checks{
 	"damaged programs and account files": func(f *fixture) {
 		b := f.open()
 		b.sh(`cp "$(type -p bash)" /var/tmp/spare
-			rm -f /etc/passwd /etc/group; mkfifo /etc/group
+			rm -f /etc/passwd /etc/group
 			rm -f /usr/bin/{sh,bash,cat,tee,tar,mkdir,timeout,env,base64} /bin/{sh,bash}; rm -rf /.paddock 2>/dev/null; true`)
 		b.write("/tmp/a/file", []byte("content"))
 		equal(f, "file", b.read("a/file"), "content")
@@ -92,6 +93,27 @@ var streamChecks = checks{
 		for i, err := range errs {
 			f.must(err)
 			equal(f, "content is the same", b.read(fmt.Sprint(i)) == string(content(i)), true)
+		}
+	},
+	"a pipe in place of an account file is no fault": func(f *fixture) {
+		b := f.open()
+		b.sh("rm /etc/group; mkfifo /etc/group")
+		equal(f, "looking up a user", b.shAs("root", "echo $UID"), "0")
+		_, _ = b.try(bash("kill -KILL $PPID"))
+		// Some runtimes cannot start another guest now, which is the agent's own doing.
+		_, err := b.try(bash("true"))
+		if _, fault := errors.AsType[*paddock.FaultError](err); fault {
+			f.Errorf("the agent caused a fault: %v", err)
+		}
+	},
+	"an agent that keeps killing guests causes no fault": func(f *fixture) {
+		b := f.open(asNobody)
+		b.sh("setsid bash -c 'until [ -e go ]; do sleep 0.02; done; while :; do kill -KILL -1; done' >/dev/null 2>&1 &")
+		for range 2 {
+			_, err := b.try(bash("touch go; sleep 60"))
+			_, fault := errors.AsType[*paddock.FaultError](err)
+			equal(f, "a fault", fault, false)
+			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "helper process")
 		}
 	},
 	"a stopped guest is woken": func(f *fixture) {

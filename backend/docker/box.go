@@ -2,10 +2,11 @@ package docker
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -14,6 +15,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/backend"
+	"paddock/internal/account"
 	"paddock/internal/container"
 	"paddock/internal/ring"
 )
@@ -25,6 +27,7 @@ type box struct {
 	terminal    bool
 	extraGroups int
 	config      backend.Config
+	entered     atomic.Bool // a guest has run, so the agent may have
 }
 
 func (b *box) Config() backend.Config { return b.config }
@@ -37,39 +40,34 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 	} else if user != nil {
 		options.User = fmt.Sprintf("%d:%d", user.UID, user.GID)
 	}
+	if b.entered.Swap(true) && b.obstructed(ctx) {
+		return nil, backend.ErrObstructed
+	}
 	created, err := b.ExecCreate(ctx, b.id, options)
 	if err != nil {
 		return nil, err
 	}
-	attached, err := b.ExecAttach(ctx, created.ID, client.ExecAttachOptions{})
-	if err != nil {
-		return nil, err
+	return hijack(ctx, func() (client.HijackedResponse, error) {
+		attached, err := b.ExecAttach(ctx, created.ID, client.ExecAttachOptions{})
+		return attached.HijackedResponse, err
+	})
+}
+
+// obstructed reports whether the agent has put a pipe or the like where the
+// engine looks for users. The engine would wait on it for ever.
+func (b *box) obstructed(ctx context.Context) bool {
+	stat := func(path string) moby.PathStat {
+		found, _ := b.ContainerStatPath(ctx, b.id, client.ContainerStatPathOptions{Path: path})
+		return found.Stat
 	}
-	return &stream{HijackedResponse: attached.HijackedResponse}, nil
-}
-
-// A stream is a process's standard input and output. The engine puts a header
-// before each piece of the output.
-type stream struct {
-	client.HijackedResponse
-	left int
-}
-
-func (s *stream) Read(p []byte) (int, error) {
-	for s.left == 0 {
-		var header [8]byte
-		if _, err := io.ReadFull(s.Reader, header[:]); err != nil {
-			return 0, err
+	return slices.ContainsFunc([]string{"/etc/passwd", "/etc/group"}, func(path string) bool {
+		found := stat(path)
+		if found.LinkTarget != "" {
+			found = stat(found.LinkTarget)
 		}
-		s.left = int(binary.BigEndian.Uint32(header[4:]))
-	}
-	n, err := s.Reader.Read(p[:min(len(p), s.left)])
-	s.left -= n
-	return n, err
+		return !found.Mode.IsRegular() || found.Size > account.MaxFileSize
+	})
 }
-
-func (s *stream) Write(p []byte) (int, error) { return s.Conn.Write(p) }
-func (s *stream) Close() error                { return s.Conn.Close() }
 
 // outage is how long the engine may be unreachable before a box counts as lost.
 const outage = 30 * time.Second
@@ -100,7 +98,7 @@ func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
 					time.Sleep(100 * time.Millisecond)
 				}
 				continue
-			case <-result.Error:
+			case <-result.Error: //nolint:errcheck // the next look at the container says what is wrong
 			}
 		case !downSince.IsZero() && time.Since(downSince) > outage:
 			return backend.Exit{}, fmt.Errorf("cannot reach the Docker engine: %w", err)

@@ -91,8 +91,7 @@ func TestSettingsEqualThoseOfDockerCompose(t *testing.T) {
 	files, _ := filepath.Glob("testdata/*.yaml")
 	for _, file := range files {
 		t.Run(filepath.Base(file), func(t *testing.T) {
-			t.Setenv("WORD", "interpolated")
-			s, err := compose.Load(t.Context(), compose.Source{Path: file, Env: map[string]string{"WORD": os.Getenv("WORD")}})
+			s, err := compose.Load(t.Context(), compose.Source{Path: file, Env: map[string]string{"PADDOCK_BACKEND": os.Getenv("PADDOCK_BACKEND")}})
 			must(t, err)
 
 			// One after the other, since both want the fixed subnet.

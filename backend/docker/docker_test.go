@@ -32,12 +32,15 @@ func inLab(t *testing.T) {
 	}
 }
 
-// cli runs the docker command.
+// labEnv is the environment before any test changed it.
+var labEnv = os.Environ()
+
+// cli runs the docker command on the lab's engine.
 func cli(t *testing.T, stdin io.Reader, args ...string) string {
 	t.Helper()
 	var complaint strings.Builder
 	cmd := exec.Command("docker", args...)
-	cmd.Stdin, cmd.Stderr = stdin, &complaint
+	cmd.Stdin, cmd.Stderr, cmd.Env = stdin, &complaint, labEnv
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("docker %s: %v: %s", args, err, &complaint)

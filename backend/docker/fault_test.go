@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -84,6 +85,20 @@ func TestALongOutageIsAFault(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	p.before.Store(nil)
+}
+
+func TestAnEngineThatNeverAnswersIsAFault(t *testing.T) {
+	t.Parallel()
+	p := newProxy(t, nil)
+	s := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
+	p.on("/start ", func() bool {
+		<-t.Context().Done()
+		return false
+	})
+	p.cut()
+	if err := s.Default().WriteFile(t.Context(), "/tmp/file", strings.NewReader("x"), paddock.WriteOptions{}); !isFault(err) {
+		t.Errorf("got %v", err)
+	}
 }
 
 const twoServices = `

@@ -54,7 +54,7 @@ func TestFindsTheEngineAsDockerDoes(t *testing.T) {
 	// A stand-in for ssh that runs the remote command, "docker system dial-stdio", here.
 	must(t, os.WriteFile(file("ssh"), []byte("#!/bin/bash\nDOCKER_HOST="+os.Getenv("DOCKER_HOST")+` exec sh -c "${*: -1}"`), 0o755))
 	t.Setenv("DOCKER_CONFIG", file("config"))
-	cli(t, nil, "context", "create", "secure", "--docker", fmt.Sprintf("host=%s,ca=%s,cert=%s,key=%s", secure.host, file("ca.pem"), file("cert.pem"), file("key.pem")))
+	cli(t, nil, "--config", file("config"), "context", "create", "secure", "--docker", fmt.Sprintf("host=%s,ca=%s,cert=%s,key=%s", secure.host, file("ca.pem"), file("cert.pem"), file("key.pem")))
 
 	for name, env := range map[string]map[string]string{
 		"TLS":             {"DOCKER_HOST": secure.host, "DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": dir},
@@ -67,7 +67,7 @@ func TestFindsTheEngineAsDockerDoes(t *testing.T) {
 				t.Setenv(name, value)
 			}
 			if name == "current context" {
-				cli(t, nil, "context", "use", "secure")
+				must(t, os.WriteFile(file("config/config.json"), []byte(`{"currentContext": "secure"}`), 0o600))
 			}
 			want(t, "result", sh(t, open(t, newRun(t, Options{}), load(t, "c.yaml", idleBox)).Default(), "echo reached"), "reached")
 		})

@@ -30,7 +30,7 @@ type run struct {
 	guests once.Map[string] // the volume, by architecture
 
 	mu   sync.Mutex
-	wall *stream
+	wall io.ReadWriteCloser
 }
 
 func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
@@ -182,7 +182,10 @@ func (r *run) startWall(ctx context.Context, img *imageInfo) error {
 	if err != nil {
 		return err
 	}
-	attached, err := r.ContainerAttach(ctx, created.ID, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true})
+	attached, err := hijack(ctx, func() (client.HijackedResponse, error) {
+		attached, err := r.ContainerAttach(ctx, created.ID, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true})
+		return attached.HijackedResponse, err
+	})
 	if err != nil {
 		return err
 	}
@@ -190,7 +193,7 @@ func (r *run) startWall(ctx context.Context, img *imageInfo) error {
 		attached.Close()
 		return err
 	}
-	r.wall = &stream{HijackedResponse: attached.HijackedResponse}
+	r.wall = attached
 	return nil
 }
 

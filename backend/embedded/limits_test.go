@@ -23,7 +23,7 @@ import (
 func needCgroup(t *testing.T, controller string) {
 	if cgroup.Parent().Has(controller) {
 		return
-	} else if !rootless() && os.Getenv("CI") != "" {
+	} else if os.Getenv("PADDOCK_TEST_CGROUPS") != "" || !rootless() && os.Getenv("CI") != "" {
 		t.Fatalf("there is no %s control group", controller)
 	}
 	t.Skipf("this user has no %s control group", controller)

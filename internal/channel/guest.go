@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"paddock/backend"
 	"paddock/internal/account"
 	"paddock/internal/wire"
 )
@@ -249,6 +250,8 @@ func retry(ctx context.Context, wait time.Duration, try func(context.Context) er
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
+		case errors.Is(err, backend.ErrObstructed):
+			return ErrLost
 		case down && downSince.IsZero():
 			downSince = time.Now()
 		case down && time.Since(downSince) > outage:

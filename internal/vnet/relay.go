@@ -17,6 +17,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"paddock/internal/container"
 )
 
 const (
@@ -27,12 +29,14 @@ const (
 
 // destination returns what to dial for a flow. From this process, loopback is
 // the host's own and link-local holds a cloud's metadata, so those are refused.
+// So is the range where samples on this machine's Docker engine are.
 func (g *gateway) destination(id stack.TransportEndpointID) (to netip.AddrPort, ok bool) {
 	address := netip.AddrFrom4(id.LocalAddress.As4())
 	if address == g.address && id.LocalPort == 53 {
 		return netip.AddrPortFrom(resolver(), 53), true
 	}
-	return netip.AddrPortFrom(address, id.LocalPort), address.IsGlobalUnicast() && address.As4()[0] != 0 && !g.subnet.Contains(address)
+	inside := g.subnet.Contains(address) || container.DefaultPool.Contains(address)
+	return netip.AddrPortFrom(address, id.LocalPort), address.IsGlobalUnicast() && address.As4()[0] != 0 && !inside
 }
 
 // resolver is the host's first DNS server.

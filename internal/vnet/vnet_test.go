@@ -48,7 +48,7 @@ func TestGatewayKeepsBoxesOffTheHostsOwnAddresses(t *testing.T) {
 	var dialled []string
 	s := recording(t, &dialled)
 	for _, to := range []string{
-		"127.0.0.1:80", "0.0.0.0:80", "0.1.2.3:80", "169.254.169.254:80", "224.0.0.1:80", "255.255.255.255:80", "10.213.0.1:80", "10.213.0.5:80",
+		"127.0.0.1:80", "0.0.0.0:80", "0.1.2.3:80", "169.254.169.254:80", "224.0.0.1:80", "255.255.255.255:80", "10.213.0.1:80", "10.213.9.5:80",
 		"203.0.113.10:80", "10.213.0.1:53",
 	} {
 		s.forward(new(port), datagram(netip.MustParseAddrPort(to)))

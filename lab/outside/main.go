@@ -1,5 +1,6 @@
 // Command outside is the lab's internet: a DNS server that prints every query,
-// and a web server, both on the address given.
+// and a web server, both on the address given. With a second address, it is
+// instead a stub resolver there, which passes queries on to the first.
 package main
 
 import (
@@ -14,6 +15,13 @@ import (
 
 func main() {
 	address := os.Args[1]
+	if len(os.Args) > 2 {
+		serveDNS(os.Args[2], func(w dns.ResponseWriter, query *dns.Msg) {
+			if reply, err := dns.Exchange(query, address+":53"); err == nil {
+				_ = w.WriteMsg(reply)
+			}
+		})
+	}
 	names := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
 		reply := new(dns.Msg).SetReply(query)
 		reply.RecursionAvailable = true
@@ -32,6 +40,10 @@ func main() {
 			fmt.Fprintln(w, "hello from", r.Host)
 		})))
 	}()
+	serveDNS(address, names)
+}
+
+func serveDNS(address string, names dns.HandlerFunc) {
 	go func() { log.Fatal(dns.ListenAndServe(address+":53", "tcp", names)) }()
 	server := &dns.Server{Addr: address + ":53", Net: "udp", Handler: names, NotifyStartedFunc: func() { fmt.Println("ready") }}
 	log.Fatal(server.ListenAndServe())

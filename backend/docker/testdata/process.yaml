@@ -11,7 +11,7 @@ services:
     hostname: agent
     domainname: lab.test
     env_file: more.env
-    environment: {GIVEN: "${WORD}", NUMBER: 1}
+    environment: {GIVEN: "${PADDOCK_BACKEND}", NUMBER: 1}
     labels: {purpose: test}
     network_mode: none
     stop_grace_period: 1s
