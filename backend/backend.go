@@ -83,6 +83,10 @@ type Box interface {
 	Logs(context.Context) ([]byte, error)
 }
 
+// ErrNotStarted is returned by a read from Box.Guest's stream, on a runtime that
+// says only there that it could not start the program.
+var ErrNotStarted = errors.New("the runtime could not start the guest")
+
 // ErrObstructed is returned by Box.Guest when the state of the box, and not the
 // runtime, is why no program can be started in it. That is not a fault.
 var ErrObstructed = errors.New("something in the box keeps programs from starting")

@@ -25,6 +25,7 @@ type box struct {
 	*connection
 	id, started string
 	terminal    bool
+	limited     bool // in processes or memory
 	extraGroups int
 	config      backend.Config
 	entered     atomic.Bool // a guest has run, so the agent may have
@@ -47,10 +48,15 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 	if err != nil {
 		return nil, err
 	}
-	return hijack(ctx, func() (client.HijackedResponse, error) {
+	s, err := hijack(ctx, func() (client.HijackedResponse, error) {
 		attached, err := b.ExecAttach(ctx, created.ID, client.ExecAttachOptions{})
 		return attached.HijackedResponse, err
 	})
+	if err != nil {
+		return nil, err
+	}
+	s.fresh, s.limited = true, b.limited
+	return s, nil
 }
 
 // obstructed reports whether the agent has put a pipe or the like where the

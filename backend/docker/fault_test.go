@@ -148,3 +148,16 @@ func TestARefusedRemovalIsLeftToCleanup(t *testing.T) {
 	must(t, try(t, neighbour, "true"))
 	cli(t, nil, "rm", lookalike)
 }
+
+func TestAHelperServiceMayRestartUntilItWorks(t *testing.T) {
+	s := open(t, newRun(t, Options{}), load(t, "c.yaml", `
+services:
+  default: {image: paddock-lab, network_mode: none, command: sleep infinity}
+  flaky:
+    image: paddock-lab
+    network_mode: none
+    restart: on-failure
+    command: bash -c 'echo x >>/tries; [ $$(wc -l </tries) = 3 ] && exec sleep infinity'
+    healthcheck: {test: test $$(wc -l </tries) = 3, start_period: 1m}`))
+	want(t, "tries", sh(t, s.Box("flaky"), "wc -l </tries"), "3")
+}

@@ -1,13 +1,13 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
+	"paddock/internal/container"
 	"paddock/spec"
 )
 
@@ -59,12 +59,9 @@ func (p *plan) Online() bool {
 	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return b.NetworkMode == "host" || p.spec.Online(&b) })
 }
 
-func (p *plan) Memory() (total int64) {
+func (p *plan) Memory() int64 {
 	if !p.endpoint.Local() {
 		return 0
 	}
-	for _, b := range p.spec.Boxes {
-		total += max(cmp.Or(b.Limits.Reservation, b.Limits.Memory), idleMemory)
-	}
-	return total
+	return container.Reservation(p.spec, idleMemory)
 }

@@ -132,6 +132,7 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	}
 	return &box{
 		connection: s.connection, id: created.ID, terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
+		limited: from.Limits.Processes > 0 || from.Limits.Memory > 0,
 		config: backend.Config{
 			Env: container.Environment(from, img.env, found.Container.Config.Hostname), WorkDir: path.Join("/", cmp.Or(from.WorkDir, img.workDir)),
 			Idle: idle(from, img), Health: img.health, Ports: published(found.Container.NetworkSettings), Container: options.Name,

@@ -3,9 +3,13 @@ package docker
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 
 	"github.com/moby/moby/client"
+
+	"paddock/backend"
+	"paddock/internal/safe"
 )
 
 // A stream is a process's standard input and output. The engine puts a header
@@ -13,6 +17,10 @@ import (
 type stream struct {
 	client.HijackedResponse
 	left int
+	// limited says that the box has limits, and so can keep a process from starting.
+	limited bool
+	// fresh is set for a guest until it has said something.
+	fresh bool
 }
 
 func (s *stream) Read(p []byte) (int, error) {
@@ -23,6 +31,17 @@ func (s *stream) Read(p []byte) (int, error) {
 		}
 		s.left = int(binary.BigEndian.Uint32(header[4:]))
 	}
+	if s.fresh {
+		// When it cannot run a program, the engine says so in place of its
+		// output. The guest never starts with a letter.
+		if start, _ := s.Reader.Peek(min(s.left, 500)); len(start) > 0 && start[0] >= 'A' {
+			if s.limited {
+				return 0, io.ErrUnexpectedEOF
+			}
+			return 0, fmt.Errorf("%w: %s", backend.ErrNotStarted, safe.Line(string(start)))
+		}
+		s.fresh = false
+	}
 	n, err := s.Reader.Read(p[:min(len(p), s.left)])
 	s.left -= n
 	return n, err
@@ -32,7 +51,7 @@ func (s *stream) Write(p []byte) (int, error) { return s.Conn.Write(p) }
 func (s *stream) Close() error                { return s.Conn.Close() }
 
 // hijack gives up on attach when ctx ends. The library does not, once it has connected.
-func hijack(ctx context.Context, attach func() (client.HijackedResponse, error)) (io.ReadWriteCloser, error) {
+func hijack(ctx context.Context, attach func() (client.HijackedResponse, error)) (*stream, error) {
 	var attached client.HijackedResponse
 	done := make(chan error)
 	go func() {

@@ -11,6 +11,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/admit"
 	"paddock/internal/cgroup"
+	"paddock/internal/container"
 	"paddock/internal/image"
 	"paddock/spec"
 )
@@ -72,12 +73,7 @@ func (p *plan) Online() bool {
 	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return p.spec.Online(&b) })
 }
 
-func (p *plan) Memory() (total int64) {
-	for _, b := range p.spec.Boxes {
-		total += max(cmp.Or(b.Limits.Reservation, b.Limits.Memory), idleMemory)
-	}
-	return total
-}
+func (p *plan) Memory() int64 { return container.Reservation(p.spec, idleMemory) }
 
 // processLimit is zero for none.
 func processLimit(b *spec.Box) int64 {

@@ -245,6 +245,7 @@ func retry(ctx context.Context, wait time.Duration, try func(context.Context) er
 		silent := attempt.Err() != nil
 		cancel()
 		_, down := errors.AsType[runtimeError](err)
+		down = down || errors.Is(err, backend.ErrNotStarted)
 		switch {
 		case err == nil:
 			return nil

@@ -3,6 +3,7 @@
 package container
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -80,4 +81,12 @@ func NameFiles(b *spec.Box, hostname string, peers []spec.Host) []spec.File {
 		{Path: "/etc/hosts", Mode: 0o644, Content: []byte(hosts.String())},
 		{Path: "/etc/resolv.conf", Mode: 0o644, Content: []byte(resolver.String())},
 	}
+}
+
+// Reservation is the memory to set aside for a sandbox, given what a box needs when idle.
+func Reservation(s *spec.Spec, idle int64) (total int64) {
+	for _, b := range s.Boxes {
+		total += max(cmp.Or(b.Limits.Reservation, b.Limits.Memory), idle)
+	}
+	return total
 }

@@ -54,7 +54,7 @@ def once(sabotage, swallow=False):
 def test_our_fault_is_not_scored_and_can_be_retried(tmp_path, sabotage):
     config = compose(tmp_path)
     sample = evaluate(config, "echo ok", solver=once(sabotage), fail_on_error=False).samples[0]
-    assert "PaddockFault" in sample.error.message
+    assert "sandbox fault" in sample.error.message
     assert not sample.scores
 
     sample = evaluate(config, "echo ok", solver=once(sabotage), retry_on_error=1).samples[0]
@@ -66,7 +66,7 @@ def test_a_fault_that_was_caught_still_fails_the_sample(tmp_path):
     solver = once(kill_the_runtime, swallow=True)
     sample = evaluate(compose(tmp_path), solver=solver, retry_on_error=1).samples[0]
     assert sample.error is None
-    assert ["PaddockFault" in error.message for error in sample.error_retries] == [True]
+    assert ["sandbox fault" in error.message for error in sample.error_retries] == [True]
 
 
 def test_a_box_that_dies_from_within_is_told_to_the_model(tmp_path):
