@@ -35,11 +35,11 @@ func limited(t *testing.T, limits spec.Limits) *paddock.Sandbox {
 
 func TestMemoryLimit(t *testing.T) {
 	needCgroup(t, cgroup.Memory)
-	const hog = "head -c 300000000 /dev/zero | tail >/dev/null"
+	const hog = "head -c 160000000 /dev/zero | tail >/dev/null"
 	want(t, "without the limit", sh(t, limited(t, spec.Limits{}), hog), "")
 
 	box := limited(t, spec.Limits{Memory: 128 << 20})
-	want(t, "a file larger than memory", sh(t, box, "head -c 400000000 /dev/zero >/tmp/file"), "")
+	want(t, "a file larger than memory", sh(t, box, "head -c 160000000 /dev/zero >/tmp/file"), "")
 	_, err := box.Default().Exec(t.Context(), paddock.Command{Args: []string{"bash", "-c", hog}})
 	if dead, ok := errors.AsType[*paddock.UnavailableError](err); !ok || !strings.Contains(dead.Reason, "out of memory") {
 		t.Errorf("got %v, want the box to run out of memory", err)
