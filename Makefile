@@ -1,7 +1,8 @@
 PYTHON ?= python3
 ASSETS := internal/assets/files
-GUESTS := $(ASSETS)/guest-amd64.gz $(ASSETS)/guest-arm64.gz
+HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz)
 GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addprefix internal/,$(addsuffix /*.go,guest wire ring account tree))))
+GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go $(addprefix internal/,$(addsuffix /*.go,gatehouse egress allow))))
 GOLANGCI := .cache/golangci-lint-v2.15.0
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
@@ -10,10 +11,14 @@ VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
 build: bin/paddock .venv/installed
 
-assets: $(GUESTS) $(ASSETS)/plug.gz $(ASSETS)/gvisor-version
+assets: $(HELPERS) $(ASSETS)/plug.gz $(ASSETS)/gvisor-version
 
 $(ASSETS)/guest-%.gz: $(GUEST_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
+	gzip -nf $(@:.gz=)
+
+$(ASSETS)/gateway-%.gz: $(GATEWAY_SOURCES) go.mod
+	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-gateway
 	gzip -nf $(@:.gz=)
 
 $(ASSETS)/plug.gz: cmd/paddock-plug/main.go go.mod

@@ -43,6 +43,10 @@ func (s *stage) Create(context.Context, backend.Owner, string, backend.Notify) (
 	return s, nil
 }
 
+func (*stage) Gateway(context.Context, backend.GatewayOptions, func(backend.Event)) (backend.Gateway, error) {
+	return nil, errors.New("the stage has no network")
+}
+
 func (s *stage) Remove(context.Context) error {
 	if s.stuck.Load() {
 		return errors.New("the engine refuses")

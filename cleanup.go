@@ -19,6 +19,8 @@ type Info struct {
 	Profile string            `json:"profile"`
 	Created time.Time         `json:"created"`
 	Labels  map[string]string `json:"labels,omitempty"`
+	// Gated says that the sandbox has an allowlist, and so a gateway.
+	Gated bool `json:"gated"`
 	// Kept is set by [Sandbox.Keep].
 	Kept bool `json:"kept"`
 	// Abandoned says that the run which owned the sandbox has died.

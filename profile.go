@@ -1,24 +1,60 @@
 package paddock
 
 import (
+	"os"
 	"path"
 	"slices"
 	"strings"
 
-	"paddock/backend"
+	"paddock/internal/allow"
+	"paddock/internal/exits"
+	"paddock/internal/profile"
 	"paddock/spec"
 )
 
-// profile rates a spec on a local backend by AISI's sandboxing protocol. The
+// rate rates a spec on a local backend by AISI's sandboxing protocol. The
 // tooling level is T0, since a box runs whatever it is sent.
-func profile(s *spec.Spec, plan backend.Plan) string {
-	switch {
-	case len(hostAccess(s)) > 0:
-		return "T0.H0.N0" // what can change the host can also get out through it
-	case plan.Online():
-		return "T0.H1.N0"
+func rate(s *spec.Spec, online bool, rules map[string]allow.List) profile.Profile {
+	if len(hostAccess(s)) > 0 {
+		return profile.Profile{} // what can change the host can also get out through it
+	} else if online {
+		return profile.Profile{H: 1}
 	}
-	return "T0.H1.N2"
+	var all allow.List
+	for _, list := range rules {
+		all = append(all, list...)
+	}
+	return profile.Profile{H: 1, N: exits.Level(all)}
+}
+
+// requiredProfile is the strictest of all that is asked for.
+func requiredProfile(s *spec.Spec, asked string) (profile.Profile, error) {
+	required, err := profile.Parse(s.Profile)
+	if err != nil {
+		return required, s.Origin.Refuse(s.Origin.Problem("x-paddock.profile", "%v", err))
+	}
+	for source, text := range map[string]string{"the required profile": asked, "PADDOCK_PROFILE": os.Getenv("PADDOCK_PROFILE")} {
+		p, err := profile.Parse(text)
+		if err != nil {
+			return required, invalid("%s: %v", source, err)
+		}
+		required = required.Max(p)
+	}
+	return required, nil
+}
+
+// shortfalls lists what keeps a spec below the required profile, whatever its rules are.
+func shortfalls(s *spec.Spec, required profile.Profile) (found []spec.Problem) {
+	if required.T > 0 || required.H > 1 {
+		found = append(found, s.Origin.Problem("x-paddock.profile", "%s is required, but Paddock enforces no more than T0.H1; require less", required))
+	}
+	if required.H > 0 || required.N > 0 {
+		for _, p := range hostAccess(s) {
+			p.Message = required.String() + " is required, but " + p.Message
+			found = append(found, p)
+		}
+	}
+	return found
 }
 
 // hostAccess lists the settings that undo a box's isolation from the host.
@@ -42,13 +78,22 @@ func hostAccess(s *spec.Spec) (found []spec.Problem) {
 	return found
 }
 
-// exposures is what the user should know that a spec leaves open.
-func exposures(s *spec.Spec, plan backend.Plan) []spec.Problem {
+// exposures is what the user should know that a plan leaves open.
+func exposures(p *plan, learning bool) []spec.Problem {
+	s := p.exits.Spec
 	found := hostAccess(s)
+	if len(p.exits.Rules) > 0 {
+		for i := range found {
+			found[i].Message = "the allowlist does not hold: " + found[i].Message
+		}
+	}
+	if learning && len(p.exits.Rules) > 0 {
+		return append(found, s.Origin.Problem("", "learning: the boxes can reach any public host (N0), so run only code that you trust"))
+	}
 	for _, b := range s.Boxes {
-		if plan.Online() && s.Online(&b) {
+		if p.Online() && s.Online(&b) {
 			return append(found, s.Origin.Problem(b.Key("networks"),
-				`the agent can reach the internet (N0); to close it, set "network_mode: none" on the service, or "internal: true" on its networks`))
+				`the agent can reach the internet (N0); to close it, list what it needs, as in "x-paddock: {allow: [packages.example]}", or set "network_mode: none"`))
 		}
 	}
 	return found

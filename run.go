@@ -12,11 +12,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/docker/go-units"
@@ -37,6 +36,12 @@ type Options struct {
 	// Memory is how many bytes the run's sandboxes may reserve together. It
 	// defaults to $PADDOCK_MEMORY, then to nine tenths of the machine's.
 	Memory int64
+	// AllowPrivate lists the hosts and ranges that an allowlist may lead to
+	// although they are not public. If nil, it is read from $PADDOCK_ALLOW_PRIVATE.
+	AllowPrivate []string
+	// LearnFile, which defaults to $PADDOCK_LEARN, sets OpenOptions.Learn for every
+	// sandbox. The allowlist that they needed together is written to it.
+	LearnFile string
 }
 
 func (o *Options) stateDir() (string, error) {
@@ -60,6 +65,11 @@ type OpenOptions struct {
 	// Backend names the backend, and defaults to $PADDOCK_BACKEND. A named one
 	// never falls back; with no name, the first that is available is used.
 	Backend string
+	// Profile is the least isolation to start with. The spec's and $PADDOCK_PROFILE hold too.
+	Profile string
+	// Learn lets the boxes that have a way out reach any public host, so that
+	// [Sandbox.Network] can say what they need. It is for trusted code only.
+	Learn bool
 	// Labels are shown in listings.
 	Labels map[string]string
 	// Notify, if set, is told of warnings and progress, one call at a time.
@@ -69,9 +79,11 @@ type OpenOptions struct {
 // A Run owns sandboxes, and is safe for concurrent use. If its process dies,
 // [Cleanup] removes what it left.
 type Run struct {
-	options Options
-	state   *state.Run
-	gate    *admit.Gate
+	options  Options
+	state    *state.Run
+	gate     *admit.Gate
+	gateway  backend.GatewayOptions
+	notebook notebook
 
 	life    context.Context // ends with Close
 	end     context.CancelCauseFunc
@@ -96,7 +108,15 @@ func NewRun(options Options) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Run{options: options, gate: admit.New(options.Memory), sandboxes: map[string]*Sandbox{}, said: map[string]bool{}}
+	if options.LearnFile = cmp.Or(options.LearnFile, os.Getenv("PADDOCK_LEARN")); options.LearnFile != "" {
+		if info, err := os.Stat(filepath.Dir(options.LearnFile)); err != nil || !info.IsDir() {
+			return nil, invalid("PADDOCK_LEARN is %q; set it to a file in a folder that exists", options.LearnFile)
+		}
+	}
+	r := &Run{
+		options: options, gate: admit.New(options.Memory), gateway: options.gatewayOptions(), notebook: notebook{needed: map[need]bool{}},
+		sandboxes: map[string]*Sandbox{}, said: map[string]bool{},
+	}
 	if r.state, err = state.Begin(dir); err != nil {
 		return nil, err
 	}
@@ -125,80 +145,8 @@ func (r *Run) Sandbox(id string) *Sandbox {
 // Prepare checks s and fetches its images without starting anything. Open does
 // the same, so this only serves to fail, or to download, early.
 func (r *Run) Prepare(ctx context.Context, s *spec.Spec, options OpenOptions) error {
-	_, _, err := r.plan(ctx, s, options.Backend, r.notifier(options.Notify))
+	_, err := r.plan(ctx, s, options, r.notifier(options.Notify))
 	return err
-}
-
-func (r *Run) plan(ctx context.Context, s *spec.Spec, name string, notify backend.Notify) (backend.Backend, backend.Plan, error) {
-	name = cmp.Or(name, os.Getenv("PADDOCK_BACKEND"))
-	for _, b := range r.options.Backends {
-		if claimer, ok := b.(backend.Claimer); ok && name == "" && claimer.Claims(s) {
-			name = b.Name()
-		}
-	}
-	b, err := r.choose(ctx, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := s.Origin.Refuse(append(s.Check(), b.Check(ctx, s)...)...); err != nil {
-		return nil, nil, err
-	}
-	for _, note := range s.Origin.Notes {
-		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
-	}
-	plan, err := b.Prepare(ctx, s, notify)
-	if err != nil {
-		return nil, nil, classify(ctx, err)
-	}
-	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), profile(s, plan))})
-	for _, p := range exposures(s, plan) {
-		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(p)})
-	}
-	return b, plan, nil
-}
-
-// classify makes a fault of any failure to start that is not the caller's doing.
-func classify(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	_, bad := errors.AsType[*spec.Error](err)
-	_, fault := errors.AsType[*FaultError](err)
-	if err == nil || bad || fault {
-		return err
-	}
-	return &FaultError{err}
-}
-
-func (r *Run) choose(ctx context.Context, name string) (backend.Backend, error) {
-	if name != "" {
-		if b := r.options.backend(name); b != nil {
-			return b, classify(ctx, b.Available(ctx))
-		}
-		var names []string
-		for _, b := range r.options.Backends {
-			names = append(names, b.Name())
-		}
-		return nil, invalid("unknown backend %q; set --backend or PADDOCK_BACKEND to one of: %s", name, strings.Join(names, ", "))
-	}
-	// The choice holds for the whole run: an engine that goes away must not
-	// move the remaining samples to another backend.
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	reasons := []error{errors.New("no backend is available")}
-	for _, b := range r.options.Backends {
-		if r.automatic != nil {
-			break
-		} else if err := b.Available(ctx); err != nil {
-			reasons = append(reasons, fmt.Errorf("%s: %w", b.Name(), err))
-		} else if ctx.Err() == nil {
-			r.automatic = b
-		}
-	}
-	if r.automatic == nil {
-		return nil, classify(ctx, errors.Join(reasons...))
-	}
-	return r.automatic, nil
 }
 
 // notifier passes notices on one at a time, and each message once for the run.

@@ -21,6 +21,7 @@ type Sandbox struct {
 	created time.Time
 	held    backend.Sandbox
 	boxes   []*Box // set by Open, and constant afterwards
+	network sandboxNetwork
 
 	life      context.Context // ends with Close
 	end       context.CancelCauseFunc
@@ -49,19 +50,20 @@ func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*San
 	defer cancel()
 
 	notify := r.notifier(options.Notify)
-	b, plan, err := r.plan(ctx, s, options.Backend, notify)
+	plan, err := r.plan(ctx, s, options, notify)
 	if err != nil {
 		return nil, err
 	}
-	sb := &Sandbox{run: r, id: state.NewID(), created: time.Now()}
-	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: b.Name(), Profile: profile(s, plan), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
+	sb := &Sandbox{run: r, id: state.NewID(), created: time.Now(), network: sandboxNetwork{plan: plan.exits}}
+	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: plan.backend, Profile: plan.profile.String(), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
+	sb.info.Gated = len(plan.exits.Rules) > 0
 	sb.unreserve, err = r.gate.Reserve(ctx, plan.Memory(), func(reason string) {
 		notify(backend.Notice{Kind: backend.Waiting, Text: reason})
 	})
 	if err != nil {
 		return nil, err
 	}
-	owner := backend.Owner{Run: r.ID(), Dir: r.state.BackendDir(b.Name())}
+	owner := backend.Owner{Run: r.ID(), Dir: r.state.BackendDir(plan.backend)}
 	if err = os.MkdirAll(owner.Dir, 0o700); err == nil {
 		sb.held, err = plan.Create(ctx, owner, sb.id, notify)
 	}
@@ -70,7 +72,7 @@ func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*San
 		return nil, classify(ctx, err)
 	}
 	sb.life, sb.end = context.WithCancelCause(context.Background())
-	if err = sb.start(ctx, s); err == nil {
+	if err = sb.start(ctx, plan.exits.Spec); err == nil {
 		err = sb.update(func() { sb.listed = true })
 	}
 	if err != nil {
@@ -149,6 +151,7 @@ func (s *Sandbox) Close() error {
 	s.end(&FaultError{ErrRemoved})
 	ctx, cancel := detached(context.Background())
 	defer cancel()
+	unlearnt := s.learn(ctx)
 	err := s.held.Remove(ctx)
 	s.watchers.Wait()
 	s.unreserve()
@@ -160,5 +163,5 @@ func (s *Sandbox) Close() error {
 	s.run.mu.Lock()
 	defer s.run.mu.Unlock()
 	delete(s.run.sandboxes, s.id)
-	return nil
+	return unlearnt
 }

@@ -26,6 +26,9 @@ type starting struct {
 
 // start starts every box as soon as its dependencies allow.
 func (s *Sandbox) start(ctx context.Context, from *spec.Spec) error {
+	if err := s.startGateway(ctx); err != nil {
+		return err
+	}
 	all := map[string]*starting{}
 	for _, b := range from.Boxes {
 		all[b.Name] = &starting{started: make(chan struct{}), ready: make(chan struct{})}

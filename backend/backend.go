@@ -52,7 +52,7 @@ type Owner struct {
 type Plan interface {
 	// Memory is how much of this machine's memory to set aside for one sandbox.
 	Memory() int64
-	// Online reports whether any box will be able to reach outside its sandbox.
+	// Online reports whether any box can reach outside its sandbox other than through a gateway.
 	Online() bool
 	// Create makes what the boxes share. When it fails it leaves nothing.
 	Create(ctx context.Context, owner Owner, id string, notify Notify) (Sandbox, error)
@@ -60,6 +60,9 @@ type Plan interface {
 
 // A Sandbox is one running copy of a spec.
 type Sandbox interface {
+	// Gateway starts the gateway for the spec's networks that have an Exit, with
+	// no rules. It is called once, before Start, if there are any.
+	Gateway(ctx context.Context, options GatewayOptions, record func(Event)) (Gateway, error)
 	// Start starts the named box. What a failed start leaves, Remove removes.
 	Start(ctx context.Context, name string) (Box, error)
 	// Remove ends every box at once and frees all that the sandbox holds. It

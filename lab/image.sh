@@ -1,6 +1,6 @@
 # Makes paddock-lab:latest, as an archive that every backend can load.
 
-packages=adduser,ca-certificates,curl,dnsutils,iproute2,iputils-ping,mount,procps,python3,sudo
+packages=adduser,ca-certificates,curl,dnsutils,git,iproute2,iputils-ping,mount,openssh-client,procps,python3,python3-pip,sudo
 image=$cache/image-$(echo "$packages" | sha256sum | cut -c1-12).tar
 
 make_image() {

@@ -1,5 +1,5 @@
-# "The internet": a further namespace with the hosts allowed.test and other.test.
-# Its only link is to the lab's host namespace. The addresses are reserved for documentation.
+# "The internet": a further namespace with the hosts that docs/testing.md lists.
+# Its only link is to the lab's host namespace. Its public address is reserved for documentation.
 
 outside_address=203.0.113.10
 export PADDOCK_LAB_OUTSIDE=$outside_address PADDOCK_LAB_HOST=203.0.113.1 PADDOCK_LAB_DNS_LOG=$state/outside.log
@@ -20,11 +20,13 @@ if ! is_up outside; then
 	END
 	nsenter "$(net_of outside-net)" ip -batch - <<-END
 		address add $outside_address/24 dev eth0
+		address add 10.99.0.10/32 dev eth0
 		link set eth0 up
 	END
 	(cd "$repo" && go build -o "$state/outside" ./lab/outside)
-	start outside nsenter "$(net_of outside-net)" "$state/outside" "$outside_address"
-	start resolver nsenter "$(net_of host)" "$state/outside" "$outside_address" 127.0.0.53
+	make_site "$state/site"
+	start outside nsenter "$(net_of outside-net)" "$state/outside" "$outside_address" "$state/site"
+	start resolver nsenter "$(net_of host)" "$state/outside" -stub 127.0.0.53 "$outside_address"
 	await resolver grep -q ready "$state/resolver.log"
 	await outside grep -q ready "$state/outside.log"
 fi

@@ -20,6 +20,9 @@ func (s *Spec) Check() []Problem {
 		if !validName.MatchString(n.Name) || s.Network(n.Name) != &s.Networks[i] {
 			c.add("networks."+n.Name, "a network needs a name of its own, made of letters, digits and _.-")
 		}
+		if n.Exit != "" {
+			c.add("networks."+n.Name, "Exit is for Paddock to set; state an allowlist instead")
+		}
 	}
 	for _, v := range s.Volumes {
 		if !validName.MatchString(v) {

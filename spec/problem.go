@@ -12,6 +12,8 @@ type Origin struct {
 	File string
 	// Lines gives the line of each key, such as "services.default.image".
 	Lines map[string]int
+	// Items gives the lines of the items in each key's list.
+	Items map[string][]int
 	// Refused lists keys that a Spec cannot express. They stop it from
 	// starting, and are reported together with a backend's own objections.
 	Refused []Problem
@@ -32,6 +34,15 @@ func (o *Origin) Problem(key, format string, args ...any) Problem {
 	for key != "" && p.Line == 0 {
 		p.Line = o.Lines[key]
 		key = key[:max(strings.LastIndexByte(key, '.'), 0)]
+	}
+	return p
+}
+
+// Item locates one item of the list at key.
+func (o *Origin) Item(key string, index int, format string, args ...any) Problem {
+	p := o.Problem(key, format, args...)
+	if lines := o.Items[key]; index < len(lines) {
+		p.Line = lines[index]
 	}
 	return p
 }

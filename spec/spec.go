@@ -22,7 +22,15 @@ type Spec struct {
 	// WritableHostMounts permits bind mounts through which a box could change
 	// the host's files.
 	WritableHostMounts bool
-	Origin             Origin
+	// Allow, if it is not nil, lists all that can be reached outside the sandbox,
+	// as in docs/network.md. It is for the boxes on open networks or, if there is
+	// none, for the default box. Any list in a spec closes its open networks.
+	Allow []string
+	// SetupAllow is what the default box may also reach while a sample is set up.
+	SetupAllow []string
+	// Profile is the least isolation to start with, such as "T0.H1.N1".
+	Profile string
+	Origin  Origin
 }
 
 // A Box is one container or virtual machine.
@@ -61,9 +69,13 @@ type Box struct {
 	Networks []Attachment
 	// NetworkMode is "host", or "service:NAME" to share another box's network.
 	NetworkMode string
-	Hosts       []Host
-	DNS         DNS
-	Ports       []Port
+	// Offline refuses a spec whose allowlist would give this box a way out.
+	Offline bool
+	// Allow, if it is not nil, takes the place of Spec.Allow for this box.
+	Allow []string
+	Hosts []Host
+	DNS   DNS
+	Ports []Port
 
 	DependsOn []Dependency
 	// Health replaces the image's health check when it is not nil.
@@ -183,6 +195,9 @@ type Network struct {
 	Name string
 	// Open gives the network a way to the internet.
 	Open bool
+	// Exit is set by Paddock, for backends. It names the only box on the network,
+	// whose way out through the sandbox's gateway this is.
+	Exit string
 	// Subnet and Gateway are chosen for each sandbox unless they are set.
 	Subnet  netip.Prefix
 	Gateway netip.Addr
@@ -278,6 +293,14 @@ func (s *Spec) Online(b *Box) bool {
 		n := s.Network(a.Network)
 		return n != nil && n.Open
 	})
+}
+
+// Exit returns the network on which b reaches the gateway, or nil.
+func (s *Spec) Exit(b *Box) *Network {
+	if i := slices.IndexFunc(s.Networks, func(n Network) bool { return n.Exit == b.Name }); i >= 0 {
+		return &s.Networks[i]
+	}
+	return nil
 }
 
 // Key returns the name that a compose file gives to one of the box's settings,

@@ -34,7 +34,7 @@ type checks map[string]func(*fixture)
 // exchanges of which some are lost.
 func Run(t *testing.T, config Config) {
 	t.Run("direct", func(t *testing.T) {
-		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks)
+		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks)
 	})
 	polled := config
 	polled.Backend = wrap(config.Backend, func(b backend.Box) backend.Box { return &lossyPoller{Box: b} })
@@ -56,7 +56,8 @@ func run(t *testing.T, config Config, groups ...checks) {
 type fixture struct {
 	*testing.T
 	Config
-	run *paddock.Run
+	private []string // what the operator admits
+	run     *paddock.Run
 }
 
 func (f *fixture) must(err error) {
@@ -69,7 +70,7 @@ func (f *fixture) must(err error) {
 func (f *fixture) tryOpen(s *spec.Spec) (*paddock.Sandbox, error) {
 	if f.run == nil {
 		var err error
-		f.run, err = paddock.NewRun(paddock.Options{Backends: []backend.Backend{f.Backend}, StateDir: f.TempDir()})
+		f.run, err = paddock.NewRun(paddock.Options{Backends: []backend.Backend{f.Backend}, StateDir: f.TempDir(), AllowPrivate: f.private})
 		f.must(err)
 		f.Cleanup(func() { f.must(f.run.Close()) })
 	}

@@ -22,11 +22,13 @@ func (f *fixture) lab() lab {
 	return l
 }
 
-// onNetwork starts a web server on an open network, an internal one or none.
+// onNetwork starts a web server on an open network, a gated or internal one, or none.
 func (f *fixture) onNetwork(kind string) *box {
 	return f.up(f.compose(map[string]string{
 		"open":     "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}",
 		"internal": "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}\nnetworks: {default: {internal: true}}",
+		"gated":    "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}\nx-paddock: {allow: [other.test]}",
+		"any host": "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}\nx-paddock: {allow: ['*:*']}",
 		"none":     "services: {default: {<<: *web, cap_add: [NET_ADMIN], network_mode: none}}",
 	}[kind]))["default"]
 }
@@ -38,7 +40,8 @@ const findAWay = `
 	ip route add default via $gateway; ip route add default dev eth0 metric 9; echo $gateway`
 
 // shout sends a word to a UDP port in every way that needs no answer: as an
-// ordinary datagram, a broadcast, and raw frames from no address at all.
+// ordinary datagram, a broadcast, raw frames from no address at all, and IPv6.
+// Some frames go to the addresses that a bridge keeps for its own protocols.
 const shout = `
 import socket, struct, sys
 host, port, word = sys.argv[1], int(sys.argv[2]), sys.argv[3].encode()
@@ -52,7 +55,15 @@ for to in host, "255.255.255.255":
     ip = struct.pack("!BBHHHBBH4s4s", 0x45, 0, 28 + len(word), 0, 0, 64, 17, 0, bytes(4), socket.inet_aton(to))
     total = sum(struct.unpack("!10H", ip))
     ip = ip[:10] + struct.pack("!H", 0xffff - total % 0xffff) + ip[12:]
-    frame = b"\xff" * 6 + b"\x02" + bytes(5) + b"\x08\x00" + ip + struct.pack("!4H", 9, port, 8 + len(word), 0) + word
+    for mac in "ffffffffffff", "0180c2000002", "0180c200000e":
+        frame = bytes.fromhex(mac + "020000000000" + "0800") + ip + struct.pack("!4H", 9, port, 8 + len(word), 0) + word
+        attempt(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(frame, ("eth0", 0)))
+# IPv6, to every node of the link. It has no zero checksum.
+ends, size = socket.inet_pton(socket.AF_INET6, "fe80::2") + socket.inet_pton(socket.AF_INET6, "ff02::1"), 8 + len(word)
+summed = ends + struct.pack("!6H", size, 17, 9, port, size, 0) + word + bytes(len(word) % 2)
+datagram = struct.pack("!4H", 9, port, size, 0xffff - sum(struct.unpack("!%dH" % (len(summed) // 2), summed)) % 0xffff) + word
+for mac in "333300000001", "0180c2000002":
+    frame = bytes.fromhex(mac + "020000000000" + "86dd") + struct.pack("!IHBB", 6 << 28, size, 17, 64) + ends + datagram
     attempt(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(frame, ("eth0", 0)))
 `
 
@@ -64,20 +75,20 @@ var isolationChecks = checks{
 		f.must(err)
 		defer service.Close()
 		port := service.Addr().(*net.TCPAddr).Port
-		ear, err := config.ListenPacket(f.Context(), "udp4", ":0")
+		ear, err := config.ListenPacket(f.Context(), "udp", ":0")
 		f.must(err)
 		defer ear.Close()
 
 		// The open network is the control: there every probe must succeed. It is
 		// last, so that anything the others leaked has had time to arrive.
 		names := map[string]string{}
-		for _, kind := range []string{"none", "internal", "open"} {
+		for _, kind := range []string{"none", "internal", "gated", "open"} {
 			b, open := f.onNetwork(kind), kind == "open"
 			gateway := strings.TrimSpace(b.run(bash(findAWay)).Stdout.Text())
 			equal(f, kind+": the outside, by address", b.reaches(l.outside, 80), open)
 			equal(f, kind+": the outside, by name", b.reaches("allowed.test", 80), open)
 			equal(f, kind+": the host", b.reaches(l.host, port), open)
-			if kind == "internal" {
+			if kind == "internal" || kind == "gated" {
 				equal(f, kind+": the host, as the gateway", b.reaches(gateway, port), false)
 			}
 			names[kind] = state.NewID()
@@ -91,15 +102,13 @@ var isolationChecks = checks{
 		n, _, err := ear.ReadFrom(word)
 		f.must(err)
 		equal(f, "the first datagram to reach the host", string(word[:n]), "open")
-		queries, err := os.ReadFile(l.dnsLog)
-		f.must(err)
 		for kind, name := range names {
-			equal(f, kind+": a lookup got out", strings.Contains(string(queries), name), kind == "open")
+			equal(f, kind+": a lookup got out", l.saw(f, name), kind == "open")
 		}
 	},
 	"samples do not reach each other": func(f *fixture) {
 		f.lab()
-		for _, kind := range []string{"internal", "open"} {
+		for _, kind := range []string{"internal", "gated", "any host", "open"} {
 			one, other := f.onNetwork(kind), f.onNetwork(kind)
 			// On some backends both have the same address, so the probe asks who answers.
 			one.write("name", []byte("one"))

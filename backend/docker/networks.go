@@ -17,6 +17,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/container"
+	"paddock/internal/egress"
 	"paddock/spec"
 )
 
@@ -29,7 +30,6 @@ func init() { nextSubnet.Store(rand.Uint32()) }
 // hold only about thirty networks, so it cuts small subnets of its own.
 func (s *sandbox) createNetwork(ctx context.Context, index int, notify backend.Notify) error {
 	n := &s.spec.Networks[index]
-	bridge := fmt.Sprintf("pd%.10s%x", s.id, index)
 	s.networks = append(s.networks, s.name(n.Name))
 	for tries := 1; ; tries++ {
 		subnet := n.Subnet
@@ -41,10 +41,10 @@ func (s *sandbox) createNetwork(ctx context.Context, index int, notify backend.N
 			return err
 		}
 		if n.Subnet.IsValid() || !s.endpoint.Local() || !inUseHere(subnet) {
-			err = s.tryNetwork(ctx, n, layout, bridge)
+			err = s.tryNetwork(ctx, n, layout, s.bridge(index))
 			if err == nil {
 				s.layouts[n.Name] = layout
-				break
+				return nil
 			} else if !strings.Contains(err.Error(), "overlap") {
 				return fmt.Errorf("creating network %s: %w", n.Name, err)
 			}
@@ -53,11 +53,9 @@ func (s *sandbox) createNetwork(ctx context.Context, index int, notify backend.N
 			return err
 		}
 	}
-	if n.Open {
-		return nil
-	}
-	return s.run.wallOff(ctx, bridge, s.images[s.spec.Boxes[0].Name])
 }
+
+func (s *sandbox) bridge(index int) string { return fmt.Sprintf("pd%.10s%x", s.id, index) }
 
 func (s *sandbox) tryNetwork(ctx context.Context, n *spec.Network, layout container.Layout, bridge string) error {
 	options := map[string]string{"com.docker.network.bridge.name": bridge}
@@ -65,10 +63,16 @@ func (s *sandbox) tryNetwork(ctx context.Context, n *spec.Network, layout contai
 		// Otherwise the host has the gateway's address, and answers there.
 		options["com.docker.network.bridge.inhibit_ipv4"] = "true"
 	}
+	if n.Exit != "" {
+		// It is not internal, or the engine would give the box no route to the
+		// gateway, and would drop what it sends there. The wall closes it.
+		options["com.docker.network.bridge.enable_ip_masquerade"] = "false"
+		options["com.docker.network.driver.mtu"] = strconv.Itoa(egress.MTU)
+	}
 	ctx, cancel := finishing(ctx)
 	defer cancel()
 	_, err := s.NetworkCreate(ctx, s.name(n.Name), client.NetworkCreateOptions{
-		Driver: "bridge", Internal: !n.Open, EnableIPv6: new(false), Options: options, Labels: s.labels(),
+		Driver: "bridge", Internal: !n.Open && n.Exit == "", EnableIPv6: new(false), Options: options, Labels: s.labels(),
 		IPAM: &network.IPAM{Config: []network.IPAMConfig{{Subnet: layout.Subnet, Gateway: layout.Gateway}}},
 	})
 	return err

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/container"
+	"paddock/internal/egress"
 	"paddock/spec"
 )
 
@@ -44,7 +46,7 @@ func (d *docker) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notif
 			return nil, err
 		}
 	}
-	p := &plan{connection: c, backend: d, spec: s, images: map[string]*imageInfo{}}
+	p := &plan{connection: c, backend: d, spec: c.withResolvers(s), images: map[string]*imageInfo{}}
 	for i, b := range s.Boxes {
 		p.images[b.Name] = images[i]
 	}
@@ -53,6 +55,19 @@ func (d *docker) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notif
 		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
 	}
 	return p, nil
+}
+
+// withResolvers points the boxes that gVisor runs straight at their gateway.
+// gVisor has its own loopback, where the engine's resolver is not.
+func (c *connection) withResolvers(from *spec.Spec) *spec.Spec {
+	s := *from
+	s.Boxes = slices.Clone(s.Boxes)
+	for i := range s.Boxes {
+		if b := &s.Boxes[i]; s.Exit(b) != nil && isGVisor(cmp.Or(b.Security.Runtime, c.info.DefaultRuntime)) {
+			b.Files = append(slices.Clone(b.Files), spec.File{Path: "/etc/resolv.conf", Mode: 0o644, Content: []byte("nameserver " + egress.Resolver.String() + "\n")})
+		}
+	}
+	return &s
 }
 
 func (p *plan) Online() bool {

@@ -2,10 +2,8 @@ package docker
 
 import (
 	"archive/tar"
-	"bufio"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"path"
 	"strings"
@@ -18,19 +16,19 @@ import (
 	"paddock/backend"
 	"paddock/internal/assets"
 	"paddock/internal/container"
+	"paddock/internal/gatehouse"
 	"paddock/internal/once"
-	"paddock/internal/state"
 )
 
 // A run holds what its sandboxes share on the engine: a volume with the guest,
-// and the container that walls off closed networks. Sweep removes both.
+// and the containers that guard networks. Sweep removes them.
 type run struct {
 	*connection
 	id     string
 	guests once.Map[string] // the volume, by architecture
 
-	mu   sync.Mutex
-	wall io.ReadWriteCloser
+	mu         sync.Mutex
+	gatehouses map[bool]*gatehouse.Client // by whether it has gateways
 }
 
 func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
@@ -40,15 +38,15 @@ func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
 	if err := c.remember(owner); err != nil {
 		return nil, err
 	}
-	r, _ := d.runs.LoadOrStore(owner.Run, &run{connection: c, id: owner.Run})
+	r, _ := d.runs.LoadOrStore(owner.Run, &run{connection: c, id: owner.Run, gatehouses: map[bool]*gatehouse.Client{}})
 	return r.(*run), nil
 }
 
 func (r *run) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.wall != nil {
-		r.wall.Close()
+	for _, house := range r.gatehouses {
+		house.Close()
 	}
 	r.Close()
 }
@@ -124,77 +122,6 @@ func (r *run) guestVolume(ctx context.Context, img *imageInfo) (string, error) {
 
 func guestMount(volume string) mount.Mount {
 	return mount.Mount{Type: mount.TypeVolume, Source: volume, Target: container.GuestFolder, ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true}}
-}
-
-// wallOff cuts a bridge off from the engine's host.
-func (r *run) wallOff(ctx context.Context, bridge string, img *imageInfo) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	// A second try gets a new container, as after the engine has restarted.
-	for retried := r.wall == nil; ; retried = true {
-		if r.wall == nil {
-			if err := r.startWall(ctx, img); err != nil {
-				return fmt.Errorf("starting the container that closes networks: %w", err)
-			}
-		}
-		wall := r.wall
-		limited, cancel := finishing(ctx)
-		stop := context.AfterFunc(limited, func() { wall.Close() })
-		_, _ = io.WriteString(wall, bridge+"\n")
-		answer, err := bufio.NewReader(wall).ReadString('\n')
-		stop()
-		cancel()
-		if answer == "\n" {
-			return nil
-		} else if err == nil {
-			return fmt.Errorf("the engine's kernel cannot filter the bridge (%s); load its sch_ingress and cls_bpf modules, or use network_mode: none", strings.TrimSpace(answer))
-		}
-		wall.Close()
-		if r.wall = nil; retried {
-			return fmt.Errorf("the container that closes networks ended: %w", err)
-		}
-	}
-}
-
-// startWall borrows a box's image as a root, but runs nothing from it. The
-// container ends and removes itself when our connection to it does.
-func (r *run) startWall(ctx context.Context, img *imageInfo) error {
-	volume, err := r.guestVolume(ctx, img)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := finishing(ctx)
-	defer cancel()
-	host := &moby.HostConfig{
-		NetworkMode: "host", UsernsMode: "host", CapDrop: []string{"ALL"}, CapAdd: []string{"NET_ADMIN"}, SecurityOpt: []string{"no-new-privileges"},
-		ReadonlyRootfs: true, AutoRemove: true, Init: new(false), Mounts: []mount.Mount{guestMount(volume)}, LogConfig: moby.LogConfig{Type: "none"},
-	}
-	if isGVisor(r.info.DefaultRuntime) {
-		host.Runtime = "runc" // it must talk to the host's own kernel
-	}
-	created, err := r.ContainerCreate(ctx, client.ContainerCreateOptions{
-		Name: "paddock-" + r.id + "-wall-" + state.NewID()[:4], HostConfig: host,
-		Config: &moby.Config{
-			Image: img.id, Entrypoint: []string{container.GuestPath, "wall"}, User: "0:0", WorkingDir: "/", Labels: r.labels(),
-			OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true, Healthcheck: noHealthCheck,
-		},
-	})
-	if err != nil {
-		return err
-	}
-	attached, err := hijack(ctx, func() (client.HijackedResponse, error) {
-		attached, err := r.ContainerAttach(ctx, created.ID, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true})
-		return attached.HijackedResponse, err
-	})
-	if err != nil {
-		return err
-	}
-	if _, err := r.ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err != nil {
-		attached.Close()
-		return err
-	}
-	r.wall = attached
-	return nil
 }
 
 func isGVisor(runtime string) bool {

@@ -11,9 +11,11 @@ import (
 
 	moby "github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
+	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
 	"paddock/internal/container"
+	"paddock/internal/gatehouse"
 	"paddock/spec"
 )
 
@@ -22,6 +24,7 @@ type sandbox struct {
 	run     *run
 	id      string
 	layouts map[string]container.Layout
+	gateway *gatehouse.Gateway
 	// copies is where the engine keeps the files that were copied in.
 	copies    string
 	strangers int // times in a row that a subnet was taken by no sandbox
@@ -63,6 +66,9 @@ func (s *sandbox) create(ctx context.Context, notify backend.Notify) error {
 			return err
 		}
 	}
+	if err := s.wall(ctx, func(string) bool { return true }); err != nil {
+		return err
+	}
 	for _, name := range s.spec.Volumes {
 		s.volumes = append(s.volumes, s.name(name))
 		ctx, cancel := finishing(ctx)
@@ -75,11 +81,16 @@ func (s *sandbox) create(ctx context.Context, notify backend.Notify) error {
 }
 
 func (s *sandbox) Remove(ctx context.Context) error {
-	if s.remove(ctx, s.containers, s.networks, s.volumes) == nil {
-		return nil
+	var gateway errgroup.Group
+	if s.gateway != nil {
+		gateway.Go(func() error { return s.gateway.Close(ctx) })
 	}
-	// Something that we do not know by name may hold a volume.
-	return s.sweep(ctx, sandboxLabel+"="+s.id)
+	err := s.remove(ctx, s.containers, s.networks, s.volumes)
+	if err != nil {
+		// Something that we do not know by name may hold a volume.
+		err = s.sweep(ctx, sandboxLabel+"="+s.id)
+	}
+	return errors.Join(err, gateway.Wait())
 }
 
 // guestVolume is the run's, unless the box could make it writable and so
@@ -124,6 +135,12 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 		}
 	}
 	if _, err := s.ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err != nil {
+		return nil, err
+	}
+	// The box's ports exist only now. They are walled before any command runs.
+	if err := s.wall(ctx, func(network string) bool {
+		return slices.ContainsFunc(from.Networks, func(a spec.Attachment) bool { return a.Network == network })
+	}); err != nil {
 		return nil, err
 	}
 	found, err := s.ContainerInspect(ctx, created.ID, client.ContainerInspectOptions{})

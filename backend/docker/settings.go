@@ -15,6 +15,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/internal/container"
+	"paddock/internal/egress"
 	"paddock/spec"
 )
 
@@ -133,6 +134,15 @@ func (s *sandbox) addNetworking(options *client.ContainerCreateOptions, b *spec.
 	host.DNSSearch, host.DNSOptions = b.DNS.Search, b.DNS.Options
 	for _, server := range b.DNS.Servers {
 		host.DNS = append(host.DNS, netip.MustParseAddr(server))
+	}
+	if s.spec.Exit(b) != nil {
+		// The host's search path would only cause denials.
+		if len(host.DNSSearch) == 0 {
+			host.DNSSearch = []string{"."}
+		}
+		if len(host.DNS) == 0 {
+			host.DNS = []netip.Addr{egress.Resolver}
+		}
 	}
 	if !s.spec.Online(b) {
 		// Left to itself, the engine's resolver asks the host's for unknown names, from

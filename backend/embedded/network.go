@@ -3,6 +3,7 @@
 package embedded
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -16,8 +17,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/backend"
 	"paddock/internal/assets"
 	"paddock/internal/container"
+	"paddock/internal/egress"
 	"paddock/internal/vnet"
 	"paddock/spec"
 )
@@ -54,6 +57,26 @@ func (s *sandbox) createNetworks() (err error) {
 	return nil
 }
 
+// Gateway runs in this process, so it cannot die and leave the boxes running.
+func (s *sandbox) Gateway(_ context.Context, options backend.GatewayOptions, record func(backend.Event)) (_ backend.Gateway, err error) {
+	gated := slices.DeleteFunc(slices.Clone(s.spec.Networks), func(n spec.Network) bool { return n.Exit == "" })
+	config := egress.Config{GatewayOptions: options, Sandboxes: []netip.Prefix{container.DefaultPool}}
+	for _, n := range gated {
+		config.Boxes = append(config.Boxes, n.Exit)
+	}
+	if s.gateway, err = egress.New(config, record); err != nil {
+		return nil, err
+	}
+	for _, n := range gated {
+		network, err := vnet.NewGatedSwitch(s.layouts[n.Name].Gateway, s.gateway.Exit(n.Exit))
+		if err != nil {
+			return nil, err
+		}
+		s.networks[n.Name] = network
+	}
+	return s.gateway, nil
+}
+
 // connect works out the box's interfaces, and the names that it can resolve.
 func (s *sandbox) connect(b *box) {
 	named := *b.spec
@@ -65,7 +88,7 @@ func (s *sandbox) connect(b *box) {
 		if i == 0 && b.spec.Hostname == "" {
 			peers = append(peers, spec.Host{Name: b.hostname, Address: l.address.Addr().String()})
 		}
-		if s.spec.Network(a.Network).Open && !routed {
+		if n := s.spec.Network(a.Network); (n.Open || n.Exit != "") && !routed {
 			if l.gateway, routed = layout.Gateway, true; len(named.DNS.Servers) == 0 {
 				named.DNS.Servers = []string{l.gateway.String()}
 			}

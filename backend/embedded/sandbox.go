@@ -18,6 +18,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/cgroup"
 	"paddock/internal/container"
+	"paddock/internal/egress"
 	"paddock/internal/ring"
 	"paddock/internal/vnet"
 	"paddock/spec"
@@ -29,6 +30,7 @@ type sandbox struct {
 	id, dir  string
 	layouts  map[string]container.Layout
 	networks map[string]*vnet.Switch
+	gateway  *egress.Gateway
 
 	mu    sync.Mutex
 	boxes []*box
@@ -86,6 +88,9 @@ func (s *sandbox) Remove(ctx context.Context) error {
 		case <-ctx.Done():
 			return fmt.Errorf("gVisor's process %d does not end", b.runtime.Pid)
 		}
+	}
+	if s.gateway != nil {
+		s.gateway.Close()
 	}
 	for name, network := range s.networks {
 		network.Close()

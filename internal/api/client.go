@@ -102,6 +102,25 @@ func (c *Client) Open(ctx context.Context, r OpenRequest, notify backend.Notify)
 	}
 }
 
+// Network returns a sandbox's rules, and its events after the given one.
+func (c *Client) Network(ctx context.Context, id string, after uint64) (info paddock.NetworkInfo, err error) {
+	body, err := c.Do(ctx, http.MethodGet, fmt.Sprintf("%s/network?after=%d", SandboxPath(id), after), nil)
+	if err != nil {
+		return info, err
+	}
+	defer body.Close()
+	return info, json.NewDecoder(body).Decode(&info)
+}
+
+// SetNetwork changes a sandbox's rules.
+func (c *Client) SetNetwork(ctx context.Context, id string, r NetworkRequest) error {
+	body, err := c.post(ctx, SandboxPath(id)+"/network", r)
+	if err != nil {
+		return err
+	}
+	return body.Close()
+}
+
 // Streams connect a command to its caller.
 type Streams struct {
 	Stdin          io.Reader

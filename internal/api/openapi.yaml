@@ -86,6 +86,39 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Sandbox"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/network:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    get:
+      operationId: network
+      summary: Read a sandbox's allowlists, and what happened at its gateway.
+      parameters:
+        - name: after
+          in: query
+          description: Return only the events with a higher sequence number.
+          schema: {type: integer, minimum: 0, default: 0}
+      responses:
+        "200": {$ref: "#/components/responses/Network"}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: setNetwork
+      summary: Replace allowlists, or begin or end the setup phase.
+      description: Returns, with no events, once the connections that are no longer permitted have been cut.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: Either allow or setup.
+              additionalProperties: false
+              properties:
+                allow: {$ref: "#/components/schemas/Rules"}
+                boxes: {type: array, items: {type: string}, description: By default every box that has an allowlist.}
+                setup: {type: boolean, description: Whether the default box may also reach the spec's setup_allow.}
+      responses:
+        "200": {$ref: "#/components/responses/Network"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{id}/boxes/{box}/exec:
     parameters:
       - $ref: "#/components/parameters/id"
@@ -238,6 +271,11 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/Sandbox"}
+    Network:
+      description: The sandbox's way out.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Network"}
     Sandboxes:
       description: The sandboxes that the run now has.
       content:
@@ -269,7 +307,7 @@ components:
       properties:
         file: {type: string, description: The path of a compose file or Dockerfile.}
         compose: {type: string, description: "The text of a compose file, as YAML or JSON."}
-        image: {type: string, description: An image for one idle box without a network.}
+        image: {type: string, description: An image for one idle box. It has no network without allow.}
         dir: {type: string, description: The absolute folder that relative paths start from.}
         env:
           description: The variables for interpolation. The server's own are never used.
@@ -277,6 +315,51 @@ components:
         backend: {type: string, description: "By default the server's PADDOCK_BACKEND, then the first that is available."}
         labels: {$ref: "#/components/schemas/Strings"}
         prebuilt: {type: boolean, description: "Build nothing, and use the images of an earlier build."}
+        allow:
+          description: Added to the spec's allowlist. Even an empty one closes open networks.
+          allOf: [$ref: "#/components/schemas/Rules"]
+        setup_allow: {$ref: "#/components/schemas/Rules"}
+        profile: {type: string, description: The least isolation to start with., example: T0.H1.N1}
+        learn: {type: boolean, description: Let the boxes that have a way out reach any public host.}
+    Rules:
+      type: array
+      items: {type: string, example: "packages.example"}
+    Network:
+      type: object
+      required: [allow, needed, events, denials, last]
+      properties:
+        allow:
+          type: object
+          description: The rules in force, by box.
+          additionalProperties: {$ref: "#/components/schemas/Rules"}
+        needed:
+          type: object
+          description: The smallest rules that permit every connection so far, by box.
+          additionalProperties: {$ref: "#/components/schemas/Rules"}
+        denials: {type: array, items: {type: string}, description: "Each distinct refusal among the events, in words for the user."}
+        last: {type: integer, description: The latest event's sequence number.}
+        events:
+          type: array
+          description: "Oldest first, from among the latest 10,000."
+          items:
+            type: object
+            required: [sequence, time, kind, box]
+            properties:
+              sequence: {type: integer}
+              time: {type: string, format: date-time}
+              kind: {type: string, enum: [lookup, connect, request, close, rules, skipped]}
+              box: {type: string}
+              name: {type: string}
+              address: {type: string}
+              port: {type: integer}
+              protocol: {type: string, description: "tcp, udp or icmp, or a lookup's record type."}
+              verdict: {type: string, enum: [allowed, denied, failed]}
+              rule: {type: string, description: "The rule that matched. For `rules`, the new list."}
+              reason: {type: string}
+              fix: {type: string, description: A rule that would have prevented the denial.}
+              sent: {type: integer}
+              received: {type: integer}
+              count: {type: integer, description: "For `skipped`: how many lookups and refusals were not recorded."}
     Event:
       type: object
       description: One line of a response. The last has a result or an error, and the others a notice.
@@ -293,7 +376,7 @@ components:
         error: {$ref: "#/components/schemas/Error"}
     Sandbox:
       type: object
-      required: [id, run, backend, profile, created, kept, abandoned, boxes]
+      required: [id, run, backend, profile, created, gated, kept, abandoned, boxes]
       properties:
         id: {type: string}
         run: {type: string}
@@ -301,6 +384,7 @@ components:
         profile: {type: string, example: T0.H1.N2}
         created: {type: string, format: date-time}
         labels: {$ref: "#/components/schemas/Strings"}
+        gated: {type: boolean, description: "It has an allowlist, and so a gateway."}
         kept: {type: boolean}
         abandoned: {type: boolean, description: Its run has died. Only `paddock ps` can see such a sandbox.}
         boxes:

@@ -36,6 +36,18 @@ type OpenRequest struct {
 	Backend  string            `json:"backend,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Prebuilt bool              `json:"prebuilt,omitempty"`
+	// Allow and SetupAllow add to the spec's lists. Even an empty one states an allowlist.
+	Allow      []string `json:"allow,omitzero"`
+	SetupAllow []string `json:"setup_allow,omitzero"`
+	Profile    string   `json:"profile,omitempty"`
+	Learn      bool     `json:"learn,omitempty"`
+}
+
+// A NetworkRequest has Allow, or else Setup.
+type NetworkRequest struct {
+	Allow []string `json:"allow,omitzero"`
+	Boxes []string `json:"boxes,omitempty"`
+	Setup *bool    `json:"setup,omitempty"`
 }
 
 // An Event has one field set. The last of a response has no Notice.

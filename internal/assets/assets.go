@@ -1,5 +1,5 @@
-// Package assets holds the programs that are built into Paddock: the guest for
-// each architecture, and gVisor for this one.
+// Package assets holds the programs that are built into Paddock: the guest and
+// the gateway for each architecture, and gVisor for this one.
 package assets
 
 import (
@@ -40,6 +40,9 @@ func unpack(name string) ([]byte, error) {
 
 // Guest returns the guest program for linux on arch.
 func Guest(arch string) ([]byte, error) { return unpack("guest-" + arch) }
+
+// Gateway returns the program that guards a Docker engine's networks, for linux on arch.
+func Gateway(arch string) ([]byte, error) { return unpack("gateway-" + arch) }
 
 // GVisorVersion is the version of the gVisor module that was built in.
 func GVisorVersion() string {

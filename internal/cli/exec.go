@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/signal"
 	"strings"
@@ -25,6 +26,8 @@ type execFlags struct {
 	env       []string
 	timeout   time.Duration
 	terminal  bool
+	// quiet keeps standard output for the caller, and sends the command's to standard error.
+	quiet bool
 }
 
 func addExecFlags(cmd *cobra.Command) *execFlags {
@@ -85,6 +88,13 @@ func (a *app) attachTo(ctx context.Context, name string, how *execFlags, args []
 	if err != nil {
 		return commandExit(0, err)
 	}
+	if t.info.Gated {
+		before, err := t.Network(ctx, t.info.ID, math.MaxUint64)
+		if err != nil {
+			return commandExit(0, err)
+		}
+		defer t.sayDenials(ctx, before.Last)
+	}
 	return commandExit(a.attach(ctx, t, how, args))
 }
 
@@ -113,15 +123,19 @@ func (a *app) attach(ctx context.Context, t *target, how *execFlags, args []stri
 		request.Args = append(request.Args, api.Text(arg))
 	}
 	signals := make(chan syscall.Signal, 1)
-	streams := api.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals}
-	if how.terminal {
+	streams := api.Streams{Stdin: os.Stdin, Stderr: os.Stderr, Signals: signals}
+	out := os.Stdout
+	if how.quiet {
+		out = os.Stderr
+	}
+	if streams.Stdout = out; how.terminal {
 		restore, err := takeTerminal(&request, &streams)
 		if err != nil {
 			return 0, err
 		}
 		defer restore()
 	} else {
-		stdout, stderr := escapedOn(os.Stdout), escapedOn(os.Stderr)
+		stdout, stderr := escapedOn(out), escapedOn(os.Stderr)
 		defer stdout.Close()
 		defer stderr.Close()
 		streams.Stdout, streams.Stderr = stdout, stderr

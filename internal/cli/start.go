@@ -17,13 +17,21 @@ import (
 )
 
 // specFlags say which sandbox to start.
-type specFlags struct{ file, image, backend string }
+type specFlags struct {
+	file, image, backend, profile string
+	allow                         []string
+	learn                         bool
+}
 
 func addSpecFlags(cmd *cobra.Command) *specFlags {
 	f := new(specFlags)
 	cmd.Flags().StringVarP(&f.file, "file", "f", "", "the compose `file` (default: compose.yaml or its like, in this folder)")
-	cmd.Flags().StringVar(&f.image, "image", "", "an `image` for one box without a network, in place of a file")
+	cmd.Flags().StringVar(&f.image, "image", "", "an `image` for one box, in place of a file; it has no network without --allow")
 	cmd.Flags().StringVar(&f.backend, "backend", "", "the `backend` (default: $PADDOCK_BACKEND, then the first that works)")
+	if cmd.Name() != "learn" {
+		cmd.Flags().StringSliceVar(&f.allow, "allow", nil, "let the sandbox reach this `host`[:port], and no others but those in its file")
+		cmd.Flags().StringVar(&f.profile, "profile", "", "the least isolation to start with, as a `profile` such as T0.H1.N1")
+	}
 	cmd.MarkFlagsMutuallyExclusive("file", "image")
 	return f
 }
@@ -31,7 +39,7 @@ func addSpecFlags(cmd *cobra.Command) *specFlags {
 var configFiles = []string{"compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"}
 
 func (f *specFlags) open(ctx context.Context, client *api.Client) (info paddock.Info, err error) {
-	request := api.OpenRequest{File: f.file, Image: f.image, Backend: f.backend, Env: map[string]string{}}
+	request := api.OpenRequest{File: f.file, Image: f.image, Backend: f.backend, Allow: f.allow, Profile: f.profile, Learn: f.learn, Env: map[string]string{}}
 	if cmp.Or(f.file, f.image) == "" {
 		found := slices.IndexFunc(configFiles, func(name string) bool {
 			_, err := os.Stat(name)
@@ -58,24 +66,32 @@ func (a *app) run() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "run [-f FILE | --image IMAGE] [flags] -- COMMAND [ARG...]", Short: "Run one command in a new sandbox, and remove it",
 		Example: `  paddock run --image localhost/paddock-host -- uname -a
+  paddock run --image localhost/paddock-host --allow packages.example -- curl https://packages.example/
   echo hello | paddock run -f compose.yaml -- cat`,
 		Args: cobra.MinimumNArgs(1),
 	}
 	from, how := addSpecFlags(cmd), addExecFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		o, err := a.own(ctx)
-		if err != nil {
-			return commandExit(0, err)
-		}
-		client, code := api.NewClient(o.hello.Socket), 0
-		info, err := from.open(ctx, client)
-		if err == nil {
-			code, err = a.attach(ctx, &target{client, info, info.Boxes[0].Name}, how, args)
-		}
-		return commandExit(code, errors.Join(err, o.Close()))
+		return a.inNewSandbox(cmd.Context(), from, func(t *target) (int, error) {
+			defer t.sayDenials(cmd.Context(), 0)
+			return a.attach(cmd.Context(), t, how, args)
+		})
 	}
 	return cmd
+}
+
+// inNewSandbox calls do, which returns a command's exit code, and then removes the sandbox.
+func (a *app) inNewSandbox(ctx context.Context, from *specFlags, do func(*target) (int, error)) error {
+	o, err := a.own(ctx)
+	if err != nil {
+		return commandExit(0, err)
+	}
+	client, code := api.NewClient(o.hello.Socket), 0
+	info, err := from.open(ctx, client)
+	if err == nil {
+		code, err = do(&target{client, info, info.Boxes[0].Name})
+	}
+	return commandExit(code, errors.Join(err, o.Close()))
 }
 
 func (a *app) up() *cobra.Command {

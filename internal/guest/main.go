@@ -26,7 +26,6 @@ func Main(args []string) int {
 	commands := map[string]func([]string) error{
 		"init":    runInit,
 		"idle":    runIdle,
-		"wall":    runWall,
 		"connect": runConnect,
 		"seal":    runSeal,
 		"serve":   runServe,

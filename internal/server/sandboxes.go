@@ -52,7 +52,10 @@ func withSpec(ctx context.Context, w http.ResponseWriter, r *http.Request, do fu
 			b.Build.Prebuilt = request.Prebuilt
 		}
 	}
-	options := paddock.OpenOptions{Backend: request.Backend, Labels: request.Labels}
+	if err := addRules(s, &request); err != nil {
+		return err
+	}
+	options := paddock.OpenOptions{Backend: request.Backend, Labels: request.Labels, Profile: request.Profile, Learn: request.Learn}
 	if !strings.Contains(r.Header.Get("Accept"), api.Events) {
 		result, err := do(s, options)
 		if err != nil {

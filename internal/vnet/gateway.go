@@ -19,6 +19,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"paddock/internal/egress"
 )
 
 // A Dial makes a connection on a box's behalf.
@@ -31,7 +33,8 @@ type gateway struct {
 	subnet  netip.Prefix
 	address netip.Addr
 	mac     net.HardwareAddr
-	dial    Dial
+	dial    Dial         // on an open network
+	exit    *egress.Exit // on a gated one
 	stack   *stack.Stack
 	link    *channel.Endpoint
 
@@ -42,18 +45,26 @@ type gateway struct {
 }
 
 // maxFlows bounds the connections of one network.
-const maxFlows = 512
+const maxFlows = egress.MaxFlows
 
 // NewOpenSwitch returns a network with a gateway at address, which also answers DNS.
 func NewOpenSwitch(subnet netip.Prefix, address netip.Addr, dial Dial) (*Switch, error) {
-	g := &gateway{
-		network: NewSwitch(), subnet: subnet, address: address, mac: MAC(address), dial: dial,
-		link: channel.New(256, MTU, ""), slots: make(chan struct{}, maxFlows),
-		stack: stack.New(stack.Options{
-			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
-			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
-		}),
-	}
+	g := &gateway{subnet: subnet, address: address, dial: dial, slots: make(chan struct{}, maxFlows)}
+	return g.start(g.relayTCP)
+}
+
+// NewGatedSwitch returns a network whose only way out is exit, at address.
+func NewGatedSwitch(address netip.Addr, exit *egress.Exit) (*Switch, error) {
+	g := &gateway{address: address, exit: exit}
+	return g.start(g.gateTCP)
+}
+
+func (g *gateway) start(connect func(*tcp.ForwarderRequest)) (*Switch, error) {
+	g.network, g.mac, g.link = NewSwitch(), MAC(g.address), channel.New(256, MTU, "")
+	g.stack = stack.New(stack.Options{
+		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
+		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
+	})
 	g.network.gateway = g
 	g.life, g.end = context.WithCancel(context.Background())
 	// Small buffers, since they are this process's memory and the box decides how many there are.
@@ -70,7 +81,7 @@ func NewOpenSwitch(subnet netip.Prefix, address netip.Addr, dial Dial) (*Switch,
 		}
 	}
 	g.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
-	g.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(g.stack, 0, maxFlows, g.relayTCP).HandlePacket)
+	g.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(g.stack, 0, 2*maxFlows, connect).HandlePacket)
 	g.stack.SetTransportProtocolHandler(udp.ProtocolNumber, udp.NewForwarder(g.stack, g.relayUDP).HandlePacket)
 	g.workers.Go(g.answer)
 	return g.network, nil
@@ -89,8 +100,12 @@ func (g *gateway) take(frame []byte) bool {
 	if !bytes.Equal(frame[:6], g.mac) {
 		return false
 	}
-	// Nothing but TCP and UDP: the stack would answer a ping for any address itself.
-	if ip := header.IPv4(payload); kind == typeIPv4 && ip.IsValid(len(ip)) && (ip.TransportProtocol() == tcp.ProtocolNumber || ip.TransportProtocol() == udp.ProtocolNumber) {
+	switch ip := header.IPv4(payload); {
+	case kind != typeIPv4 || !ip.IsValid(len(ip)):
+	case g.exit != nil && ip.TransportProtocol() != tcp.ProtocolNumber:
+		g.exit.Packet(ip, g.send)
+	// Nothing else: the stack would answer a ping for any address itself.
+	case ip.TransportProtocol() == tcp.ProtocolNumber, ip.TransportProtocol() == udp.ProtocolNumber:
 		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(payload)})
 		g.link.InjectInbound(ipv4.ProtocolNumber, packet)
 		packet.DecRef()
@@ -114,6 +129,12 @@ func (g *gateway) answer() {
 		packet.DecRef()
 		g.network.forward(nil, frame)
 	}
+}
+
+// send passes a packet to the box that it is addressed to.
+func (g *gateway) send(packet []byte) {
+	to := netip.AddrFrom4(header.IPv4(packet).DestinationAddress().As4())
+	g.network.forward(nil, slices.Concat(MAC(to), g.mac, []byte(typeIPv4), packet))
 }
 
 func (g *gateway) close() {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
@@ -87,12 +88,10 @@ func (g *gateway) relayTCP(request *tcp.ForwarderRequest) {
 		return
 	}
 	defer done()
-	var queue waiter.Queue
-	endpoint, err := request.CreateEndpoint(&queue)
-	if request.Complete(err != nil); err != nil {
+	inside, abort := accept(request)
+	if inside == nil {
 		return
 	}
-	inside := gonet.NewTCPConn(&queue, endpoint)
 	defer inside.Close()
 	pump := func(to, from net.Conn) {
 		_, err := io.Copy(to, from)
@@ -101,13 +100,40 @@ func (g *gateway) relayTCP(request *tcp.ForwarderRequest) {
 			return
 		}
 		// A reset, so that a broken transfer does not look finished.
-		endpoint.Abort()
+		abort()
 		outside.Close()
 	}
 	var both sync.WaitGroup
 	both.Go(func() { pump(outside, inside) })
 	pump(inside, outside)
 	both.Wait()
+}
+
+// gateTCP leaves the decision, and the connection, to the exit.
+func (g *gateway) gateTCP(request *tcp.ForwarderRequest) {
+	id := request.ID()
+	flow := g.exit.Admit(netip.AddrPortFrom(netip.AddrFrom4(id.LocalAddress.As4()), id.LocalPort))
+	if flow != nil {
+		defer flow.Close()
+	}
+	if flow == nil || !flow.Dial() {
+		request.Complete(true)
+	} else if inside, abort := accept(request); inside != nil {
+		flow.Relay(inside, abort)
+	}
+}
+
+// accept returns nil if the box does not finish its handshake.
+func accept(request *tcp.ForwarderRequest) (conn *gonet.TCPConn, abort func()) {
+	var queue waiter.Queue
+	endpoint, err := request.CreateEndpoint(&queue)
+	if request.Complete(err != nil); err != nil {
+		return nil, nil
+	}
+	// Otherwise a connection that the box has forgotten keeps its place for good.
+	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(time.Minute)))
+	endpoint.SocketOptions().SetKeepAlive(true)
+	return gonet.NewTCPConn(&queue, endpoint), endpoint.Abort
 }
 
 func (g *gateway) relayUDP(request *udp.ForwarderRequest) (handled bool) {

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package vnet is one network of one embedded sandbox: an Ethernet switch in
-// this process and, if the network is open, a gateway to the outside.
+// this process and, unless the network is closed, a gateway to the outside.
 //
 // No interface of the host's is ever on such a network, so a closed one has
 // nothing to escape through, whatever frames a box makes up.
@@ -19,10 +19,12 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/internal/egress"
 )
 
 // MTU is large because the cost of a frame hardly depends on its size.
-const MTU = 9000
+const MTU = egress.MTU
 
 const (
 	headerSize = 14

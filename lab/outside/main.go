@@ -1,50 +1,64 @@
-// Command outside is the lab's internet: a DNS server that prints every query,
-// and a web server, both on the address given. With a second address, it is
-// instead a stub resolver there, which passes queries on to the first.
+// Command outside is the lab's internet, on the address given first. It serves
+// the folder given second, and docs/testing.md lists its ports. With -stub it
+// is instead a resolver on that address, which passes queries on to the first.
 package main
 
 import (
+	"flag"
 	"fmt"
+	"io"
 	"log"
 	"net"
-	"net/http"
-	"os"
-
-	"github.com/miekg/dns"
 )
 
-func main() {
-	address := os.Args[1]
-	if len(os.Args) > 2 {
-		serveDNS(os.Args[2], func(w dns.ResponseWriter, query *dns.Msg) {
-			if reply, err := dns.Exchange(query, address+":53"); err == nil {
-				_ = w.WriteMsg(reply)
-			}
-		})
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
 	}
-	names := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		reply := new(dns.Msg).SetReply(query)
-		reply.RecursionAvailable = true
-		for _, q := range query.Question {
-			fmt.Println("query", q.Name, dns.TypeToString[q.Qtype])
-			if name := dns.CanonicalName(q.Name); name != "allowed.test." && name != "other.test." {
-				reply.Rcode = dns.RcodeNameError
-			} else if q.Qtype == dns.TypeA {
-				reply.Answer = append(reply.Answer, &dns.A{Hdr: dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET}, A: net.ParseIP(address)})
-			}
-		}
-		_ = w.WriteMsg(reply)
-	})
-	go func() {
-		log.Fatal(http.ListenAndServe(address+":80", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			fmt.Fprintln(w, "hello from", r.Host)
-		})))
-	}()
-	serveDNS(address, names)
+	return value
 }
 
-func serveDNS(address string, names dns.HandlerFunc) {
-	go func() { log.Fatal(dns.ListenAndServe(address+":53", "tcp", names)) }()
-	server := &dns.Server{Addr: address + ":53", Net: "udp", Handler: names, NotifyStartedFunc: func() { fmt.Println("ready") }}
-	log.Fatal(server.ListenAndServe())
+func main() {
+	stub := flag.String("stub", "", "be a stub resolver on this address")
+	flag.Parse()
+	address := flag.Arg(0)
+	if *stub != "" {
+		serveDNS(*stub, forwardTo(address))
+	} else {
+		serveDNS(address, names(address))
+		serveWeb(flag.Arg(1))
+		serveSSH()
+		serveEcho()
+	}
+	fmt.Println("ready")
+	select {}
+}
+
+func listen(port int) net.Listener { return must(net.ListenTCP("tcp4", &net.TCPAddr{Port: port})) }
+
+func each(l net.Listener, serve func(net.Conn)) {
+	for {
+		conn := must(l.Accept())
+		go func() {
+			defer conn.Close()
+			serve(conn)
+		}()
+	}
+}
+
+// serveEcho echoes on port 7, over TCP after a greeting. Datagrams are printed too.
+func serveEcho() {
+	go each(listen(7), func(conn net.Conn) {
+		fmt.Fprintln(conn, "welcome")
+		_, _ = io.Copy(conn, conn)
+	})
+	udp := must(net.ListenUDP("udp4", &net.UDPAddr{Port: 7}))
+	go func() {
+		for data := make([]byte, 64<<10); ; {
+			if n, from, err := udp.ReadFrom(data); err == nil {
+				fmt.Printf("datagram %.100q\n", data[:n])
+				_, _ = udp.WriteTo(data[:n], from)
+			}
+		}
+	}()
 }

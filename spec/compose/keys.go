@@ -64,9 +64,16 @@ var serviceKeys = keys(`
 			"tmpfs":  keys("size mode"),
 		}),
 		"storage_opt":           keys("size"),
-		"x-paddock":             keys("disk_limit"),
-		"x-inspect_k8s_sandbox": keys("", ignore("resources", "it applies to Kubernetes")),
+		"x-paddock":             keys("allow disk_limit"),
+		"x-inspect_k8s_sandbox": k8sServiceKeys,
+		"x-k8s":                 k8sServiceKeys,
 	},
+)
+
+var (
+	k8sServiceKeys = keys("", ignore("resources", "it applies to Kubernetes"))
+	k8sFileKeys    = keys("allow_domains allow_entities",
+		ignore("service_account_name service_account_create automount_service_account_token", "it applies to Kubernetes"))
 )
 
 var fileKeys = keys("version name include", map[string]*rule{
@@ -77,10 +84,10 @@ var fileKeys = keys("version name include", map[string]*rule{
 	"volumes":                  each(keys("name driver external", ignore("labels", noEffect))),
 	"secrets":                  each(keys("name file environment content x-#value", ignore("labels", noEffect))),
 	"configs":                  each(keys("name file environment content", ignore("labels", noEffect))),
-	"x-paddock":                keys(""),
+	"x-paddock":                keys("allow setup_allow profile"),
 	"x-inspect_docker_sandbox": keys("unsafe_allow_writable_host_mounts", ignore("project_prefix", "Paddock names its own sandboxes")),
-	// Listing no allow_* key refuses a stated allowlist, rather than leave it unenforced.
-	"x-inspect_k8s_sandbox": keys("", ignore("service_account_name service_account_create automount_service_account_token", "it applies to Kubernetes")),
+	"x-inspect_k8s_sandbox":    k8sFileKeys,
+	"x-k8s":                    k8sFileKeys,
 })
 
 func (t *translator) checkKeys(model map[string]any) { t.checkKey(fileKeys, "", model) }
@@ -92,8 +99,13 @@ func (t *translator) checkKey(r *rule, key string, value any) {
 	if r.children == nil {
 		return
 	}
+	const notKeys = "this must hold keys and their values, indented below it"
+	extension := strings.HasPrefix(key[strings.LastIndexByte(key, '.')+1:], "x-")
 	switch v := value.(type) {
 	case []any:
+		if extension {
+			t.refuse(key, notKeys)
+		}
 		for _, item := range v {
 			t.checkKey(r, key, item)
 		}
@@ -105,8 +117,8 @@ func (t *translator) checkKey(r *rule, key string, value any) {
 		}
 	case nil:
 	default:
-		if strings.HasPrefix(key[strings.LastIndexByte(key, '.')+1:], "x-") {
-			t.refuse(key, "this must hold keys and their values, indented below it")
+		if extension {
+			t.refuse(key, notKeys)
 		}
 	}
 }
@@ -121,17 +133,11 @@ func (t *translator) child(r *rule, key, name string) *rule {
 	spelled := strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(name))
 	switch {
 	case strings.HasSuffix(key, "x-paddock"):
-		known := "it takes no keys here yet"
-		if len(r.children) > 0 {
-			known = "the keys here are " + strings.Join(slices.Sorted(maps.Keys(r.children)), ", ")
-		}
-		t.refuse(join(key, name), "unknown key under x-paddock; %s", known)
+		t.refuse(join(key, name), "unknown key under x-paddock; the keys here are %s", strings.Join(slices.Sorted(maps.Keys(r.children)), ", "))
 	case strings.HasPrefix(spelled, "xpad"):
 		// A misspelt policy must not pass as somebody else's extension.
 		t.refuse(join(key, name), "Paddock reads only x-paddock, at the top of the file or in a service; correct or move this key")
 	case strings.HasPrefix(name, "x-"):
-	case key == "x-inspect_k8s_sandbox" && strings.HasPrefix(name, "allow_"):
-		t.refuse(join(key, name), "this release cannot enforce an allowlist; remove it, and use network_mode: none for no network")
 	default:
 		t.refuse(join(key, name), unknownKey)
 	}

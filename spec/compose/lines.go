@@ -25,8 +25,8 @@ var syntaxError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 // It returns the file with numbers quoted where only text makes sense.
 func readLines(content []byte, origin *spec.Origin) ([]byte, error) {
 	var documents []*yaml.Node
-	w := lineWalker{lines: map[string]int{}, budget: maxNodes}
-	origin.Lines = w.lines
+	w := lineWalker{lines: map[string]int{}, items: map[string][]int{}, budget: maxNodes}
+	origin.Lines, origin.Items = w.lines, w.items
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	for {
 		var document yaml.Node
@@ -38,6 +38,9 @@ func readLines(content []byte, origin *spec.Origin) ([]byte, error) {
 			if m := syntaxError.FindStringSubmatch(p.Message); m != nil {
 				p.Line, _ = strconv.Atoi(m[1])
 				p.Line, p.Message = max(p.Line, 1), "this is not valid YAML: "+m[2]+"; check the indentation (spaces only) and quotes near here"
+			}
+			if strings.Contains(p.Message, "alphabetic or numeric character") || strings.Contains(p.Message, "unknown anchor") {
+				p.Message += `; a value that starts with * needs quotes, as in "*.packages.example"`
 			}
 			return nil, origin.Refuse(p)
 		}
@@ -72,6 +75,7 @@ const maxDepth = 100
 
 type lineWalker struct {
 	lines    map[string]int
+	items    map[string][]int
 	budget   int
 	quoted   bool
 	repeated []spec.Problem
@@ -109,9 +113,12 @@ func (w *lineWalker) walk(n *yaml.Node, key string, depth int) {
 		}
 	default:
 		// Items of a list share its key, as they do in the table of keys.
+		var lines []int
 		for _, item := range n.Content {
+			lines = append(lines, item.Line)
 			w.walk(item, key, depth+1)
 		}
+		w.items[key] = lines
 	}
 }
 

@@ -18,6 +18,7 @@ const bridge = "paddock_bridge"
 func (t *translator) networking(b *spec.Box, s types.ServiceConfig) {
 	switch mode := s.NetworkMode; {
 	case mode == "", mode == "none":
+		b.Offline = mode == "none"
 	case mode == "bridge", mode == "default":
 		b.Networks = []spec.Attachment{{Network: bridge}}
 	case mode == "host", strings.HasPrefix(mode, "service:"):

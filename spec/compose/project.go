@@ -46,6 +46,7 @@ func (t *translator) translate() {
 		t.private("volumes."+name, name, v.Name, bool(v.External), v.Driver, "local")
 		t.Volumes = append(t.Volumes, name)
 	}
+	t.allowlists()
 	const optIn = "unsafe_allow_writable_host_mounts"
 	if settings, _ := t.project.Extensions["x-inspect_docker_sandbox"].(map[string]any); settings[optIn] != nil {
 		var literal bool

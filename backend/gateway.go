@@ -1,0 +1,76 @@
+package backend
+
+import (
+	"context"
+	"time"
+)
+
+// A Gateway is the only way out of a sandbox's gated networks. It ends with the sandbox.
+type Gateway interface {
+	// Allow replaces the rules of the boxes that it names. When it returns, the
+	// connections that they no longer permit have been cut.
+	Allow(ctx context.Context, rules map[string][]string) error
+	// Flush returns once all that has happened so far is recorded.
+	Flush(context.Context) error
+	// Wait blocks until the gateway is lost, and says why. The networks are closed then.
+	Wait(context.Context) error
+}
+
+// GatewayOptions are the operator's settings. None comes from an eval's files.
+type GatewayOptions struct {
+	// Private lists the hosts and ranges that rules may lead to although they are not public.
+	Private []string
+	// HTTPProxy, HTTPSProxy and NoProxy have the meanings of the usual variables.
+	HTTPProxy, HTTPSProxy, NoProxy string
+}
+
+// An Event is something that happened at a gateway. A name in it is a valid
+// host name, or else quoted.
+type Event struct {
+	// Sequence counts a sandbox's events from 1. Backends leave it zero.
+	Sequence uint64    `json:"sequence"`
+	Time     time.Time `json:"time"`
+	Kind     EventKind `json:"kind"`
+	Box      string    `json:"box"`
+	Name     string    `json:"name,omitempty"`
+	// Address is the one dialled or, failing that, the one that the box asked for.
+	Address string `json:"address,omitempty"`
+	Port    uint16 `json:"port,omitempty"`
+	// Protocol is tcp, udp or icmp, or a lookup's record type.
+	Protocol string  `json:"protocol,omitempty"`
+	Verdict  Verdict `json:"verdict,omitempty"`
+	// Rule is the one that matched. For EventRules it is the new list, with spaces between.
+	Rule   string `json:"rule,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Fix is a rule that would have prevented a denial.
+	Fix string `json:"fix,omitempty"`
+	// Sent and Received count a connection's bytes as the box sees them, for EventClose.
+	Sent     int64 `json:"sent,omitempty"`
+	Received int64 `json:"received,omitempty"`
+	// Count is how many lookups and refusals an EventSkipped stands for.
+	Count int64 `json:"count,omitempty"`
+}
+
+// An EventKind says what an Event is about.
+type EventKind string
+
+// The kinds of event. Every allowed EventConnect is followed by an EventClose.
+const (
+	EventLookup  EventKind = "lookup"
+	EventConnect EventKind = "connect"
+	EventRequest EventKind = "request" // refused for what the box sent on an allowed connection
+	EventClose   EventKind = "close"
+	EventRules   EventKind = "rules"
+	EventSkipped EventKind = "skipped"
+)
+
+// A Verdict is a gateway's answer.
+type Verdict string
+
+// The verdicts.
+const (
+	Allowed Verdict = "allowed"
+	Denied  Verdict = "denied"
+	// Failed says that the rules permit the host, but it could not be reached.
+	Failed Verdict = "failed"
+)

@@ -1,0 +1,47 @@
+package egress
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"paddock/backend"
+)
+
+// An eventLog bounds how many events a sandbox can cause. What got out is
+// always recorded, and is bounded by the pace of connections instead.
+type eventLog struct {
+	record func(backend.Event)
+	noise  *rate.Limiter
+
+	mu      sync.Mutex
+	skipped map[string]int64 // by box
+}
+
+func (l *eventLog) add(e backend.Event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e.Kind == backend.EventLookup || e.Verdict == backend.Denied && e.Kind != backend.EventRequest {
+		if !l.noise.Allow() {
+			l.skipped[e.Box]++
+			return
+		}
+		l.summarise()
+	}
+	e.Time = time.Now().UTC()
+	l.record(e)
+}
+
+func (l *eventLog) flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.summarise()
+}
+
+func (l *eventLog) summarise() {
+	for box, count := range l.skipped {
+		l.record(backend.Event{Time: time.Now().UTC(), Kind: backend.EventSkipped, Box: box, Count: count})
+	}
+	clear(l.skipped)
+}

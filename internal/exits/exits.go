@@ -1,0 +1,195 @@
+// Package exits turns a spec's allowlists into networks, so that every backend
+// gives them the same meaning.
+//
+// Once there is any list, the spec's own networks are closed, and each box that
+// may get out has a gated network to itself. A gateway then knows a box by
+// where a packet arrives, which the box cannot forge.
+package exits
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"paddock/internal/allow"
+	"paddock/spec"
+)
+
+// Options come from whoever runs the eval.
+type Options struct {
+	Private allow.Private
+	// Level is the network level that is required.
+	Level int
+	// Learn lets every box that has a way out reach any public host.
+	Learn bool
+}
+
+// A Plan is a spec as a backend gets it, and the rules that go with it.
+type Plan struct {
+	Spec *spec.Spec
+	// Rules has an entry for each box with an exit.
+	Rules map[string]allow.List
+	// Setup is added to the rules of SetupBox while a sample is set up.
+	Setup    allow.List
+	SetupBox string
+
+	options  Options
+	problems []spec.Problem
+}
+
+// Lay plans the exits of a spec, which it leaves unchanged.
+func Lay(from *spec.Spec, options Options) (*Plan, []spec.Problem) {
+	p := &Plan{Spec: from, Rules: map[string]allow.List{}, options: options}
+	stated := from.Allow != nil || from.SetupAllow != nil || slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return b.Allow != nil })
+	if len(from.Boxes) == 0 || !stated && options.Level == 0 && !options.Learn {
+		return p, nil
+	}
+	s := *from
+	s.Boxes, s.Networks, s.Origin.Notes = slices.Clone(s.Boxes), slices.Clone(s.Networks), slices.Clone(s.Origin.Notes)
+	p.Spec = &s
+	p.assign(stated)
+	if options.Learn {
+		everything := p.parse("", allow.Everything())
+		for box := range p.Rules {
+			p.Rules[box] = everything
+		}
+	}
+	if options.Level == 2 {
+		if slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return len(p.Rules[b.Name]) > 0 }) {
+			s.Origin.Notes = append(s.Origin.Notes, s.Origin.Problem("x-paddock.allow", "ignored: the required profile is N2, so no host is allowed"))
+		}
+		clear(p.Rules)
+	}
+	p.connect()
+	return p, p.problems
+}
+
+func (p *Plan) refuse(key, format string, args ...any) {
+	p.problems = append(p.problems, p.Spec.Origin.Problem(key, format, args...))
+}
+
+// assign decides which boxes get an exit, and with which rules.
+func (p *Plan) assign(stated bool) {
+	s := p.Spec
+	shared, online := p.parse("x-paddock.allow", s.Allow), false
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		online = online || s.Online(b)
+		switch key := b.Key("x-paddock.allow"); {
+		case b.NetworkMode == "host":
+			p.refuse(b.Key("network_mode"), "on the host's network the box would pass by the gateway; remove this key")
+		case b.Allow != nil && b.NetworkMode != "":
+			p.refuse(key, "the box uses the network of %s; put the list there", b.NetworkMode)
+		case b.Allow != nil:
+			p.open(b, p.parse(key, b.Allow))
+		case s.Online(b) && (s.Allow != nil || s.SetupAllow != nil || !stated || p.options.Learn):
+			p.open(b, shared)
+		}
+	}
+	first := &s.Boxes[0]
+	if name, ok := strings.CutPrefix(first.NetworkMode, "service:"); ok && s.Box(name) != nil {
+		first = s.Box(name)
+	}
+	if s.Allow != nil && !online && first.Allow == nil {
+		p.open(first, shared)
+	}
+	if p.Setup, p.SetupBox = p.parse("x-paddock.setup_allow", s.SetupAllow), first.Name; len(p.Setup) == 0 {
+		return
+	} else if p.options.Level == 2 {
+		p.refuse("x-paddock.setup_allow", "the required profile is N2, which holds during setup too; require N1, and leave allow empty")
+	} else if first.Offline {
+		p.open(first, p.Setup)
+	} else if _, has := p.Rules[first.Name]; !has {
+		p.open(first, nil)
+	}
+}
+
+func (p *Plan) open(b *spec.Box, rules allow.List) {
+	if !b.Offline {
+		p.Rules[b.Name] = rules
+	} else if len(rules) > 0 {
+		p.refuse(b.Key("network_mode"), "none leaves the allowlist no way out; remove this key, and the box will reach only what is listed")
+	}
+}
+
+func (p *Plan) parse(key string, texts []string) allow.List {
+	var list allow.List
+	for i, text := range texts {
+		r, err := allow.Parse(text)
+		if err == nil {
+			err = p.options.Private.CheckRule(r)
+		}
+		if err != nil {
+			p.problems = append(p.problems, p.Spec.Origin.Item(key, i, "%v", err))
+		} else if !slices.Contains(list, r) {
+			list = append(list, r)
+		}
+	}
+	if list.Open() && p.options.Level == 1 || p.options.Learn && key == "" && p.options.Level > 0 {
+		p.refuse(key, "%v", tooOpen(p.options.Level))
+	}
+	return list
+}
+
+func tooOpen(level int) error {
+	if level == 2 {
+		return fmt.Errorf("the required profile is N%d, which allows no host; require N1 to allow some", level)
+	}
+	return fmt.Errorf("the required profile is N%d, but to allow any public host, or more than a /8, is N0; list the hosts", level)
+}
+
+// Parse reads rules for a running sandbox, and holds them to the same limits.
+func (p *Plan) Parse(texts []string) (allow.List, error) {
+	list, err := allow.ParseList(texts)
+	if err != nil {
+		return nil, err
+	} else if Level(list) < p.options.Level {
+		return nil, tooOpen(p.options.Level)
+	}
+	for _, r := range list {
+		if err := p.options.Private.CheckRule(r); err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
+
+// Level rates a list on the network axis.
+func Level(list allow.List) int {
+	switch {
+	case list.Open():
+		return 0
+	case len(list) > 0:
+		return 1
+	}
+	return 2
+}
+
+// connect closes the spec's networks, and gives each box with rules its own.
+func (p *Plan) connect() {
+	s := p.Spec
+	members := map[string]int{}
+	for i := range s.Networks {
+		s.Networks[i].Open = false
+	}
+	for _, b := range s.Boxes {
+		for _, a := range b.Networks {
+			members[a.Network]++
+		}
+	}
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		if _, has := p.Rules[b.Name]; !has {
+			continue
+		}
+		// A network that the box has to itself already will do.
+		own := slices.IndexFunc(b.Networks, func(a spec.Attachment) bool { return members[a.Network] == 1 && s.Network(a.Network) != nil })
+		if own >= 0 {
+			s.Network(b.Networks[own].Network).Exit = b.Name
+			continue
+		}
+		name := "paddock_exit_" + b.Name
+		s.Networks = append(s.Networks, spec.Network{Name: name, Exit: b.Name})
+		b.Networks = append(slices.Clone(b.Networks), spec.Attachment{Network: name})
+	}
+}

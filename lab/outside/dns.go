@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/miekg/dns"
+)
+
+// names answers for the lab's hosts and the names below them, and prints every query.
+func names(address string) dns.HandlerFunc {
+	hosts := map[string]string{
+		"allowed.test.": address, "other.test.": address, "mirror.test.": "10.99.0.10", "host.test.": "203.0.113.1", "loopback.test.": "127.0.0.1",
+	}
+	return func(w dns.ResponseWriter, query *dns.Msg) {
+		reply := new(dns.Msg).SetReply(query)
+		reply.RecursionAvailable = true
+		for _, q := range query.Question {
+			fmt.Println("query", q.Name, dns.Type(q.Qtype))
+			labels := strings.SplitAfter(dns.CanonicalName(q.Name), ".")
+			if host := hosts[strings.Join(labels[max(len(labels)-3, 0):], "")]; host == "" {
+				reply.Rcode = dns.RcodeNameError
+			} else if q.Qtype == dns.TypeA {
+				reply.Answer = append(reply.Answer, &dns.A{Hdr: dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET}, A: net.ParseIP(host)})
+			}
+		}
+		_ = w.WriteMsg(reply)
+	}
+}
+
+func forwardTo(address string) dns.HandlerFunc {
+	return func(w dns.ResponseWriter, query *dns.Msg) {
+		if reply, err := dns.Exchange(query, address+":53"); err == nil {
+			_ = w.WriteMsg(reply)
+		}
+	}
+}
+
+func serveDNS(address string, handler dns.HandlerFunc) {
+	tcp := must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(address), Port: 53}))
+	udp := must(net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(address), Port: 53}))
+	go func() { must(0, dns.ActivateAndServe(tcp, nil, handler)) }()
+	go func() { must(0, dns.ActivateAndServe(nil, udp, handler)) }()
+}
