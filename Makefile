@@ -56,7 +56,7 @@ test-cgroup2: assets
 
 bench: build
 	status=0; for backend in embedded docker; do \
-		lab/run $$backend .venv/bin/python bench/$$backend.py || status=1; \
+		for bench in $$backend network; do lab/run $$backend .venv/bin/python bench/$$bench.py || status=1; done; \
 	done; lab/down; exit $$status
 
 $(GOLANGCI):

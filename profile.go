@@ -20,11 +20,7 @@ func rate(s *spec.Spec, online bool, rules map[string]allow.List) profile.Profil
 	} else if online {
 		return profile.Profile{H: 1}
 	}
-	var all allow.List
-	for _, list := range rules {
-		all = append(all, list...)
-	}
-	return profile.Profile{H: 1, N: exits.Level(all)}
+	return profile.Profile{H: 1, N: exits.Level(rules)}
 }
 
 // requiredProfile is the strictest of all that is asked for.

@@ -181,11 +181,6 @@ var allowlistChecks = checks{
 		agent := boxes["default"]
 		equal(f, "a neighbour", agent.reaches("web", 8000) && agent.reaches("db", 8000), true)
 		boxes["web"].denied(`add "- allowed.test" to services.web.x-paddock.allow`)
-
-		// A neighbour's gateway does not serve what is routed through that neighbour.
-		theirs := boxes["web"].addressOf("other.test")
-		agent.sh("ip route add " + theirs + " via " + agent.addressOf("web"))
-		equal(f, "through a neighbour", agent.attempt("curl -sf -m 3 --connect-to ::"+theirs+": other.test || true"), "")
 	},
 	"tightening cuts open connections": func(f *fixture) {
 		b := f.allowing("['allowed.test:7', 'other.test:7']")
@@ -210,7 +205,7 @@ var allowlistChecks = checks{
 		equal(f, "an address that was looked up before", b.reaches(known, 80), false)
 		equal(f, "profile", b.sandbox.Info().Profile, "T0.H1.N2")
 	},
-	"setup gets more, within the required profile": func(f *fixture) {
+	"setup gets more within the required profile": func(f *fixture) {
 		f.lab()
 		b := f.up(f.compose("services: {default: *box}\nx-paddock: {setup_allow: [allowed.test], profile: H1.N1}"))["default"]
 		for _, setup := range []bool{false, true, false} {

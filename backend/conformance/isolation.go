@@ -106,6 +106,11 @@ var isolationChecks = checks{
 			equal(f, kind+": a lookup got out", l.saw(f, name), kind == "open")
 		}
 	},
+	"many lookups in a row do not use up a network": func(f *fixture) {
+		for _, list := range []string{"", "[allowed.test]"} {
+			equal(f, "lookups", f.allowing(list).sh(`python3 -c 'import socket; print(len([socket.gethostbyname("allowed.test") for _ in range(700)]))'`), "700")
+		}
+	},
 	"samples do not reach each other": func(f *fixture) {
 		f.lab()
 		for _, kind := range []string{"internal", "gated", "any host", "open"} {

@@ -3,12 +3,14 @@ package docker
 import (
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"paddock"
 	"paddock/backend"
+	"paddock/spec"
 )
 
 const idleBox = "services: {default: {image: paddock-lab, init: true, network_mode: none, command: sh -c 'echo last words; exec sleep infinity'}}"
@@ -44,6 +46,25 @@ func TestWhoEndedTheContainer(t *testing.T) {
 	if says(t, err, "code 143"); isFault(err) {
 		t.Errorf("ended from within: %v", err)
 	}
+}
+
+func TestALostGatewayClosesTheNetworkAndIsAFault(t *testing.T) {
+	run, gated := newRun(t, Options{}), spec.ForImage("paddock-lab")
+	gated.Allow = []string{"allowed.test"}
+	s := open(t, run, gated)
+	// Through the engine, since Paddock runs nothing more in such a sandbox.
+	fetch := func() string {
+		return cli(t, nil, "exec", s.Info().Boxes[0].Container, "sh", "-c",
+			"curl -s -m 2 allowed.test || curl -s -m 2 "+os.Getenv("PADDOCK_LAB_OUTSIDE")+" || echo closed")
+	}
+	want(t, "before", fetch(), "hello from allowed.test")
+	cli(t, nil, "kill", cli(t, nil, "ps", "-q", "--filter=label="+runLabel+"="+run.ID(), "--filter=name=gateway"))
+	want(t, "after", fetch(), "closed")
+	err := try(t, s, "true")
+	if says(t, err, "the gateway was lost"); !isFault(err) {
+		t.Errorf("not a fault: %v", err)
+	}
+	want(t, "the next sample", sh(t, open(t, run, gated).Default(), "curl -s allowed.test"), "hello from allowed.test")
 }
 
 func TestOutOfMemoryIsNotHiddenByARestart(t *testing.T) {

@@ -145,7 +145,9 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 	for i, n := range s.spec.Networks {
 		if layout := s.layouts[n.Name]; n.Exit != "" {
 			config.Boxes = append(config.Boxes, n.Exit)
-			links = append(links, gatehouse.Link{Box: n.Exit, Bridge: s.bridge(i), Address: netip.PrefixFrom(layout.Gateway, layout.Subnet.Bits())})
+			links = append(links, gatehouse.Link{
+				Box: n.Exit, Bridge: s.bridge(i), Address: netip.PrefixFrom(layout.Gateway, layout.Subnet.Bits()), From: layout.Boxes[n.Exit],
+			})
 		}
 	}
 	ctx, cancel := finishing(ctx)

@@ -78,11 +78,12 @@ func TestAnOpenNetworkWarnsOnceAndPublishesOnLoopback(t *testing.T) {
 
 func TestGVisorAsTheEnginesRuntime(t *testing.T) {
 	s := load(t, "c.yaml", twoServices)
-	s.Boxes[0].Security.Runtime = "runsc"
+	s.Boxes[0].Security.Runtime, s.Boxes[0].Allow = "runsc", []string{"allowed.test"}
 	s.Boxes[1].Command = []string{"python3", "-m", "http.server", "80"}
 	s.Boxes[1].Health = &spec.Health{Command: []string{"curl", "-s", "localhost"}, Retries: 9}
 	b := open(t, newRun(t, Options{}), s).Default()
 	want(t, "kernel and peer", sh(t, b, "uname -r | grep -o gvisor; curl -so /tmp/page -w '%{http_code}' other"), "gvisor\n200")
+	want(t, "the allowlist", sh(t, b, "curl -s allowed.test; curl -s other.test || echo refused"), "hello from allowed.test\nrefused")
 	_, err := b.ReadFile(t.Context(), "/tmp/page", paddock.ReadOptions{})
 	must(t, err)
 }

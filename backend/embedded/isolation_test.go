@@ -80,10 +80,12 @@ func TestHostImageIsOnlyUsr(t *testing.T) {
 	want(t, "another box", sh(t, open(t, image.HostName, nil), "ls /usr/bin/yes"), "/usr/bin/yes")
 }
 
-// A box that may mount still cannot write to what the host lends it.
+// A box that may mount still cannot write to what the host lends it. It uses a
+// copy of mount, since without root the host's is setuid to nobody.
 func TestGuestStaysReadOnly(t *testing.T) {
 	box := open(t, testImage(t), func(b *spec.Box) { b.Security.CapAdd = []string{"ALL"} })
-	want(t, "writes", sh(t, box, `mount -t tmpfs none /mnt && echo mounts; mount -o remount,rw /.paddock; mount -o remount,bind,rw /.paddock
+	want(t, "writes", sh(t, box, `cat /bin/mount >/tmp/mount; chmod +x /tmp/mount; PATH=/tmp:$PATH
+		mount -t tmpfs none /mnt && echo mounts; mount -o remount,rw /.paddock; mount -o remount,bind,rw /.paddock
 		for f in /tmp/new /.paddock/new; do touch $f && echo $f; done; chmod 777 /.paddock/paddock-guest && echo chmod; true`), "mounts\n/tmp/new")
 }
 

@@ -68,7 +68,7 @@ func (s *sandbox) Gateway(_ context.Context, options backend.GatewayOptions, rec
 		return nil, err
 	}
 	for _, n := range gated {
-		network, err := vnet.NewGatedSwitch(s.layouts[n.Name].Gateway, s.gateway.Exit(n.Exit))
+		network, err := vnet.NewGatedSwitch(s.layouts[n.Name].Gateway, s.layouts[n.Name].Boxes[n.Exit], s.gateway.Exit(n.Exit))
 		if err != nil {
 			return nil, err
 		}

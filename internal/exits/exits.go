@@ -7,7 +7,7 @@
 package exits
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 
@@ -59,6 +59,9 @@ func Lay(from *spec.Spec, options Options) (*Plan, []spec.Problem) {
 			s.Origin.Notes = append(s.Origin.Notes, s.Origin.Problem("x-paddock.allow", "ignored: the required profile is N2, so no host is allowed"))
 		}
 		clear(p.Rules)
+	}
+	if options.Level == 1 && min(Level(p.Rules), level(slices.Concat(p.Setup, p.Rules[p.SetupBox]))) == 0 {
+		p.refuse("x-paddock.allow", "%v", tooOpen(1))
 	}
 	p.connect()
 	return p, p.problems
@@ -125,17 +128,14 @@ func (p *Plan) parse(key string, texts []string) allow.List {
 			list = append(list, r)
 		}
 	}
-	if list.Open() && p.options.Level == 1 || p.options.Learn && key == "" && p.options.Level > 0 {
-		p.refuse(key, "%v", tooOpen(p.options.Level))
-	}
 	return list
 }
 
-func tooOpen(level int) error {
-	if level == 2 {
-		return fmt.Errorf("the required profile is N%d, which allows no host; require N1 to allow some", level)
+func tooOpen(required int) error {
+	if required == 2 {
+		return errors.New("the required profile is N2, which allows no host; require N1 to allow some")
 	}
-	return fmt.Errorf("the required profile is N%d, but to allow any public host, or more than a /8, is N0; list the hosts", level)
+	return errors.New("the required profile is N1, but to allow any public host, or more than a /8, is N0; list the hosts")
 }
 
 // Parse reads rules for a running sandbox, and holds them to the same limits.
@@ -143,7 +143,7 @@ func (p *Plan) Parse(texts []string) (allow.List, error) {
 	list, err := allow.ParseList(texts)
 	if err != nil {
 		return nil, err
-	} else if Level(list) < p.options.Level {
+	} else if level(list) < p.options.Level {
 		return nil, tooOpen(p.options.Level)
 	}
 	for _, r := range list {
@@ -154,8 +154,16 @@ func (p *Plan) Parse(texts []string) (allow.List, error) {
 	return list, nil
 }
 
-// Level rates a list on the network axis.
-func Level(list allow.List) int {
+// Level rates the most open of the boxes' lists on the network axis.
+func Level(rules map[string]allow.List) int {
+	least := 2
+	for _, list := range rules {
+		least = min(least, level(list))
+	}
+	return least
+}
+
+func level(list allow.List) int {
 	switch {
 	case list.Open():
 		return 0

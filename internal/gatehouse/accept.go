@@ -59,7 +59,7 @@ func (l *link) take(frame []byte) {
 	}
 	from, to := netip.AddrFrom4(ip.SourceAddress().As4()), netip.AddrFrom4(ip.DestinationAddress().As4())
 	switch segment := header.TCP(ip.Payload()); {
-	case !l.Address.Contains(from) || from == l.Address.Addr():
+	case from != l.From:
 	case ip.TransportProtocol() != header.TCPProtocolNumber:
 		l.exit.Packet(ip, l.send)
 	case len(segment) >= header.TCPMinimumSize && segment.Flags()&(header.TCPFlagSyn|header.TCPFlagAck|header.TCPFlagRst) == header.TCPFlagSyn:

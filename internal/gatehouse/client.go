@@ -26,6 +26,8 @@ type Link struct {
 	Box, Bridge string
 	// Address is the gateway's, with the length of the subnet.
 	Address netip.Prefix
+	// From is the box's. What a box merely routes for a neighbour gets no use of its rules.
+	From netip.Addr
 }
 
 type request struct {

@@ -111,6 +111,14 @@ func TestResponsesFollowTheDescription(t *testing.T) {
 	call("POST", box+"/exec", `{"args": []}`, 400, "empty")
 	call("GET", api.BoxPath(kept.ID, "other")+"/logs", "", 404, "no box")
 
+	var gated paddock.Info
+	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", `{"image": "localhost/paddock-host", "allow": []}`, 200, `"gated":true`), &gated))
+	network := api.SandboxPath(gated.ID) + "/network"
+	call("POST", network, `{"allow": ["Allowed.test"]}`, 200, `"default":["allowed.test"]`)
+	call("POST", api.BoxPath(gated.ID, "default")+"/exec", `{"args": ["getent", "hosts", "other.test"]}`, 200, `"exit_code":2`)
+	call("GET", network+"?after=1", "", 200, `"fix":"other.test"`)
+	call("POST", network, `{}`, 400, "either allow")
+	call("POST", network, `{"allow": [], "boxes": ["absent"]}`, 400, "no box")
 	call("POST", api.SandboxPath(kept.ID)+"/keep", "", 200, `"kept":true`)
 	call("POST", "/v1/release", "", 200, kept.ID)
 	call("GET", api.SandboxPath(other.ID), "", 404, "not_found")

@@ -35,6 +35,7 @@ type gateway struct {
 	mac     net.HardwareAddr
 	dial    Dial         // on an open network
 	exit    *egress.Exit // on a gated one
+	box     netip.Addr
 	stack   *stack.Stack
 	link    *channel.Endpoint
 
@@ -53,9 +54,10 @@ func NewOpenSwitch(subnet netip.Prefix, address netip.Addr, dial Dial) (*Switch,
 	return g.start(g.relayTCP)
 }
 
-// NewGatedSwitch returns a network whose only way out is exit, at address.
-func NewGatedSwitch(address netip.Addr, exit *egress.Exit) (*Switch, error) {
-	g := &gateway{address: address, exit: exit}
+// NewGatedSwitch returns a network whose only way out is exit, at address. It
+// serves the box's own address, and not what the box routes for a neighbour.
+func NewGatedSwitch(address, box netip.Addr, exit *egress.Exit) (*Switch, error) {
+	g := &gateway{address: address, box: box, exit: exit}
 	return g.start(g.gateTCP)
 }
 
@@ -102,6 +104,7 @@ func (g *gateway) take(frame []byte) bool {
 	}
 	switch ip := header.IPv4(payload); {
 	case kind != typeIPv4 || !ip.IsValid(len(ip)):
+	case g.exit != nil && ip.SourceAddress().As4() != g.box.As4():
 	case g.exit != nil && ip.TransportProtocol() != tcp.ProtocolNumber:
 		g.exit.Packet(ip, g.send)
 	// Nothing else: the stack would answer a ping for any address itself.

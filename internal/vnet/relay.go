@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -26,6 +27,8 @@ const (
 	dialTime = 30 * time.Second
 	udpIdle  = time.Minute
 	dnsIdle  = 5 * time.Second
+	// dnsAnswered is short, or a burst of lookups would use up the network's flows.
+	dnsAnswered = 100 * time.Millisecond
 )
 
 // destination returns what to dial for a flow. From this process, loopback is
@@ -147,27 +150,33 @@ func (g *gateway) relayUDP(request *udp.ForwarderRequest) (handled bool) {
 		done()
 		return false
 	}
-	inside, idle := gonet.NewUDPConn(&queue, endpoint), udpIdle
-	if request.ID().LocalPort == 53 {
-		idle = dnsIdle
-	}
+	inside, lookups := gonet.NewUDPConn(&queue, endpoint), request.ID().LocalPort == 53
 	end := sync.OnceFunc(func() {
 		inside.Close()
 		done()
 	})
-	timer := time.AfterFunc(idle, end)
-	pump := func(to, from net.Conn) {
+	timer := time.AfterFunc(udpIdle, end)
+	var unanswered atomic.Int64
+	pump := func(to, from net.Conn, count int64) {
 		defer end()
-		for datagram := make([]byte, MTU); ; timer.Reset(idle) {
+		for datagram := make([]byte, MTU); ; {
 			n, err := from.Read(datagram)
 			if err != nil {
 				timer.Stop()
 				return
 			}
+			switch {
+			case !lookups:
+				timer.Reset(udpIdle)
+			case unanswered.Add(count) > 0:
+				timer.Reset(dnsIdle)
+			default:
+				timer.Reset(dnsAnswered)
+			}
 			_, _ = to.Write(datagram[:n])
 		}
 	}
-	g.workers.Go(func() { pump(outside, inside) })
-	g.workers.Go(func() { pump(inside, outside) })
+	g.workers.Go(func() { pump(outside, inside, 1) })
+	g.workers.Go(func() { pump(inside, outside, -1) })
 	return true
 }

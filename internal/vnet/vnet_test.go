@@ -12,6 +12,9 @@ import (
 
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
+
+	"paddock/backend"
+	"paddock/internal/egress"
 )
 
 var subnet, gatewayAddress = netip.MustParsePrefix("10.213.0.0/29"), netip.MustParseAddr("10.213.0.1")
@@ -55,6 +58,24 @@ func TestGatewayKeepsBoxesOffTheHostsOwnAddresses(t *testing.T) {
 	}
 	if want := []string{"203.0.113.10:80", netip.AddrPortFrom(resolver(), 53).String()}; !slices.Equal(dialled, want) {
 		t.Errorf("dialled %v, want %v", dialled, want)
+	}
+}
+
+func TestAnExitServesOnlyItsOwnBox(t *testing.T) {
+	for box, want := range map[netip.Addr]int{gatewayAddress.Next(): 1, gatewayAddress.Next().Next(): 0} {
+		asked := 0
+		gateway, err := egress.New(egress.Config{Boxes: []string{"box"}}, func(backend.Event) { asked++ })
+		if err != nil {
+			t.Fatal(err)
+		}
+		s, err := NewGatedSwitch(gatewayAddress, box, gateway.Exit("box"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.forward(new(port), datagram(netip.MustParseAddrPort("203.0.113.10:80"))) // refused: there are no rules
+		if s.Close(); asked != want {
+			t.Errorf("the exit of %s was asked %d times", box, asked)
+		}
 	}
 }
 

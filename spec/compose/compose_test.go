@@ -131,7 +131,6 @@ func TestRefusals(t *testing.T) {
 		head + "    volumes: ['.:/work']\n":                                    {"c.yaml:4:", "unsafe_allow_writable_host_mounts"},
 		head + "    comand: x\n    volumes_from: [a]\n  other:\n    imag: x\n": {"c.yaml:4:", "c.yaml:5:", "c.yaml:7:"},
 		head + "    uts: host\n    oom_kill_disable: true\n":                   {"c.yaml:4: services.default.uts", "c.yaml:5:"},
-		head + "x-inspect_k8s_sandbox:\n  allow_domains: [packages.example]\n": {"c.yaml:5:", "allowlist"},
 		head + "    networks: [n]\nnetworks:\n  n:\n    external: true\n":      {"c.yaml:7:", "samples would share"},
 	} {
 		_, err := load(t, nil, "c.yaml", text)

@@ -2,7 +2,9 @@
 
 import base64
 import json
-from dataclasses import dataclass, field
+import sys
+import traceback
+from contextlib import nullcontext
 from logging import getLogger
 from typing import Any, Literal, overload
 from urllib.parse import quote, urlencode
@@ -17,23 +19,14 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
     current_span_id,
 )
+from inspect_ai.util._sandbox.context import setup_sandbox_environment
 from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
 
 from ._errors import PaddockFault, ServerError, StoppedFromOutside
-from ._server import Server, command_line
+from ._sandbox import Sandbox
+from ._server import command_line
 
 logger = getLogger(__name__)
-
-
-@dataclass
-class Sandbox:
-    """What one sample's boxes share."""
-
-    server: Server
-    id: str
-    fault: PaddockFault | None = None
-    """The first fault. It is raised again, so that catching it cannot get the sample scored."""
-    logged: set[str] = field(default_factory=set)
 
 
 def _text(value: str) -> str | dict[str, str]:
@@ -61,6 +54,14 @@ def _in_tool_call() -> bool:
             return True
         span = spans[span].parent_id
     return False
+
+
+def _in_setup_script() -> bool:
+    """Whether Inspect is running a sample's `setup`. It tells a provider in no other way."""
+    return any(
+        frame.f_code is setup_sandbox_environment.__code__
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
 class Box(SandboxEnvironment):
@@ -112,7 +113,10 @@ class Box(SandboxEnvironment):
             "output_limit": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
         }
         program = str(cmd[0]) if cmd else ""
-        result = json.loads(await self._call("POST", "/exec", json.dumps(request).encode(), program))
+        sandbox = self._paddock
+        async with sandbox.setting_up() if sandbox.gated and _in_setup_script() else nullcontext():
+            result = json.loads(await self._call("POST", "/exec", json.dumps(request).encode(), program))
+        await sandbox.log_denials()
         return ExecResult(result["exit_code"] == 0, result["exit_code"], result["stdout"], result["stderr"])
 
     async def _file(self, method: str, file: str, user: str | None, body: bytes = b"", **more: Any) -> bytes:

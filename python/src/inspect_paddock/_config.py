@@ -2,11 +2,13 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType
 from inspect_ai.util._sandbox.environment import sandbox_prebuilt
+from pydantic import BaseModel, model_validator
 
 from ._errors import PaddockConfigError
 
@@ -18,14 +20,40 @@ DEFAULT_IMAGE = "python:3.12-bookworm"
 _METADATA = "SAMPLE_METADATA_"
 
 
+class PaddockConfig(BaseModel, frozen=True, extra="forbid"):
+    """A compose file or an image, with settings that add to those under `x-paddock`."""
+
+    version: Literal[1] = 1
+    """The format of this object in Inspect's logs."""
+    file: str | None = None
+    """A compose file or Dockerfile. Without it or `image`, one is looked for in the current folder,
+    which is the task's own while Inspect loads it."""
+    image: str | None = None
+    allow: Sequence[str] | None = None
+    setup_allow: Sequence[str] | None = None
+    profile: str | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # Inspect groups samples by their config
+
+    @model_validator(mode="before")
+    @classmethod
+    def _locate(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if data.get("image"):
+            return data
+        file = data.get("file") or _discover(None)
+        return data | ({"file": os.path.abspath(str(file))} if file else {"image": DEFAULT_IMAGE})
+
+
 def _discover(config: SandboxEnvironmentConfigType | None) -> SandboxEnvironmentConfigType | None:
     """Inspect has looked in the task's folder. Its Docker provider also looks in the current one."""
     return config if config is not None else next(filter(os.path.isfile, CONFIG_FILES), None)
 
 
 def _text(config: SandboxEnvironmentConfigType | None) -> str:
+    file = config.file if isinstance(config, PaddockConfig) else config
     try:
-        return Path(config).read_text(errors="replace") if isinstance(config, str) else ""
+        return Path(file).read_text(errors="replace") if isinstance(file, str) else ""
     except OSError:
         return ""  # the server says what is wrong
 
@@ -48,11 +76,13 @@ def spec_request(config: SandboxEnvironmentConfigType | None, metadata: dict[str
         request["image"] = DEFAULT_IMAGE
     elif isinstance(config, str):
         request["file"] = config
+    elif isinstance(config, PaddockConfig):
+        request |= config.model_dump(exclude={"version"}, exclude_none=True)
     elif isinstance(config, ComposeConfig):
         model = config.model_dump(mode="json", by_alias=True, exclude_none=True)
         request["compose"] = json.dumps(model, indent=1, ensure_ascii=False)
     else:
         raise PaddockConfigError(
-            f"the paddock sandbox takes a compose file or a ComposeConfig, not a {type(config).__name__}"
+            f"paddock takes a file, a PaddockConfig or a ComposeConfig, not a {type(config).__name__}"
         )
     return request

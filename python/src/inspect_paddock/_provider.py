@@ -12,10 +12,11 @@ from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmen
 from pydantic import BaseModel
 from rich.markup import escape
 
-from ._box import Box, Sandbox
-from ._config import depends_on_sample, spec_request
+from ._box import Box
+from ._config import PaddockConfig, depends_on_sample, spec_request
 from ._errors import PaddockConfigError, PaddockFault
 from ._override import check_sample, files_to_discover, replace_docker
+from ._sandbox import Sandbox
 from ._server import Server, command_line, run_command
 
 logger = getLogger(__name__)
@@ -94,7 +95,7 @@ class PaddockSandboxEnvironment(Box):
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
-        return ComposeConfig.model_validate(config)
+        return (ComposeConfig if "services" in config else PaddockConfig).model_validate(config)
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
@@ -131,7 +132,7 @@ class PaddockSandboxEnvironment(Box):
         request = spec_request(config, metadata) | {"labels": labels}
         info = await server.start("/v1/sandboxes", request, _evaluation.notify)
         server.unremoved[info["id"]] = lambda: sample is not None and sample.completed is not None
-        sandbox = Sandbox(server, info["id"])
+        sandbox = Sandbox(server, info["id"], info["gated"])
         # A service that did its job at start-up and exited is no place to run commands.
         running = info["boxes"][:1] + [box for box in info["boxes"][1:] if "ended" not in box]
         return {box["name"]: cls(sandbox, box["name"]) for box in running}
@@ -146,6 +147,7 @@ class PaddockSandboxEnvironment(Box):
     ) -> None:
         sandbox = next(iter(environments.values())).as_type(cls)._paddock
         with anyio.CancelScope(shield=True):
+            await sandbox.log_denials()
             await sandbox.server.remove(sandbox.id)
         if sandbox.fault and not interrupted:
             raise sandbox.fault  # in case a solver or tool caught it

@@ -1,0 +1,106 @@
+"""Measures a box behind the gateway against one on an open network, on the lab's backend.
+
+`make bench` runs it in the lab. The two take turns. It exits 1 if a target is missed.
+"""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import anyio
+from inspect_ai.util import SandboxEnvironment
+
+from inspect_paddock import PaddockSandboxEnvironment as Provider
+
+ROUNDS = 9
+SERVICE = {"image": "paddock-lab:latest", "command": "sleep infinity", "init": True}
+CONNECT = """
+import socket, statistics, time
+times = []
+for _ in range(200):
+    began = time.perf_counter()
+    with socket.create_connection((socket.gethostbyname("allowed.test"), 80)) as s:
+        s.sendall(b"GET / HTTP/1.1\\r\\nHost: allowed.test\\r\\n\\r\\n")
+        assert s.recv(999).startswith(b"HTTP/1.1 200")
+    times.append(time.perf_counter() - began)
+print(statistics.median(times) * 1000)
+"""
+DENIED = {
+    "by name": "other.test",
+    "by address": os.environ["PADDOCK_LAB_OUTSIDE"],
+    "by SNI": "--connect-to ::allowed.test: https://other.test",
+    "by Host": "-H Host:other.test allowed.test",
+}
+
+
+async def number(box: SandboxEnvironment, *command: str) -> float:
+    result = await box.exec(list(command))
+    assert result.success, result.stderr
+    return float(result.stdout)
+
+
+async def curl(box: SandboxEnvironment, figure: str, arguments: str) -> float:
+    return await number(box, "sh", "-c", f"curl -skfo /dev/null -w '%{{{figure}}}' {arguments}")
+
+
+async def in_turns(work: Callable[[int], Awaitable[float]]) -> list[float]:
+    rounds = [[await work(side) for side in (0, 1)] for _ in range(ROUNDS)]
+    return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
+
+
+def report(name: str, figures: list[float], result: str, met: bool) -> bool:
+    print(f"{name:30}{''.join(f'{f:9.2f}' for f in figures):>18}   {result:26}{'met' if met else 'MISSED'}")
+    return met
+
+
+async def measure(configs: list[str]) -> bool:
+    async def start(side: int) -> float:
+        began = time.perf_counter()
+        started = await Provider.sample_init("bench", configs[side], {})
+        assert (await started["default"].exec(["true"])).success
+        took = time.perf_counter() - began
+        await Provider.sample_cleanup("bench", configs[side], started, False)
+        return took * 1000
+
+    boxes = [(await Provider.sample_init("bench", config, {}))["default"] for config in configs]
+    print(f"{os.environ['PADDOCK_BACKEND']:30}{'open':>9}{'gated':>9}")
+    met = []
+    for scheme in ("http", "https"):
+
+        async def download(side: int, url: str = f"{scheme}://allowed.test/mebibytes/500") -> float:
+            return await curl(boxes[side], "speed_download", url) / 2**20
+
+        direct, gated = figures = await in_turns(download)
+        share = gated / direct
+        met.append(report(f"{scheme} download, MiB/s", figures, f"{share:.0%}, target 70%", share >= 0.7))
+    direct, gated = figures = await in_turns(lambda side: number(boxes[side], "python3", "-c", CONNECT))
+    more = gated - direct
+    met.append(report("lookup to response, ms", figures, f"{more:+.2f}, target 2", more <= 2))
+    direct, gated = figures = await in_turns(start)
+    more = gated / direct - 1
+    met.append(report("start, ms", figures, f"{more:+.0%}, target 30%", more <= 0.3))
+    for name, arguments in DENIED.items():
+        times = [await curl(boxes[1], "time_total", f"{arguments}; test $? != 0") for _ in range(ROUNDS)]
+        met.append(report(f"denial {name}, worst ms", [max(times) * 1000], "target 100", max(times) <= 0.1))
+    return all(met)
+
+
+async def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        configs = [f"{folder}/{name}.yaml" for name in ("open", "gated")]
+        for config, more in zip(configs, ({}, {"x-paddock": {"allow": ["allowed.test"]}}), strict=True):
+            Path(config).write_text(json.dumps({"services": {"default": SERVICE}, **more}))
+        await Provider.task_init("bench", configs[0])
+        try:
+            return int(not await measure(configs))
+        finally:
+            await Provider.task_cleanup("bench", configs[0], True)
+
+
+if __name__ == "__main__":
+    sys.exit(anyio.run(main))
