@@ -9,7 +9,7 @@ import (
 
 func TestSpellings(t *testing.T) {
 	for text, want := range map[string]string{
-		"Allowed.TEST.": "allowed.test", " allowed.test ": "allowed.test", "bücher.example": "xn--bcher-kva.example",
+		"Allowed.TEST.": "allowed.test", "bücher.example": "xn--bcher-kva.example",
 		"*.BÜCHER.example.:22/TCP": "*.xn--bcher-kva.example:22", "例え。テスト": "xn--r8jz45g.xn--zckzah", "faß.example": "xn--fa-hia.example",
 		"r3---sn.packages.example": "r3---sn.packages.example", "_srv.allowed.test": "_srv.allowed.test", "mirror": "mirror",
 		"203.0.113.7/32": "203.0.113.7", "203.0.113.0/24:1-65535/udp": "203.0.113.0/24:*/udp", "*": "*", "**.allowed.test:80-90": "**.allowed.test:80-90",

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/idna"
 	"golang.org/x/net/publicsuffix"
@@ -45,7 +46,7 @@ func parsePattern(text string) (string, error) {
 	if rest, dotted := strings.CutPrefix(pattern, "."); dotted {
 		return "", fmt.Errorf("a name cannot start with a dot; write %q for the names below it", "**."+rest)
 	}
-	if _, ok := Name(strings.ReplaceAll(pattern, "*", "w")); err != nil || !ok {
+	if _, ok := Name(strings.ReplaceAll(pattern, "*", "w")); err != nil || !ok || !utf8.ValidString(text) {
 		return "", errors.New("this is not a host name or an IPv4 address; write one such as packages.example or 203.0.113.0/24")
 	}
 	last := strings.LastIndexByte(pattern, '*')
