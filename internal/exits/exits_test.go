@@ -91,6 +91,7 @@ func TestRefusals(t *testing.T) {
 		{one + "x-paddock: {setup_allow: [10.0.0.0/8]}", Options{}, "PADDOCK_ALLOW_PRIVATE=10.0.0.0/8"},
 		{one + "x-k8s:\n  allow_domains:\n    - '*.com'\n", Options{}, "c.yaml:4: x-k8s.allow_domains"},
 		{one + "x-k8s: {allow_entities: [kube-apiserver]}", Options{}, "part of a cluster"},
+		{one + "x-inspect-k8s-sandbox: {allow_domains: []}", Options{}, "is spelt x-inspect_k8s_sandbox"},
 		{one + "x-k8s: {allow_cidr: []}", Options{}, "does not know"},
 		{one + "x-k8s: {}\nx-inspect_k8s_sandbox: {}", Options{}, "keep one"},
 		{offline + list, Options{}, "c.yaml:1: services.default.network_mode: none leaves"},

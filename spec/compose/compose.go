@@ -89,6 +89,7 @@ func Load(ctx context.Context, src Source) (*spec.Spec, error) {
 		return nil, t.explain(err, file)
 	}
 	t.checkKeys(model)
+	t.checkIncludes(content, dir, env, map[string]bool{})
 	t.translate()
 	return s, nil
 }

@@ -137,6 +137,8 @@ func (t *translator) child(r *rule, key, name string) *rule {
 	case strings.HasPrefix(spelled, "xpad"):
 		// A misspelt policy must not pass as somebody else's extension.
 		t.refuse(join(key, name), "Paddock reads only x-paddock, at the top of the file or in a service; correct or move this key")
+	case strings.HasPrefix(spelled, "xinspectk8s"), spelled == "xk8s":
+		t.refuse(join(key, name), "this is spelt x-inspect_k8s_sandbox, and goes at the top of the file or in a service; correct or move it")
 	case strings.HasPrefix(name, "x-"):
 	default:
 		t.refuse(join(key, name), unknownKey)
