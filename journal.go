@@ -83,7 +83,7 @@ func explain(events []backend.Event, s *spec.Spec) []string {
 		switch {
 		case e.Verdict == backend.Failed:
 			text = fmt.Sprintf("box %s may reach %s, but the gateway could not: %s", e.Box, what, e.Reason)
-		case e.Verdict != backend.Denied:
+		case e.Verdict != backend.Denied, e.Protocol == "SRV", e.Protocol == "PTR": // apt and ping ask those in passing
 			continue
 		case e.Fix != "":
 			key := "x-paddock.allow"

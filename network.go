@@ -3,6 +3,7 @@ package paddock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -54,11 +55,14 @@ func (s *Sandbox) startGateway(ctx context.Context) (err error) {
 	if n.gateway, err = s.held.Gateway(ctx, s.run.gateway, n.journal.add); err != nil {
 		return fmt.Errorf("starting the gateway: %w", err)
 	}
-	s.watchers.Go(func() {
-		// Scored, this would look like a model that cannot download.
-		s.end(&FaultError{fmt.Errorf("the gateway was lost, so the network is closed: %w", n.gateway.Wait(s.life))})
-	})
+	s.watchers.Go(func() { s.loseGateway(n.gateway.Wait(s.life)) })
 	return s.changeRules(ctx, nil)
+}
+
+// loseGateway fails every call from now on. Scored, the sample would look like
+// a model that cannot download.
+func (s *Sandbox) loseGateway(why error) {
+	s.end(&FaultError{fmt.Errorf("the gateway was lost: %w", why)})
 }
 
 // changeRules calls change, and passes the result on to the gateway.
@@ -84,7 +88,7 @@ func (s *Sandbox) changeRules(ctx context.Context, change func()) error {
 	ctx, cancel := detached(ctx)
 	defer cancel()
 	if err := n.gateway.Allow(ctx, changed); err != nil {
-		s.end(&FaultError{fmt.Errorf("the gateway did not take its rules: %w", err)})
+		s.loseGateway(err)
 		return context.Cause(s.life)
 	}
 	for _, box := range slices.Sorted(maps.Keys(changed)) {
@@ -155,18 +159,25 @@ type NetworkInfo struct {
 	Denials []string `json:"denials"`
 	// Last is the latest event's Sequence.
 	Last uint64 `json:"last"`
+	// Fault, if it is set, says that the gateway was lost. A command may have
+	// failed for that reason just before calls began to return a *FaultError.
+	Fault string `json:"fault,omitempty"`
 }
 
 // Network returns the rules, and the events whose Sequence is above after.
 func (s *Sandbox) Network(ctx context.Context, after uint64) (NetworkInfo, error) {
 	n := &s.network
 	if n.gateway != nil && s.life.Err() == nil {
-		// If the gateway is lost, what it said before is still worth having.
-		if _ = n.gateway.Flush(ctx); ctx.Err() != nil {
+		if err := n.gateway.Flush(ctx); ctx.Err() != nil {
 			return NetworkInfo{}, context.Cause(ctx)
+		} else if err != nil {
+			s.loseGateway(err)
 		}
 	}
 	info := n.journal.since(after)
+	if err := context.Cause(s.life); err != nil && !errors.Is(err, ErrRemoved) {
+		info.Fault = err.Error()
+	}
 	n.turn.Lock()
 	defer n.turn.Unlock()
 	for box, list := range n.inForce() {

@@ -90,17 +90,21 @@ async def measure(configs: list[str]) -> bool:
     return all(met)
 
 
-async def main() -> int:
+async def as_task(configs: list[str]) -> bool:
+    await Provider.task_init("bench", configs[0])
+    try:
+        return await measure(configs)
+    finally:
+        await Provider.task_cleanup("bench", configs[0], True)
+
+
+def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         configs = [f"{folder}/{name}.yaml" for name in ("open", "gated")]
         for config, more in zip(configs, ({}, {"x-paddock": {"allow": ["allowed.test"]}}), strict=True):
             Path(config).write_text(json.dumps({"services": {"default": SERVICE}, **more}))
-        await Provider.task_init("bench", configs[0])
-        try:
-            return int(not await measure(configs))
-        finally:
-            await Provider.task_cleanup("bench", configs[0], True)
+        return int(not anyio.run(as_task, configs))
 
 
 if __name__ == "__main__":
-    sys.exit(anyio.run(main))
+    sys.exit(main())

@@ -64,6 +64,9 @@ func TestALostGatewayClosesTheNetworkAndIsAFault(t *testing.T) {
 	if says(t, err, "the gateway was lost"); !isFault(err) {
 		t.Errorf("not a fault: %v", err)
 	}
+	if info, err := s.Network(t.Context(), 0); err != nil || info.Fault == "" || len(info.Events) == 0 {
+		t.Errorf("the network afterwards: %+v, %v", info, err)
+	}
 	want(t, "the next sample", sh(t, open(t, run, gated).Default(), "curl -s allowed.test"), "hello from allowed.test")
 }
 

@@ -2,17 +2,18 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 from inspect_ai import eval as inspect_eval
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
-from inspect_ai.solver import generate, use_tools
+from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash
 from inspect_ai.util import SandboxEnvironmentSpec
 
 from inspect_paddock import PaddockConfig, allow
-from support import IMAGE, IN_LAB, compose, evaluate, task_file, tool_messages
+from support import IMAGE, IN_LAB, ON_DOCKER, compose, evaluate, sandboxes, task_file, tool_messages
 
 pytestmark = pytest.mark.lab
 needs_hosts = pytest.mark.skipif(not IN_LAB, reason='this needs the lab; "make test-lab" runs it')
@@ -56,6 +57,31 @@ def test_only_the_setup_script_gets_the_setup_list():
 def test_a_solver_step_changes_the_list(before, after, result):
     steps = [allow(after), use_tools([bash()]), generate()]
     assert said(evaluate(spec(allow=before), FETCH, solver=steps)) == [result]
+
+
+@pytest.mark.skipif(not ON_DOCKER, reason="only on Docker is the gateway a process of its own")
+def test_a_sample_whose_gateway_died_is_an_error():
+    def kill():
+        (ours,) = sandboxes()
+        find = [
+            "docker",
+            "ps",
+            "-q",
+            f"--filter=label=paddock.run={ours['run']}",
+            "--filter=name=gateway",
+        ]
+        subprocess.run(["docker", "kill", subprocess.check_output(find, text=True).strip()], check=True)
+
+    @solver
+    def kill_gateway():
+        async def solve(state, generate):
+            kill()
+            return state
+
+        return solve
+
+    log = evaluate(spec(allow=[]), solver=[kill_gateway()])
+    assert "the gateway was lost" in log.samples[0].error.message
 
 
 def test_a_step_cannot_exceed_the_required_profile():

@@ -50,13 +50,15 @@ class Sandbox:
 
     async def log_denials(self) -> None:
         """Tell the user, and not the model, what the gateway has refused since last time."""
-        if not self.gated or len(self.denials) >= _MAX_DENIALS:
+        if not self.gated:
             return
         with contextlib.suppress(PaddockFault, ServerError):  # the next call reports it
             route = f"/v1/sandboxes/{self.id}/network?after={self.last_event}"
             network = json.loads(await self.server.client.request("GET", route))
             self.last_event = network["last"]
+            if "fault" in network:
+                self.fault = self.fault or PaddockFault(network["fault"])
             for denial in network["denials"]:
-                if denial not in self.denials:
+                if denial not in self.denials and len(self.denials) < _MAX_DENIALS:
                     self.denials.add(denial)
                     logger.warning(f"paddock: {denial}")
