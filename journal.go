@@ -90,7 +90,7 @@ func explain(events []backend.Event, s *spec.Spec) []string {
 			if b := s.Box(e.Box); b != nil && b.Allow != nil {
 				key = b.Key(key)
 			}
-			text += fmt.Sprintf("; to allow it, add \"- %s\" to %s, or pass --allow %[1]s", e.Fix, key)
+			text += fmt.Sprintf("; to allow it, add \"- %s\" to %s, or pass --allow %[1]s", e.Fix, cmp.Or(s.Origin.Keys[key], key))
 		}
 		if slices.Contains(texts, text) {
 			continue

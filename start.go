@@ -1,7 +1,6 @@
 package paddock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,52 +128,4 @@ func (b *Box) startFailure(ctx context.Context, cause error) error {
 		message += "\n" + safe.Tail(logs)
 	}
 	return errors.New(message)
-}
-
-// mergeHealth fills the spec's check from the image's and Docker's defaults.
-func mergeHealth(stated, image *spec.Health) *spec.Health {
-	h, base := *cmp.Or(stated, new(spec.Health)), cmp.Or(image, new(spec.Health))
-	if len(h.Command) == 0 {
-		h.Command = base.Command
-	}
-	if h.Disabled || len(h.Command) == 0 {
-		return nil
-	}
-	h.Interval = cmp.Or(h.Interval, base.Interval, 30*time.Second)
-	h.Timeout = cmp.Or(h.Timeout, base.Timeout, 30*time.Second)
-	h.StartPeriod = cmp.Or(h.StartPeriod, base.StartPeriod)
-	h.Retries = cmp.Or(h.Retries, base.Retries, 3)
-	return &h
-}
-
-// awaitHealth checks more often than asked, to notice readiness when it comes.
-// It counts only the failures that Docker's schedule would have seen, so it
-// gives up no sooner than Docker does.
-func (b *Box) awaitHealth(ctx context.Context, h *spec.Health) error {
-	begun := time.Now()
-	counts := begun.Add(max(h.StartPeriod, h.Interval))
-	for failures := 0; ; {
-		tried := time.Now()
-		result, err := b.Exec(ctx, Command{Args: h.Command, Timeout: h.Timeout, OutputLimit: 1024})
-		if _, timedOut := errors.AsType[*TimeoutError](err); err != nil && !timedOut && !errors.Is(err, errGuestLost) {
-			return err
-		} else if err == nil && result.ExitCode == 0 {
-			return nil
-		} else if err == nil {
-			err = fmt.Errorf("exit code %d: %s", result.ExitCode, safe.Line(result.Stdout.Text()+result.Stderr.Text()))
-		}
-		if !tried.Before(counts) {
-			if failures++; failures >= h.Retries {
-				return fmt.Errorf("its health check still fails after %s (%w)", time.Since(begun).Round(time.Second/10), err)
-			}
-			counts = time.Now().Add(h.Interval)
-		}
-		// A twentieth of the time so far: that much late at worst, and cheap for a slow service.
-		pause := min(max(time.Since(begun)/20, 20*time.Millisecond), time.Second, h.Interval)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
 }

@@ -14,6 +14,8 @@ type Origin struct {
 	Lines map[string]int
 	// Items gives the lines of the items in each key's list.
 	Items map[string][]int
+	// Keys gives the file's own key for a compose key, if the file is of another kind.
+	Keys map[string]string
 	// Refused lists keys that a Spec cannot express. They stop it from
 	// starting, and are reported together with a backend's own objections.
 	Refused []Problem
@@ -30,6 +32,7 @@ type Problem struct {
 
 // Problem locates key, or the nearest key above it that the file has.
 func (o *Origin) Problem(key, format string, args ...any) Problem {
+	key = cmp.Or(o.Keys[key], key)
 	p := Problem{Key: key, Message: fmt.Sprintf(format, args...)}
 	for key != "" && p.Line == 0 {
 		p.Line = o.Lines[key]

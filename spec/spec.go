@@ -242,8 +242,13 @@ type Dependency struct {
 // Health says how to tell that a box is ready. Zero fields take the image's
 // values, then Docker's defaults.
 type Health struct {
-	Disabled                       bool
-	Command                        []string
+	Disabled bool
+	Command  []string
+	// URL, in place of Command, names a port on the box's loopback. With tcp:// it
+	// must accept a connection, and with http:// or https:// give a status below 400.
+	URL string
+	// Delay comes before the first check.
+	Delay                          time.Duration
 	Interval, Timeout, StartPeriod time.Duration
 	Retries                        int
 }

@@ -34,7 +34,7 @@ type checks map[string]func(*fixture)
 // exchanges of which some are lost.
 func Run(t *testing.T, config Config) {
 	t.Run("direct", func(t *testing.T) {
-		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks)
+		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks)
 	})
 	polled := config
 	polled.Backend = wrap(config.Backend, func(b backend.Box) backend.Box { return &lossyPoller{Box: b} })

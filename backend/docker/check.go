@@ -40,7 +40,7 @@ func (d *docker) Check(ctx context.Context, s *spec.Spec) (problems []spec.Probl
 		refuse(b.Limits.Processes > 0 && !c.info.PidsLimit, "pids_limit", "this engine cannot limit processes"+fix)
 		if name := b.Security.Runtime; name != "" {
 			_, known := c.info.Runtimes[name]
-			refuse(!known, "runtime", "this engine has no runtime %q; install it, or remove this key", name)
+			refuse(!known, "runtime", "this engine has no runtime %q; install it, name runc, or use --backend embedded for gVisor", name)
 		}
 		for key, mode := range map[string]string{"pid": b.Security.PID, "ipc": b.Security.IPC} {
 			refuse(strings.HasPrefix(mode, "container:"), key, "%q is outside the sandbox; use service:NAME", mode)

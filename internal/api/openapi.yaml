@@ -305,7 +305,7 @@ components:
       description: Exactly one of file, compose and image gives the spec.
       additionalProperties: false
       properties:
-        file: {type: string, description: The path of a compose file or Dockerfile.}
+        file: {type: string, description: "The path of a compose file, a Dockerfile, or a Helm values file whose name ends in values.yaml."}
         compose: {type: string, description: "The text of a compose file, as YAML or JSON."}
         image: {type: string, description: An image for one idle box. It has no network without allow.}
         dir: {type: string, description: The absolute folder that relative paths start from.}

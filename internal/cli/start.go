@@ -25,7 +25,7 @@ type specFlags struct {
 
 func addSpecFlags(cmd *cobra.Command) *specFlags {
 	f := new(specFlags)
-	cmd.Flags().StringVarP(&f.file, "file", "f", "", "the compose `file` (default: compose.yaml or its like, in this folder)")
+	cmd.Flags().StringVarP(&f.file, "file", "f", "", "the compose or values `file` (default: compose.yaml or its like, in this folder)")
 	cmd.Flags().StringVar(&f.image, "image", "", "an `image` for one box, in place of a file; it has no network without --allow")
 	cmd.Flags().StringVar(&f.backend, "backend", "", "the `backend` (default: $PADDOCK_BACKEND, then the first that works)")
 	if cmd.Name() != "learn" {

@@ -11,6 +11,13 @@ import (
 
 // runConnect joins standard input and output to a port on the box's loopback: connect PORT.
 func runConnect(args []string) error {
+	return dialLoopback(args, func(fd int) error { return splice(pollable(fd)) })
+}
+
+// runKnock only finds out whether something listens.
+func runKnock(args []string) error { return dialLoopback(args, unix.Close) }
+
+func dialLoopback(args []string, use func(fd int) error) error {
 	if len(args) != 1 {
 		return errors.New("connect needs a port")
 	}
@@ -27,7 +34,7 @@ func runConnect(args []string) error {
 	} {
 		if fd, err := unix.Socket(to.family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err == nil && unix.Connect(fd, to.address) == nil {
 			_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-			return splice(pollable(fd))
+			return use(fd)
 		}
 	}
 	return errors.New("nothing listens there on the box's loopback")

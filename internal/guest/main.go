@@ -27,6 +27,7 @@ func Main(args []string) int {
 		"init":    runInit,
 		"idle":    runIdle,
 		"connect": runConnect,
+		"knock":   runKnock,
 		"seal":    runSeal,
 		"serve":   runServe,
 		"daemon":  runDaemon,

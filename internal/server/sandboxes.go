@@ -13,6 +13,7 @@ import (
 	"paddock/internal/api"
 	"paddock/spec"
 	"paddock/spec/compose"
+	"paddock/spec/values"
 )
 
 func load(ctx context.Context, r *api.OpenRequest) (*spec.Spec, error) {
@@ -28,6 +29,8 @@ func load(ctx context.Context, r *api.OpenRequest) (*spec.Spec, error) {
 		return spec.ForImage(r.Image), nil
 	case !filepath.IsAbs(r.File) && !filepath.IsAbs(r.Dir):
 		return nil, invalid("give the absolute folder that relative paths start from, as dir")
+	case values.Is(r.File):
+		return values.Load(r.Dir, r.File)
 	case r.Compose != "":
 		source.Path, source.Content = "compose config", []byte(r.Compose)
 	}

@@ -1,5 +1,6 @@
 """Tasks written for Inspect's Docker provider get the environment that they ask for."""
 
+import json
 import os
 import subprocess
 import sys
@@ -39,6 +40,13 @@ def test_the_tasks_own_object_wins(folder):
     config = f"ComposeConfig(services={{'default': {service}}})"
     task = task_file(folder, WHICH, f"SandboxEnvironmentSpec('docker', {config})")
     assert overridden(task).samples[0].output.completion == "object"
+
+
+@pytest.mark.parametrize("sandbox", ["'k8s'", "('k8s', 'helm-values.yaml')"])
+def test_a_kubernetes_task_keeps_its_values_file(folder, sandbox):
+    service = {"image": IMAGE, "env": [{"name": "WHICH", "value": "values"}], "resources": {"limits": {}}}
+    (folder / "helm-values.yaml").write_text(json.dumps({"services": {"default": service}}))
+    assert overridden(task_file(folder, WHICH, sandbox)).samples[0].output.completion == "values"
 
 
 @pytest.mark.parametrize(

@@ -76,18 +76,16 @@ func (t *translator) k8sRules(key string) []string {
 	for i, domain := range domains {
 		if _, err := allow.Parse(domain); err != nil {
 			t.refuseItem(key+".allow_domains", i, "%v", err)
-		} else if domain == "*" {
-			rules = append(rules, allow.Everything()...)
 		} else {
-			rules = append(rules, domain)
+			rules = append(rules, allow.FromKubernetes(domain)...)
 		}
 	}
 	for i, entity := range entities {
-		if entity != "world" && entity != "all" {
-			t.refuseItem(key+".allow_entities", i, "%q is part of a cluster, and only world and all have a meaning here; remove it", entity)
-			continue
+		more, err := allow.FromEntity(entity)
+		if err != nil {
+			t.refuseItem(key+".allow_entities", i, "%v", err)
 		}
-		rules = append(rules, allow.Everything()...)
+		rules = append(rules, more...)
 	}
 	return rules
 }

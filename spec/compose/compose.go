@@ -6,10 +6,7 @@ package compose
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -22,6 +19,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"paddock/internal/source"
 	"paddock/spec"
 )
 
@@ -39,9 +37,6 @@ type Source struct {
 	// compose file supplies those that it lacks.
 	Env map[string]string
 }
-
-// maxFileSize bounds a compose file, and each secret or config that it names.
-const maxFileSize = 4 << 20
 
 // projectName stands in for Compose's project name. Each sandbox gets names of
 // its own, so the folder's name never matters.
@@ -61,7 +56,7 @@ func Load(ctx context.Context, src Source) (*spec.Spec, error) {
 	}
 	content := src.Content
 	if content == nil {
-		if content, err = readFile(file); err != nil {
+		if content, err = source.ReadFile(file); err != nil {
 			return nil, fail(err)
 		}
 		dir = filepath.Dir(file)
@@ -100,28 +95,6 @@ func isDockerfile(name string) bool {
 	return ext == ".Dockerfile" || strings.TrimSuffix(name, ext) == "Dockerfile" && ext != ".yaml" && ext != ".yml"
 }
 
-func readFile(name string) ([]byte, error) {
-	info, err := os.Stat(name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("there is no file %s; check the path", name)
-	case err != nil:
-		return nil, err
-	case info.IsDir():
-		return nil, fmt.Errorf("%s is a folder; name a file in it", name)
-	}
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	content, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if len(content) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
-	}
-	return content, err
-}
-
 func environment(dir string, given map[string]string) (map[string]string, error) {
 	env := map[string]string{}
 	// A folder called .env is usually a Python environment.
@@ -152,7 +125,7 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 	unset := map[string]bool{}
 	options := []func(*loader.Options){func(o *loader.Options) {
 		o.SetProjectName(projectName, true)
-		o.MaxNodeVisits = 4 * maxNodes
+		o.MaxNodeVisits = 4 * source.MaxNodes
 		o.Profiles = strings.FieldsFunc(details.Environment["COMPOSE_PROFILES"], func(r rune) bool { return r == ',' || r == ' ' })
 		o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) {
 			for _, match := range plainVariable.FindAllStringSubmatch(text, -1) {

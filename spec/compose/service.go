@@ -12,6 +12,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/docker/go-units"
 
+	"paddock/internal/source"
 	"paddock/spec"
 )
 
@@ -102,7 +103,7 @@ func (t *translator) security(b *spec.Box, s types.ServiceConfig) {
 			if !filepath.IsAbs(value) {
 				value = filepath.Join(t.project.WorkingDir, value)
 			}
-			profile, err := readFile(value)
+			profile, err := source.ReadFile(value)
 			if err != nil {
 				t.refuse(b.Key("security_opt"), "reading the seccomp profile: %v", err)
 				continue

@@ -10,6 +10,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"paddock/internal/source"
 	"paddock/spec"
 )
 
@@ -50,24 +51,24 @@ func (t *translator) storage(b *spec.Box, s types.ServiceConfig) {
 
 // file copies a secret or config into the spec, so that no backend needs a
 // file system shared with the host.
-func (t *translator) file(b *spec.Box, kind, folder string, ref types.FileReferenceConfig, source types.FileObjectConfig) {
-	f := spec.File{Path: cmp.Or(ref.Target, ref.Source), Content: []byte(source.Content), Mode: 0o444}
+func (t *translator) file(b *spec.Box, kind, folder string, ref types.FileReferenceConfig, from types.FileObjectConfig) {
+	f := spec.File{Path: cmp.Or(ref.Target, ref.Source), Content: []byte(from.Content), Mode: 0o444}
 	if !path.IsAbs(f.Path) {
 		f.Path = path.Join(folder, f.Path)
 	}
 	key := kind + "." + ref.Source
 	switch {
-	case source.File != "":
+	case from.File != "":
 		var err error
-		if f.Content, err = readFile(source.File); err != nil {
+		if f.Content, err = source.ReadFile(from.File); err != nil {
 			t.refuse(key+".file", "%v", err)
-		} else if info, err := os.Stat(source.File); err == nil && info.Mode()&0o100 != 0 {
+		} else if info, err := os.Stat(from.File); err == nil && info.Mode()&0o100 != 0 {
 			f.Mode = 0o555
 		}
-	case source.Environment != "":
-		value, set := t.project.Environment[source.Environment]
+	case from.Environment != "":
+		value, set := t.project.Environment[from.Environment]
 		if f.Content = []byte(value); !set {
-			t.refuse(key+".environment", "the variable %s is not set; set it", source.Environment)
+			t.refuse(key+".environment", "the variable %s is not set; set it", from.Environment)
 		}
 	}
 	if ref.Mode != nil {

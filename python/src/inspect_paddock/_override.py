@@ -21,16 +21,21 @@ from ._config import CONFIG_FILES
 from ._errors import PaddockConfigError
 
 _COMPOSE_TYPES = ("docker", "paddock")
+_VALUES_FILES = ("values.yaml", "values.yml")
+_K8S_FILES = ("values.yaml", "helm-values.yaml", "compose.yaml", "docker-compose.yaml", "Dockerfile")
 
 
 def files_to_discover(task: Any) -> list[str]:
     """The files for Inspect to look for, so that it ends up with the task's own config."""
     own = task.sandbox if isinstance(task, Task) else None
+    if own is not None and own.type == "k8s" and own.config is None:
+        found = (name for name in _K8S_FILES if os.path.isfile(os.path.join(task_run_dir(task), name)))
+        return [next(found, os.path.join(os.path.dirname(__file__), "default-values.yaml"))]
     if own is None or own.config is None:
         return list(CONFIG_FILES)
     if isinstance(own.config, ComposeConfig):
         return []  # when it finds nothing, Inspect passes the object on
-    if own.type in _COMPOSE_TYPES and isinstance(own.config, str):
+    if isinstance(own.config, str) and (own.type in _COMPOSE_TYPES or own.config.endswith(_VALUES_FILES)):
         for path in (os.path.join(task_run_dir(task), own.config), own.config):
             if os.path.isfile(path):
                 return [os.path.abspath(path)]

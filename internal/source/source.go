@@ -1,0 +1,133 @@
+// Package source reads a user's config files, within bounds, and records where their keys are.
+package source
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"paddock/spec"
+)
+
+const (
+	maxFileSize = 4 << 20
+	// MaxNodes bounds a file's size once its aliases are expanded.
+	MaxNodes = 100_000
+)
+
+// ReadFile reads a config file, or a small file that one names.
+func ReadFile(name string) ([]byte, error) {
+	info, err := os.Stat(name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no file %s; check the path", name)
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, fmt.Errorf("%s is a folder; name a file in it", name)
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	content, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if len(content) > maxFileSize {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, maxFileSize>>20)
+	}
+	return content, err
+}
+
+var syntaxError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+
+// Parse records the line of every key in origin, and shows every scalar to
+// scalar, which may be nil. It refuses bad syntax, a repeated key, and a file
+// that expands without bound.
+func Parse(content []byte, origin *spec.Origin, scalar func(key string, n *yaml.Node)) (documents []*yaml.Node, err error) {
+	w := lineWalker{lines: map[string]int{}, items: map[string][]int{}, budget: MaxNodes, scalar: scalar}
+	origin.Lines, origin.Items = w.lines, w.items
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			p := spec.Problem{Message: err.Error()}
+			if m := syntaxError.FindStringSubmatch(p.Message); m != nil {
+				p.Line, _ = strconv.Atoi(m[1])
+				p.Line, p.Message = max(p.Line, 1), "this is not valid YAML: "+m[2]+"; check the indentation (spaces only) and quotes near here"
+			}
+			if strings.Contains(p.Message, "alphabetic or numeric character") || strings.Contains(p.Message, "unknown anchor") {
+				p.Message += `; a value that starts with * needs quotes, as in "*.packages.example"`
+			}
+			return nil, origin.Refuse(p)
+		}
+		documents = append(documents, &document)
+		w.walk(&document, "", 0)
+		if w.budget < 0 {
+			return nil, origin.Refuse(origin.Problem("", "the file expands to more than the limit of %d values or %d levels; use fewer nested aliases", MaxNodes, maxDepth))
+		}
+	}
+	return documents, origin.Refuse(w.repeated...)
+}
+
+const maxDepth = 100
+
+type lineWalker struct {
+	lines    map[string]int
+	items    map[string][]int
+	budget   int
+	scalar   func(string, *yaml.Node)
+	repeated []spec.Problem
+}
+
+func (w *lineWalker) walk(n *yaml.Node, key string, depth int) {
+	// Long text is charged by its length, since each alias copies it.
+	if w.budget -= 1 + (len(n.Value)+len(key))/256; depth > maxDepth {
+		w.budget = -1
+	}
+	if w.budget < 0 {
+		return
+	}
+	switch n.Kind {
+	case yaml.AliasNode:
+		w.walk(n.Alias, key, depth+1)
+	case yaml.ScalarNode:
+		if w.scalar != nil {
+			w.scalar(key, n)
+		}
+	case yaml.MappingNode:
+		seen := map[string]int{}
+		for pair := range slices.Chunk(n.Content, 2) {
+			name, value := pair[0], pair[1]
+			if name.Tag == "!!merge" {
+				w.walk(value, key, depth+1)
+				continue
+			}
+			child := strings.TrimPrefix(key+"."+name.Value, ".")
+			if first, ok := seen[name.Value]; ok {
+				w.repeated = append(w.repeated, spec.Problem{Key: child, Line: name.Line, Message: "the key is already set on line " + strconv.Itoa(first) + "; keep one"})
+			}
+			seen[name.Value], w.lines[child] = name.Line, name.Line
+			w.walk(value, child, depth+1)
+		}
+	default:
+		// Items of a list share its key.
+		var lines []int
+		for _, item := range n.Content {
+			lines = append(lines, item.Line)
+			w.walk(item, key, depth+1)
+		}
+		w.items[key] = lines
+	}
+}

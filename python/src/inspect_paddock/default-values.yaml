@@ -1,0 +1,1 @@
+# For a k8s task without a config: the chart's defaults.

@@ -1,0 +1,64 @@
+package compose
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"paddock/spec"
+)
+
+func join(parent, name string) string {
+	if parent == "" {
+		return name
+	}
+	return parent + "." + name
+}
+
+var (
+	namedThing    = regexp.MustCompile(`(service|network|volume|secret|config) "([^"]+)"`)
+	listIndex     = regexp.MustCompile(`\[([^\]]+)\]`)
+	unknownKeys   = regexp.MustCompile(`^(\S*) (?:false schema|additional properties (.*) not allowed)`)
+	quotedKeyName = regexp.MustCompile(`'([^']*)'`)
+)
+
+// explain gives one of compose-go's errors a line. They have only text, which
+// usually names a key or a service.
+func (t *translator) explain(err error, file string) error {
+	message := strings.TrimPrefix(err.Error(), "validating "+file+": ")
+	message = strings.TrimPrefix(message, "decoding failed due to the following error(s):\n\n")
+	if m := unknownKeys.FindStringSubmatch(message); m != nil {
+		// The schema stops at the first place with a wrong key; report them all.
+		if m[2] == "" {
+			t.refuse(m[1], unknownKey)
+		}
+		for _, name := range quotedKeyName.FindAllStringSubmatch(m[2], -1) {
+			t.refuse(join(m[1], name[1]), unknownKey)
+		}
+		t.checkWrittenKeys()
+		return t.Origin.Refuse(t.Origin.Refused...)
+	}
+	dotted := listIndex.ReplaceAllString(message, ".$1")
+	if m := namedThing.FindStringSubmatch(message); m != nil {
+		dotted += " " + m[1] + "s." + m[2]
+	}
+	best := ""
+	for _, key := range slices.Sorted(maps.Keys(t.Origin.Lines)) {
+		if len(key) > len(best) && strings.Contains(dotted, key) {
+			best = key
+		}
+	}
+	if best == "" && strings.Contains(message, "env file") {
+		for key := range t.Origin.Lines {
+			if strings.HasSuffix(key, ".env_file") && (best == "" || key < best) {
+				best = key
+			}
+		}
+	}
+	// The notes so far are of unset variables, which are often the real cause.
+	for _, note := range t.Origin.Notes {
+		message += "\n  " + note.Message
+	}
+	return t.Origin.Refuse(spec.Problem{Line: t.Origin.Lines[best], Message: message})
+}

@@ -1,0 +1,108 @@
+// Package values loads a values file of inspect-k8s-sandbox's built-in chart
+// into a spec.
+//
+// Every key is carried into the spec, noted as harmless, or recorded as refused
+// with its line. As under that chart, a file that allows nothing gives no way out.
+package values
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"paddock/internal/source"
+	"paddock/spec"
+)
+
+// Is reports whether a file's name marks it as a values file. The content
+// cannot tell: the same lines may be a compose file, with an open network.
+func Is(path string) bool {
+	name := filepath.Base(path)
+	return strings.HasSuffix(name, "values.yaml") || strings.HasSuffix(name, "values.yml")
+}
+
+// Load returns the spec in the file at path, which is relative to dir. An error is a *spec.Error.
+func Load(dir, path string) (*spec.Spec, error) {
+	s := &spec.Spec{Origin: spec.Origin{File: path, Keys: map[string]string{}}}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	content, err := source.ReadFile(path)
+	if err != nil {
+		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
+	}
+	documents, err := source.Parse(content, &s.Origin, nil)
+	if err != nil {
+		return nil, err
+	} else if len(documents) > 1 {
+		return nil, s.Origin.Refuse(spec.Problem{Line: documents[1].Line, Message: "a values file has one document; remove the ---"})
+	}
+	var model any
+	if err := decode(documents, &model); err != nil {
+		return nil, s.Origin.Refuse(spec.Problem{Line: 1, Message: err.Error()})
+	}
+	t := translator{Spec: s}
+	t.translate(value{origin: &s.Origin, data: model}.object())
+	return s, nil
+}
+
+func decode(documents []*yaml.Node, model *any) error {
+	if len(documents) == 0 {
+		return nil // an empty file means the chart's defaults
+	}
+	return documents[0].Decode(model)
+}
+
+// A translator fills a Spec from a values file.
+type translator struct {
+	*spec.Spec
+	// prefix starts the names that the chart gives. Each sandbox has its own
+	// networks here, so it is the same in all.
+	prefix    string
+	segmented bool
+	services  int
+}
+
+const clusterOnly = "it applies to a cluster"
+
+func (t *translator) translate(top object) {
+	global := top.get("global").object()
+	name := cmp.Or(global.get("nameOverride").text(), "agent-env")
+	t.prefix = cmp.Or(global.get("fullnameOverride").text(), name+"-paddock")
+	global.done()
+
+	t.allowlist(top)
+	for _, name := range top.get("networks").object().names() {
+		t.segmented = true
+		t.network(name)
+	}
+	volumes := top.get("volumes").object()
+	for _, name := range volumes.names() {
+		volume := volumes.get(name).object()
+		volume.ignore("spec", "a volume is a folder here")
+		volume.done()
+		t.Volumes = append(t.Volumes, name)
+	}
+	services := top.get("services").object()
+	names := append([]string{"default"}, slices.DeleteFunc(services.names(), func(name string) bool {
+		return name == "default" || services.fields[name] == nil // Helm drops a null
+	})...)
+	t.services = len(names)
+	for _, name := range names {
+		service := services.get(name).object()
+		if name == "default" {
+			merged := map[string]any{"image": "python:3.12-bookworm", "command": []any{"tail", "-f", "/dev/null"}}
+			maps.Copy(merged, service.fields)
+			service.fields = merged
+		}
+		t.service(name, service)
+	}
+
+	top.ignore("annotations labels imagePullSecrets serviceAccountName serviceAccountCreate corednsImage corednsCommand corednsSecurityContext", clusterOnly)
+	top.needsCluster("automountServiceAccountToken additionalResources")
+	top.done()
+}
