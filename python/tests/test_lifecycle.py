@@ -88,7 +88,8 @@ def test_kept_sandboxes_stay_until_they_are_cleaned_up(tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_an_ended_evaluation_takes_its_sandboxes_along(tmp_path, ending):
     compose(tmp_path)
-    command = [*EVAL, task_file(tmp_path, "sleep 600", count=2)]
+    # Tests that a shell runs in the background inherit an ignored SIGINT.
+    command = ["env", "--default-signal=INT", *EVAL, task_file(tmp_path, "sleep 600", count=2)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as evaluation:
         try:
             ids = eventually(lambda: len(listed := sandboxes()) == 2 and [s["id"] for s in listed])
