@@ -6,7 +6,7 @@ GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go ba
 GOLANGCI := .cache/golangci-lint-v2.15.0
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build assets demo test test-go test-python test-lab test-cgroup2 lint bench clean bin/paddock
+.PHONY: build assets demo test test-go test-python test-lab test-cgroup2 test-cluster lint bench clean bin/paddock
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
@@ -53,6 +53,9 @@ test-lab: build
 
 test-cgroup2: assets
 	lab/cgroup2
+
+test-cluster: build
+	lab/run kubernetes lab/kubernetes/check; status=$$?; lab/down; exit $$status
 
 bench: build
 	status=0; for backend in embedded docker; do \

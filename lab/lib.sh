@@ -54,11 +54,12 @@ stop() {
 	kill -KILL "$(pid_of "$1")"
 }
 
-# await NAME COMMAND... repeats a command until it succeeds, while NAME is up.
+# await NAME COMMAND... repeats a command until it succeeds, while NAME is up,
+# for $patience tenths of a second.
 await() {
 	local name=$1
 	shift
-	for _ in $(seq 600); do
+	for _ in $(seq "${patience:-600}"); do
 		"$@" >/dev/null 2>&1 && return
 		is_up "$name" || break
 		sleep 0.1
@@ -72,6 +73,15 @@ namespace() {
 	is_up "$1" && return
 	start "$1" unshare --net sh -c 'ip link set lo up && exec sleep infinity'
 	await "$1" grep -q '^sleep$' "/proc/$(pid_of "$1")/comm"
+}
+
+# unpack_gvisor puts the gVisor that Paddock carries in $state/bin, for other runtimes to use.
+unpack_gvisor() {
+	[ -x "$state/bin/runsc" ] && return
+	paddock run --backend embedded --image localhost/paddock-host -- true 2>/dev/null </dev/null
+	local programs
+	programs=$(dirname "$(ls -t "$PADDOCK_CACHE_DIR"/programs/*/runsc | head -1)")
+	cp -r "$programs/gvisor-bin" "$programs/runsc" "$state/bin/"
 }
 
 net_of() { echo "--net=/proc/$(pid_of "$1")/ns/net"; }

@@ -18,10 +18,7 @@ ln -sf /usr/bin/docker "$state/bin/"
 export PATH=$state/bin:$PATH
 
 if ! is_up docker; then
-	# gVisor as a runtime, from the programs that Paddock unpacks.
-	paddock run --backend embedded --image localhost/paddock-host -- true 2>/dev/null </dev/null
-	programs=$(dirname "$(ls -t "$PADDOCK_CACHE_DIR"/programs/*/runsc | head -1)")
-	cp -r "$programs/runsc" "$programs/gvisor-bin" "$state/bin/"
+	unpack_gvisor
 	echo "{\"runtimes\": {\"runsc\": {\"path\": \"$state/bin/runsc\", \"runtimeArgs\": [\"--host-settings=ignore\"]}}}" >"$state/daemon.json"
 	start docker "${inside[@]}" dockerd --config-file "$state/daemon.json" --host "$DOCKER_HOST" \
 		--data-root "$state/docker" --exec-root "$state/x" --pidfile "$state/dockerd"
