@@ -150,7 +150,11 @@ func (l *link) listen(port uint16) error {
 	defer l.mu.Unlock()
 	if l.listeners[port] == nil {
 		config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-			failure := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1) })
+			failure := raw.Control(func(fd uintptr) {
+				// The link is never congested, and a host's default of BBR would pace it with timers.
+				_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+				err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+			})
 			return errors.Join(failure, err)
 		}}
 		config.SetMultipathTCP(false)
