@@ -54,8 +54,11 @@ async def measure(config: str) -> list[float]:
         began = time.perf_counter()
         assert (await box.exec(["true"])).success
         commands.append(time.perf_counter() - began)
+    began = time.perf_counter()
+    assert (await box.exec(["bash", "-c", f"for _ in {{1..{COMMANDS}}}; do /bin/true; done"])).success
+    floor = (time.perf_counter() - began) / COMMANDS
     await Provider.task_cleanup("bench", config, True)
-    return [statistics.median(starts) * 1000, statistics.median(commands) * 1000, each]
+    return [statistics.median(starts) * 1000, statistics.median(commands) * 1000, each, floor * 1000]
 
 
 def main() -> int:
@@ -65,11 +68,12 @@ def main() -> int:
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config:
             json.dump({"services": {"default": SERVICE | {"image": image}}}, config)
             config.flush()
-            figures = anyio.run(measure, config.name)
+            *figures, floor = anyio.run(measure, config.name)
         print(image)
         for (work, target), figure in zip(rows, figures, strict=True):
             missed |= figure > target
             print(f"  {work:30}{figure:7.1f}   target {target:3}   {'MISSED' if figure > target else 'met'}")
+        print(f"  {'`true` from a shell inside, ms':30}{floor:7.1f}")
     return int(missed)
 
 
