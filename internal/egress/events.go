@@ -13,7 +13,8 @@ import (
 // always recorded, and is bounded by the pace of connections instead.
 type eventLog struct {
 	record func(backend.Event)
-	noise  *rate.Limiter
+	// Apart, so that ordinary lookups cannot crowd out a refusal.
+	lookups, refusals *rate.Limiter
 
 	mu      sync.Mutex
 	skipped map[string]int64 // by box
@@ -22,8 +23,14 @@ type eventLog struct {
 func (l *eventLog) add(e backend.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.Kind == backend.EventLookup || e.Verdict == backend.Denied && e.Kind != backend.EventRequest {
-		if !l.noise.Allow() {
+	var bound *rate.Limiter
+	if e.Verdict == backend.Denied && e.Kind != backend.EventRequest {
+		bound = l.refusals
+	} else if e.Kind == backend.EventLookup {
+		bound = l.lookups
+	}
+	if bound != nil {
+		if !bound.Allow() {
 			l.skipped[e.Box]++
 			return
 		}

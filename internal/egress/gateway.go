@@ -28,7 +28,7 @@ const (
 	MaxFlows    = 512
 	connectRate = 1000
 	lookupRate  = 1000
-	noiseRate   = 200 // of events for lookups and refusals
+	noiseRate   = 200 // of events for lookups, and again for refusals
 )
 
 // Config is what a gateway needs from its backend.
@@ -69,7 +69,7 @@ func New(config Config, record func(backend.Event)) (*Gateway, error) {
 		return nil, err
 	}
 	g := &Gateway{
-		dialer: d, log: &eventLog{record: record, noise: limiter(noiseRate), skipped: map[string]int64{}}, exits: map[string]*Exit{},
+		dialer: d, log: &eventLog{record: record, lookups: limiter(noiseRate), refusals: limiter(noiseRate), skipped: map[string]int64{}}, exits: map[string]*Exit{},
 		connects: limiter(connectRate), lookups: limiter(lookupRate), flows: map[*Flow]struct{}{},
 	}
 	for _, box := range config.Boxes {

@@ -166,9 +166,15 @@ func TestFloodsAreBoundedAndCounted(t *testing.T) {
 			}
 		}
 		want(t, "answers", answered, 2*lookupRate)
-		want(t, "events", len(b.events), 2*noiseRate)
 		_ = b.gateway.Flush(t.Context())
-		want(t, "the rest", b.events[2*noiseRate].Count, flood-2*noiseRate)
+		verdicts, skipped := map[backend.Verdict]int{}, int64(0)
+		for _, e := range b.events {
+			verdicts[e.Verdict]++
+			skipped += e.Count
+		}
+		want(t, "events of answers", verdicts[backend.Allowed], 2*noiseRate)
+		want(t, "events of refusals after those", verdicts[backend.Denied], 2*noiseRate)
+		want(t, "the rest", skipped, flood-4*noiseRate)
 
 		for i := range 2 * maxNames {
 			time.Sleep(time.Second)
