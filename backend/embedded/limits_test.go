@@ -87,7 +87,10 @@ func TestForkBombTimesOut(t *testing.T) {
 	if _, ok := errors.AsType[*paddock.TimeoutError](err); !ok {
 		t.Fatalf("got %v, want a timeout", err)
 	}
-	want(t, "afterwards", sh(t, box, "grep -lx bash /proc/[0-9]*/comm | grep -vc /$$/; true"), "0")
+	// With builtins only: a child of this shell is called bash too, until it runs its program.
+	const living = `n=0; for p in /proc/[0-9]*; do read -r pid name state _ <$p/stat && [[ $name == "(bash)" && $state != Z && $pid != $$ ]] && ((n++)); done 2>/dev/null; echo $n`
+	want(t, "afterwards", sh(t, box, living), "0")
+	want(t, "the control", sh(t, box, "(while :; do :; done) & "+living), "1")
 }
 
 func TestDiskLimit(t *testing.T) {
