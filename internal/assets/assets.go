@@ -44,6 +44,14 @@ func Guest(arch string) ([]byte, error) { return unpack("guest-" + arch) }
 // Gateway returns the program that guards a Docker engine's networks, for linux on arch.
 func Gateway(arch string) ([]byte, error) { return unpack("gateway-" + arch) }
 
+// Packed returns the "guest" or the "gateway" as a gzip file, and as it unpacks.
+func Packed(name, arch string) (packed, plain []byte, err error) {
+	if plain, err = unpack(name + "-" + arch); err == nil {
+		packed, err = files.ReadFile("files/" + name + "-" + arch + ".gz")
+	}
+	return packed, plain, err
+}
+
 // GVisorVersion is the version of the gVisor module that was built in.
 func GVisorVersion() string {
 	version, _ := files.ReadFile("files/gvisor-version")

@@ -34,6 +34,14 @@ func Main(args []string) int {
 		"relay":   runRelay,
 		"pack":    runPack,
 		"unpack":  runUnpack,
+
+		"as":       runAs,
+		"launch":   runLaunch,
+		"describe": runDescribe,
+		"probe":    runProbe,
+		"link":     runLink,
+		"linked":   runLinked,
+		"seed":     runSeed,
 	}
 	err := errors.New("this program is started by Paddock, not by hand")
 	if len(args) > 0 && commands[args[0]] != nil {

@@ -36,6 +36,7 @@ type gateway struct {
 	dial    Dial         // on an open network
 	exit    *egress.Exit // on a gated one
 	box     netip.Addr
+	deliver func(frame []byte) // to a box
 	stack   *stack.Stack
 	link    *channel.Endpoint
 
@@ -67,7 +68,9 @@ func (g *gateway) start(connect func(*tcp.ForwarderRequest)) (*Switch, error) {
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
-	g.network.gateway = g
+	if g.network.gateway = g; g.deliver == nil {
+		g.deliver = func(frame []byte) { g.network.forward(nil, frame) }
+	}
 	g.life, g.end = context.WithCancel(context.Background())
 	// Small buffers, since they are this process's memory and the box decides how many there are.
 	receive := tcpip.TCPReceiveBufferSizeRangeOption{Min: 4 << 10, Default: 128 << 10, Max: 128 << 10}
@@ -96,14 +99,22 @@ const arpRequest = "\x00\x01\x08\x00\x06\x04\x00\x01"
 func (g *gateway) take(frame []byte) bool {
 	kind, payload := string(frame[12:headerSize]), frame[headerSize:]
 	if kind == typeARP && len(payload) >= 28 && string(payload[:8]) == arpRequest && bytes.Equal(payload[24:28], g.address.AsSlice()) {
-		g.network.forward(nil, slices.Concat(frame[6:12], g.mac, []byte(typeARP+arpRequest[:7]+"\x02"), g.mac, payload[24:28], payload[8:18]))
+		g.deliver(slices.Concat(frame[6:12], g.mac, []byte(typeARP+arpRequest[:7]+"\x02"), g.mac, payload[24:28], payload[8:18]))
 		return true
 	}
 	if !bytes.Equal(frame[:6], g.mac) {
 		return false
 	}
+	if kind == typeIPv4 {
+		g.route(payload)
+	}
+	return true
+}
+
+// route takes a packet from a box.
+func (g *gateway) route(payload []byte) {
 	switch ip := header.IPv4(payload); {
-	case kind != typeIPv4 || !ip.IsValid(len(ip)):
+	case !ip.IsValid(len(ip)):
 	case g.exit != nil && ip.SourceAddress().As4() != g.box.As4():
 	case g.exit != nil && ip.TransportProtocol() != tcp.ProtocolNumber:
 		g.exit.Packet(ip, g.send)
@@ -113,7 +124,6 @@ func (g *gateway) take(frame []byte) bool {
 		g.link.InjectInbound(ipv4.ProtocolNumber, packet)
 		packet.DecRef()
 	}
-	return true
 }
 
 // answer sends the stack's packets to the boxes.
@@ -130,14 +140,14 @@ func (g *gateway) answer() {
 			frame = append(frame, part...)
 		}
 		packet.DecRef()
-		g.network.forward(nil, frame)
+		g.deliver(frame)
 	}
 }
 
 // send passes a packet to the box that it is addressed to.
 func (g *gateway) send(packet []byte) {
 	to := netip.AddrFrom4(header.IPv4(packet).DestinationAddress().As4())
-	g.network.forward(nil, slices.Concat(MAC(to), g.mac, []byte(typeIPv4), packet))
+	g.deliver(slices.Concat(MAC(to), g.mac, []byte(typeIPv4), packet))
 }
 
 func (g *gateway) close() {
