@@ -25,6 +25,7 @@ type stage struct {
 }
 
 func (*stage) Name() string                                     { return "stage" }
+func (*stage) Traits() backend.Traits                           { return backend.Traits{} }
 func (*stage) Available(context.Context) error                  { return nil }
 func (*stage) Check(context.Context, *spec.Spec) []spec.Problem { return nil }
 func (*stage) Memory() int64                                    { return 0 }

@@ -26,6 +26,7 @@ type Box struct {
 	groups      []string
 	held        backend.Box
 	config      backend.Config
+	traits      backend.Traits
 
 	// life ends when the box does. Its cause is the error for every call after that.
 	life      context.Context
@@ -51,7 +52,7 @@ func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
 	life, end := context.WithCancelCause(s.life)
 	b := &Box{
 		name: from.Name, image: from.Image, groups: from.Groups, held: held, config: held.Config(),
-		life: life, guests: map[string]*guestSlot{},
+		traits: s.traits, life: life, guests: map[string]*guestSlot{},
 	}
 	s.watchers.Go(func() {
 		end(b.watch())
@@ -73,6 +74,8 @@ func (b *Box) watch() error {
 	reason := fmt.Sprintf("the sandbox stopped: its main process exited with code %d", exit.Code)
 	if exit.OutOfMemory {
 		reason = "the sandbox stopped: it ran out of memory"
+	} else if exit.OutOfDisk {
+		reason = "the sandbox stopped: it wrote more than its disk limit"
 	}
 	b.succeeded.Store(exit == backend.Exit{})
 	stopped := &UnavailableError{Reason: reason, Logs: safe.Tail(logs)}
@@ -132,21 +135,30 @@ func (b *Box) guestFor(ctx context.Context, name string) (delegate, error) {
 		return delegate{g, g.User.Home}, nil
 	}
 	// Root's guest answers, since a lesser user might make its own guest lie.
-	root, err := b.rootGuest(ctx)
+	judge, err := b.strongestGuest(ctx)
 	if err != nil {
 		return delegate{}, err
 	}
-	reply, err := b.call(ctx, root, &wire.Request{Op: wire.OpLookup, Path: name, Groups: b.groups})
+	reply, err := b.call(ctx, judge, &wire.Request{Op: wire.OpLookup, Path: name, Groups: b.groups})
 	if err != nil {
 		return delegate{}, err
 	} else if reply.Errno != "" {
 		return delegate{}, fmt.Errorf("%w: %s", ErrUnknownUser, safe.Line(reply.Message))
 	}
-	g, err := b.guest(ctx, &reply.User)
-	return delegate{g, reply.User.Home}, err
+	if !b.config.OneUser {
+		g, err := b.guest(ctx, &reply.User)
+		return delegate{g, reply.User.Home}, err
+	} else if own := judge.User; reply.User.UID != own.UID || strings.Contains(name, ":") && reply.User.GID != own.GID {
+		return delegate{}, fmt.Errorf("%w: the sandbox runs as user %d, and has no right to become %s", ErrUnknownUser, own.UID, safe.Line(name))
+	}
+	return judge, nil
 }
 
-func (b *Box) rootGuest(ctx context.Context) (delegate, error) {
+// strongestGuest returns root's guest or, where there can be none, the box's own.
+func (b *Box) strongestGuest(ctx context.Context) (delegate, error) {
+	if b.config.OneUser {
+		return b.guestFor(ctx, "")
+	}
 	root := account.Root()
 	b.mu.Lock()
 	if b.own != nil && b.own.UID == 0 {
@@ -217,11 +229,11 @@ func (b *Box) runtime(user *account.User) channel.Runtime {
 		as = &backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
 	}
 	if poller, ok := b.held.(backend.Poller); ok {
-		return channel.Runtime{Exchange: func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error) {
+		return channel.Runtime{Outage: b.traits.Outage, Exchange: func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error) {
 			return poller.Exchange(ctx, as, args, input, limit)
 		}}
 	}
-	return channel.Runtime{Stream: func(ctx context.Context, args ...string) (io.ReadWriteCloser, error) {
+	return channel.Runtime{Outage: b.traits.Outage, Stream: func(ctx context.Context, args ...string) (io.ReadWriteCloser, error) {
 		return b.held.Guest(ctx, as, args...)
 	}}
 }
@@ -252,14 +264,22 @@ func (b *Box) blame(ctx context.Context, err error) error {
 }
 
 // endingTime is how long the news of a box's end may trail the loss of its guest.
-const endingTime = 250 * time.Millisecond
+// A cluster's nodes report only every second or so.
+const (
+	endingTime       = 250 * time.Millisecond
+	remoteEndingTime = 4 * time.Second
+)
 
 // unlessEnding returns err, or the cause of the box's end if that is imminent.
 func (b *Box) unlessEnding(ctx context.Context, err error) error {
+	wait := endingTime
+	if b.traits.Remote {
+		wait = remoteEndingTime
+	}
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(endingTime):
+	case <-time.After(wait):
 		return err
 	}
 }

@@ -15,7 +15,7 @@ import (
 var (
 	// ErrInvalid marks a request that can never work as it is written.
 	ErrInvalid = errors.New("invalid request")
-	// ErrUnknownUser is returned by file operations for a user that the box lacks.
+	// ErrUnknownUser is returned by file operations for a user that the box lacks, or cannot become.
 	ErrUnknownUser = errors.New("unknown user")
 	// ErrTooLarge is returned, in a *fs.PathError, for a file beyond the limit.
 	ErrTooLarge = errors.New("file is larger than the limit")

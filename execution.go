@@ -216,7 +216,7 @@ func (e *execution) abandon(ctx context.Context, mark uint32, cause error) {
 func (b *Box) sweep(ctx context.Context, mark uint32, pids []uint32) {
 	// The box's own user may reach what a root without CAP_KILL cannot.
 	for _, find := range []func(context.Context) (delegate, error){
-		b.rootGuest,
+		b.strongestGuest,
 		func(ctx context.Context) (delegate, error) { return b.guestFor(ctx, "") },
 	} {
 		g, err := find(ctx)

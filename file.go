@@ -58,10 +58,10 @@ func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) ([
 		return nil, err
 	}
 	data, err := b.read(ctx, g, path, options.Limit, false)
-	if !options.RootFallback || g.User.UID == 0 || !errors.Is(err, fs.ErrPermission) {
+	if !options.RootFallback || g.User.UID == 0 || b.config.OneUser || !errors.Is(err, fs.ErrPermission) {
 		return data, err
 	}
-	if g, err = b.rootGuest(ctx); err != nil {
+	if g, err = b.strongestGuest(ctx); err != nil {
 		return nil, err
 	}
 	return b.read(ctx, g, path, options.Limit, true)

@@ -20,6 +20,7 @@ import (
 type plan struct {
 	backend.Plan
 	backend string
+	traits  backend.Traits
 	exits   *exits.Plan
 	profile profile.Profile
 }
@@ -35,6 +36,9 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	if err != nil {
 		return nil, err
 	}
+	traits := b.Traits()
+	traits.Host = max(traits.Host, 1)
+	s = s.On(traits.Cluster)
 	required, err := requiredProfile(s, options.Profile)
 	if err != nil {
 		return nil, err
@@ -45,18 +49,18 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	}
 	learn := options.Learn || r.options.LearnFile != ""
 	laid, problems := exits.Lay(s, exits.Options{Private: private, Level: required.N, Learn: learn})
-	if err := s.Origin.Refuse(slices.Concat(s.Check(), problems, shortfalls(s, required), b.Check(ctx, laid.Spec))...); err != nil {
+	if err := s.Origin.Refuse(slices.Concat(s.Check(), problems, shortfalls(s, required, b.Name(), traits.Host), b.Check(ctx, laid.Spec))...); err != nil {
 		return nil, err
 	}
 	s = laid.Spec
 	for _, note := range s.Origin.Notes {
 		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
 	}
-	p := &plan{backend: b.Name(), exits: laid}
+	p := &plan{backend: b.Name(), traits: traits, exits: laid}
 	if p.Plan, err = b.Prepare(ctx, s, notify); err != nil {
 		return nil, classify(ctx, err)
 	}
-	if p.profile = rate(s, p.Online(), laid.Rules); !p.profile.Meets(required) {
+	if p.profile = rate(s, traits.Host, p.Online(), laid.Rules); !p.profile.Meets(required) {
 		return nil, invalid("the %s backend gives this spec %s, and %s is required", b.Name(), p.profile, required)
 	}
 	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), p.profile)})
@@ -98,6 +102,8 @@ func (r *Run) choose(ctx context.Context, name string) (backend.Backend, error) 
 	for _, b := range r.options.Backends {
 		if r.automatic != nil {
 			break
+		} else if b.Traits().Remote {
+			continue
 		} else if err := b.Available(ctx); err != nil {
 			reasons = append(reasons, fmt.Errorf("%s: %w", b.Name(), err))
 		} else if ctx.Err() == nil {

@@ -19,6 +19,7 @@ type Sandbox struct {
 	run     *Run
 	id      string
 	created time.Time
+	traits  backend.Traits
 	held    backend.Sandbox
 	boxes   []*Box // set by Open, and constant afterwards
 	network sandboxNetwork
@@ -54,7 +55,7 @@ func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*San
 	if err != nil {
 		return nil, err
 	}
-	sb := &Sandbox{run: r, id: state.NewID(), created: time.Now(), network: sandboxNetwork{plan: plan.exits}}
+	sb := &Sandbox{run: r, id: state.NewID(), created: time.Now(), traits: plan.traits, network: sandboxNetwork{plan: plan.exits}}
 	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: plan.backend, Profile: plan.profile.String(), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
 	sb.info.Gated = len(plan.exits.Rules) > 0
 	sb.unreserve, err = r.gate.Reserve(ctx, plan.Memory(), func(reason string) {

@@ -78,7 +78,11 @@ func (st *starting) await(ctx context.Context, condition spec.Condition) error {
 }
 
 func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, isDefault bool) error {
-	err := s.run.gate.Pace(ctx, func() error {
+	pace := s.run.gate.Pace
+	if s.traits.Remote {
+		pace = func(_ context.Context, start func() error) error { return start() }
+	}
+	err := pace(ctx, func() error {
 		held, err := s.held.Start(ctx, from.Name)
 		if err != nil {
 			return fmt.Errorf("starting service %s: %w", from.Name, err)

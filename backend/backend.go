@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"paddock/spec"
 )
@@ -19,6 +20,7 @@ import (
 type Backend interface {
 	// Name is what users pass to --backend.
 	Name() string
+	Traits() Traits
 	// Available says why the backend cannot be used on this machine, and how to
 	// fix that, or returns nil.
 	Available(context.Context) error
@@ -32,6 +34,20 @@ type Backend interface {
 	// Sweep removes everything that a run left. The run has ended. Sweep goes
 	// by the owner's marks and never by names, and may be repeated.
 	Sweep(context.Context, Owner) error
+}
+
+// Traits say how a backend differs from one that runs containers on this
+// machine, which has the zero value.
+type Traits struct {
+	// Host is the level on the protocol's host axis, if it is above 1.
+	Host int
+	// Remote says that boxes take nothing of this machine's, so their starts are
+	// not paced. Such a backend is used only when it is named, or claims a spec.
+	Remote bool
+	// Cluster says that the backend honours Spec.Cluster.
+	Cluster bool
+	// Outage is how long a box may be out of reach before that is a fault. Zero means 30 seconds.
+	Outage time.Duration
 }
 
 // A Claimer is a Backend that some specs are written for. It is chosen for
@@ -111,6 +127,8 @@ type Config struct {
 	Processes int64
 	// Idle says that the box has no main command.
 	Idle bool
+	// OneUser says that Guest can start the guest only as the box's own user.
+	OneUser bool
 	// Health is the image's own check, if any.
 	Health *spec.Health
 	// Ports are those that the backend published. Paddock forwards the spec's
@@ -138,6 +156,8 @@ type User struct {
 type Exit struct {
 	Code        int
 	OutOfMemory bool
+	// OutOfDisk says that it was stopped for writing more than its limit.
+	OutOfDisk bool
 	// Outside says that somebody outside the box stopped it, which is a fault.
 	Outside bool
 }

@@ -30,6 +30,7 @@ type Spec struct {
 	SetupAllow []string
 	// Profile is the least isolation to start with, such as "T0.H1.N1".
 	Profile string
+	Cluster Cluster
 	Origin  Origin
 }
 

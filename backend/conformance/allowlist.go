@@ -18,10 +18,19 @@ func (f *fixture) allowing(list string) *box {
 	f.Helper()
 	f.lab()
 	text := "services: {default: {<<: *box, cap_add: [NET_ADMIN]}}"
-	if list != "" {
-		text += "\nx-paddock: {allow: " + list + "}"
+	if list == "" {
+		return f.up(f.compose(text))["default"].unsealed()
 	}
-	return f.up(f.compose(text))["default"]
+	return f.up(f.compose(text + "\nx-paddock: {allow: " + list + "}"))["default"]
+}
+
+// unsealed makes sure that a box on an open network can get out.
+func (b *box) unsealed() *box {
+	if b.f.Unseal != nil {
+		b.f.Unseal(b.f.T, b.sandbox.ID())
+		b.sh("echo nameserver " + b.f.lab().outside + " >/etc/resolv.conf; for _ in {1..60}; do timeout 1 getent hosts allowed.test && exit; done; false")
+	}
+	return b
 }
 
 // attempt returns what a script prints, followed by its exit code unless that is 0.
@@ -90,7 +99,7 @@ var allowlistChecks = checks{
 		} {
 			equal(f, script, b.sh(script), want)
 		}
-		equal(f, "profile", b.sandbox.Info().Profile, "T0.H1.N1")
+		b.rated(1)
 	},
 	"another host is refused however it is asked for": func(f *fixture) {
 		l := f.lab()
@@ -141,7 +150,7 @@ var allowlistChecks = checks{
 		equal(f, "UDP with a rule", b.attempt(fmt.Sprintf(echoUDP, "allowed.test", "hi")), "hi")
 		empty := f.allowing("[]")
 		equal(f, "an empty list", empty.attempt(curl+"allowed.test"), "exit 6")
-		equal(f, "its profile", empty.sandbox.Info().Profile, "T0.H1.N2")
+		empty.rated(2)
 	},
 	"only the operator admits what is not public": func(f *fixture) {
 		l := f.lab()
@@ -150,10 +159,14 @@ var allowlistChecks = checks{
 		defer service.Close()
 		port := service.Addr().(*net.TCPAddr).Port
 		targets := map[string]int{"mirror.test": 80, "10.99.0.10": 80, "host.test": port, l.host: port, "loopback.test": port}
+		if f.onCluster() {
+			// To a gateway there, this machine is a public host like any other.
+			targets = map[string]int{"mirror.test": 80, "10.99.0.10": 80}
+		}
 		const list = "['*:*', mirror.test, 'host.test:*', 'loopback.test:*']"
 		b := f.allowing(list)
 		equal(f, "a public host", b.reaches("other.test", 7), true)
-		equal(f, "profile", b.sandbox.Info().Profile, "T0.H1.N0")
+		b.rated(0)
 		operator := &fixture{T: f.T, Config: f.Config, private: []string{"10.99.0.0/16", l.host, "127.0.0.1"}}
 		admitted := operator.allowing(list)
 		for host, port := range targets {
@@ -203,7 +216,7 @@ var allowlistChecks = checks{
 		known := b.addressOf("allowed.test")
 		f.must(b.sandbox.SetAllow(f.Context(), nil))
 		equal(f, "an address that was looked up before", b.reaches(known, 80), false)
-		equal(f, "profile", b.sandbox.Info().Profile, "T0.H1.N2")
+		b.rated(2)
 	},
 	"setup gets more within the required profile": func(f *fixture) {
 		f.lab()
@@ -217,7 +230,9 @@ var allowlistChecks = checks{
 		closed := f.up(f.compose("services: {default: *box}\nx-paddock: {allow: [allowed.test], profile: N2}"))["default"]
 		f.is("any rule under N2", closed.sandbox.SetAllow(f.Context(), []string{"allowed.test"}), paddock.ErrInvalid)
 		equal(f, "under N2", closed.reaches("allowed.test", 80), false)
-		f.is("an open network", f.allowing("").sandbox.SetAllow(f.Context(), nil), paddock.ErrInvalid)
+		if f.Unseal == nil {
+			f.is("an open network", f.allowing("").sandbox.SetAllow(f.Context(), nil), paddock.ErrInvalid)
+		}
 	},
 	"events tell what a box needed": func(f *fixture) {
 		l := f.lab()

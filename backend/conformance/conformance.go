@@ -26,6 +26,11 @@ type Config struct {
 	// BareImage has no shell. BareCommand is a static program in it that exits 0.
 	BareImage   string
 	BareCommand []string
+	// StreamsOnly leaves out the second pass, for a backend on which each exchange is slow.
+	StreamsOnly bool
+	// Unseal is for a backend on which no network is open. It lets a sandbox reach
+	// everything, so that it can be the control of an isolation check.
+	Unseal func(t *testing.T, sandbox string)
 }
 
 type checks map[string]func(*fixture)
@@ -36,6 +41,9 @@ func Run(t *testing.T, config Config) {
 	t.Run("direct", func(t *testing.T) {
 		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks)
 	})
+	if config.StreamsOnly {
+		return
+	}
 	polled := config
 	polled.Backend = wrap(config.Backend, func(b backend.Box) backend.Box { return &lossyPoller{Box: b} })
 	t.Run("polled", func(t *testing.T) { run(t, polled, execChecks, fileChecks, damageChecks) })
@@ -65,6 +73,20 @@ func (f *fixture) must(err error) {
 	if err != nil {
 		f.Fatal(err)
 	}
+}
+
+// onCluster reports whether boxes are pods, which cannot do all that containers can.
+func (f *fixture) onCluster() bool { return f.Backend.Traits().Cluster }
+
+// inGVisorPod reports whether the box is one of several containers in one gVisor. Its process 1 can then be killed.
+func (b *box) inGVisorPod() bool {
+	return b.f.onCluster() && strings.Contains(b.sh("uname -r"), "gvisor")
+}
+
+// rated checks a sandbox's profile, given its network level.
+func (b *box) rated(network int) {
+	b.f.Helper()
+	equal(b.f, "profile", b.sandbox.Info().Profile, fmt.Sprintf("T0.H%d.N%d", max(b.f.Backend.Traits().Host, 1), network))
 }
 
 func (f *fixture) tryOpen(s *spec.Spec) (*paddock.Sandbox, error) {

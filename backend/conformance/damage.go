@@ -108,12 +108,16 @@ var streamChecks = checks{
 	},
 	"an agent that keeps killing guests causes no fault": func(f *fixture) {
 		b := f.open(asNobody)
+		reason := "helper process"
+		if b.inGVisorPod() {
+			reason = "" // the box itself may go
+		}
 		b.sh("setsid bash -c 'until [ -e go ]; do sleep 0.02; done; while :; do kill -KILL -1; done' >/dev/null 2>&1 &")
 		for range 2 {
 			_, err := b.try(bash("touch go; sleep 60"))
 			_, fault := errors.AsType[*paddock.FaultError](err)
 			equal(f, "a fault", fault, false)
-			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "helper process")
+			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, reason)
 		}
 	},
 	"a stopped guest is woken": func(f *fixture) {

@@ -78,7 +78,13 @@ var execChecks = checks{
 		b := f.open(func(b *spec.Box) { b.User, b.Security.CapDrop = "1000", []string{"ALL"} })
 		equal(f, "own", b.sh("id -u"), "1000")
 		equal(f, "own, named", b.shAs("1000", "id -u"), "1000")
-		equal(f, "root", b.shAs("root", "id -u; grep CapEff /proc/self/status"), "0\nCapEff:\t0000000000000000")
+		if !f.onCluster() {
+			equal(f, "root", b.shAs("root", "id -u; grep CapEff /proc/self/status"), "0\nCapEff:\t0000000000000000")
+			return
+		}
+		r := b.run(paddock.Command{Args: []string{"id"}, User: "root"})
+		equal(f, "root", r.ExitCode, 126)
+		f.contains("root", r.Stderr.Text(), "no right to become root")
 	},
 	"programs that cannot start": func(f *fixture) {
 		b := f.open()

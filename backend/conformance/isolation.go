@@ -84,6 +84,9 @@ var isolationChecks = checks{
 		names := map[string]string{}
 		for _, kind := range []string{"none", "internal", "gated", "open"} {
 			b, open := f.onNetwork(kind), kind == "open"
+			if open {
+				b.unsealed()
+			}
 			gateway := strings.TrimSpace(b.run(bash(findAWay)).Stdout.Text())
 			equal(f, kind+": the outside, by address", b.reaches(l.outside, 80), open)
 			equal(f, kind+": the outside, by name", b.reaches("allowed.test", 80), open)

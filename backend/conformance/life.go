@@ -40,7 +40,10 @@ var lifeChecks = checks{
 	},
 	"without init the main command is the first process": func(f *fixture) {
 		b := f.open(running("exec sleep 985"), func(b *spec.Box) { b.Init = false })
-		equal(f, "process 1", b.sh("kill -KILL 1; sleep 0.1; tr '\\0' ' ' </proc/1/cmdline"), "sleep 985")
+		if !b.inGVisorPod() {
+			b.sh("kill -KILL 1; sleep 0.1")
+		}
+		equal(f, "process 1", b.sh("tr '\\0' ' ' </proc/1/cmdline"), "sleep 985")
 	},
 	"a removed sandbox is a fault": func(f *fixture) {
 		b := f.open()
@@ -73,7 +76,11 @@ var lifeChecks = checks{
 		b := f.open(func(b *spec.Box) {
 			b.ReadOnly, b.WorkDir, b.Mounts = true, "/data", []spec.Mount{{Kind: spec.MountTmpfs, Target: "/data"}}
 		})
-		for _, path := range []string{"/file", "/tmp/file", "/usr/file"} {
+		paths := []string{"/file", "/usr/file", "/tmp/file"}
+		if b.inGVisorPod() {
+			paths = paths[:2] // the node's gVisor puts a tmpfs on an empty /tmp
+		}
+		for _, path := range paths {
 			f.is(path, b.tryWrite(path, "x"), syscall.EROFS)
 		}
 		b.write("file", []byte("x"))

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -64,7 +65,7 @@ func (b *box) addressOf(name string) string {
 
 var serviceChecks = checks{
 	"services meet only on their own networks": func(f *fixture) {
-		boxes := f.up(f.compose(`
+		s := f.compose(`
 			services:
 			  default: {<<: *box, networks: [front]}
 			  web:
@@ -74,19 +75,25 @@ var serviceChecks = checks{
 			  db: {<<: *web, networks: [back]}
 			networks:
 			  front: {internal: true}
-			  back: {internal: true, ipam: {config: [{subnet: 10.214.7.0/24}]}}`))
+			  back: {internal: true, ipam: {config: [{subnet: 10.214.7.0/24}]}}`)
+		if f.onCluster() {
+			_, err := f.tryOpen(s)
+			f.contains("a fixed address", as[*spec.Error](f, err).Error(), "ipv4_address")
+			s.Box("web").Networks[0].Address = netip.Addr{}
+		}
+		boxes := f.up(s)
 		agent, web, db := boxes["default"], boxes["web"], boxes["db"]
 		for _, name := range []string{"web", "site.test", "named"} {
 			equal(f, "reaching "+name, agent.reaches(name, 8000), true)
 		}
-		equal(f, "a fixed address", db.addressOf("web"), "10.214.7.20")
+		equal(f, "a fixed address", db.addressOf("web") == "10.214.7.20", !f.onCluster())
 		equal(f, "the control", web.reaches(web.addressOf("db"), 8000), true)
 		equal(f, "another network, by name", agent.addressOf("db"), "")
 		equal(f, "another network, by address", agent.reaches(web.addressOf("db"), 8000), false)
 		web.write("big", random(big))
 		fetch := `python3 -c 'import urllib.request as u; open("big", "wb").write(u.urlopen("http://web:8000/big").read())'; sha256sum big`
 		equal(f, "a large transfer", agent.sh(fetch), web.sh("sha256sum big"))
-		equal(f, "profile", agent.sandbox.Info().Profile, "T0.H1.N2")
+		agent.rated(2)
 	},
 	"services start in order and share a volume": func(f *fixture) {
 		boxes := f.up(f.compose(`

@@ -29,6 +29,7 @@ var valuesChecks = checks{
 			services:
 			  default:
 			    image: IMAGE
+			    runtimeClassName: gvisor
 			    initContainers:
 			      - {name: wait, image: IMAGE, command: [bash, -c, "until : </dev/tcp/$(AGENT_ENV)-port/7000; do sleep 0.1; done"]}
 			  port:
@@ -47,7 +48,7 @@ var valuesChecks = checks{
 		equal(f, "the kernel", agent.sh("uname -r | grep -o gvisor"), "gvisor")
 		equal(f, "the control", agent.reaches(agent.addressOf("port"), 7000), true)
 		equal(f, "an isolated service", boxes["apart"].reaches(agent.addressOf("port"), 7000), false)
-		equal(f, "profile", agent.sandbox.Info().Profile, "T0.H1.N2")
+		agent.rated(2)
 	},
 	"a values file's allowlist is enforced": func(f *fixture) {
 		f.lab()

@@ -302,7 +302,7 @@ components:
             base64: {type: string, format: byte}
     Open:
       type: object
-      description: Exactly one of file, compose and image gives the spec.
+      description: Exactly one of file, compose and image gives the spec, unless there is a chart.
       additionalProperties: false
       properties:
         file: {type: string, description: "The path of a compose file, a Dockerfile, or a Helm values file whose name ends in values.yaml."}
@@ -314,6 +314,17 @@ components:
           allOf: [$ref: "#/components/schemas/Strings"]
         backend: {type: string, description: "By default the server's PADDOCK_BACKEND, then the first that is available."}
         labels: {$ref: "#/components/schemas/Strings"}
+        cluster:
+          type: object
+          description: What only the Kubernetes backend reads.
+          additionalProperties: false
+          properties:
+            chart: {type: string, description: "A Helm chart's folder. The file is then its values, and may be left out."}
+            values: {type: boolean, description: "The file is a values file, whatever its name."}
+            context: {type: string, description: A kubeconfig context in place of the current one.}
+            metadata: {$ref: "#/components/schemas/Strings"}
+            labels: {$ref: "#/components/schemas/Strings"}
+            annotations: {$ref: "#/components/schemas/Strings"}
         prebuilt: {type: boolean, description: "Build nothing, and use the images of an earlier build."}
         allow:
           description: Added to the spec's allowlist. Even an empty one closes open networks.

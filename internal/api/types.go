@@ -37,10 +37,23 @@ type OpenRequest struct {
 	Labels   map[string]string `json:"labels,omitempty"`
 	Prebuilt bool              `json:"prebuilt,omitempty"`
 	// Allow and SetupAllow add to the spec's lists. Even an empty one states an allowlist.
-	Allow      []string `json:"allow,omitzero"`
-	SetupAllow []string `json:"setup_allow,omitzero"`
-	Profile    string   `json:"profile,omitempty"`
-	Learn      bool     `json:"learn,omitempty"`
+	Allow      []string       `json:"allow,omitzero"`
+	SetupAllow []string       `json:"setup_allow,omitzero"`
+	Profile    string         `json:"profile,omitempty"`
+	Learn      bool           `json:"learn,omitempty"`
+	Cluster    ClusterRequest `json:"cluster,omitzero"`
+}
+
+// A ClusterRequest has what only Kubernetes reads.
+type ClusterRequest struct {
+	// Chart is a Helm chart's folder. File is then its values, and is optional.
+	Chart string `json:"chart,omitempty"`
+	// Values says that File is a values file, whatever its name.
+	Values      bool              `json:"values,omitempty"`
+	Context     string            `json:"context,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 // A NetworkRequest has Allow, or else Setup.

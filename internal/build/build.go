@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -117,4 +118,16 @@ func report(output io.Reader, name string, notify backend.Notify) {
 		}
 	}
 	_, _ = io.Copy(io.Discard, output)
+}
+
+var pushedDigest = regexp.MustCompile(`digest: (sha256:[0-9a-f]{64})`)
+
+// Push sends an image to the registry in its name, and returns the name with its digest.
+func Push(ctx context.Context, image string) (string, error) {
+	output, err := exec.CommandContext(ctx, "docker", "push", "--", image).CombinedOutput()
+	digest := pushedDigest.FindSubmatch(output)
+	if err != nil || digest == nil {
+		return "", fmt.Errorf("cannot push %s; check the registry's name, and \"docker login\":\n%s", image, safe.Tail(output))
+	}
+	return image + "@" + string(digest[1]), nil
 }

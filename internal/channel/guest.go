@@ -7,6 +7,7 @@
 package channel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,10 +25,12 @@ import (
 // ErrLost means that the guest was killed, stays silent or breaks the protocol.
 var ErrLost = errors.New("the guest in the box stopped answering")
 
-// A Runtime starts the guest program in a box. Exactly one function is set.
+// A Runtime starts the guest program in a box. Exactly one of its functions is set.
 type Runtime struct {
 	Stream   func(ctx context.Context, args ...string) (io.ReadWriteCloser, error)
 	Exchange func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error)
+	// Outage, if it is set, is how long the runtime may be unreachable.
+	Outage time.Duration
 }
 
 // A runtimeError is a failure to start the guest program at all.
@@ -40,7 +43,7 @@ var (
 	// patience is how long a reply may be overdue. It doubles with each
 	// silence, since a box may simply be starved of CPU.
 	patience = 8 * time.Second
-	// outage is how long the runtime may be unreachable.
+	// outage is the default for Runtime.Outage.
 	outage = 30 * time.Second
 )
 
@@ -72,7 +75,7 @@ type Guest struct {
 func Start(ctx context.Context, runtime Runtime) (*Guest, error) {
 	var g *Guest
 	// A key is given once, so each try at a stream is a new guest.
-	err := retry(ctx, 0, func(ctx context.Context) error {
+	err := runtime.retry(ctx, 0, func(ctx context.Context) error {
 		g = &Guest{runtime: runtime, key: wire.NewKey(), dialing: make(chan struct{}, 1)}
 		if runtime.Exchange != nil {
 			if _, err := runtime.Exchange(ctx, []string{"daemon"}, g.key[:], wire.MaxReply); err != nil {
@@ -129,7 +132,7 @@ func (g *Guest) Call(ctx context.Context, r *wire.Request) (reply *wire.Reply, e
 	g.mu.Lock()
 	r.Release, g.releases = g.releases, nil
 	g.mu.Unlock()
-	err = retry(ctx, r.Wait, func(ctx context.Context) (err error) {
+	err = g.runtime.retry(ctx, r.Wait, func(ctx context.Context) (err error) {
 		reply, err = g.roundTrip(ctx, r)
 		return err
 	})
@@ -236,9 +239,10 @@ func (g *Guest) connect(ctx context.Context) (*stream, error) {
 
 // retry repeats try, whose answer is due after wait, until it succeeds or it
 // is clear whose fault that is.
-func retry(ctx context.Context, wait time.Duration, try func(context.Context) error) error {
+func (r Runtime) retry(ctx context.Context, wait time.Duration, try func(context.Context) error) error {
 	var silences, breaks int
 	var downSince time.Time
+	outage := cmp.Or(r.Outage, outage)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		attempt, cancel := context.WithTimeout(ctx, wait+patience<<silences)
 		err := try(attempt)

@@ -18,15 +18,16 @@ import (
 
 // specFlags say which sandbox to start.
 type specFlags struct {
-	file, image, backend, profile string
-	allow                         []string
-	learn                         bool
+	file, image, chart, backend, profile string
+	allow                                []string
+	learn                                bool
 }
 
 func addSpecFlags(cmd *cobra.Command) *specFlags {
 	f := new(specFlags)
 	cmd.Flags().StringVarP(&f.file, "file", "f", "", "the compose or values `file` (default: compose.yaml or its like, in this folder)")
 	cmd.Flags().StringVar(&f.image, "image", "", "an `image` for one box, in place of a file; it has no network without --allow")
+	cmd.Flags().StringVar(&f.chart, "chart", "", "the `folder` of a Helm chart to run on Kubernetes, with --file as its values")
 	cmd.Flags().StringVar(&f.backend, "backend", "", "the `backend` (default: $PADDOCK_BACKEND, then the first that works)")
 	if cmd.Name() != "learn" {
 		cmd.Flags().StringSliceVar(&f.allow, "allow", nil, "let the sandbox reach this `host`[:port], and no others but those in its file")
@@ -40,7 +41,7 @@ var configFiles = []string{"compose.yaml", "compose.yml", "docker-compose.yaml",
 
 func (f *specFlags) open(ctx context.Context, client *api.Client) (info paddock.Info, err error) {
 	request := api.OpenRequest{File: f.file, Image: f.image, Backend: f.backend, Allow: f.allow, Profile: f.profile, Learn: f.learn, Env: map[string]string{}}
-	if cmp.Or(f.file, f.image) == "" {
+	if request.Cluster.Chart = f.chart; cmp.Or(f.file, f.image, f.chart) == "" {
 		found := slices.IndexFunc(configFiles, func(name string) bool {
 			_, err := os.Stat(name)
 			return err == nil

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/api"
 	"paddock/spec"
+	"paddock/spec/chart"
 	"paddock/spec/compose"
 	"paddock/spec/values"
 )
@@ -23,18 +25,32 @@ func load(ctx context.Context, r *api.OpenRequest) (*spec.Spec, error) {
 	}
 	source := compose.Source{Path: r.File, Dir: r.Dir, Env: r.Env}
 	switch {
+	case r.Cluster.Chart != "" && r.Compose+r.Image == "" && filepath.IsAbs(r.Dir):
+		return chart.Load(ctx, chart.Source{Chart: r.Cluster.Chart, Values: r.File, Dir: r.Dir, Metadata: r.Cluster.Metadata})
+	case r.Cluster.Chart != "":
+		return nil, invalid("a chart takes dir and a values file, and neither compose nor image")
 	case given != 1:
 		return nil, invalid("give exactly one of file, compose and image")
 	case r.Image != "":
 		return spec.ForImage(r.Image), nil
 	case !filepath.IsAbs(r.File) && !filepath.IsAbs(r.Dir):
 		return nil, invalid("give the absolute folder that relative paths start from, as dir")
-	case values.Is(r.File):
+	case values.Is(r.File), r.Cluster.Values && r.File != "":
 		return values.Load(r.Dir, r.File)
 	case r.Compose != "":
 		source.Path, source.Content = "compose config", []byte(r.Compose)
 	}
 	return compose.Load(ctx, source)
+}
+
+func addCluster(to *spec.Cluster, r *api.ClusterRequest) {
+	to.Context = r.Context
+	for field, added := range map[*map[string]string]map[string]string{&to.Labels: r.Labels, &to.Annotations: r.Annotations} {
+		if *field == nil {
+			*field = map[string]string{}
+		}
+		maps.Copy(*field, added)
+	}
 }
 
 // progressInterval thins out the notices of a download.
@@ -55,6 +71,7 @@ func withSpec(ctx context.Context, w http.ResponseWriter, r *http.Request, do fu
 			b.Build.Prebuilt = request.Prebuilt
 		}
 	}
+	addCluster(&s.Cluster, &request.Cluster)
 	if err := addRules(s, &request); err != nil {
 		return err
 	}

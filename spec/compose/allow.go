@@ -61,7 +61,8 @@ func (t *translator) allowlists() {
 		case slices.ContainsFunc(t.Boxes, func(b spec.Box) bool { return t.Online(&b) || b.NetworkMode == "host" }):
 			t.Allow = rules
 		case len(rules) > 0:
-			t.note(key, "its allowlist is ignored: under Docker no service here has a way out; use x-paddock.allow to give one")
+			t.Cluster.Allow = rules
+			t.noteOffCluster(key, "its allowlist is ignored: under Docker no service here has a way out; use x-paddock.allow to give one")
 		}
 	}
 }

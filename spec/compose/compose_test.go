@@ -23,7 +23,7 @@ func load(t *testing.T, env map[string]string, files ...string) (*spec.Spec, err
 	}
 	s, err := Load(t.Context(), Source{Path: files[0], Dir: dir, Env: env})
 	if err == nil {
-		err = s.Origin.Refuse(s.Check()...)
+		err = s.Origin.Refuse(s.On(false).Check()...)
 	}
 	return s, err
 }

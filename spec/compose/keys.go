@@ -71,9 +71,8 @@ var serviceKeys = keys(`
 )
 
 var (
-	k8sServiceKeys = keys("", ignore("resources", "it applies to Kubernetes"))
-	k8sFileKeys    = keys("allow_domains allow_entities",
-		ignore("service_account_name service_account_create automount_service_account_token", "it applies to Kubernetes"))
+	k8sServiceKeys = keys("volumes volumeMounts", map[string]*rule{"resources": keys("requests limits")})
+	k8sFileKeys    = keys("allow_domains allow_entities service_account_name service_account_create automount_service_account_token")
 )
 
 var fileKeys = keys("version name include", map[string]*rule{

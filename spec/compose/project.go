@@ -28,6 +28,7 @@ func (t *translator) note(key, format string, args ...any) {
 }
 
 func (t *translator) translate() {
+	t.Cluster.Pods = map[string]spec.Pod{}
 	for _, name := range t.serviceOrder() {
 		t.Boxes = append(t.Boxes, t.box(t.project.Services[name]))
 	}
@@ -47,6 +48,7 @@ func (t *translator) translate() {
 		t.Volumes = append(t.Volumes, name)
 	}
 	t.allowlists()
+	t.cluster()
 	const optIn = "unsafe_allow_writable_host_mounts"
 	if settings, _ := t.project.Extensions["x-inspect_docker_sandbox"].(map[string]any); settings[optIn] != nil {
 		var literal bool

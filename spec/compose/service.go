@@ -100,12 +100,17 @@ func (t *translator) security(b *spec.Box, s types.ServiceConfig) {
 			sec.NoNewPrivileges = value == "true"
 			continue
 		case name == "seccomp" && value != "unconfined" && value != "builtin":
+			refuse := t.refuse
+			if filepath.IsLocal(value) {
+				// On a cluster this is a path below the kubelet's own folder.
+				t.Cluster.Pods[b.Name], refuse = spec.Pod{Seccomp: value}, t.refuseOffCluster
+			}
 			if !filepath.IsAbs(value) {
 				value = filepath.Join(t.project.WorkingDir, value)
 			}
 			profile, err := source.ReadFile(value)
 			if err != nil {
-				t.refuse(b.Key("security_opt"), "reading the seccomp profile: %v", err)
+				refuse(b.Key("security_opt"), "reading the seccomp profile: %v", err)
 				continue
 			}
 			value = string(profile)

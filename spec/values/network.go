@@ -1,6 +1,7 @@
 package values
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -73,8 +74,18 @@ func (t *translator) attach(b *spec.Box, service object) {
 		t.Origin.Keys[b.Key("network_mode")] = b.Key("networkIsolated")
 		return
 	}
-	if len(ports.list()) > 0 && t.services > 1 {
-		ports.refuse(`only a Kubernetes cluster can keep neighbours to these ports; write "dnsRecord: true" in their place to open all`)
+	pod := t.Cluster.Pods[b.Name]
+	for _, item := range ports.list() {
+		o := item.object()
+		pod.Ingress = append(pod.Ingress, spec.Port{Number: o.get("port").port(), Protocol: strings.ToLower(cmp.Or(o.get("protocol").text(), "tcp"))})
+	}
+	if t.Cluster.Pods[b.Name] = pod; pod.Ingress != nil && t.services > 1 {
+		t.offCluster(func() {
+			ports.refuse(`only a Kubernetes cluster can keep neighbours to these ports; write "dnsRecord: true" in their place to open all`)
+		})
+	}
+	for _, name := range networks {
+		pod.Labels["aisi.gov.uk/network-"+name] = "true"
 	}
 	switch {
 	case !t.segmented && (t.services > 1 || t.Allow != nil):

@@ -2,6 +2,7 @@ package values
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -27,11 +28,11 @@ func (t *translator) service(name string, service object) {
 	}
 	t.attach(&b, service)
 	t.mounts(&b, service)
+	t.place(&b, service)
 	if probe := service.get("readinessProbe"); probe.stated() {
 		b.Health = readiness(probe.object())
 	}
 	service.ignore("livenessProbe", "a box that stops is reported, since a restart would hide lost state")
-	service.ignore("tolerations nodeSelector", clusterOnly)
 
 	// Init containers share nothing with their service but its place on the
 	// network, so each is a box that the next waits for.
@@ -41,6 +42,7 @@ func (t *translator) service(name string, service object) {
 		step := t.container(name+"-init-"+o.get("name").text(), o, nil)
 		o.done()
 		step.Security.Runtime, step.Offline, step.DependsOn = b.Security.Runtime, b.Offline, b.DependsOn
+		t.place(&step, service)
 		t.Origin.Keys[step.Key("runtime")] = b.Key("runtimeClassName")
 		for _, a := range b.Networks {
 			step.Networks = append(step.Networks, spec.Attachment{Network: a.Network})
@@ -86,8 +88,13 @@ func (t *translator) container(name string, o object, env []value) spec.Box {
 	if b.Pull, known = map[string]spec.PullPolicy{"": "", "IfNotPresent": "", "Never": spec.PullNever, "Always": spec.PullAlways}[policy.text()]; !known {
 		policy.refuse("this must be Always, IfNotPresent or Never")
 	}
-	resources(&b, o.get("resources").object())
-	security(&b, o.get("securityContext").object())
+	t.offCluster(func() {
+		resources(&b, o.get("resources").object())
+		security(&b, o.get("securityContext").object())
+	})
+	pod := spec.Pod{Spec: maps.Clone(t.everyPod), Container: map[string]any{}, Labels: map[string]string{}}
+	o.pass("imagePullPolicy resources securityContext", pod.Container)
+	t.Cluster.Pods[name] = pod
 	return b
 }
 

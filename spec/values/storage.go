@@ -9,7 +9,7 @@ import (
 
 // mounts reads both forms of volume. Kubernetes never fills one from the image.
 func (t *translator) mounts(b *spec.Box, service object) {
-	own := map[string]spec.Mount{}
+	var native []value
 	for _, item := range service.get("volumes").list() {
 		if short, ok := item.data.(string); ok {
 			parts := append(strings.Split(short, ":"), "")
@@ -19,6 +19,23 @@ func (t *translator) mounts(b *spec.Box, service object) {
 			b.Mounts = append(b.Mounts, spec.Mount{Kind: spec.MountVolume, Source: parts[0], Target: parts[1], NoCopy: true})
 			continue
 		}
+		native = append(native, item)
+	}
+	pod := t.Cluster.Pods[b.Name]
+	var volumes []any
+	for _, item := range native {
+		volumes = append(volumes, item.data)
+	}
+	if service.pass("volumeMounts", pod.Container); volumes != nil {
+		pod.Spec["volumes"] = volumes
+	}
+	t.offCluster(func() { emptyDirs(b, native, service) })
+}
+
+// emptyDirs reads the one kind of Kubernetes volume that needs no cluster.
+func emptyDirs(b *spec.Box, volumes []value, service object) {
+	own := map[string]spec.Mount{}
+	for _, item := range volumes {
 		volume := item.object()
 		empty, mount := volume.get("emptyDir").object(), spec.Mount{Kind: spec.MountVolume, NoCopy: true}
 		if size := empty.get("sizeLimit"); empty.get("medium").text() == "Memory" {

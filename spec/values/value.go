@@ -142,6 +142,24 @@ func (o object) ignore(names, why string) {
 	}
 }
 
+// pass copies the named keys, if they are stated, for a cluster to read.
+func (o object) pass(names string, to map[string]any) {
+	for name := range strings.FieldsSeq(names) {
+		if v := o.get(name); v.stated() {
+			to[name] = v.data
+		}
+	}
+}
+
+// textMap returns an object's values as text.
+func (o object) textMap() map[string]string {
+	texts := map[string]string{}
+	for _, name := range o.names() {
+		texts[name] = o.get(name).text()
+	}
+	return texts
+}
+
 func (o object) needsCluster(names string) {
 	for name := range strings.FieldsSeq(names) {
 		if v := o.get(name); v.stated() {

@@ -2,7 +2,8 @@
 // into a spec.
 //
 // Every key is carried into the spec, noted as harmless, or recorded as refused
-// with its line. As under that chart, a file that allows nothing gives no way out.
+// with its line. What only Kubernetes understands goes to Spec.Cluster.
+// As under that chart, a file that allows nothing gives no way out.
 package values
 
 import (
@@ -65,9 +66,9 @@ type translator struct {
 	prefix    string
 	segmented bool
 	services  int
+	// everyPod is what the top of the file says about each pod.
+	everyPod map[string]any
 }
-
-const clusterOnly = "it applies to a cluster"
 
 func (t *translator) translate(top object) {
 	global := top.get("global").object()
@@ -75,6 +76,7 @@ func (t *translator) translate(top object) {
 	t.prefix = cmp.Or(global.get("fullnameOverride").text(), name+"-paddock")
 	global.done()
 
+	t.cluster(top, name)
 	t.allowlist(top)
 	for _, name := range top.get("networks").object().names() {
 		t.segmented = true
@@ -83,7 +85,10 @@ func (t *translator) translate(top object) {
 	volumes := top.get("volumes").object()
 	for _, name := range volumes.names() {
 		volume := volumes.get(name).object()
-		volume.ignore("spec", "a volume is a folder here")
+		if claim := volume.get("spec").object(); claim.stated() {
+			t.Cluster.Claims[name] = claim.fields
+		}
+		t.offCluster(func() { volume.ignore("spec", "a volume is a folder here") })
 		volume.done()
 		t.Volumes = append(t.Volumes, name)
 	}
@@ -99,10 +104,9 @@ func (t *translator) translate(top object) {
 			maps.Copy(merged, service.fields)
 			service.fields = merged
 		}
+		t.Cluster.Values["services"].(map[string]any)[name] = service.fields
 		t.service(name, service)
 	}
-
-	top.ignore("annotations labels imagePullSecrets serviceAccountName serviceAccountCreate corednsImage corednsCommand corednsSecurityContext", clusterOnly)
-	top.needsCluster("automountServiceAccountToken additionalResources")
+	top.ignore("corednsImage corednsCommand corednsSecurityContext", "Paddock needs no DNS server in a pod")
 	top.done()
 }

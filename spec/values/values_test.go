@@ -22,7 +22,7 @@ func load(t *testing.T, text string) (*spec.Spec, string) {
 	s, err := Load(dir, "values.yaml")
 	if err == nil {
 		_, problems := exits.Lay(s, exits.Options{})
-		err = s.Origin.Refuse(append(s.Check(), problems...)...)
+		err = s.Origin.Refuse(append(s.On(false).Check(), problems...)...)
 	}
 	if err != nil {
 		return s, err.Error()
