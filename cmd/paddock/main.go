@@ -7,9 +7,12 @@ import (
 	"paddock/backend"
 	"paddock/backend/docker"
 	"paddock/backend/embedded"
+	"paddock/backend/kubernetes"
 	"paddock/internal/cli"
 )
 
 func main() {
-	os.Exit(cli.Main(os.Args[1:], []backend.Backend{docker.New(docker.Options{}), embedded.New(embedded.Options{})}))
+	os.Exit(cli.Main(os.Args[1:], []backend.Backend{
+		docker.New(docker.Options{}), embedded.New(embedded.Options{}), kubernetes.New(kubernetes.Options{}),
+	}))
 }

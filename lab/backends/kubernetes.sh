@@ -5,7 +5,9 @@ source "$repo/lab/kubernetes/programs.sh"
 make_programs "$cache/kubernetes"
 mkdir -p "$state/bin"
 ln -sf "$cache/kubernetes/bin/kubectl" "$state/bin/"
-export PATH=$state/bin:$PATH KUBECONFIG=$state/kubernetes/admin.yaml
+export PATH=$state/bin:$PATH PADDOCK_LAB_ADMIN=$state/kubernetes/admin.yaml KUBECONFIG=$state/kubernetes/paddock.yaml
+# Small requests, so that two cores hold many pods. The node has its images already.
+export PADDOCK_K8S_HELPER_IMAGE=localhost/busybox:lab PADDOCK_K8S_REQUESTS=cpu=10m,memory=32Mi PADDOCK_K8S_PULL_POLICY=IfNotPresent
 
 if ! is_up node-net; then
 	namespace node-net
@@ -13,7 +15,7 @@ if ! is_up node-net; then
 		link add name cluster type veth peer name eth0 netns $(pid_of node-net)
 		address add 198.51.100.1/24 dev cluster
 		link set cluster up
-		route add 10.244.0.0/24 via 198.51.100.2
+		route add 10.244.0.0/24 via 198.51.100.2 src $outside_address
 	END
 	nsenter "$(net_of node-net)" ip -batch - <<-END
 		address add 198.51.100.2/24 dev eth0
@@ -37,3 +39,4 @@ if ! is_up kubernetes; then
 	mv "$state/child" "$state/kubernetes.pid"
 fi
 patience=3000 await kubernetes grep -q 'the cluster is ready' "$state/kubernetes.log"
+[ -s "$KUBECONFIG" ] || no_proxy=* NO_PROXY=* "${inside[@]}" "$repo/lab/kubernetes/namespace" evals >"$KUBECONFIG"

@@ -8,6 +8,11 @@ kind: RuntimeClass
 metadata: {name: runc}
 handler: runc
 ---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: nfs-csi, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
+provisioner: kubernetes.io/no-provisioner
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: policies, namespace: kube-system}

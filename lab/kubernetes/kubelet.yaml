@@ -14,6 +14,6 @@ resolvConf: ""
 clusterDNS: ["${dns}"]
 clusterDomain: cluster.local
 volumePluginDir: /run/flex
-# There is no registry to get an image back from.
+# There is no registry to get the lab's images back from.
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}

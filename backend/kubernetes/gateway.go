@@ -1,0 +1,170 @@
+package kubernetes
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"paddock/backend"
+	"paddock/internal/container"
+	"paddock/internal/egress"
+	"paddock/internal/gatepod"
+)
+
+const (
+	gatewayName = "gateway"
+	gatewayPath = container.GuestFolder + "/paddock-gateway"
+)
+
+func (s *sandbox) gatewayPod() *blueprint {
+	c := s.run.holder(gatewayPath, "pod")
+	c.Resources.Requests[core.ResourceMemory], c.Resources.Limits[core.ResourceMemory] = resource.MustParse("64Mi"), resource.MustParse("512Mi")
+	c.Env = []core.EnvVar{{Name: "GOMEMLIMIT", Value: "300MiB"}}
+	return s.helperPod(gatewayName, "the gateway", c)
+}
+
+// launchGateway starts the program in the gateway's pod.
+func (s *sandbox) launchGateway(ctx context.Context, p *pod) error {
+	err := s.awaitContainer(ctx, p, helperName)
+	if err == nil {
+		// The program would end at a second signal, so the shell must still be there to get one.
+		_, err = p.deliver(ctx, "gateway", "sh", "-c", `while [ "$(cat /proc/1/comm)" = sh ]; do kill -USR1 1; sleep 0.05; done; echo started`)
+	}
+	return err
+}
+
+// A gateway is the owner's end of a sandbox's gateway pod.
+type gateway struct {
+	pod    *pod
+	record func(backend.Event)
+	// tokens has each gated box's secret.
+	tokens map[string]string
+
+	turn    chan struct{} // held for a request
+	conn    *stream
+	replies *json.Decoder
+	turns   uint64
+	seen    uint64
+}
+
+func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
+	g := &gateway{pod: s.gatewayPlace.pod, record: record, tokens: map[string]string{}, turn: make(chan struct{}, 1)}
+	// This machine's proxy says nothing about the cluster's way out.
+	options.HTTPProxy, options.HTTPSProxy = s.run.Proxy, s.run.Proxy
+	first := gatepod.Request{Config: &egress.Config{GatewayOptions: options}, Tokens: map[string]string{}}
+	for _, n := range s.spec.Networks {
+		if n.Exit != "" {
+			g.tokens[n.Exit] = rand.Text()[:gatepod.TokenSize]
+			first.Tokens[g.tokens[n.Exit]], first.Config.Boxes = n.Exit, append(first.Config.Boxes, n.Exit)
+		}
+	}
+	// The cluster's own addresses may be public ones.
+	server, _ := url.Parse(s.run.config.Host)
+	own := []string{server.Hostname()}
+	for _, p := range s.pods {
+		state, _, _ := p.latest()
+		own = append(own, state.Status.HostIP)
+	}
+	for _, text := range own {
+		if address, err := netip.ParseAddr(text); err == nil {
+			first.Config.Sandboxes = append(first.Config.Sandboxes, netip.PrefixFrom(address, address.BitLen()))
+		}
+	}
+	s.gateway = g
+	return g, g.ask(ctx, first)
+}
+
+func (g *gateway) Allow(ctx context.Context, rules map[string][]string) error {
+	return g.ask(ctx, gatepod.Request{Rules: rules})
+}
+
+func (g *gateway) Flush(ctx context.Context) error { return g.ask(ctx, gatepod.Request{}) }
+
+// Wait also collects events now and then, over the stream that is open.
+func (g *gateway) Wait(ctx context.Context) error {
+	return g.pod.await(ctx, func(_ *core.Pod, _, slow bool) (bool, error) {
+		if slow {
+			return false, g.Flush(ctx)
+		}
+		return false, g.ended()
+	})
+}
+
+func (g *gateway) ended() error {
+	state, gone, _ := g.pod.latest()
+	if ended := stateOf(state, helperName).Terminated; ended != nil && lost(state, gone) == nil {
+		return fmt.Errorf("it exited with code %d (%s)", ended.ExitCode, ended.Reason)
+	}
+	return lost(state, gone)
+}
+
+// close cuts the sandbox's connections and collects the last events, if that is quick.
+func (g *gateway) close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	_ = g.ask(ctx, gatepod.Request{Close: true})
+	g.turn <- struct{}{}
+	if g.conn != nil {
+		g.conn.Close()
+	}
+	<-g.turn
+}
+
+// ask repeats a request until it is answered, the gateway ends, or the outage has lasted too long.
+func (g *gateway) ask(ctx context.Context, r gatepod.Request) error {
+	select {
+	case g.turn <- struct{}{}:
+		defer func() { <-g.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	begun := time.Now()
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		if err := g.ended(); err != nil {
+			return err
+		}
+		reply, err := g.exchange(ctx, r)
+		if err == nil {
+			for _, e := range reply.Events {
+				g.record(e)
+			}
+			if g.seen = reply.Last; reply.Error != "" {
+				return errors.New(reply.Error)
+			}
+			return nil
+		} else if time.Since(begun) > outage || !sleep(ctx, pause) {
+			return fmt.Errorf("cannot reach the gateway: %w", err)
+		}
+	}
+}
+
+func (g *gateway) exchange(ctx context.Context, r gatepod.Request) (reply gatepod.Reply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	if g.conn == nil {
+		if g.conn, err = g.pod.exec(ctx, helperName, gatewayPath, "attach"); err != nil {
+			return reply, err
+		}
+		g.replies = json.NewDecoder(g.conn)
+	}
+	conn := g.conn
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	g.turns++
+	r.Turn, r.Seen = g.turns, g.seen
+	if err = json.NewEncoder(conn).Encode(r); err == nil {
+		err = g.replies.Decode(&reply)
+	}
+	if err != nil {
+		g.conn = nil
+		conn.Close()
+	}
+	return reply, err
+}

@@ -1,0 +1,111 @@
+package kubernetes
+
+import (
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"golang.org/x/sys/unix"
+
+	"paddock"
+	"paddock/internal/assets"
+	"paddock/internal/testimage"
+	"paddock/spec"
+)
+
+// serveRegistry returns the address of an empty registry.
+func serveRegistry(t *testing.T) string {
+	// Both the engine and the node speak plain HTTP to their own loopback.
+	here, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	server := &http.Server{Handler: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
+	t.Cleanup(func() { server.Close() })
+	for _, l := range []net.Listener{here, listenOnNode(t, here.Addr().String())} {
+		go func() { _ = server.Serve(l) }()
+	}
+	return here.Addr().String()
+}
+
+// listenOnNode listens on the loopback of the lab's node.
+func listenOnNode(t *testing.T, address string) net.Listener {
+	opened := make(chan net.Listener)
+	go func() {
+		defer close(opened)
+		runtime.LockOSThread() // for good, so that the thread ends with this goroutine
+		node, err := os.Open(os.Getenv("PADDOCK_LAB_NODE"))
+		if err == nil && unix.Setns(int(node.Fd()), unix.CLONE_NEWNET) == nil {
+			if l, err := net.Listen("tcp", address); err == nil {
+				opened <- l
+			}
+		}
+		node.Close()
+	}()
+	l := <-opened
+	if l == nil {
+		t.Fatal("cannot listen on the node")
+	}
+	return l
+}
+
+func TestBuildPushesToTheUsersRegistry(t *testing.T) {
+	s := parallelSite(t)
+	if !strings.Contains(os.Getenv("DOCKER_HOST"), filepath.Dir(os.Getenv("PADDOCK_LAB_DNS_LOG"))) {
+		if os.Getenv("CI") != "" {
+			t.Fatal("the lab's engine is missing")
+		}
+		t.Skip(`this needs the lab's engine too; "make test-lab" runs it`)
+	}
+	busybox, err := os.ReadFile("/bin/busybox")
+	must(t, err)
+	s.options.Registry = serveRegistry(t) + "/evals"
+	from := composed(t, "services: {default: {build: {context: ., args: {WORD: built}}}}", "Dockerfile", `FROM scratch
+		ARG WORD
+		COPY busybox /
+		ENV WORD=$WORD
+		WORKDIR /work
+		USER 1234
+		CMD ["/busybox", "sleep", "600"]`)
+	must(t, os.WriteFile(filepath.Join(from.Boxes[0].Build.Context, "busybox"), busybox, 0o755))
+	run := s.run()
+	for _, prebuilt := range []bool{false, true} {
+		from.Boxes[0].Build.Prebuilt = prebuilt
+		result, err := s.open(run, from).Default().Exec(t.Context(), paddock.Command{Args: []string{"/busybox", "sh", "-c", "echo $WORD $PWD $(/busybox id -u)"}})
+		must(t, err)
+		want(t, "the image's settings", result.Stdout.Text(), "built /work 1234\n")
+	}
+	_, err = s.try(run, composed(t, "services: {default: {image: '"+s.options.Registry+"/absent:1'}}"))
+	contains(t, as[*spec.Error](t, err), "services.default.image", "not found")
+}
+
+// The helper here cannot unpack, so only the image's own guest can serve.
+func TestAnOperatorsImageIsUsedOnlyIfItsGuestIsTheRightOne(t *testing.T) {
+	s := parallelSite(t)
+	host := serveRegistry(t)
+	busybox, err := os.ReadFile("/bin/busybox")
+	must(t, err)
+	guest, err := assets.Guest(runtime.GOARCH)
+	must(t, err)
+	for tag, content := range map[string]string{"right": string(guest), "changed": string(guest) + "x"} {
+		s.options.HelperImage = host + "/helper:" + tag
+		reference, err := name.ParseReference(s.options.HelperImage)
+		must(t, err)
+		must(t, remote.Write(reference, testimage.New(t, v1.Config{Env: []string{"PATH=/bin"}}, testimage.Tar(t,
+			testimage.File("bin/busybox", 0o755, string(busybox)), testimage.File("paddock/paddock-guest", 0o755, content),
+			testimage.File("bin/sh", 0o755, "#!/bin/busybox sh\nscript=$2; shift 2\nexec /bin/busybox sh -c \"gunzip() { cat; }; $script\" \"$@\"\n")))))
+		if _, err = s.try(s.run(), spec.ForImage(labImage)); tag == "right" {
+			must(t, err)
+		} else {
+			contains(t, err, "did not arrive whole")
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package kubernetes
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	gorilla "github.com/gorilla/websocket"
+	"k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/remotecommand"
+	"k8s.io/client-go/rest"
+
+	"paddock/internal/safe"
+)
+
+// maxFrame keeps a message in one frame, since a node does not join them up.
+const maxFrame = 32 << 10
+
+var frameBuffers sync.Pool
+
+// An upgrader opens one WebSocket. client-go's own holds 66 KiB of buffers for each, even when it is idle.
+type upgrader struct {
+	gorilla.Dialer
+	conn *gorilla.Conn
+}
+
+// upgrade sends a request with the credentials of this moment, and returns its WebSocket.
+func (c *cluster) upgrade(request *http.Request) (*gorilla.Conn, error) {
+	u := &upgrader{Dialer: gorilla.Dialer{
+		Proxy: c.config.Proxy, Subprotocols: []string{remotecommand.StreamProtocolV4Name}, WriteBufferSize: maxFrame + 1024, WriteBufferPool: &frameBuffers,
+	}}
+	if u.Proxy == nil {
+		u.Proxy = net.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
+	var err error
+	if u.TLSClientConfig, err = rest.TLSConfigFor(c.config); err != nil {
+		return nil, err
+	}
+	authorised, err := rest.HTTPWrappersForConfig(c.config, u)
+	if err != nil {
+		return nil, err
+	}
+	response, err := authorised.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if u.conn == nil {
+		why, _ := io.ReadAll(response.Body)
+		return nil, fmt.Errorf("%s: %s", response.Status, safe.Line(string(why)))
+	}
+	return u.conn, nil
+}
+
+// RoundTrip returns a refusal as a response, from which a credential program learns that its token has expired.
+func (u *upgrader) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	u.conn, response, err = u.DialContext(request.Context(), strings.Replace(request.URL.String(), "http", "ws", 1), request.Header)
+	if response != nil {
+		return response, nil
+	}
+	return nil, err
+}
