@@ -21,6 +21,7 @@ from inspect_paddock._server import program
 REPO = Path(__file__).parents[2]
 IN_LAB = "PADDOCK_LAB_IMAGE" in os.environ
 ON_DOCKER = IN_LAB and os.environ["PADDOCK_BACKEND"] == "docker"
+ON_CLUSTER = IN_LAB and os.environ["PADDOCK_BACKEND"] == "kubernetes"
 IMAGE = "paddock-lab:latest" if IN_LAB else "localhost/paddock-host"
 
 

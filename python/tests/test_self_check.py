@@ -3,9 +3,10 @@
 import shutil
 
 import pytest
+from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from support import IN_LAB, compose, open_box
+from support import IN_LAB, ON_CLUSTER, compose, open_box
 
 pytestmark = [pytest.mark.anyio, pytest.mark.lab]
 
@@ -26,6 +27,8 @@ BOXES = {
 
 @pytest.fixture(params=list(BOXES) if IN_LAB else ["root", "user"])
 async def sandbox_env(request, tmp_path):
+    if ON_CLUSTER:
+        pytest.skip("a pod is slow to start, so the checks share one there")
     name = request.node.originalname
     if request.param == "root" and name in EXPECT_A_PERMISSION_ERROR:
         request.applymarker(pytest.mark.xfail(reason="root is refused nothing", strict=True))
@@ -35,3 +38,20 @@ async def sandbox_env(request, tmp_path):
         pytest.skip("this machine lacks Debian's adduser; 'make test-lab' runs the check")
     async with open_box(compose(tmp_path, **BOXES[request.param])) as box:
         yield box
+
+
+@pytest.mark.skipif(not ON_CLUSTER, reason="this needs the lab's cluster; 'make test-lab' runs it")
+@pytest.mark.parametrize("runtime", ["runc", "gvisor"])
+@pytest.mark.parametrize("kind", list(BOXES))
+async def test_all_in_one_pod(tmp_path, kind, runtime):
+    # With an entrypoint, a pod of another user can still act as root.
+    config = compose(tmp_path, runtime=runtime, entrypoint=[], mem_limit="2g", **BOXES[kind])
+    failed = {}
+    async with open_box(config) as box:
+        for name in self_check.__all__:
+            try:
+                await getattr(self_check, name)(box)
+            except Exception as error:
+                failed[name] = repr(error)
+    expected = {"root": EXPECT_A_PERMISSION_ERROR, "user": set(), "hardened": ADD_A_USER}[kind]
+    assert set(failed) == expected, failed

@@ -1,5 +1,9 @@
-"""Paddock sandboxes for Inspect. Installing this package registers the sandbox type `paddock`."""
+"""Paddock sandboxes for Inspect.
 
+Installing this package registers the sandbox type `paddock`, and `k8s` if no other package has it.
+"""
+
+from . import k8s
 from ._config import PaddockConfig
 from ._errors import PaddockConfigError, PaddockFault
 from ._network import allow, set_allow
@@ -11,5 +15,6 @@ __all__ = [
     "PaddockFault",
     "PaddockSandboxEnvironment",
     "allow",
+    "k8s",
     "set_allow",
 ]

@@ -22,7 +22,7 @@ from inspect_ai.util import (
 from inspect_ai.util._sandbox.context import setup_sandbox_environment
 from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
 
-from ._errors import PaddockFault, ServerError, StoppedFromOutside
+from ._errors import ContainerRestartedError, PaddockFault, ServerError, StoppedFromOutside
 from ._sandbox import Sandbox
 from ._server import command_line
 
@@ -84,6 +84,8 @@ class Box(SandboxEnvironment):
                 if error.body.get("logs") and self._name not in sandbox.logged:
                     sandbox.logged.add(self._name)
                     logger.warning(f"paddock: {error}. Box {self._name} last printed:\n{error.body['logs']}")
+                if sandbox.stop_is_fault and str(error).startswith("the sandbox stopped"):
+                    raise ContainerRestartedError(f"box {self._name}: {error}") from None
                 raise error.in_box(path) from None
         except PaddockFault as fault:
             sandbox.fault = fault
@@ -107,7 +109,7 @@ class Box(SandboxEnvironment):
             "args": [_text(str(arg)) for arg in cmd],
             "env": {name: _text(str(value)) for name, value in (env or {}).items()},
             "dir": _text(str(cwd or "")),
-            "user": str(user or ""),
+            "user": str(user or self._paddock.default_user or ""),
             "stdin": base64.b64encode(_bytes(input or b"")).decode(),
             "timeout": timeout or 0,
             "output_limit": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
@@ -160,7 +162,7 @@ class Box(SandboxEnvironment):
             )
             for port in box.get("ports", [])
         ]
-        name = f"{self._paddock.id}/{self._name}"
+        name, user = f"{self._paddock.id}/{self._name}", user or self._paddock.default_user
         command = command_line("shell", *(["--user", user] if user else []), name)
         # VS Code can attach only to a Docker container, and only as its own user.
         container = box.get("container")

@@ -13,6 +13,8 @@ from pydantic import BaseModel, model_validator
 from ._errors import PaddockConfigError
 
 CONFIG_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
+K8S_FILES = ["values.yaml", "helm-values.yaml", "compose.yaml", "docker-compose.yaml", "Dockerfile"]
+K8S_DEFAULTS = os.path.join(os.path.dirname(__file__), "default-values.yaml")
 
 DEFAULT_IMAGE = "python:3.12-bookworm"
 """What Inspect's Docker provider runs when there is no config."""

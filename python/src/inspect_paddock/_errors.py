@@ -27,6 +27,10 @@ class StoppedFromOutside(PaddockFault, SandboxUnavailableError):
     """Somebody stopped the box, as with `docker stop`. A tool gets a plain `PaddockFault` instead."""
 
 
+class ContainerRestartedError(PaddockFault):
+    """A box stopped from within, and the config asks for that to end the sample."""
+
+
 class PaddockConfigError(Exception):
     """The sandbox's configuration cannot be used as it is written."""
 

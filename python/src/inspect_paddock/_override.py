@@ -17,20 +17,19 @@ from inspect_ai.dataset import Sample
 from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType
 from rich.markup import escape
 
-from ._config import CONFIG_FILES
+from ._config import CONFIG_FILES, K8S_DEFAULTS, K8S_FILES
 from ._errors import PaddockConfigError
 
 _COMPOSE_TYPES = ("docker", "paddock")
 _VALUES_FILES = ("values.yaml", "values.yml")
-_K8S_FILES = ("values.yaml", "helm-values.yaml", "compose.yaml", "docker-compose.yaml", "Dockerfile")
 
 
 def files_to_discover(task: Any) -> list[str]:
     """The files for Inspect to look for, so that it ends up with the task's own config."""
     own = task.sandbox if isinstance(task, Task) else None
     if own is not None and own.type == "k8s" and own.config is None:
-        found = (name for name in _K8S_FILES if os.path.isfile(os.path.join(task_run_dir(task), name)))
-        return [next(found, os.path.join(os.path.dirname(__file__), "default-values.yaml"))]
+        found = (name for name in K8S_FILES if os.path.isfile(os.path.join(task_run_dir(task), name)))
+        return [next(found, K8S_DEFAULTS)]
     if own is None or own.config is None:
         return list(CONFIG_FILES)
     if isinstance(own.config, ComposeConfig):

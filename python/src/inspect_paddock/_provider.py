@@ -98,12 +98,22 @@ class PaddockSandboxEnvironment(Box):
         return (ComposeConfig if "services" in config else PaddockConfig).model_validate(config)
 
     @classmethod
+    def _depends_on_sample(cls, config: SandboxEnvironmentConfigType | None) -> bool:
+        return depends_on_sample(config)
+
+    @classmethod
+    def _request(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, Any]
+    ) -> dict[str, Any]:
+        return spec_request(config, metadata)
+
+    @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
         _evaluation.tasks += 1
         try:
             server = _evaluation.server()
-            if not depends_on_sample(config):
-                await server.start("/v1/prepare", spec_request(config, {}), _evaluation.notify)
+            if not cls._depends_on_sample(config):
+                await server.start("/v1/prepare", cls._request(task_name, config, {}), _evaluation.notify)
         except BaseException as error:
             # Inspect calls no task_cleanup after a failure here.
             _evaluation.tasks -= 1
@@ -129,7 +139,7 @@ class PaddockSandboxEnvironment(Box):
             check_sample(sample.sample, config)
             labels |= {"sample": str(sample.sample.id), "epoch": str(sample.epoch)}
         server = _evaluation.server()
-        request = spec_request(config, metadata) | {"labels": labels}
+        request = cls._request(task_name, config, metadata) | {"labels": labels}
         info = await server.start("/v1/sandboxes", request, _evaluation.notify)
         server.unremoved[info["id"]] = lambda: sample is not None and sample.completed is not None
         sandbox = Sandbox(server, info["id"], info["gated"])

@@ -24,6 +24,8 @@ class Sandbox:
     gated: bool
     fault: PaddockFault | None = None
     """The first fault. It is raised again, so that catching it cannot get the sample scored."""
+    default_user: str | None = None
+    stop_is_fault: bool = False
     logged: set[str] = field(default_factory=set)
     denials: set[str] = field(default_factory=set)
     last_event: int = 0
