@@ -2,11 +2,11 @@ PYTHON ?= python3
 ASSETS := internal/assets/files
 HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz)
 GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addprefix internal/,$(addsuffix /*.go,guest wire ring account tree))))
-GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go $(addprefix internal/,$(addsuffix /*.go,gatehouse egress allow))))
+GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go $(addprefix internal/,$(addsuffix /*.go,gatehouse gatepod vnet wire egress allow))))
 GOLANGCI := .cache/golangci-lint-v2.15.0
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build assets demo test test-go test-python test-lab test-cgroup2 test-cluster lint bench clean bin/paddock
+.PHONY: build assets demo test test-go test-python test-lab test-cgroup2 lint bench clean bin/paddock
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
@@ -54,13 +54,19 @@ test-lab: build
 test-cgroup2: assets
 	lab/cgroup2
 
-test-cluster: build
-	lab/run kubernetes lab/kubernetes/check; status=$$?; lab/down; exit $$status
+.cache/k8s-plugin: .venv/installed
+	rm -rf $@
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge kubernetes-helm
+	.venv/bin/pip install --quiet --target $@/python 'kubernetes==34.*'
+	.venv/bin/pip install --quiet --target $@/python --no-deps inspect-k8s-sandbox
 
-bench: build
+bench: build .cache/k8s-plugin
+	CGO_ENABLED=0 go build -o .cache/simulated ./bench/simulated
 	status=0; for backend in embedded docker; do \
 		for bench in $$backend network; do lab/run $$backend .venv/bin/python bench/$$bench.py || status=1; done; \
-	done; lab/down; exit $$status
+	done; lab/down; \
+	PATH=$$PATH:$(CURDIR)/.cache/k8s-plugin/bin PYTHONPATH=.cache/k8s-plugin/python lab/run kubernetes .venv/bin/python bench/cluster.py || status=1; \
+	lab/run kubernetes .cache/simulated || status=1; lab/down; exit $$status
 
 $(GOLANGCI):
 	GOBIN=$(CURDIR)/.cache GOTOOLCHAIN=auto go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
