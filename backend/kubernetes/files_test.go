@@ -139,6 +139,22 @@ func TestValuesKeys(t *testing.T) {
 	contains(t, s.owned(sandboxLabel), "secret/fixed")
 }
 
+func TestTheKubeletsOwnProbes(t *testing.T) {
+	s := parallelSite(t)
+	b := s.open(s.run(), valued(t, `
+		allowDomains: [allowed.test]
+		services:
+		  default:
+		    image: IMAGE
+		    workingDir: /tmp
+		    command: [sh, -c, "(sleep 6; touch ready) & exec python3 -m http.server 80"]
+		    readinessProbe: {httpGet: {port: 80, path: /ready, httpHeaders: [{name: Accept, value: "*/*"}]}, periodSeconds: 1, timeoutSeconds: 20}
+		    livenessProbe: {exec: {command: [test, "!", -e, /tmp/ill]}, periodSeconds: 1, timeoutSeconds: 60, failureThreshold: 1}`)).Default()
+	want(t, "at the start", s.sh(b, "ls ready"), "ready")
+	_, err := b.Exec(t.Context(), bash("touch ill; sleep 600"))
+	contains(t, as[*paddock.UnavailableError](t, err), "the sandbox stopped")
+}
+
 func TestATemplateThatOpensTheNetworkIsRatedSo(t *testing.T) {
 	s := parallelSite(t)
 	const file = `

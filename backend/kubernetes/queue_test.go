@@ -2,6 +2,10 @@ package kubernetes
 
 import (
 	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -112,6 +116,28 @@ func TestACancelledStartLeavesNothing(t *testing.T) {
 		want(t, "left", s.owned(sandboxLabel), "")
 	}
 	want(t, "any start was cancelled", cancelled > 0, true)
+}
+
+func TestAPodThatIsMadeAfterTheCancellingIsRemoved(t *testing.T) {
+	s := parallelSite(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var slow, removed atomic.Bool
+	run := s.run(tapped(func(r *http.Request) *http.Response {
+		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/pods") && slow.Load() {
+			cancel()
+			time.Sleep(2 * time.Second)
+		} else if r.Method == http.MethodDelete && strings.Contains(r.URL.Path, "/pods/") && ctx.Err() != nil {
+			removed.Store(s.owned(podLabel+"=default-0") != "")
+		}
+		return nil
+	}))
+	must(t, s.open(run, spec.ForImage(labImage)).Close())
+	slow.Store(true)
+	_, err := run.Open(ctx, spec.ForImage(labImage), paddock.OpenOptions{})
+	want(t, "cancelled", errors.Is(err, context.Canceled), true)
+	want(t, "the pod was made, and then removed", removed.Load(), true)
+	want(t, "left", s.owned(sandboxLabel), "")
 }
 
 func TestBusy(t *testing.T) {

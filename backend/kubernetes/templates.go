@@ -128,9 +128,9 @@ func (s *sandbox) finish(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, b := range s.boxes {
-		if s.spec.Cluster.Chart == "" {
-			break // its probes are Paddock's to run
+	for name, b := range s.boxes {
+		if s.spec.Cluster.Chart == "" && s.spec.Cluster.Pods[name].Container["readinessProbe"] == nil {
+			continue // its probes are Paddock's to run
 		} else if err := s.awaitObject(ctx, b.object, false); err != nil {
 			return err
 		}

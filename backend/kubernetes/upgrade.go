@@ -1,14 +1,16 @@
 package kubernetes
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
 
 	gorilla "github.com/gorilla/websocket"
-	"k8s.io/apimachinery/pkg/util/net"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 	"k8s.io/client-go/rest"
 
@@ -32,7 +34,7 @@ func (c *cluster) upgrade(request *http.Request) (*gorilla.Conn, error) {
 		Proxy: c.config.Proxy, Subprotocols: []string{remotecommand.StreamProtocolV4Name}, WriteBufferSize: maxFrame + 1024, WriteBufferPool: &frameBuffers,
 	}}
 	if u.Proxy == nil {
-		u.Proxy = net.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+		u.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
 	var err error
 	if u.TLSClientConfig, err = rest.TLSConfigFor(c.config); err != nil {
@@ -56,6 +58,16 @@ func (c *cluster) upgrade(request *http.Request) (*gorilla.Conn, error) {
 
 // RoundTrip returns a refusal as a response, from which a credential program learns that its token has expired.
 func (u *upgrader) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	// Once it has connected, the library heeds only a deadline.
+	stop := func() bool { return false }
+	defer func() { stop() }()
+	u.NetDialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			stop = context.AfterFunc(request.Context(), func() { conn.Close() })
+		}
+		return conn, err
+	}
 	u.conn, response, err = u.DialContext(request.Context(), strings.Replace(request.URL.String(), "http", "ws", 1), request.Header)
 	if response != nil {
 		return response, nil

@@ -14,6 +14,22 @@ import (
 // readiness probe may fail any number of times.
 const readyTime = 10 * time.Minute
 
+// probes leaves to the kubelet what Paddock cannot check itself. Its own checks notice readiness sooner.
+func (t *translator) probes(b *spec.Box, service object) {
+	native := t.Cluster.Pods[b.Name].Container
+	service.pass("livenessProbe", native)
+	t.offCluster(func() {
+		service.ignore("livenessProbe", "a box that stops is reported, since a restart would hide lost state")
+		if probe, before := service.get("readinessProbe"), len(t.Origin.Refused); probe.stated() {
+			if health := readiness(probe.object()); len(t.Origin.Refused) == before {
+				b.Health = health
+			} else {
+				service.pass("readinessProbe", native)
+			}
+		}
+	})
+}
+
 func readiness(probe object) *spec.Health {
 	seconds := func(name string) time.Duration {
 		return time.Duration(probe.get(name).number(math.MaxInt32)) * time.Second

@@ -29,10 +29,7 @@ func (t *translator) service(name string, service object) {
 	t.attach(&b, service)
 	t.mounts(&b, service)
 	t.place(&b, service)
-	if probe := service.get("readinessProbe"); probe.stated() {
-		b.Health = readiness(probe.object())
-	}
-	service.ignore("livenessProbe", "a box that stops is reported, since a restart would hide lost state")
+	t.probes(&b, service)
 
 	// Init containers share nothing with their service but its place on the
 	// network, so each is a box that the next waits for.
