@@ -36,6 +36,8 @@ func TestWhatHasNoEquivalentIsListedAtOnce(t *testing.T) {
 
 	from = valued(t, "services: {default: {securityContext: {runAsUsr: 1}, volumes: [{name: root, hostPath: {path: /}}]}}")
 	contains(t, New(Options{}).Check(t.Context(), from), "runAsUsr", "hostPath")
+	from = valued(t, "services: {default: {securityContext: {privileged: no, readOnlyRootFilesystem: Yes}}}")
+	want(t, "problems with Helm's words for true and false", len(New(Options{}).Check(t.Context(), from)), 0)
 }
 
 func TestSettingsAreChecked(t *testing.T) {

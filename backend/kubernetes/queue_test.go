@@ -80,7 +80,7 @@ func TestEachLastingFaultHasItsOwnMessage(t *testing.T) {
 		"image":   {"image: localhost/missing:1, imagePullPolicy: Never", nil, []string{"values.yaml:1: services.web.image", "localhost/missing:1"}},
 		"helper":  {"image: IMAGE", func(s *settings) { s.HelperImage = "Not An Image" }, []string{"PADDOCK_K8S_HELPER_IMAGE"}},
 		"size":    {"image: IMAGE, resources: {requests: {memory: 9Ti}}", nil, []string{"service web", "can ever take", "Insufficient memory"}},
-		"node":    {"image: IMAGE, nodeSelector: {no: where}", nil, []string{"service web", "can ever take", "selector"}},
+		"node":    {"image: IMAGE, nodeSelector: {pool: none}", nil, []string{"service web", "can ever take", "selector"}},
 		"crash":   {"image: IMAGE, command: [sh, -c, 'echo last words; exit 3']", nil, []string{"service web", "code 3", "last words"}},
 		"program": {"image: localhost/pause:lab, args: [x], workingDir: /busybox/below", nil, []string{"service web", "/busybox"}},
 		"class":   {"image: IMAGE, runtimeClassName: absent", nil, []string{"services.web.runtimeClassName", `"absent" not found`, "CLUSTER_DEFAULT"}},

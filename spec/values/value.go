@@ -54,12 +54,11 @@ func (v value) text() string {
 	return ""
 }
 
-// flag also takes the words of YAML 1.1, which Helm reads.
 func (v value) flag() bool {
 	switch strings.ToLower(v.text()) {
-	case "true", "yes", "on":
+	case "true":
 		return true
-	case "false", "no", "off", "":
+	case "false", "":
 	default:
 		v.refuse("this must be true or false")
 	}

@@ -36,7 +36,7 @@ func Load(dir, path string) (*spec.Spec, error) {
 	if err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
 	}
-	documents, err := source.Parse(content, &s.Origin, nil)
+	documents, err := source.Parse(content, &s.Origin, asHelmReads)
 	if err != nil {
 		return nil, err
 	} else if len(documents) > 1 {
@@ -49,6 +49,13 @@ func Load(dir, path string) (*spec.Spec, error) {
 	t := translator{Spec: s}
 	t.translate(value{origin: &s.Origin, data: model}.object())
 	return s, nil
+}
+
+// asHelmReads gives the bare words of YAML 1.1 their meaning.
+func asHelmReads(_ string, n *yaml.Node) {
+	if meaning, is := map[string]string{"yes": "true", "on": "true", "no": "false", "off": "false"}[strings.ToLower(n.Value)]; is && n.Style == 0 {
+		n.Tag, n.Value = "!!bool", meaning
+	}
 }
 
 func decode(documents []*yaml.Node, model *any) error {
