@@ -28,16 +28,16 @@ def k8s(**settings):
 
 def test_another_backend_is_a_conflict(tmp_path, monkeypatch):
     monkeypatch.setenv("PADDOCK_BACKEND", "embedded")
-    with pytest.raises(Exception, match="the sandbox type is k8s, but PADDOCK_BACKEND is embedded"):
-        evaluate(k8s(values=values(tmp_path)))
+    log = evaluate(k8s(values=values(tmp_path)))
+    assert "the sandbox type is k8s, but PADDOCK_BACKEND is embedded" in log.error.message
 
 
 def test_without_a_kubeconfig(tmp_path, monkeypatch):
     monkeypatch.delenv("PADDOCK_BACKEND")
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
-    with pytest.raises(Exception, match="there is no kubeconfig"):
-        evaluate(k8s(values=values(tmp_path)))
+    log = evaluate(k8s(values=values(tmp_path)))
+    assert "there is no kubeconfig" in log.error.message
 
 
 @on_cluster
