@@ -254,7 +254,8 @@ var allowlistChecks = checks{
 	"one sample cannot use up another's connections": func(f *fixture) {
 		greedy, other := f.allowing("['allowed.test:7']"), f.allowing("['allowed.test:7']")
 		wait := background(func() (*paddock.Result, error) {
-			return greedy.try(bash(`n=0; while exec {fd}<>/dev/tcp/allowed.test/7; do ((n++)); done; echo $n; touch full; until [ -e go ]; do sleep 0.02; done`))
+			return greedy.try(bash(`read -r to _ < <(getent ahostsv4 allowed.test)
+				n=0; while exec {fd}<>/dev/tcp/$to/7; do ((n++)); done; echo $n; touch full; until [ -e go ]; do sleep 0.02; done`))
 		})
 		greedy.await("full")
 		equal(f, "the other sample", other.reaches("allowed.test", 7), true)

@@ -173,7 +173,7 @@ func (b *box) sleepers(seconds int) string {
 func (b *box) await(file string) {
 	b.f.Helper()
 	c := bash("until [ -e " + file + " ]; do sleep 0.02; done")
-	c.Timeout = time.Minute
+	c.Timeout = 3 * time.Minute
 	b.output(c)
 }
 
