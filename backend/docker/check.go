@@ -6,8 +6,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/distribution/reference"
-
 	"paddock/internal/build"
 	"paddock/spec"
 )
@@ -24,11 +22,8 @@ func (d *docker) Check(ctx context.Context, s *spec.Spec) (problems []spec.Probl
 				problems = append(problems, s.Origin.Problem(b.Key(key), format, args...))
 			}
 		}
-		if b.Image != "" {
-			_, err := reference.ParseAnyReference(b.Image)
-			refuse(err != nil, "image", "%q is not an image name; write it in lower case as NAME[:TAG] or NAME@DIGEST", b.Image)
-		}
-		refuse(strings.TrimSuffix(b.Image, ":latest") == "localhost/paddock-host", "image", "only the embedded backend has this image; use --backend embedded")
+		err := build.CheckName(b.Image)
+		refuse(err != nil, "image", "%v", err)
 		if b.Build != nil && !b.Build.Prebuilt {
 			err := build.Missing()
 			refuse(err != nil, "build", "%v; install it, or name a built image", err)

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/distribution/reference"
 	core "k8s.io/api/core/v1"
 
 	"paddock/internal/build"
@@ -55,9 +54,8 @@ const noEquivalent = "a pod has no such setting; remove it"
 
 func (c *checker) image(b *spec.Box, s *settings) {
 	if b.Build == nil {
-		_, err := reference.ParseAnyReference(b.Image)
-		c.refuse(err != nil && b.Image != "", b.Key("image"), "%q is not an image name; write it in lower case as NAME[:TAG] or NAME@DIGEST", b.Image)
-		c.refuse(strings.TrimSuffix(b.Image, ":latest") == "localhost/paddock-host", b.Key("image"), "only the embedded backend has this image; use --backend embedded")
+		err := build.CheckName(b.Image)
+		c.refuse(err != nil, b.Key("image"), "%v", err)
 	} else {
 		c.refuse(s.Registry == "", b.Key("build"), "a cluster can only pull; set PADDOCK_K8S_REGISTRY to where the image may be pushed, such as registry.example/evals")
 		err := build.Missing()
