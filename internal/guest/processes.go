@@ -46,6 +46,7 @@ type process struct {
 	pid, parent, session int
 	state                byte
 	threads              int
+	name                 string
 }
 
 // dead is false for a process whose first thread alone has exited.
@@ -74,11 +75,13 @@ func processes() (all []process) {
 		_ = unix.Close(fd)
 		// The name in brackets may hold anything, brackets too.
 		stat := buf[:max(n, 0)]
-		f := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		end := bytes.LastIndexByte(stat, ')') + 1
+		f := strings.Fields(string(stat[end:]))
 		if len(f) < 18 {
 			continue
 		}
-		p := process{pid: pid, state: f[0][0]}
+		_, program, _ := strings.Cut(string(stat[:max(end-1, 0)]), "(")
+		p := process{pid: pid, state: f[0][0], name: program}
 		p.parent, _ = strconv.Atoi(f[1])
 		p.session, _ = strconv.Atoi(f[3])
 		p.threads, _ = strconv.Atoi(f[17])
@@ -151,22 +154,5 @@ func terminate(mark uint32, session int, seeds []uint32) (survivors []uint32) {
 		}
 		time.Sleep(pause)
 		pause = min(2*pause, 50*time.Millisecond)
-	}
-}
-
-// settle waits until every other process has been seen asleep twice in a row.
-// By then a main command that was going to fail at once has done so.
-func settle(limit time.Duration) {
-	deadline := time.Now().Add(limit)
-	for quiet := 0; ; time.Sleep(time.Millisecond) {
-		quiet++
-		for _, p := range processes() {
-			if p.state == 'R' || p.state == 'D' || p.pid == 1 && p.state != 'S' {
-				quiet = 0
-			}
-		}
-		if quiet == 2 || time.Now().After(deadline) {
-			return
-		}
 	}
 }
