@@ -32,6 +32,8 @@ type Box struct {
 	life      context.Context
 	succeeded atomic.Bool // it ended with exit code 0
 	marks     atomic.Uint32
+	snapshots sync.Map     // the names in use
+	restoring sync.RWMutex // read-locked while a guest is found or started
 
 	mu     sync.Mutex
 	own    *account.User // the box's user, once a guest has reported it
@@ -57,7 +59,7 @@ func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
 	s.watchers.Go(func() {
 		end(b.watch())
 		_ = s.update(func() {})
-		b.closeGuests()
+		b.closeGuests(nil)
 	})
 	return b
 }
@@ -85,10 +87,13 @@ func (b *Box) watch() error {
 	return stopped
 }
 
-func (b *Box) closeGuests() {
+// closeGuests gives up every guest. With next nil, there will be no others.
+func (b *Box) closeGuests(next map[string]*guestSlot) {
 	b.mu.Lock()
 	slots := b.guests
-	b.guests = nil
+	if slots != nil {
+		b.guests = next
+	}
 	b.mu.Unlock()
 	for _, slot := range slots {
 		slot.turn <- struct{}{}
@@ -113,10 +118,31 @@ func (b *Box) Logs(ctx context.Context) ([]byte, error) {
 func (b *Box) resolve(p string) string {
 	if p == "" {
 		return b.config.WorkDir
-	} else if path.IsAbs(p) {
+	} else if path.IsAbs(p) || b.config.Windows && (p[0] == '\\' || len(p) > 1 && p[1] == ':') {
 		return p
+	} else if b.config.Windows {
+		return strings.TrimRight(b.config.WorkDir, `\/`) + `\` + p
 	}
 	return strings.TrimSuffix(b.config.WorkDir, "/") + "/" + p
+}
+
+// chunkSize is how much data to send the box in one request.
+func (b *Box) chunkSize() int {
+	if b.config.Bulky {
+		return wire.MaxBulk
+	}
+	return wire.MaxChunk
+}
+
+// afresh calls first, which sends a guest the first request about something. A
+// polled guest that died while idle is noticed only by that, so if the request
+// surely reached nobody, it is tried again on the guest's successor.
+func afresh(first func() error) error {
+	err := first()
+	if errors.Is(err, errGuestAbsent) {
+		err = first()
+	}
+	return err
 }
 
 // A delegate is the guest that acts for a user.
@@ -135,11 +161,14 @@ func (b *Box) guestFor(ctx context.Context, name string) (delegate, error) {
 		return delegate{g, g.User.Home}, nil
 	}
 	// Root's guest answers, since a lesser user might make its own guest lie.
-	judge, err := b.strongestGuest(ctx)
-	if err != nil {
-		return delegate{}, err
-	}
-	reply, err := b.call(ctx, judge, &wire.Request{Op: wire.OpLookup, Path: name, Groups: b.groups})
+	var judge delegate
+	var reply *wire.Reply
+	err := afresh(func() (err error) {
+		if judge, err = b.strongestGuest(ctx); err == nil {
+			reply, err = b.call(ctx, judge, &wire.Request{Op: wire.OpLookup, Path: name, Groups: b.groups})
+		}
+		return err
+	})
 	if err != nil {
 		return delegate{}, err
 	} else if reply.Errno != "" {
@@ -172,8 +201,13 @@ func (b *Box) strongestGuest(ctx context.Context) (delegate, error) {
 // guest returns the guest for user (nil for the box's own), starting one if
 // there is none yet or the last was lost.
 func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, error) {
+	if b.config.NoGuest {
+		return nil, invalid("box %s has no guest agent, so it takes no commands or files; install one, and set is_sandbox", b.name)
+	}
 	ctx, cancel := within(ctx, b.life)
 	defer cancel()
+	b.restoring.RLock()
+	defer b.restoring.RUnlock()
 	b.mu.Lock()
 	key := ""
 	if user == nil || b.own != nil && user.Key() == b.own.Key() {
@@ -251,12 +285,17 @@ var errGuestLost = &UnavailableError{
 	Reason: "Paddock's helper process in the sandbox was ended, so the outcome of this call is unknown; it was not repeated, and the next call will work",
 }
 
+// errGuestAbsent is errGuestLost for a request that reached no guest.
+var errGuestAbsent = fmt.Errorf("%w", errGuestLost)
+
 func (b *Box) blame(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case errors.Is(err, channel.ErrAbsent):
+		return errGuestAbsent
 	case errors.Is(err, channel.ErrLost):
 		return b.unlessEnding(ctx, errGuestLost)
 	}

@@ -35,6 +35,8 @@ type BoxInfo struct {
 	Image string `json:"image"`
 	// Container is the box's name for Docker's own tools, if it has one.
 	Container string `json:"container,omitempty"`
+	// Console is the address of a web page that shows the box's screen, if it has one.
+	Console string `json:"console,omitempty"`
 	// Ended says why the box no longer runs, and is empty while it does.
 	Ended string         `json:"ended,omitempty"`
 	Ports []backend.Port `json:"ports,omitempty"`

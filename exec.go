@@ -3,6 +3,7 @@ package paddock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -65,10 +66,26 @@ type Result struct {
 // background lives on. A timeout or a cancelled ctx ends everything that it
 // started before Exec returns. A program that the user may not run is a
 // *fs.PathError.
-func (b *Box) Exec(ctx context.Context, c Command) (*Result, error) {
+func (b *Box) Exec(ctx context.Context, c Command) (result *Result, err error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
+	// Input that is at hand travels with the command, in one round trip.
+	var input []byte
+	if sized, ok := c.Stdin.(interface{ Len() int }); ok && sized.Len() <= b.chunkSize() {
+		if input, err = io.ReadAll(c.Stdin); err != nil {
+			return nil, fmt.Errorf("reading the command's input: %w", err)
+		}
+		c.Stdin = nil
+	}
+	err = afresh(func() (err error) {
+		result, err = b.exec(ctx, c, input)
+		return err
+	})
+	return result, err
+}
+
+func (b *Box) exec(ctx context.Context, c Command, input []byte) (*Result, error) {
 	e := &execution{box: b, command: &c, limit: c.OutputLimit, streams: c.Stdout != nil || c.Stderr != nil}
 	if e.limit == 0 {
 		e.limit = DefaultOutputLimit
@@ -80,7 +97,7 @@ func (b *Box) Exec(ctx context.Context, c Command) (*Result, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	start := &wire.Request{Op: wire.OpStart, Wait: pollTime, Command: wire.Command{
+	start := &wire.Request{Op: wire.OpStart, Wait: pollTime, Data: input, EOF: c.Stdin == nil, Command: wire.Command{
 		Args: c.Args, Env: b.environment(&c, e.guest.home), Dir: b.resolve(c.Dir), Self: c.self,
 		Timeout: c.Timeout, Mark: b.marks.Add(1), Processes: b.config.Processes,
 	}}
@@ -137,6 +154,9 @@ func checkUser(name string) error {
 
 func (b *Box) environment(c *Command, home string) []string {
 	env := map[string]string{"HOME": home}
+	if b.config.Windows {
+		clear(env) // the guest adds the system's own, which programs there cannot do without
+	}
 	if c.Terminal != nil {
 		env["TERM"] = "xterm"
 	}

@@ -42,23 +42,15 @@ func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, erro
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 
-	// Input that is at hand travels with the command, in one round trip.
 	c := e.command
-	if sized, ok := c.Stdin.(interface{ Len() int }); c.Stdin == nil {
-		start.EOF = true
-	} else if ok && sized.Len() <= wire.MaxChunk {
-		var err error
-		if start.Data, err = io.ReadAll(c.Stdin); err != nil {
-			return nil, fmt.Errorf("reading the command's input: %w", err)
-		}
-		start.EOF = true
-	}
 	talks := !start.EOF || c.Signals != nil || c.Resize != nil
 	if talks {
 		start.Wait = 0
 	}
 	reply, err := e.box.call(ctx, e.guest, start)
-	if err == nil && reply.Errno != "" {
+	if errors.Is(err, errGuestAbsent) {
+		return nil, err
+	} else if err == nil && reply.Errno != "" {
 		return nil, refused("exec", c.Args[0], reply)
 	}
 	if err == nil && talks {
@@ -71,6 +63,9 @@ func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, erro
 		reply, err = e.follow(ctx, reply)
 	}
 	if err != nil {
+		if errors.Is(err, errGuestAbsent) {
+			err = e.box.unlessEnding(ctx, errGuestLost) // the command itself did reach the guest
+		}
 		e.abandon(ctx, start.Command.Mark, err)
 		return nil, err
 	}
@@ -80,7 +75,10 @@ func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, erro
 		}
 		return nil, &TimeoutError{After: c.Timeout, Stdout: e.output[0], Stderr: e.output[1]}
 	}
-	return &Result{ExitCode: int(reply.Code & 0xff), Stdout: e.output[0], Stderr: e.output[1]}, nil
+	if !e.box.config.Windows {
+		reply.Code &= 0xff
+	}
+	return &Result{ExitCode: int(uint32(reply.Code)), Stdout: e.output[0], Stderr: e.output[1]}, nil
 }
 
 // follow collects output until the reply that ends the command.
@@ -141,7 +139,7 @@ func (e *execution) take(reply *wire.Reply) error {
 func (e *execution) feed(ctx context.Context, fail context.CancelCauseFunc) {
 	size := 64 << 10
 	if _, atHand := e.command.Stdin.(interface{ Len() int }); atHand {
-		size = wire.MaxChunk
+		size = e.box.chunkSize()
 	}
 	buf := make([]byte, size)
 	for offset, ended := int64(0), false; !ended; {
@@ -219,11 +217,14 @@ func (b *Box) sweep(ctx context.Context, mark uint32, pids []uint32) {
 		b.strongestGuest,
 		func(ctx context.Context) (delegate, error) { return b.guestFor(ctx, "") },
 	} {
-		g, err := find(ctx)
-		if err != nil {
-			return
-		}
-		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpSweep, Command: wire.Command{Mark: mark}, PIDs: pids, Wait: 5 * wire.KillGrace})
+		var reply *wire.Reply
+		err := afresh(func() error {
+			g, err := find(ctx)
+			if err == nil {
+				reply, err = b.call(ctx, g, &wire.Request{Op: wire.OpSweep, Command: wire.Command{Mark: mark}, PIDs: pids, Wait: 5 * wire.KillGrace})
+			}
+			return err
+		})
 		if err != nil || len(reply.PIDs) == 0 {
 			return
 		}

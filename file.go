@@ -1,6 +1,7 @@
 package paddock
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func checkPath(op, path, user string) error {
 
 // ReadFile returns the whole of a regular file. A relative path starts at the
 // box's working directory. Errors about the file are a *fs.PathError.
-func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) ([]byte, error) {
+func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) (data []byte, err error) {
 	if err := checkPath("read", path, options.User); err != nil {
 		return nil, err
 	}
@@ -53,18 +54,23 @@ func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) ([
 	} else if options.Limit == 0 {
 		options.Limit = DefaultReadLimit
 	}
-	g, err := b.guestFor(ctx, options.User)
-	if err != nil {
-		return nil, err
-	}
-	data, err := b.read(ctx, g, path, options.Limit, false)
-	if !options.RootFallback || g.User.UID == 0 || b.config.OneUser || !errors.Is(err, fs.ErrPermission) {
+	var g delegate
+	err = afresh(func() (err error) {
+		if g, err = b.guestFor(ctx, options.User); err == nil {
+			data, err = b.read(ctx, g, path, options.Limit, false)
+		}
+		return err
+	})
+	if !options.RootFallback || g.Guest == nil || g.User.UID == 0 || b.config.OneUser || !errors.Is(err, fs.ErrPermission) {
 		return data, err
 	}
-	if g, err = b.strongestGuest(ctx); err != nil {
-		return nil, err
-	}
-	return b.read(ctx, g, path, options.Limit, true)
+	err = afresh(func() (err error) {
+		if g, err = b.strongestGuest(ctx); err == nil {
+			data, err = b.read(ctx, g, path, options.Limit, true)
+		}
+		return err
+	})
+	return data, err
 }
 
 // maxShortReads bounds the requests that a lying guest can stretch a file
@@ -125,7 +131,10 @@ func (b *Box) read(ctx context.Context, g delegate, path string, limit int64, ro
 	return nil, reject(g)
 }
 
-var chunks = sync.Pool{New: func() any { return new([wire.MaxChunk]byte) }}
+// A bytes.Buffer grows unless it has MinRead to spare.
+type chunkBuffer = [wire.MaxChunk + bytes.MinRead]byte
+
+var chunks = sync.Pool{New: func() any { return new(chunkBuffer) }}
 
 // WriteFile creates or overwrites a regular file, and the folders above it. An
 // existing file keeps its owner and mode. If WriteFile returns nil, all of
@@ -134,31 +143,43 @@ func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, opt
 	if err := checkPath("write", path, options.User); err != nil {
 		return err
 	}
-	g, err := b.guestFor(ctx, options.User)
-	if err != nil {
-		return err
-	}
-	id := g.NewID()
-	defer g.Release(id)
-	buf := chunks.Get().(*[wire.MaxChunk]byte)
-	defer chunks.Put(buf)
-	for offset, ended := int64(0), false; !ended; {
-		// Not io.ReadFull, which would hide a source that ends unexpectedly.
-		n := 0
-		for n < len(buf) && !ended {
-			more, err := content.Read(buf[n:])
-			if n, ended = n+more, err == io.EOF; err != nil && !ended {
-				return fmt.Errorf("reading the content for %s: %w", path, err)
-			}
+	pooled := chunks.Get().(*chunkBuffer)
+	defer chunks.Put(pooled)
+	chunk := bytes.NewBuffer(pooled[:0])
+	request := &wire.Request{Op: wire.OpWrite, Path: b.resolve(path)}
+	var g delegate
+	defer func() {
+		if request.ID != 0 {
+			g.Release(request.ID)
 		}
-		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpWrite, ID: id, Path: b.resolve(path), Offset: offset, Data: buf[:n], EOF: ended})
-		if err == nil {
-			err = refused("write", path, reply)
+	}()
+	send := func() error {
+		reply, err := b.call(ctx, g, request)
+		if err != nil {
+			return err
+		}
+		return refused("write", path, reply)
+	}
+	for ; !request.EOF; chunk.Reset() {
+		_, err := io.CopyN(chunk, content, int64(b.chunkSize()))
+		if request.Data, request.EOF = chunk.Bytes(), err == io.EOF; err != nil && !request.EOF {
+			return fmt.Errorf("reading the content for %s: %w", path, err)
+		} else if request.Offset > 0 {
+			err = send()
+		} else {
+			err = afresh(func() (err error) {
+				request.ID = 0
+				if g, err = b.guestFor(ctx, options.User); err != nil {
+					return err
+				}
+				request.ID = g.NewID()
+				return send()
+			})
 		}
 		if err != nil {
 			return err
 		}
-		offset += int64(n)
+		request.Offset += int64(chunk.Len())
 	}
 	return nil
 }

@@ -39,6 +39,9 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	traits := b.Traits()
 	traits.Host = max(traits.Host, 1)
 	s = s.On(traits.Cluster)
+	if refused, ignored := s.OffMachines(); !traits.Machines {
+		s.Origin.Refused, s.Origin.Notes = slices.Concat(s.Origin.Refused, refused), slices.Concat(s.Origin.Notes, ignored)
+	}
 	required, err := requiredProfile(s, options.Profile)
 	if err != nil {
 		return nil, err

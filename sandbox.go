@@ -114,7 +114,7 @@ func (s *Sandbox) Info() Info {
 func (s *Sandbox) infoLocked() Info {
 	info := s.info
 	for _, b := range s.boxes {
-		box := BoxInfo{Name: b.name, Image: b.image, Container: b.config.Container, Ports: b.config.Ports}
+		box := BoxInfo{Name: b.name, Image: b.image, Container: b.config.Container, Console: b.config.Console, Ports: b.config.Ports}
 		if err := context.Cause(b.life); err != nil {
 			box.Ended = err.Error()
 		}

@@ -88,7 +88,9 @@ func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, is
 			return fmt.Errorf("starting service %s: %w", from.Name, err)
 		}
 		st.box = s.newBox(from, held)
-		_, err = st.box.guestFor(ctx, "")
+		if !st.box.config.NoGuest {
+			_, err = st.box.guestFor(ctx, "")
+		}
 		return err
 	})
 	b := st.box
@@ -98,8 +100,8 @@ func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, is
 	close(st.started)
 	if check := mergeHealth(from.Health, b.config.Health); err == nil && check != nil {
 		err = b.awaitHealth(ctx, check)
-	} else if err == nil && !b.config.Idle {
-		err = b.settle(ctx)
+	} else if err == nil && !b.config.Idle && !s.traits.Machines {
+		err = b.settle(ctx) // a whole machine is never at rest, so there the backend waits
 	}
 	// A helper service may do its job and exit, or be restarted by its runtime.
 	restarts := from.Restart != "" && errors.Is(err, errGuestLost)

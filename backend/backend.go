@@ -46,6 +46,8 @@ type Traits struct {
 	Remote bool
 	// Cluster says that the backend honours Spec.Cluster.
 	Cluster bool
+	// Machines says that boxes are virtual machines, each made from its Box.Machine.
+	Machines bool
 	// Outage is how long a box may be out of reach before that is a fault. Zero means 30 seconds.
 	Outage time.Duration
 }
@@ -106,7 +108,7 @@ type Box interface {
 // says only there that it could not start the program.
 var ErrNotStarted = errors.New("the runtime could not start the guest")
 
-// ErrObstructed is returned by Box.Guest when the state of the box, and not the
+// ErrObstructed is returned by Box.Guest or Poller.Exchange when the state of the box, and not the
 // runtime, is why no program can be started in it. That is not a fault.
 var ErrObstructed = errors.New("something in the box keeps programs from starting")
 
@@ -114,8 +116,19 @@ var ErrObstructed = errors.New("something in the box keeps programs from startin
 type Poller interface {
 	// Exchange runs the guest program to its end, as Guest would start it, and
 	// returns at most limit bytes of what it printed. After an error the
-	// program may or may not have run.
+	// program may or may not have run. The deadline of ctx leaves a minute
+	// or more for an input that is over SmallInput.
 	Exchange(ctx context.Context, user *User, args []string, input []byte, limit int) ([]byte, error)
+}
+
+// SmallInput is the most that an exchange should carry without delay.
+const SmallInput = 45 << 10
+
+// A Snapshotter is a Box that can save its whole state, and go back to it.
+type Snapshotter interface {
+	Snapshot(ctx context.Context, name string) error
+	// Restore returns once guests can be started again.
+	Restore(ctx context.Context, name string) error
 }
 
 // Config is what a box's spec and image together say about its commands.
@@ -136,6 +149,14 @@ type Config struct {
 	Ports []Port
 	// Container is the box's name for Docker's own tools, if it has one.
 	Container string
+	// Console is the address of a web page that shows the box's screen, if it has one.
+	Console string
+	// Windows says that paths and variables follow Windows's rules.
+	Windows bool
+	// NoGuest says that no guest can run in the box, so it takes no commands.
+	NoGuest bool
+	// Bulky says that the box takes data faster in a few large requests than in many small ones.
+	Bulky bool
 }
 
 // A Port is a port of a box that is published on the host.

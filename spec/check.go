@@ -49,7 +49,7 @@ func (c *checker) box(b *Box) {
 	if !validName.MatchString(b.Name) || c.Box(b.Name) != b {
 		c.add("services."+b.Name, "a service needs a name of its own, made of letters, digits and _.-")
 	}
-	if b.Image == "" && b.Build == nil {
+	if b.Image == "" && b.Build == nil && b.Machine == nil {
 		c.add(b.Key("image"), "the service needs an image or a build")
 	}
 	if b.WorkDir != "" && !path.IsAbs(b.WorkDir) {
@@ -61,7 +61,7 @@ func (c *checker) box(b *Box) {
 	for _, a := range b.Networks {
 		if n := c.Network(a.Network); n == nil {
 			c.add(b.Key("networks"), "there is no network %q; declare it under networks", a.Network)
-		} else if a.Address.IsValid() && !n.Subnet.Contains(a.Address) {
+		} else if a.Address.IsValid() && n.Segment == nil && !n.Subnet.Contains(a.Address) {
 			c.add(b.Key("networks."+a.Network), "%s is not in the network's subnet; set that under ipam.config", a.Address)
 		}
 	}

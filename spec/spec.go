@@ -31,7 +31,9 @@ type Spec struct {
 	// Profile is the least isolation to start with, such as "T0.H1.N1".
 	Profile string
 	Cluster Cluster
-	Origin  Origin
+	// Pool names the Proxmox servers to choose from. Empty means the pool "default".
+	Pool   string
+	Origin Origin
 }
 
 // A Box is one container or virtual machine.
@@ -41,6 +43,8 @@ type Box struct {
 	Pull     PullPolicy
 	Build    *Build
 	Platform string // such as linux/amd64; empty means the machine's
+	// Machine takes the place of Image and Build on a backend of virtual machines.
+	Machine *Machine
 
 	// Entrypoint and Command replace the image's when they are not nil.
 	Entrypoint, Command []string
@@ -202,6 +206,8 @@ type Network struct {
 	// Subnet and Gateway are chosen for each sandbox unless they are set.
 	Subnet  netip.Prefix
 	Gateway netip.Addr
+	// Segment is for virtual machines only.
+	Segment *Segment
 }
 
 // An Attachment puts a box on a network, where its name and aliases resolve to it.
@@ -209,6 +215,7 @@ type Attachment struct {
 	Network string
 	Aliases []string
 	Address netip.Addr // optional
+	MAC     string     // optional, and for virtual machines only
 }
 
 // A Host is a line of /etc/hosts.

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,9 @@ import (
 
 // ErrLost means that the guest was killed, stays silent or breaks the protocol.
 var ErrLost = errors.New("the guest in the box stopped answering")
+
+// ErrAbsent is ErrLost for a request that the guest cannot have seen.
+var ErrAbsent = fmt.Errorf("%w before this request", ErrLost)
 
 // A Runtime starts the guest program in a box. Exactly one of its functions is set.
 type Runtime struct {
@@ -132,23 +136,40 @@ func (g *Guest) Call(ctx context.Context, r *wire.Request) (reply *wire.Reply, e
 	g.mu.Lock()
 	r.Release, g.releases = g.releases, nil
 	g.mu.Unlock()
-	err = g.runtime.retry(ctx, r.Wait, func(ctx context.Context) (err error) {
+	tries, absent := 0, false
+	err = g.runtime.retry(ctx, r.Wait+g.runtime.carrying(r), func(ctx context.Context) (err error) {
 		reply, err = g.roundTrip(ctx, r)
+		tries++
+		absent = tries == 1 && g.runtime.Exchange != nil && errors.Is(err, wire.ErrGone)
 		return err
 	})
 	if errors.Is(err, ErrLost) {
-		g.Close()
+		if g.Close(); absent {
+			err = ErrAbsent
+		}
 	} else if err != nil {
 		g.Release(r.Release...)
 	}
 	return reply, err
 }
 
+// carrying is how long a large request may take to reach a polled guest.
+func (r Runtime) carrying(request *wire.Request) time.Duration {
+	size := len(request.Data) + len(request.Path) + len(request.Command.Dir) + 1024
+	for _, text := range slices.Concat(request.Command.Args, request.Command.Env) {
+		size += len(text) + 4
+	}
+	if r.Exchange == nil || size <= backend.SmallInput {
+		return 0
+	}
+	return time.Minute + time.Duration(size>>20)*15*time.Second
+}
+
 // Check returns ErrLost if the guest is known to be gone. It asks the guest
-// only when the stream to it has broken, or there is none.
+// only when the stream to it has broken.
 func (g *Guest) Check(ctx context.Context) error {
 	g.mu.Lock()
-	connected := g.stream != nil && g.stream.failure() == nil
+	connected := g.stream != nil && g.stream.failure() == nil || g.runtime.Exchange != nil && !g.lost
 	g.mu.Unlock()
 	if connected {
 		return nil
@@ -187,7 +208,11 @@ func (g *Guest) roundTrip(ctx context.Context, r *wire.Request) (*wire.Reply, er
 	if err != nil {
 		return nil, runtimeError{err}
 	}
-	return g.key.OpenReply(output, tag)
+	reply, err := g.key.OpenReply(output, tag)
+	if _, gone := g.current(); gone != nil && err == nil {
+		return nil, wire.ErrMalformed // given up meanwhile, so this may come from a restored snapshot
+	}
+	return reply, err
 }
 
 // current returns the stream if it works, and an error if no other can.

@@ -20,8 +20,10 @@ const (
 	Version = 1
 	// MaxChunk bounds the bytes of one file or stream in one message.
 	MaxChunk = 1 << 20
-	// MaxRequest leaves room for a chunk and for more arguments than Linux accepts.
-	MaxRequest = 8 << 20
+	// MaxBulk takes its place on the way to a box for which each request is slow.
+	MaxBulk = 16 << 20
+	// MaxRequest leaves room for that and for more arguments than Linux accepts.
+	MaxRequest = MaxBulk + 7<<20
 	// MaxReply bounds what the host reads from a guest at once.
 	MaxReply = 2*MaxChunk + 256<<10
 	// MaxList bounds the lists in a reply.
