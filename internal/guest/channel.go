@@ -63,13 +63,18 @@ func runDaemon([]string) error {
 	if _, err := io.ReadFull(os.Stdin, key[:]); err != nil {
 		return err
 	}
+	return startDaemon(&key, nil)
+}
+
+// startDaemon takes nil for the present user.
+func startDaemon(key *wire.Key, as *syscall.Credential) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	theirs := uintptr(pair[1])
 	if _, err := syscall.ForkExec(self(), []string{self(), "serve"}, &syscall.ProcAttr{
-		Dir: "/", Files: []uintptr{theirs, theirs, theirs}, Sys: &syscall.SysProcAttr{Setsid: true},
+		Dir: "/", Files: []uintptr{theirs, theirs, theirs}, Sys: &syscall.SysProcAttr{Setsid: true, Credential: as},
 	}); err != nil {
 		return err
 	}
@@ -89,25 +94,38 @@ func runDaemon([]string) error {
 //
 // It holds no secret. It first wakes PID, in case the agent stopped the guest.
 func runRelay(args []string) error {
+	conn, err := dialGuest(args)
+	if errors.Is(err, wire.ErrGone) {
+		_, err := os.Stdout.Write([]byte{wire.RelayRefused})
+		return err
+	} else if err != nil {
+		return err
+	}
+	if _, err := os.Stdout.Write([]byte{wire.RelayConnected}); err != nil {
+		return err
+	}
+	return splice(conn)
+}
+
+// dialGuest takes the arguments of "relay". It returns wire.ErrGone if nothing listens.
+func dialGuest(args []string) (*os.File, error) {
 	if len(args) != 2 {
-		return errors.New("relay needs a name and a process id")
+		return nil, errors.New("relay needs a name and a process id")
 	}
 	if pid, _ := strconv.Atoi(args[1]); pid > 0 {
 		_ = unix.Kill(pid, unix.SIGCONT)
 	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if unix.Connect(fd, address(args[0])) != nil {
-		_, err := os.Stdout.Write([]byte{wire.RelayRefused})
-		return err
+		return nil, wire.ErrGone
 	}
-	if _, err := os.Stdout.Write([]byte{wire.RelayConnected}); err != nil {
-		return err
-	}
-	return splice(pollable(fd))
+	return pollable(fd), nil
 }
+
+func closeWrite(conn *os.File) { control(conn, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_WR) }) }
 
 // splice joins a socket to standard input and output, until the socket's peer is done.
 func splice(conn *os.File) error {
@@ -116,7 +134,7 @@ func splice(conn *os.File) error {
 	type writer struct{ io.Writer }
 	go func() {
 		_, _ = io.Copy(writer{conn}, reader{pollable(0)})
-		control(conn, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_WR) })
+		closeWrite(conn)
 	}()
 	_, err := io.Copy(writer{pollable(1)}, reader{conn})
 	return err
@@ -187,11 +205,27 @@ func (s *server) authenticate(conn *os.File, key *wire.Key) func() {
 		}
 	case wire.ModeExchange:
 		request := new(wire.Request)
-		if tag, err := key.OpenRequest(conn, request); err == nil {
+		if tag, err := key.OpenRequest(&pacedReader{conn: conn}, request); err == nil {
 			return func() { _, _ = conn.Write(key.SealReply(tag, s.handle(request))) }
 		}
 	}
 	return nil
+}
+
+// A pacedReader renews a connection's deadline after each chunk, since a bulky
+// request may come from a slow disc. No stranger is listened to for so long.
+type pacedReader struct {
+	conn *os.File
+	read int
+}
+
+func (p *pacedReader) Read(b []byte) (int, error) {
+	n, err := p.conn.Read(b)
+	if p.read += n; p.read >= wire.MaxChunk {
+		p.read = 0
+		_ = p.conn.SetDeadline(time.Now().Add(strangerTime))
+	}
+	return n, err
 }
 
 // serveStream answers each request as soon as it can, in any order.

@@ -42,6 +42,10 @@ func Main(args []string) int {
 		"link":     runLink,
 		"linked":   runLinked,
 		"seed":     runSeed,
+
+		"armored": runArmored,
+		"protect": runProtect,
+		"reach":   runReach,
 	}
 	err := errors.New("this program is started by Paddock, not by hand")
 	if len(args) > 0 && commands[args[0]] != nil {
@@ -49,6 +53,9 @@ func Main(args []string) int {
 	}
 	if err != nil {
 		_, _ = os.Stderr.WriteString(err.Error() + "\n")
+		if errors.Is(err, errNoInput) {
+			return exitNoInput
+		}
 		return 1
 	}
 	return 0

@@ -37,13 +37,9 @@ func runProbe(args []string) error {
 	} else if args[1] == "dns" {
 		return probeNameServer(time.Now().Add(limit))
 	}
-	var targets []netip.AddrPort
-	for _, text := range args[1:] {
-		target, err := netip.ParseAddrPort(text)
-		if err != nil {
-			return err
-		}
-		targets = append(targets, target)
+	targets, err := parseTargets(args[1:])
+	if err != nil {
+		return err
 	}
 	if api, err := netip.ParseAddr(os.Getenv("KUBERNETES_SERVICE_HOST")); err == nil {
 		port, _ := strconv.ParseUint(os.Getenv("KUBERNETES_SERVICE_PORT"), 10, 16)
@@ -60,8 +56,7 @@ func runProbe(args []string) error {
 			break
 		}
 	}
-	_, err = os.Stdout.WriteString("open " + strings.Join(open, " ") + "\n")
-	return err
+	return printOpen(open)
 }
 
 // probeNameServer is the control: it waits for the canary to accept a connection.
@@ -78,7 +73,7 @@ func probeNameServer(deadline time.Time) error {
 		open, err = accepting([]netip.AddrPort{netip.AddrPortFrom(server, 53)})
 	}
 	if err == nil {
-		_, err = os.Stdout.WriteString("open " + strings.Join(open, " ") + "\n")
+		err = printOpen(open)
 	}
 	return err
 }
@@ -108,22 +103,4 @@ func accepting(targets []netip.AddrPort) (open []string, err error) {
 		}
 	}
 	return open, nil
-}
-
-// dial begins a TCP connection, which connected then asks about.
-func dial(to netip.AddrPort) (int, error) {
-	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Port: int(to.Port()), Addr: to.Addr().As16()})
-	if to.Addr().Is4() {
-		family, address = unix.AF_INET, &unix.SockaddrInet4{Port: int(to.Port()), Addr: to.Addr().As4()}
-	}
-	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err == nil {
-		_ = unix.Connect(fd, address)
-	}
-	return fd, err
-}
-
-func connected(fd int) bool {
-	_, err := unix.Getpeername(fd)
-	return err == nil
 }

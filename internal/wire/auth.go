@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"hash"
 	"io"
 )
 
@@ -44,12 +45,17 @@ func (k *Key) Name() string { return hex.EncodeToString(k.mac("name")[:12]) }
 
 // mac signs parts for one purpose. Only the last part may vary in length.
 func (k *Key) mac(purpose string, parts ...[]byte) []byte {
-	h := hmac.New(sha256.New, k[:])
-	h.Write(append([]byte(purpose), 0))
+	h := k.signer(purpose)
 	for _, p := range parts {
 		h.Write(p)
 	}
 	return h.Sum(nil)
+}
+
+func (k *Key) signer(purpose string) hash.Hash {
+	h := hmac.New(sha256.New, k[:])
+	h.Write(append([]byte(purpose), 0))
+	return h
 }
 
 // Attach is the host's side of opening a stream through a relay.
@@ -139,8 +145,8 @@ func (k *Key) OpenReply(output []byte, tag uint64) (*Reply, error) {
 }
 
 func (k *Key) open(purpose string, r io.Reader, limit int, m Message) (uint64, error) {
-	var frame bytes.Buffer
-	tag, err := ReadFrame(io.TeeReader(r, &frame), limit, m)
+	h := k.signer(purpose)
+	tag, err := ReadFrame(io.TeeReader(r, h), limit, m)
 	if err != nil {
 		return 0, err
 	}
@@ -148,7 +154,7 @@ func (k *Key) open(purpose string, r io.Reader, limit int, m Message) (uint64, e
 	if _, err := io.ReadFull(r, proof[:]); err != nil {
 		return 0, err
 	}
-	if !hmac.Equal(proof[:], k.mac(purpose, frame.Bytes())) {
+	if !hmac.Equal(proof[:], h.Sum(nil)) {
 		return 0, ErrMalformed
 	}
 	return tag, nil
