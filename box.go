@@ -78,6 +78,8 @@ func (b *Box) watch() error {
 		reason = "the sandbox stopped: it ran out of memory"
 	} else if exit.OutOfDisk {
 		reason = "the sandbox stopped: it wrote more than its disk limit"
+	} else if exit.PoweredOff {
+		reason = "the sandbox stopped: its machine was shut down"
 	}
 	b.succeeded.Store(exit == backend.Exit{})
 	stopped := &UnavailableError{Reason: reason, Logs: safe.Tail(logs)}

@@ -179,6 +179,8 @@ type Exit struct {
 	OutOfMemory bool
 	// OutOfDisk says that it was stopped for writing more than its limit.
 	OutOfDisk bool
+	// PoweredOff says that a machine shut itself down.
+	PoweredOff bool
 	// Outside says that somebody outside the box stopped it, which is a fault.
 	Outside bool
 }

@@ -32,8 +32,10 @@ type Spec struct {
 	Profile string
 	Cluster Cluster
 	// Pool names the Proxmox servers to choose from. Empty means the pool "default".
-	Pool   string
-	Origin Origin
+	Pool string
+	// Strangers keeps virtual machines from being told each other's names and addresses.
+	Strangers bool
+	Origin    Origin
 }
 
 // A Box is one container or virtual machine.

@@ -159,7 +159,7 @@ var allowlistChecks = checks{
 		defer service.Close()
 		port := service.Addr().(*net.TCPAddr).Port
 		targets := map[string]int{"mirror.test": 80, "10.99.0.10": 80, "host.test": port, l.host: port, "loopback.test": port}
-		if f.onCluster() {
+		if f.Backend.Traits().Remote {
 			// To a gateway there, this machine is a public host like any other.
 			targets = map[string]int{"mirror.test": 80, "10.99.0.10": 80}
 		}

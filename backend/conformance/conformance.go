@@ -26,6 +26,10 @@ type Config struct {
 	// BareImage has no shell. BareCommand is a static program in it that exits 0.
 	BareImage   string
 	BareCommand []string
+	// Machine is what every box is made from on a backend of virtual machines,
+	// with Limits. It has what Image has.
+	Machine *spec.Machine
+	Limits  spec.Limits
 	// StreamsOnly leaves out the second pass, for a backend on which each exchange is slow.
 	StreamsOnly bool
 	// Unseal is for a backend on which no network is open. It lets a sandbox reach
@@ -39,7 +43,7 @@ type checks map[string]func(*fixture)
 // exchanges of which some are lost.
 func Run(t *testing.T, config Config) {
 	t.Run("direct", func(t *testing.T) {
-		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks)
+		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks, snapshotChecks)
 	})
 	if config.StreamsOnly {
 		return
@@ -78,6 +82,26 @@ func (f *fixture) must(err error) {
 // onCluster reports whether boxes are pods, which cannot do all that containers can.
 func (f *fixture) onCluster() bool { return f.Backend.Traits().Cluster }
 
+func (f *fixture) onMachines() bool { return f.Backend.Traits().Machines }
+
+// refusedOnMachines is for a check of what only containers have. On machines it
+// returns true, once it has seen that the spec is refused for this key.
+func (f *fixture) refusedOnMachines(s *spec.Spec, key string) bool {
+	f.Helper()
+	if f.onMachines() {
+		_, err := f.tryOpen(s)
+		f.contains("the refusal", as[*spec.Error](f, err).Error(), key)
+	}
+	return f.onMachines()
+}
+
+// containersOnly skips a check that has no meaning on machines.
+func (f *fixture) containersOnly(why string) {
+	if f.onMachines() {
+		f.Skip(why)
+	}
+}
+
 // inGVisorPod reports whether the box is one of several containers in one gVisor. Its process 1 can then be killed.
 func (b *box) inGVisorPod() bool {
 	return b.f.onCluster() && strings.Contains(b.sh("uname -r"), "gvisor")
@@ -95,6 +119,11 @@ func (f *fixture) tryOpen(s *spec.Spec) (*paddock.Sandbox, error) {
 		f.run, err = paddock.NewRun(paddock.Options{Backends: []backend.Backend{f.Backend}, StateDir: f.TempDir(), AllowPrivate: f.private})
 		f.must(err)
 		f.Cleanup(func() { f.must(f.run.Close()) })
+	}
+	for i := range s.Boxes {
+		if f.onMachines() {
+			s.Boxes[i].Machine, s.Boxes[i].Limits = f.Machine, f.Limits
+		}
 	}
 	return f.run.Open(f.Context(), s, paddock.OpenOptions{Backend: f.Backend.Name()})
 }

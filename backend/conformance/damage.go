@@ -12,6 +12,7 @@ import (
 
 var damageChecks = checks{
 	"an image without a shell": func(f *fixture) {
+		f.containersOnly("a machine needs a shell to receive the guest")
 		b := f.open(func(b *spec.Box) { b.Image, b.WorkDir = f.BareImage, "" })
 		equal(f, "sh", b.run(paddock.Command{Args: []string{"sh"}}).ExitCode, 127)
 		b.output(paddock.Command{Args: f.BareCommand})

@@ -75,7 +75,11 @@ var execChecks = checks{
 		f.contains("unknown user", r.Stderr.Text(), "stranger")
 	},
 	"users without capabilities": func(f *fixture) {
-		b := f.open(func(b *spec.Box) { b.User, b.Security.CapDrop = "1000", []string{"ALL"} })
+		drop := func(b *spec.Box) { b.User, b.Security.CapDrop = "1000", []string{"ALL"} }
+		if f.refusedOnMachines(f.spec(drop), "cap_drop") {
+			return
+		}
+		b := f.open(drop)
 		equal(f, "own", b.sh("id -u"), "1000")
 		equal(f, "own, named", b.shAs("1000", "id -u"), "1000")
 		if !f.onCluster() {

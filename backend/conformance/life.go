@@ -39,6 +39,7 @@ var lifeChecks = checks{
 		equal(f, "sandboxes left", len(f.run.Sandboxes()), 0)
 	},
 	"without init the main command is the first process": func(f *fixture) {
+		f.containersOnly("a machine has its own first process")
 		b := f.open(running("exec sleep 985"), func(b *spec.Box) { b.Init = false })
 		if !b.inGVisorPod() {
 			b.sh("kill -KILL 1; sleep 0.1")
@@ -56,7 +57,10 @@ var lifeChecks = checks{
 		f.must(b.sandbox.Close())
 	},
 	"a missing image or user is bad input": func(f *fixture) {
+		machine := f.Machine
+		f.Machine = &spec.Machine{Template: "paddock-missing:1"}
 		_, err := f.tryOpen(f.spec(func(b *spec.Box) { b.Image, b.Pull = "paddock-missing:1", spec.PullNever }))
+		f.Machine = machine
 		f.contains("image", as[*spec.Error](f, err).Error(), "paddock-missing:1")
 		_, err = f.tryOpen(f.spec(func(b *spec.Box) { b.User = "stranger" }))
 		f.contains("user", fmt.Sprint(err), "stranger")
@@ -73,9 +77,13 @@ var lifeChecks = checks{
 		f.contains("logs", fmt.Sprint(err)[max(len(fmt.Sprint(err))-100, 0):], "never ready")
 	},
 	"a read-only root": func(f *fixture) {
-		b := f.open(func(b *spec.Box) {
+		readOnly := func(b *spec.Box) {
 			b.ReadOnly, b.WorkDir, b.Mounts = true, "/data", []spec.Mount{{Kind: spec.MountTmpfs, Target: "/data"}}
-		})
+		}
+		if f.refusedOnMachines(f.spec(readOnly), "read_only") {
+			return
+		}
+		b := f.open(readOnly)
 		paths := []string{"/file", "/usr/file", "/tmp/file"}
 		if b.inGVisorPod() {
 			paths = paths[:2] // the node's gVisor puts a tmpfs on an empty /tmp

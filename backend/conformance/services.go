@@ -96,7 +96,7 @@ var serviceChecks = checks{
 		agent.rated(2)
 	},
 	"services start in order and share a volume": func(f *fixture) {
-		boxes := f.up(f.compose(`
+		s := f.compose(`
 			services:
 			  default:
 			    <<: *box
@@ -114,7 +114,11 @@ var serviceChecks = checks{
 			    depends_on: [job]
 			    command: bash -c 'ls /shared >/tmp/seen; sleep 2; touch /shared/slow; exec sleep infinity'
 			    healthcheck: {test: test -e /shared/slow, start_period: 2m}
-			volumes: {shared: }`))
+			volumes: {shared: }`)
+		if f.refusedOnMachines(s, "cannot share the volume") {
+			return
+		}
+		boxes := f.up(s)
 		b := boxes["default"]
 		b.await("seen")
 		equal(f, "at the start", b.sh("sleep 0.2; cat seen"), "job\nslow")
@@ -125,6 +129,7 @@ var serviceChecks = checks{
 		f.contains("the finished job", b.sandbox.Info().Boxes[1].Ended, "code 0")
 	},
 	"services that do not depend on each other start together": func(f *fixture) {
+		f.containersOnly("the services meet in a shared volume")
 		// Each is healthy only once the other has started.
 		f.up(f.compose(`
 			x-meet: &meet
@@ -146,7 +151,7 @@ var serviceChecks = checks{
 		}
 	},
 	"secrets and configs and read-only folders": func(f *fixture) {
-		b := f.up(f.compose(`
+		s := f.compose(`
 			services:
 			  default:
 			    <<: *box
@@ -156,7 +161,9 @@ var serviceChecks = checks{
 			    secrets: [token, {source: key, target: /etc/key, uid: "7", mode: 0400}]
 			    configs: [settings]
 			secrets: {token: {environment: TOKEN}, key: {file: key.txt}}
-			configs: {settings: {content: inline}}`, "key.txt", "from file", "data/file", "mounted"))["default"]
+			configs: {settings: {content: inline}}`, "key.txt", "from file", "data/file", "mounted")
+		s.Boxes[0].ReadOnly = !f.onMachines()
+		b := f.up(s)["default"]
 		equal(f, "content", b.sh("for f in /run/secrets/token /etc/key /settings /data/file /opt/single; do echo $(<$f); done"),
 			"from env\nfrom file\ninline\nmounted\nmounted")
 		equal(f, "owner and mode", b.sh("stat -c '%u %a' /etc/key"), "7 400")

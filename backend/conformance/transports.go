@@ -140,19 +140,13 @@ func (c cuttable) Write(p []byte) (int, error) {
 
 // openCuttable starts a box behind a cutter.
 func (f *fixture) openCuttable() (*box, *cutter) {
+	f.containersOnly("a machine has no streams to cut")
 	c := new(cutter)
 	f.Backend = wrap(f.Backend, func(b backend.Box) backend.Box {
-		if _, polled := b.(backend.Poller); polled {
-			return b
-		}
 		c.Box = b
 		return c
 	})
-	b := f.open()
-	if c.Box == nil {
-		f.Skip("the backend has no streams to cut")
-	}
-	return b, c
+	return f.open(), c
 }
 
 // big spans several chunks, and ends in the middle of one.

@@ -13,6 +13,7 @@ import (
 // its limits, which an ordinary user may be unable to enforce.
 func (f *fixture) values(text string) *spec.Spec {
 	f.Helper()
+	f.containersOnly("a values file describes pods")
 	dir := f.TempDir()
 	f.must(os.WriteFile(filepath.Join(dir, "values.yaml"), []byte(strings.NewReplacer("\t", "", "IMAGE", f.Image).Replace(text)), 0o644))
 	s, err := values.Load(dir, "values.yaml")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -43,20 +42,18 @@ func (s *sandbox) launchGateway(ctx context.Context, p *pod) error {
 
 // A gateway is the owner's end of a sandbox's gateway pod.
 type gateway struct {
-	pod    *pod
-	record func(backend.Event)
+	*gatepod.Owner
+	pod *pod
 	// tokens has each gated box's secret.
 	tokens map[string]string
 
-	turn    chan struct{} // held for a request
 	conn    *stream
 	replies *json.Decoder
-	turns   uint64
-	seen    uint64
 }
 
 func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
-	g := &gateway{pod: s.gatewayPlace.pod, record: record, tokens: map[string]string{}, turn: make(chan struct{}, 1)}
+	g := &gateway{pod: s.gatewayPlace.pod, tokens: map[string]string{}}
+	g.Owner = gatepod.NewOwner(g, record, outage)
 	// This machine's proxy says nothing about the cluster's way out.
 	options.HTTPProxy, options.HTTPSProxy = s.run.Proxy, s.run.Proxy
 	first := gatepod.Request{Config: &egress.Config{GatewayOptions: options}, Tokens: map[string]string{}}
@@ -79,14 +76,9 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 		}
 	}
 	s.gateway = g
-	return g, g.ask(ctx, first)
+	_, err := g.Ask(ctx, first)
+	return g, err
 }
-
-func (g *gateway) Allow(ctx context.Context, rules map[string][]string) error {
-	return g.ask(ctx, gatepod.Request{Rules: rules})
-}
-
-func (g *gateway) Flush(ctx context.Context) error { return g.ask(ctx, gatepod.Request{}) }
 
 // Wait also collects events now and then, over the stream that is open.
 func (g *gateway) Wait(ctx context.Context) error {
@@ -94,11 +86,11 @@ func (g *gateway) Wait(ctx context.Context) error {
 		if slow {
 			return false, g.Flush(ctx)
 		}
-		return false, g.ended()
+		return false, g.Ended()
 	})
 }
 
-func (g *gateway) ended() error {
+func (g *gateway) Ended() error {
 	state, gone, _ := g.pod.latest()
 	if ended := stateOf(state, helperName).Terminated; ended != nil && lost(state, gone) == nil {
 		return fmt.Errorf("it exited with code %d (%s)", ended.ExitCode, ended.Reason)
@@ -106,47 +98,15 @@ func (g *gateway) ended() error {
 	return lost(state, gone)
 }
 
-// close cuts the sandbox's connections and collects the last events, if that is quick.
 func (g *gateway) close(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	_ = g.ask(ctx, gatepod.Request{Close: true})
-	g.turn <- struct{}{}
-	if g.conn != nil {
-		g.conn.Close()
-	}
-	<-g.turn
+	g.Close(ctx, 3*time.Second, func() {
+		if g.conn != nil {
+			g.conn.Close()
+		}
+	})
 }
 
-// ask repeats a request until it is answered, the gateway ends, or the outage has lasted too long.
-func (g *gateway) ask(ctx context.Context, r gatepod.Request) error {
-	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	begun := time.Now()
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		if err := g.ended(); err != nil {
-			return err
-		}
-		reply, err := g.exchange(ctx, r)
-		if err == nil {
-			for _, e := range reply.Events {
-				g.record(e)
-			}
-			if g.seen = reply.Last; reply.Error != "" {
-				return errors.New(reply.Error)
-			}
-			return nil
-		} else if time.Since(begun) > outage || !sleep(ctx, pause) {
-			return fmt.Errorf("cannot reach the gateway: %w", err)
-		}
-	}
-}
-
-func (g *gateway) exchange(ctx context.Context, r gatepod.Request) (reply gatepod.Reply, err error) {
+func (g *gateway) Exchange(ctx context.Context, r gatepod.Request) (reply gatepod.Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTime)
 	defer cancel()
 	if g.conn == nil {
@@ -157,8 +117,6 @@ func (g *gateway) exchange(ctx context.Context, r gatepod.Request) (reply gatepo
 	}
 	conn := g.conn
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	g.turns++
-	r.Turn, r.Seen = g.turns, g.seen
 	if err = json.NewEncoder(conn).Encode(r); err == nil {
 		err = g.replies.Decode(&reply)
 	}

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command paddock-gateway is the way out of sandboxes' networks, on a Docker
-// engine or in a pod. Paddock starts it; people have no reason to.
+// engine, in a pod or in a VM. Paddock starts it; people have no reason to.
 package main
 
 import (
@@ -17,9 +17,15 @@ func main() {
 	var err error
 	switch strings.Join(os.Args[1:], " ") {
 	case "pod":
-		err = gatepod.Serve()
+		err = gatepod.Serve(gatepod.PodSocket)
 	case "attach":
-		err = gatepod.Attach()
+		err = gatepod.Attach(gatepod.PodSocket)
+	case "launch":
+		err = gatepod.Launch()
+	case "machine":
+		err = gatepod.Serve(gatepod.MachineSocket)
+	case "ask":
+		err = gatepod.Attach(gatepod.MachineSocket)
 	default:
 		err = gatehouse.Serve(os.Stdin, os.Stdout)
 	}

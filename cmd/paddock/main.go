@@ -8,11 +8,12 @@ import (
 	"paddock/backend/docker"
 	"paddock/backend/embedded"
 	"paddock/backend/kubernetes"
+	"paddock/backend/proxmox"
 	"paddock/internal/cli"
 )
 
 func main() {
 	os.Exit(cli.Main(os.Args[1:], []backend.Backend{
-		docker.New(docker.Options{}), embedded.New(embedded.Options{}), kubernetes.New(kubernetes.Options{}),
+		docker.New(docker.Options{}), embedded.New(embedded.Options{}), kubernetes.New(kubernetes.Options{}), proxmox.New(proxmox.Options{}),
 	}))
 }

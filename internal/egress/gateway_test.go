@@ -189,9 +189,9 @@ func TestFloodsAreBoundedAndCounted(t *testing.T) {
 func FuzzPacket(f *testing.F) {
 	box := netip.MustParseAddrPort("10.213.0.2:4000")
 	for _, name := range []string{"allowed.test", "other.test", `a\.allowed.test`, `\027.test`} {
-		f.Add(udpPacket(box, netip.AddrPortFrom(Resolver, dnsPort), query(name, dns.TypeA)))
+		f.Add(UDPPacket(box, netip.AddrPortFrom(Resolver, dnsPort), query(name, dns.TypeA)))
 	}
-	f.Add(udpPacket(box, netip.MustParseAddrPort("203.0.113.10:443"), []byte("quic")))
+	f.Add(UDPPacket(box, netip.MustParseAddrPort("203.0.113.10:443"), []byte("quic")))
 	f.Add([]byte(IPv4(box.Addr(), Resolver, 1, []byte{8, 0, 0, 0})))
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		b := newBench(t, backend.GatewayOptions{}, "allowed.test")

@@ -53,7 +53,7 @@ func (e *Exit) Packet(packet []byte, send func([]byte)) {
 
 // datagram reports whether the rules permit it.
 func (e *Exit) datagram(from, to netip.AddrPort, data []byte, send func([]byte)) bool {
-	reply := func(data []byte) { send(udpPacket(to, from, data)) }
+	reply := func(data []byte) { send(UDPPacket(to, from, data)) }
 	if to.Port() == dnsPort {
 		if answer := e.answer(data); answer != nil {
 			reply(answer)
@@ -133,8 +133,8 @@ func IPv4(from, to netip.Addr, protocol tcpip.TransportProtocolNumber, payload [
 	return ip
 }
 
-// udpPacket leaves out the checksum, as IPv4 permits.
-func udpPacket(from, to netip.AddrPort, data []byte) []byte {
+// UDPPacket leaves out the checksum, as IPv4 permits.
+func UDPPacket(from, to netip.AddrPort, data []byte) []byte {
 	udp := header.UDP(slices.Concat(make([]byte, header.UDPMinimumSize), data))
 	udp.Encode(&header.UDPFields{SrcPort: from.Port(), DstPort: to.Port(), Length: uint16(len(udp))})
 	return IPv4(from.Addr(), to.Addr(), header.UDPProtocolNumber, udp)

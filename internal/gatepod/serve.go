@@ -22,8 +22,6 @@ import (
 )
 
 const (
-	// socket is in the pod's own network namespace, where there is no agent.
-	socket = "@paddock-gateway"
 	// maxEvents wait for the owner. The rest are counted.
 	maxEvents = 20_000
 	maxLinks  = 256
@@ -39,10 +37,11 @@ type server struct {
 	events  []backend.Event
 	first   uint64 // how many came before events
 	skipped map[string]int64
+	leased  []string
 }
 
-// Serve is the pod's main process.
-func Serve() error {
+// Serve is the gateway's main process.
+func Serve(socket string) error {
 	control, err := new(net.ListenConfig).Listen(context.Background(), "unix", socket)
 	if err != nil {
 		return err
@@ -65,8 +64,8 @@ func Serve() error {
 	}
 }
 
-// Attach joins standard input and output to the gateway in this pod.
-func Attach() error {
+// Attach joins standard input and output to the gateway beside it.
+func Attach(socket string) error {
 	for tries := 0; ; tries++ {
 		conn, err := new(net.Dialer).DialContext(context.Background(), "unix", socket)
 		if err != nil && tries < 500 {
@@ -77,7 +76,7 @@ func Attach() error {
 		}
 		go func() {
 			_, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{os.Stdin})
-			conn.Close()
+			_ = conn.(*net.UnixConn).CloseWrite()
 		}()
 		_, err = io.Copy(struct{ io.Writer }{os.Stdout}, struct{ io.Reader }{conn})
 		return err
@@ -98,7 +97,16 @@ func (s *server) answer(r *Request) (reply Reply) {
 	}
 	clear(s.skipped)
 	reply.Events, reply.Last = s.events, s.first+uint64(len(s.events))
+	reply.Leased = s.leased
 	return reply
+}
+
+func (s *server) noteLease(mac string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.Contains(s.leased, mac) {
+		s.leased = append(s.leased, mac)
+	}
 }
 
 func (s *server) apply(r *Request) error {
@@ -132,8 +140,19 @@ func (s *server) open(r *Request) error {
 		return errors.New("the gateway has no settings")
 	}
 	gateway, err := egress.New(*r.Config, s.record)
+	if err == nil && r.Uplink != nil {
+		err = r.Uplink.connect()
+	}
+	for _, segment := range r.Segments {
+		if err == nil {
+			err = s.serveSegment(segment, gateway.Exit(segment.Exit))
+		}
+	}
 	if err != nil {
 		return err
+	} else if r.Segments != nil {
+		s.gateway = gateway
+		return nil
 	}
 	tunnels := map[string]*vnet.Tunnel{}
 	for token, box := range r.Tokens {

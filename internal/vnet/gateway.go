@@ -35,10 +35,12 @@ type gateway struct {
 	mac     net.HardwareAddr
 	dial    Dial         // on an open network
 	exit    *egress.Exit // on a gated one
-	box     netip.Addr
-	deliver func(frame []byte) // to a box
-	stack   *stack.Stack
-	link    *channel.Endpoint
+	box     netip.Addr   // if it is set, the only source that is served
+	// unsummed says that the box's NIC leaves checksums to hardware that is not there.
+	unsummed bool
+	deliver  func(frame []byte) // to a box
+	stack    *stack.Stack
+	link     *channel.Endpoint
 
 	life    context.Context
 	end     context.CancelFunc
@@ -64,6 +66,9 @@ func NewGatedSwitch(address, box netip.Addr, exit *egress.Exit) (*Switch, error)
 
 func (g *gateway) start(connect func(*tcp.ForwarderRequest)) (*Switch, error) {
 	g.network, g.mac, g.link = NewSwitch(), MAC(g.address), channel.New(256, MTU, "")
+	if g.unsummed {
+		g.link.LinkEPCapabilities |= stack.CapabilityRXChecksumOffload
+	}
 	g.stack = stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
@@ -115,7 +120,7 @@ func (g *gateway) take(frame []byte) bool {
 func (g *gateway) route(payload []byte) {
 	switch ip := header.IPv4(payload); {
 	case !ip.IsValid(len(ip)):
-	case g.exit != nil && ip.SourceAddress().As4() != g.box.As4():
+	case g.box.IsValid() && ip.SourceAddress().As4() != g.box.As4():
 	case g.exit != nil && ip.TransportProtocol() != tcp.ProtocolNumber:
 		g.exit.Packet(ip, g.send)
 	// Nothing else: the stack would answer a ping for any address itself.

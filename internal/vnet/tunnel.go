@@ -38,3 +38,12 @@ func (t *Tunnel) Serve(conn net.Conn) {
 	}
 	_ = wire.ReadPackets(bufio.NewReaderSize(conn, 1<<16), t.gateway.route)
 }
+
+// NewRouter is a box's way to its exit when it has a real NIC, on a network to
+// itself. route takes its IPv4 packets, and send passes it ours. It lasts as
+// long as this process.
+func NewRouter(exit *egress.Exit, send func(packet []byte)) (route func(packet []byte), err error) {
+	g := &gateway{address: egress.Resolver, exit: exit, unsummed: true, deliver: func(frame []byte) { send(frame[headerSize:]) }}
+	_, err = g.start(g.gateTCP)
+	return g.route, err
+}
