@@ -52,8 +52,19 @@ var syntaxError = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 // Parse records the line of every key in origin, and shows every scalar to
 // scalar, which may be nil. It refuses bad syntax, a repeated key, and a file
 // that expands without bound.
-func Parse(content []byte, origin *spec.Origin, scalar func(key string, n *yaml.Node)) (documents []*yaml.Node, err error) {
-	w := lineWalker{lines: map[string]int{}, items: map[string][]int{}, budget: MaxNodes, scalar: scalar}
+func Parse(content []byte, origin *spec.Origin, scalar func(key string, n *yaml.Node)) ([]*yaml.Node, error) {
+	return parse(content, origin, lineWalker{scalar: scalar})
+}
+
+// ParseNumbered is Parse with a key for each item of a list, such as "nics[0].mac".
+func ParseNumbered(content []byte, origin *spec.Origin, scalar func(key string, n *yaml.Node)) ([]*yaml.Node, error) {
+	return parse(content, origin, lineWalker{scalar: scalar, numbered: true})
+}
+
+func itemKey(list string, index int) string { return list + "[" + strconv.Itoa(index) + "]" }
+
+func parse(content []byte, origin *spec.Origin, w lineWalker) (documents []*yaml.Node, err error) {
+	w.lines, w.items, w.budget = map[string]int{}, map[string][]int{}, MaxNodes
 	origin.Lines, origin.Items = w.lines, w.items
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	for {
@@ -87,6 +98,7 @@ type lineWalker struct {
 	lines    map[string]int
 	items    map[string][]int
 	budget   int
+	numbered bool
 	scalar   func(string, *yaml.Node)
 	repeated []spec.Problem
 }
@@ -111,7 +123,13 @@ func (w *lineWalker) walk(n *yaml.Node, key string, depth int) {
 		for pair := range slices.Chunk(n.Content, 2) {
 			name, value := pair[0], pair[1]
 			if name.Tag == "!!merge" {
-				w.walk(value, key, depth+1)
+				merged := []*yaml.Node{value}
+				if value.Kind == yaml.SequenceNode {
+					merged = value.Content
+				}
+				for _, other := range merged {
+					w.walk(other, key, depth+1)
+				}
 				continue
 			}
 			child := strings.TrimPrefix(key+"."+name.Value, ".")
@@ -122,11 +140,15 @@ func (w *lineWalker) walk(n *yaml.Node, key string, depth int) {
 			w.walk(value, child, depth+1)
 		}
 	default:
-		// Items of a list share its key.
 		var lines []int
-		for _, item := range n.Content {
+		for i, item := range n.Content {
+			child := key
+			if w.numbered && n.Kind == yaml.SequenceNode {
+				child = itemKey(key, i)
+				w.lines[child] = item.Line
+			}
 			lines = append(lines, item.Line)
-			w.walk(item, key, depth+1)
+			w.walk(item, child, depth+1)
 		}
 		w.items[key] = lines
 	}

@@ -25,40 +25,40 @@ func (t *translator) offCluster(read func()) {
 func (t *translator) cluster(top object, name string) {
 	c := &t.Cluster
 	*c = spec.Cluster{
-		Labels: top.get("labels").object().textMap(), Annotations: top.get("annotations").object().textMap(),
+		Labels: top.Get("labels").Object().TextMap(), Annotations: top.Get("annotations").Object().TextMap(),
 		Claims: map[string]map[string]any{}, StorageClass: "nfs-csi", Pods: map[string]spec.Pod{}, Values: map[string]any{},
 	}
 	c.Labels["app.kubernetes.io/name"] = name
-	maps.Copy(c.Values, top.fields)
+	maps.Copy(c.Values, top.Fields)
 	c.Values["services"] = map[string]any{}
 
-	t.everyPod = map[string]any{"automountServiceAccountToken": top.get("automountServiceAccountToken").flag()}
-	top.pass("imagePullSecrets serviceAccountName", t.everyPod)
-	if create := top.get("serviceAccountCreate"); create.flag() {
-		if c.Account = top.get("serviceAccountName").text(); c.Account == "" {
-			create.refuse("this needs serviceAccountName beside it")
+	t.everyPod = map[string]any{"automountServiceAccountToken": top.Get("automountServiceAccountToken").Flag()}
+	top.Pass("imagePullSecrets serviceAccountName", t.everyPod)
+	if create := top.Get("serviceAccountCreate"); create.Flag() {
+		if c.Account = top.Get("serviceAccountName").Text(); c.Account == "" {
+			create.Refuse("this needs serviceAccountName beside it")
 		}
 	}
-	for _, item := range top.get("additionalResources").list() {
-		text, isText := item.data.(string)
+	for _, item := range top.Get("additionalResources").List() {
+		text, isText := item.Data.(string)
 		if !isText {
-			written, _ := yaml.Marshal(item.object().fields)
+			written, _ := yaml.Marshal(item.Object().Fields)
 			text = string(written)
 		}
 		c.Resources = append(c.Resources, text)
 	}
 	t.offCluster(func() {
-		top.ignore("annotations labels imagePullSecrets serviceAccountName serviceAccountCreate", clusterOnly)
-		top.needsCluster("automountServiceAccountToken additionalResources")
+		top.Ignore("annotations labels imagePullSecrets serviceAccountName serviceAccountCreate", clusterOnly)
+		needsCluster(top, "automountServiceAccountToken additionalResources")
 	})
 }
 
 // place says on which nodes, and in which runtime, a box of this service runs.
 func (t *translator) place(b *spec.Box, service object) {
 	pod := t.Cluster.Pods[b.Name].Spec
-	if class := service.get("runtimeClassName"); class.stated() {
-		pod["runtimeClassName"] = class.text()
+	if class := service.Get("runtimeClassName"); class.Stated() {
+		pod["runtimeClassName"] = class.Text()
 	}
-	service.pass("tolerations nodeSelector", pod)
-	t.offCluster(func() { service.ignore("tolerations nodeSelector", clusterOnly) })
+	service.Pass("tolerations nodeSelector", pod)
+	t.offCluster(func() { service.Ignore("tolerations nodeSelector", clusterOnly) })
 }

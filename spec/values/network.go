@@ -14,45 +14,45 @@ func (t *translator) allowlist(top object) {
 	add := func(from value, index int, rules ...string) {
 		for _, rule := range rules {
 			if _, err := allow.Parse(rule); err != nil {
-				t.Origin.Refused = append(t.Origin.Refused, t.Origin.Item(from.key, index, "%v", err))
+				t.Origin.Refused = append(t.Origin.Refused, t.Origin.Item(from.Key, index, "%v", err))
 				return
 			}
 			t.Allow = append(t.Allow, rule)
 			// So that what is said of a rule later points at the line that it came from.
-			t.Origin.Items["x-paddock.allow"] = append(t.Origin.Items["x-paddock.allow"], t.Origin.Item(from.key, index, "").Line)
+			t.Origin.Items["x-paddock.allow"] = append(t.Origin.Items["x-paddock.allow"], t.Origin.Item(from.Key, index, "").Line)
 		}
 	}
-	domains, ports, ranges, entities := top.get("allowDomains"), top.get("allowDomainsPorts"), top.get("allowCIDR"), top.get("allowEntities")
-	t.Origin.Keys["x-paddock.allow"] = domains.key
-	names := domains.texts()
+	domains, ports, ranges, entities := top.Get("allowDomains"), top.Get("allowDomainsPorts"), top.Get("allowCIDR"), top.Get("allowEntities")
+	t.Origin.Keys["x-paddock.allow"] = domains.Key
+	names := domains.Texts()
 	for i, name := range names {
 		add(domains, i, allow.FromKubernetes(name)...)
 	}
-	for i, item := range ports.list() {
-		extra := item.object()
-		port, domain, protocol := extra.get("port").port(), extra.get("domain"), extra.get("protocol")
-		extra.done()
-		suffixes, known := map[string][]string{"tcp": {""}, "udp": {"/udp"}, "any": {"", "/udp"}, "": {"", "/udp"}}[strings.ToLower(protocol.text())]
+	for i, item := range ports.List() {
+		extra := item.Object()
+		port, domain, protocol := extra.Get("port").Port(), extra.Get("domain"), extra.Get("protocol")
+		extra.Done(unknownKey)
+		suffixes, known := map[string][]string{"tcp": {""}, "udp": {"/udp"}, "any": {"", "/udp"}, "": {"", "/udp"}}[strings.ToLower(protocol.Text())]
 		if !known {
-			protocol.refuse("this must be TCP, UDP or ANY")
-		} else if domain.stated() && !slices.Contains(names, domain.text()) {
-			domain.refuse("%q is not in allowDomains; list it there too", domain.text())
+			protocol.Refuse("this must be TCP, UDP or ANY")
+		} else if domain.Stated() && !slices.Contains(names, domain.Text()) {
+			domain.Refuse("%q is not in allowDomains; list it there too", domain.Text())
 		}
 		for _, name := range names {
 			for _, suffix := range suffixes {
-				if port != 0 && (!domain.stated() || domain.text() == name) {
+				if port != 0 && (!domain.Stated() || domain.Text() == name) {
 					add(ports, i, fmt.Sprintf("%s:%d%s", name, port, suffix))
 				}
 			}
 		}
 	}
-	for i, prefix := range ranges.texts() {
+	for i, prefix := range ranges.Texts() {
 		add(ranges, i, prefix+":*", prefix+":*/udp")
 	}
-	for i, entity := range entities.texts() {
+	for i, entity := range entities.Texts() {
 		rules, err := allow.FromEntity(entity)
 		if err != nil {
-			t.Origin.Refused = append(t.Origin.Refused, t.Origin.Item(entities.key, i, "%v", err))
+			t.Origin.Refused = append(t.Origin.Refused, t.Origin.Item(entities.Key, i, "%v", err))
 		}
 		add(entities, i, rules...)
 	}
@@ -67,21 +67,21 @@ func (t *translator) network(name string) {
 
 // attach puts a service on its networks.
 func (t *translator) attach(b *spec.Box, service object) {
-	records, ports, member := service.get("additionalDnsRecords"), service.get("ports"), service.get("networks")
-	service.get("dnsRecord").flag()
-	aliases, networks := append(records.texts(), t.prefix+"-"+b.Name), member.texts()
-	if b.Offline = service.get("networkIsolated").flag(); b.Offline {
+	records, ports, member := service.Get("additionalDnsRecords"), service.Get("ports"), service.Get("networks")
+	service.Get("dnsRecord").Flag()
+	aliases, networks := append(records.Texts(), t.prefix+"-"+b.Name), member.Texts()
+	if b.Offline = service.Get("networkIsolated").Flag(); b.Offline {
 		t.Origin.Keys[b.Key("network_mode")] = b.Key("networkIsolated")
 		return
 	}
 	pod := t.Cluster.Pods[b.Name]
-	for _, item := range ports.list() {
-		o := item.object()
-		pod.Ingress = append(pod.Ingress, spec.Port{Number: o.get("port").port(), Protocol: strings.ToLower(cmp.Or(o.get("protocol").text(), "tcp"))})
+	for _, item := range ports.List() {
+		o := item.Object()
+		pod.Ingress = append(pod.Ingress, spec.Port{Number: o.Get("port").Port(), Protocol: strings.ToLower(cmp.Or(o.Get("protocol").Text(), "tcp"))})
 	}
 	if t.Cluster.Pods[b.Name] = pod; pod.Ingress != nil && t.services > 1 {
 		t.offCluster(func() {
-			ports.refuse(`only a Kubernetes cluster can keep neighbours to these ports; write "dnsRecord: true" in their place to open all`)
+			ports.Refuse(`only a Kubernetes cluster can keep neighbours to these ports; write "dnsRecord: true" in their place to open all`)
 		})
 	}
 	for _, name := range networks {

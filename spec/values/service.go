@@ -12,11 +12,11 @@ import (
 )
 
 func (t *translator) service(name string, service object) {
-	b := t.container(name, service, service.get("env").list())
-	if !service.get("resources").stated() {
+	b := t.container(name, service, service.Get("env").List())
+	if !service.Get("resources").Stated() {
 		b.Limits = spec.Limits{CPUs: 0.5, Memory: 2 << 30}
 	}
-	switch class := cmp.Or(service.get("runtimeClassName").text(), "gvisor"); class {
+	switch class := cmp.Or(service.Get("runtimeClassName").Text(), "gvisor"); class {
 	case "gvisor":
 		b.Security.Runtime = "runsc"
 	case "CLUSTER_DEFAULT":
@@ -34,10 +34,10 @@ func (t *translator) service(name string, service object) {
 	// Init containers share nothing with their service but its place on the
 	// network, so each is a box that the next waits for.
 	var before []spec.Box
-	for _, item := range service.get("initContainers").list() {
-		o := item.object()
-		step := t.container(name+"-init-"+o.get("name").text(), o, nil)
-		o.done()
+	for _, item := range service.Get("initContainers").List() {
+		o := item.Object()
+		step := t.container(name+"-init-"+o.Get("name").Text(), o, nil)
+		o.Done(unknownKey)
 		step.Security.Runtime, step.Offline, step.DependsOn = b.Security.Runtime, b.Offline, b.DependsOn
 		t.place(&step, service)
 		t.Origin.Keys[step.Key("runtime")] = b.Key("runtimeClassName")
@@ -46,7 +46,7 @@ func (t *translator) service(name string, service object) {
 		}
 		b.DependsOn, before = []spec.Dependency{{Box: step.Name, Condition: spec.Completed}}, append(before, step)
 	}
-	service.done()
+	service.Done(unknownKey)
 	t.Boxes = slices.Concat(t.Boxes, []spec.Box{b}, before)
 }
 
@@ -60,37 +60,37 @@ var composeKeys = map[string]string{
 // container reads what services and init containers have in common.
 func (t *translator) container(name string, o object, env []value) spec.Box {
 	b := spec.Box{
-		Name: name, Image: o.get("image").text(), WorkDir: o.get("workingDir").text(),
+		Name: name, Image: o.Get("image").Text(), WorkDir: o.Get("workingDir").Text(),
 		Env: map[string]string{"AGENT_ENV": t.prefix}, Health: &spec.Health{Disabled: true}, // Kubernetes runs no image's own check
 	}
 	for compose, own := range composeKeys {
-		t.Origin.Keys[b.Key(compose)] = o.key + "." + own
+		t.Origin.Keys[b.Key(compose)] = o.Key + "." + own
 	}
 	for _, item := range env {
-		variable := item.object()
-		if name := variable.get("name"); name.stated() {
-			b.Env[name.text()] = expand(variable.get("value").text(), b.Env)
+		variable := item.Object()
+		if name := variable.Get("name"); name.Stated() {
+			b.Env[name.Text()] = expand(variable.Get("value").Text(), b.Env)
 		} else {
-			name.refuse("each variable needs a name")
+			name.Refuse("each variable needs a name")
 		}
-		variable.done()
+		variable.Done(unknownKey)
 	}
-	b.Entrypoint, b.Command = o.get("command").texts(), o.get("args").texts()
+	b.Entrypoint, b.Command = o.Get("command").Texts(), o.Get("args").Texts()
 	for _, words := range [][]string{b.Entrypoint, b.Command} {
 		for i := range words {
 			words[i] = expand(words[i], b.Env)
 		}
 	}
-	policy, known := o.get("imagePullPolicy"), false
-	if b.Pull, known = map[string]spec.PullPolicy{"": "", "IfNotPresent": "", "Never": spec.PullNever, "Always": spec.PullAlways}[policy.text()]; !known {
-		policy.refuse("this must be Always, IfNotPresent or Never")
+	policy, known := o.Get("imagePullPolicy"), false
+	if b.Pull, known = map[string]spec.PullPolicy{"": "", "IfNotPresent": "", "Never": spec.PullNever, "Always": spec.PullAlways}[policy.Text()]; !known {
+		policy.Refuse("this must be Always, IfNotPresent or Never")
 	}
 	t.offCluster(func() {
-		resources(&b, o.get("resources").object())
-		security(&b, o.get("securityContext").object())
+		resources(&b, o.Get("resources").Object())
+		security(&b, o.Get("securityContext").Object())
 	})
 	pod := spec.Pod{Spec: maps.Clone(t.everyPod), Container: map[string]any{}, Labels: map[string]string{}}
-	o.pass("imagePullPolicy resources securityContext", pod.Container)
+	o.Pass("imagePullPolicy resources securityContext", pod.Container)
 	t.Cluster.Pods[name] = pod
 	return b
 }
@@ -111,55 +111,55 @@ func expand(text string, env map[string]string) string {
 
 func resources(b *spec.Box, o object) {
 	const gpu = "nvidia.com/gpu"
-	limits, requests := o.get("limits").object(), o.get("requests").object()
+	limits, requests := o.Get("limits").Object(), o.Get("requests").Object()
 	b.Limits = spec.Limits{
-		CPUs: float64(limits.get("cpu").quantity().MilliValue()) / 1000, Memory: limits.get("memory").quantity().Value(),
-		Disk: limits.get("ephemeral-storage").quantity().Value(), Reservation: requests.get("memory").quantity().Value(),
+		CPUs: float64(quantity(limits.Get("cpu")).MilliValue()) / 1000, Memory: quantity(limits.Get("memory")).Value(),
+		Disk: quantity(limits.Get("ephemeral-storage")).Value(), Reservation: quantity(requests.Get("memory")).Value(),
 	}
-	if count := limits.get(gpu).number(math.MaxInt16); count > 0 {
+	if count := limits.Get(gpu).Number(math.MaxInt16); count > 0 {
 		b.Security.GPUs = []spec.GPU{{Driver: "nvidia", Count: count, Capabilities: []string{"gpu"}}}
 	}
 	// These only choose a node.
 	for _, name := range []string{"cpu", "ephemeral-storage", gpu} {
-		requests.get(name).quantity()
+		quantity(requests.Get(name))
 	}
-	limits.done()
-	requests.done()
-	o.done()
+	limits.Done(unknownKey)
+	requests.Done(unknownKey)
+	o.Done(unknownKey)
 }
 
 func security(b *spec.Box, o object) {
-	user, group, escalation := o.get("runAsUser"), o.get("runAsGroup"), o.get("allowPrivilegeEscalation")
-	uid := user.number(math.MaxInt32)
-	if b.User = user.text(); group.data != nil {
-		group.number(math.MaxInt32)
-		b.User += ":" + group.text()
+	user, group, escalation := o.Get("runAsUser"), o.Get("runAsGroup"), o.Get("allowPrivilegeEscalation")
+	uid := user.Number(math.MaxInt32)
+	if b.User = user.Text(); group.Data != nil {
+		group.Number(math.MaxInt32)
+		b.User += ":" + group.Text()
 	}
-	if nonRoot := o.get("runAsNonRoot"); nonRoot.flag() && uid == 0 {
-		nonRoot.refuse("here this needs a runAsUser above 0 beside it")
-	} else if group.data != nil && user.data == nil {
-		group.refuse("here this needs runAsUser beside it")
+	if nonRoot := o.Get("runAsNonRoot"); nonRoot.Flag() && uid == 0 {
+		nonRoot.Refuse("here this needs a runAsUser above 0 beside it")
+	} else if group.Data != nil && user.Data == nil {
+		group.Refuse("here this needs runAsUser beside it")
 	}
 	sec := &b.Security
-	b.ReadOnly, sec.Privileged = o.get("readOnlyRootFilesystem").flag(), o.get("privileged").flag()
-	sec.NoNewPrivileges = escalation.data != nil && !escalation.flag()
+	b.ReadOnly, sec.Privileged = o.Get("readOnlyRootFilesystem").Flag(), o.Get("privileged").Flag()
+	sec.NoNewPrivileges = escalation.Data != nil && !escalation.Flag()
 
-	capabilities := o.get("capabilities").object()
+	capabilities := o.Get("capabilities").Object()
 	for key, to := range map[string]*[]string{"add": &sec.CapAdd, "drop": &sec.CapDrop} {
-		for _, name := range capabilities.get(key).texts() {
+		for _, name := range capabilities.Get(key).Texts() {
 			*to = append(*to, strings.TrimPrefix(strings.ToUpper(name), "CAP_"))
 		}
 	}
-	capabilities.done()
+	capabilities.Done(unknownKey)
 
-	seccomp := o.get("seccompProfile").object()
-	switch kind := seccomp.get("type"); kind.text() {
+	seccomp := o.Get("seccompProfile").Object()
+	switch kind := seccomp.Get("type"); kind.Text() {
 	case "", "RuntimeDefault":
 	case "Unconfined":
 		sec.Options = []string{"seccomp=unconfined"}
 	default:
-		kind.refuse("only RuntimeDefault and Unconfined have a meaning without a cluster")
+		kind.Refuse("only RuntimeDefault and Unconfined have a meaning without a cluster")
 	}
-	seccomp.done()
-	o.done()
+	seccomp.Done(unknownKey)
+	o.Done(unknownKey)
 }

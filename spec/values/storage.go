@@ -10,11 +10,11 @@ import (
 // mounts reads both forms of volume. Kubernetes never fills one from the image.
 func (t *translator) mounts(b *spec.Box, service object) {
 	var native []value
-	for _, item := range service.get("volumes").list() {
-		if short, ok := item.data.(string); ok {
+	for _, item := range service.Get("volumes").List() {
+		if short, ok := item.Data.(string); ok {
 			parts := append(strings.Split(short, ":"), "")
 			if len(parts) > 3 {
-				item.note("ignored, as by the chart: what follows the path in %q", short)
+				item.Note("ignored, as by the chart: what follows the path in %q", short)
 			}
 			b.Mounts = append(b.Mounts, spec.Mount{Kind: spec.MountVolume, Source: parts[0], Target: parts[1], NoCopy: true})
 			continue
@@ -24,9 +24,9 @@ func (t *translator) mounts(b *spec.Box, service object) {
 	pod := t.Cluster.Pods[b.Name]
 	var volumes []any
 	for _, item := range native {
-		volumes = append(volumes, item.data)
+		volumes = append(volumes, item.Data)
 	}
-	if service.pass("volumeMounts", pod.Container); volumes != nil {
+	if service.Pass("volumeMounts", pod.Container); volumes != nil {
 		pod.Spec["volumes"] = volumes
 	}
 	t.offCluster(func() { emptyDirs(b, native, service) })
@@ -36,29 +36,29 @@ func (t *translator) mounts(b *spec.Box, service object) {
 func emptyDirs(b *spec.Box, volumes []value, service object) {
 	own := map[string]spec.Mount{}
 	for _, item := range volumes {
-		volume := item.object()
-		empty, mount := volume.get("emptyDir").object(), spec.Mount{Kind: spec.MountVolume, NoCopy: true}
-		if size := empty.get("sizeLimit"); empty.get("medium").text() == "Memory" {
-			if mount = (spec.Mount{Kind: spec.MountTmpfs, Options: []string{"exec"}}); size.stated() {
-				mount.Options = append(mount.Options, fmt.Sprint("size=", size.quantity().Value()))
+		volume := item.Object()
+		empty, mount := volume.Get("emptyDir").Object(), spec.Mount{Kind: spec.MountVolume, NoCopy: true}
+		if size := empty.Get("sizeLimit"); empty.Get("medium").Text() == "Memory" {
+			if mount = (spec.Mount{Kind: spec.MountTmpfs, Options: []string{"exec"}}); size.Stated() {
+				mount.Options = append(mount.Options, fmt.Sprint("size=", quantity(size).Value()))
 			}
 		} else {
-			empty.needsCluster("sizeLimit")
+			needsCluster(empty, "sizeLimit")
 		}
-		own[volume.get("name").text()] = mount
-		empty.done()
-		volume.done()
+		own[volume.Get("name").Text()] = mount
+		empty.Done(unknownKey)
+		volume.Done(unknownKey)
 	}
 	mounted := map[string]bool{}
-	for _, item := range service.get("volumeMounts").list() {
-		o := item.object()
-		name := o.get("name")
-		mount, declared := own[name.text()]
-		if !declared || mounted[name.text()] {
-			name.refuse("%q must be an emptyDir among this service's volumes, and be mounted once", name.text())
+	for _, item := range service.Get("volumeMounts").List() {
+		o := item.Object()
+		name := o.Get("name")
+		mount, declared := own[name.Text()]
+		if !declared || mounted[name.Text()] {
+			name.Refuse("%q must be an emptyDir among this service's volumes, and be mounted once", name.Text())
 		}
-		mount.Target, mount.ReadOnly, mounted[name.text()] = o.get("mountPath").text(), o.get("readOnly").flag(), true
+		mount.Target, mount.ReadOnly, mounted[name.Text()] = o.Get("mountPath").Text(), o.Get("readOnly").Flag(), true
 		b.Mounts = append(b.Mounts, mount)
-		o.done()
+		o.Done(unknownKey)
 	}
 }

@@ -47,7 +47,7 @@ func Load(dir, path string) (*spec.Spec, error) {
 		return nil, s.Origin.Refuse(spec.Problem{Line: 1, Message: err.Error()})
 	}
 	t := translator{Spec: s}
-	t.translate(value{origin: &s.Origin, data: model}.object())
+	t.translate(value{Origin: &s.Origin, Data: model}.Object())
 	return s, nil
 }
 
@@ -78,42 +78,42 @@ type translator struct {
 }
 
 func (t *translator) translate(top object) {
-	global := top.get("global").object()
-	name := cmp.Or(global.get("nameOverride").text(), "agent-env")
-	t.prefix = cmp.Or(global.get("fullnameOverride").text(), name+"-paddock")
-	global.done()
+	global := top.Get("global").Object()
+	name := cmp.Or(global.Get("nameOverride").Text(), "agent-env")
+	t.prefix = cmp.Or(global.Get("fullnameOverride").Text(), name+"-paddock")
+	global.Done(unknownKey)
 
 	t.cluster(top, name)
 	t.allowlist(top)
-	for _, name := range top.get("networks").object().names() {
+	for _, name := range top.Get("networks").Object().Names() {
 		t.segmented = true
 		t.network(name)
 	}
-	volumes := top.get("volumes").object()
-	for _, name := range volumes.names() {
-		volume := volumes.get(name).object()
-		if claim := volume.get("spec").object(); claim.stated() {
-			t.Cluster.Claims[name] = claim.fields
+	volumes := top.Get("volumes").Object()
+	for _, name := range volumes.Names() {
+		volume := volumes.Get(name).Object()
+		if claim := volume.Get("spec").Object(); claim.Stated() {
+			t.Cluster.Claims[name] = claim.Fields
 		}
-		t.offCluster(func() { volume.ignore("spec", "a volume is a folder here") })
-		volume.done()
+		t.offCluster(func() { volume.Ignore("spec", "a volume is a folder here") })
+		volume.Done(unknownKey)
 		t.Volumes = append(t.Volumes, name)
 	}
-	services := top.get("services").object()
-	names := append([]string{"default"}, slices.DeleteFunc(services.names(), func(name string) bool {
-		return name == "default" || services.fields[name] == nil // Helm drops a null
+	services := top.Get("services").Object()
+	names := append([]string{"default"}, slices.DeleteFunc(services.Names(), func(name string) bool {
+		return name == "default" || services.Fields[name] == nil // Helm drops a null
 	})...)
 	t.services = len(names)
 	for _, name := range names {
-		service := services.get(name).object()
+		service := services.Get(name).Object()
 		if name == "default" {
 			merged := map[string]any{"image": "python:3.12-bookworm", "command": []any{"tail", "-f", "/dev/null"}}
-			maps.Copy(merged, service.fields)
-			service.fields = merged
+			maps.Copy(merged, service.Fields)
+			service.Fields = merged
 		}
-		t.Cluster.Values["services"].(map[string]any)[name] = service.fields
+		t.Cluster.Values["services"].(map[string]any)[name] = service.Fields
 		t.service(name, service)
 	}
-	top.ignore("corednsImage corednsCommand corednsSecurityContext", "Paddock needs no DNS server in a pod")
-	top.done()
+	top.Ignore("corednsImage corednsCommand corednsSecurityContext", "Paddock needs no DNS server in a pod")
+	top.Done(unknownKey)
 }
