@@ -146,7 +146,7 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 	if err != nil {
 		return nil, err
 	}
-	t.project, err = loader.ModelToProject(clone(model).(map[string]any), loader.ToOptions(&details, options), details)
+	t.project, err = loader.ModelToProject(withStandInImages(clone(model).(map[string]any)), loader.ToOptions(&details, options), details)
 	return model, err
 }
 

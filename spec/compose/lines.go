@@ -12,8 +12,8 @@ import (
 
 // textKey matches the keys, like "user: 1000", whose values YAML may take for
 // numbers or booleans although Compose wants text.
-var textKey = regexp.MustCompile(`^(version|name|services\.[^.]+\.(image|user|hostname|container_name|working_dir|cpuset|command|entrypoint|` +
-	`profiles|healthcheck\.test|build\.target|networks\.[^.]+\.aliases|(secrets|configs)\.[ug]id))$`)
+var textKey = regexp.MustCompile(`^(version|name|x-paddock\.instance_pool_id|services\.[^.]+\.(image|user|hostname|container_name|working_dir|cpuset|command|entrypoint|` +
+	`profiles|healthcheck\.test|build\.target|networks\.[^.]+\.aliases|(secrets|configs)\.[ug]id|x-paddock\.vm\.(ova|existing_vm_template_tag|cpu)))$`)
 
 // readLines is the first to see the YAML. It returns the file with numbers
 // quoted where only text makes sense.

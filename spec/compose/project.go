@@ -49,6 +49,7 @@ func (t *translator) translate() {
 	}
 	t.allowlists()
 	t.cluster()
+	t.machines()
 	const optIn = "unsafe_allow_writable_host_mounts"
 	if settings, _ := t.project.Extensions["x-inspect_docker_sandbox"].(map[string]any); settings[optIn] != nil {
 		var literal bool
