@@ -119,6 +119,52 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Network"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/snapshot:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/snapshot"
+    post:
+      operationId: snapshotSandbox
+      summary: Save the disk and memory of every box that runs.
+      description: Only virtual machines have snapshots. A name can be used once in each box.
+      responses:
+        "204": {description: It is done.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/restore:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/snapshot"
+    post:
+      operationId: restoreSandbox
+      summary: Put every box that runs back as it was at a snapshot.
+      description: If any box lacks the snapshot, none changes. The allowlist and its events stay as they are.
+      responses:
+        "204": {description: It is done.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/snapshot:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+      - $ref: "#/components/parameters/snapshot"
+    post:
+      operationId: snapshotBox
+      summary: Save one box's disk and memory.
+      description: Its snapshots are removed with it.
+      responses:
+        "204": {description: It is done.}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/restore:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+      - $ref: "#/components/parameters/snapshot"
+    post:
+      operationId: restoreBox
+      summary: Put one box back as it was at a snapshot.
+      description: Calls in flight fail as `unavailable`, and later ones wait until the box is back.
+      responses:
+        "204": {description: It is done.}
+        default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{id}/boxes/{box}/exec:
     parameters:
       - $ref: "#/components/parameters/id"
@@ -233,6 +279,12 @@ components:
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
     box: {name: box, in: path, required: true, schema: {type: string}}
+    snapshot:
+      name: name
+      in: query
+      required: true
+      description: A snapshot's name, other than `current` and `pending`.
+      schema: {type: string, pattern: "^[A-Za-z][A-Za-z0-9_-]{1,39}$"}
     path:
       name: path
       in: query
@@ -302,11 +354,12 @@ components:
             base64: {type: string, format: byte}
     Open:
       type: object
-      description: Exactly one of file, compose and image gives the spec, unless there is a chart.
+      description: Exactly one of file, compose, proxmox and image gives the spec, unless there is a chart.
       additionalProperties: false
       properties:
-        file: {type: string, description: "The path of a compose file, a Dockerfile, or a Helm values file whose name ends in values.yaml."}
+        file: {type: string, description: "The path of a compose file, a Dockerfile, a Proxmox config, or a Helm values file whose name ends in values.yaml."}
         compose: {type: string, description: "The text of a compose file, as YAML or JSON."}
+        proxmox: {type: string, description: "The text of a Proxmox config, as YAML or JSON."}
         image: {type: string, description: An image for one idle box. It has no network without allow.}
         dir: {type: string, description: The absolute folder that relative paths start from.}
         env:
@@ -409,6 +462,7 @@ components:
               name: {type: string}
               image: {type: string}
               container: {type: string, description: The box's name for Docker's own tools.}
+              console: {type: string, description: "The address of a web page that shows a virtual machine's screen."}
               ended: {type: string, description: Why the box no longer runs.}
               ports:
                 type: array

@@ -26,10 +26,11 @@ type Hello struct {
 	Socket  string `json:"socket"`
 }
 
-// An OpenRequest names a spec in exactly one of File, Compose and Image.
+// An OpenRequest names a spec in exactly one of File, Compose, Proxmox and Image.
 type OpenRequest struct {
 	File     string            `json:"file,omitempty"`
 	Compose  string            `json:"compose,omitempty"`
+	Proxmox  string            `json:"proxmox,omitempty"`
 	Image    string            `json:"image,omitempty"`
 	Dir      string            `json:"dir,omitempty"`
 	Env      map[string]string `json:"env,omitempty"`

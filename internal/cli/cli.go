@@ -67,8 +67,8 @@ func Main(args []string, backends []backend.Backend) int {
 			return err
 		},
 	}
-	root.AddCommand(a.run(), a.up(), a.exec(), a.shell(), a.cp(), a.forwardPort(), a.network(), a.allow(), a.learn(), a.ps(), a.logs(), a.down(), a.cleanup(),
-		imageCommand(), a.serve(), a.doctor(), versionCommand())
+	root.AddCommand(a.run(), a.up(), a.exec(), a.shell(), a.cp(), a.forwardPort(), a.network(), a.allow(), a.learn(), a.ps(), a.logs(),
+		a.snapshot(), a.restore(), a.down(), a.cleanup(), imageCommand(), a.serve(), a.doctor(), versionCommand())
 	root.SetArgs(args)
 	ctx := a.handleSignals()
 	cmd, err := root.ExecuteContextC(ctx)

@@ -79,8 +79,12 @@ func (a *app) examine(ctx context.Context, b backend.Backend) []finding {
 	if err == nil && b.Name() == "embedded" {
 		err, detail = a.trial(ctx, b), "started a gVisor box and ran a command in it"
 	}
+	machines := b.Traits().Machines
+	if machines {
+		detail = "configured; it runs virtual machines, for a Proxmox config or with --backend " + b.Name()
+	}
 	findings := []finding{found(b.Name(), err, detail)}
-	if err != nil {
+	if err != nil || machines { // a virtual machine always has its limits
 		return findings
 	}
 	for _, limit := range []struct {

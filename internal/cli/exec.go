@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -78,6 +79,9 @@ The box draws on your terminal, as it would over ssh.`,
 	how := addExecFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		how.terminal = isTerminal(os.Stdin)
+		if t, err := a.findLive(args[0]); err == nil {
+			sayConsole(t.info.Boxes[slices.Index(boxNames(t.info), t.box)])
+		}
 		return a.attachTo(cmd.Context(), args[0], how, []string{"sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"})
 	}
 	return cmd

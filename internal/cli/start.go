@@ -25,7 +25,7 @@ type specFlags struct {
 
 func addSpecFlags(cmd *cobra.Command) *specFlags {
 	f := new(specFlags)
-	cmd.Flags().StringVarP(&f.file, "file", "f", "", "the compose or values `file` (default: compose.yaml or its like, in this folder)")
+	cmd.Flags().StringVarP(&f.file, "file", "f", "", "the compose, values or Proxmox `file` (default: compose.yaml or its like, in this folder)")
 	cmd.Flags().StringVar(&f.image, "image", "", "an `image` for one box, in place of a file; it has no network without --allow")
 	cmd.Flags().StringVar(&f.chart, "chart", "", "the `folder` of a Helm chart to run on Kubernetes, with --file as its values")
 	cmd.Flags().StringVar(&f.backend, "backend", "", "the `backend` (default: $PADDOCK_BACKEND, then the first that works)")
@@ -37,7 +37,7 @@ func addSpecFlags(cmd *cobra.Command) *specFlags {
 	return f
 }
 
-var configFiles = []string{"compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"}
+var configFiles = []string{"compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile", "proxmox.yaml", "proxmox.yml"}
 
 func (f *specFlags) open(ctx context.Context, client *api.Client) (info paddock.Info, err error) {
 	request := api.OpenRequest{File: f.file, Image: f.image, Backend: f.backend, Allow: f.allow, Profile: f.profile, Learn: f.learn, Env: map[string]string{}}
@@ -118,6 +118,9 @@ func (a *app) up() *cobra.Command {
 		}
 		if info.Kept = true; *asJSON {
 			return printJSON(info)
+		}
+		for _, b := range info.Boxes {
+			sayConsole(b)
 		}
 		_, err = fmt.Println(info.ID)
 		return err

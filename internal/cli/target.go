@@ -58,3 +58,9 @@ func boxNames(info paddock.Info) (names []string) {
 	}
 	return names
 }
+
+func sayConsole(b paddock.BoxInfo) {
+	if b.Console != "" {
+		say("the console of %s is at %s", b.Name, b.Console)
+	}
+}

@@ -15,26 +15,35 @@ import (
 	"paddock/spec"
 	"paddock/spec/chart"
 	"paddock/spec/compose"
+	"paddock/spec/proxmox"
 	"paddock/spec/values"
 )
 
 func load(ctx context.Context, r *api.OpenRequest) (*spec.Spec, error) {
 	given := 0
-	for _, source := range []string{r.File, r.Compose, r.Image} {
+	for _, source := range []string{r.File, r.Compose, r.Proxmox, r.Image} {
 		given += min(len(source), 1)
+	}
+	file := r.File
+	if !filepath.IsAbs(file) {
+		file = filepath.Join(r.Dir, file)
 	}
 	source := compose.Source{Path: r.File, Dir: r.Dir, Env: r.Env}
 	switch {
-	case r.Cluster.Chart != "" && r.Compose+r.Image == "" && filepath.IsAbs(r.Dir):
+	case r.Cluster.Chart != "" && r.Compose+r.Proxmox+r.Image == "" && filepath.IsAbs(r.Dir):
 		return chart.Load(ctx, chart.Source{Chart: r.Cluster.Chart, Values: r.File, Dir: r.Dir, Metadata: r.Cluster.Metadata})
 	case r.Cluster.Chart != "":
-		return nil, invalid("a chart takes dir and a values file, and neither compose nor image")
+		return nil, invalid("a chart takes dir and a values file, and none of compose, proxmox and image")
 	case given != 1:
-		return nil, invalid("give exactly one of file, compose and image")
+		return nil, invalid("give exactly one of file, compose, proxmox and image")
 	case r.Image != "":
 		return spec.ForImage(r.Image), nil
 	case !filepath.IsAbs(r.File) && !filepath.IsAbs(r.Dir):
 		return nil, invalid("give the absolute folder that relative paths start from, as dir")
+	case r.Proxmox != "":
+		return proxmox.Load(proxmox.Source{Path: "proxmox config", Content: []byte(r.Proxmox), Dir: r.Dir})
+	case r.File != "" && !r.Cluster.Values && proxmox.Is(file):
+		return proxmox.Load(proxmox.Source{Path: r.File, Dir: r.Dir})
 	case values.Is(r.File), r.Cluster.Values && r.File != "":
 		return values.Load(r.Dir, r.File)
 	case r.Compose != "":

@@ -47,24 +47,28 @@ func New(run *paddock.Run) *Server {
 func (s *Server) routes() map[string]handler {
 	const box = " /v1/sandboxes/{id}/boxes/{box}/"
 	return map[string]handler{
-		"GET /v1/openapi.yaml":            describe,
-		"POST /v1/prepare":                s.prepare,
-		"POST /v1/release":                s.release,
-		"GET /v1/sandboxes":               s.list,
-		"POST /v1/sandboxes":              s.open,
-		"GET /v1/sandboxes/{id}":          s.withSandbox(inspect),
-		"DELETE /v1/sandboxes/{id}":       s.withSandbox(s.remove),
-		"POST /v1/sandboxes/{id}/keep":    s.withSandbox(keep),
-		"GET /v1/sandboxes/{id}/network":  s.network,
-		"POST /v1/sandboxes/{id}/network": s.setNetwork,
-		"POST" + box + "exec":             s.withBox(exec),
-		"POST" + box + "stream":           s.withBox(stream),
-		"POST" + box + "ports/{port}":     s.withBox(connect),
-		"GET" + box + "file":              s.withBox(readFile),
-		"PUT" + box + "file":              s.withBox(writeFile),
-		"GET" + box + "tree":              s.withBox(readTree),
-		"PUT" + box + "tree":              s.withBox(writeTree),
-		"GET" + box + "logs":              s.withBox(logs),
+		"GET /v1/openapi.yaml":             describe,
+		"POST /v1/prepare":                 s.prepare,
+		"POST /v1/release":                 s.release,
+		"GET /v1/sandboxes":                s.list,
+		"POST /v1/sandboxes":               s.open,
+		"GET /v1/sandboxes/{id}":           s.withSandbox(inspect),
+		"DELETE /v1/sandboxes/{id}":        s.withSandbox(s.remove),
+		"POST /v1/sandboxes/{id}/keep":     s.withSandbox(keep),
+		"GET /v1/sandboxes/{id}/network":   s.network,
+		"POST /v1/sandboxes/{id}/network":  s.setNetwork,
+		"POST /v1/sandboxes/{id}/snapshot": s.withSnapshots(snapshotter.Snapshot),
+		"POST /v1/sandboxes/{id}/restore":  s.withSnapshots(snapshotter.Restore),
+		"POST" + box + "snapshot":          s.withSnapshots(snapshotter.Snapshot),
+		"POST" + box + "restore":           s.withSnapshots(snapshotter.Restore),
+		"POST" + box + "exec":              s.withBox(exec),
+		"POST" + box + "stream":            s.withBox(stream),
+		"POST" + box + "ports/{port}":      s.withBox(connect),
+		"GET" + box + "file":               s.withBox(readFile),
+		"PUT" + box + "file":               s.withBox(writeFile),
+		"GET" + box + "tree":               s.withBox(readTree),
+		"PUT" + box + "tree":               s.withBox(writeTree),
+		"GET" + box + "logs":               s.withBox(logs),
 	}
 }
 
@@ -172,16 +176,22 @@ func (s *Server) withSandbox(next func(http.ResponseWriter, *paddock.Sandbox) er
 
 func (s *Server) withBox(next func(http.ResponseWriter, *http.Request, *paddock.Box) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		sandbox, err := s.sandbox(r)
+		box, err := s.box(r)
 		if err != nil {
 			return err
 		}
-		box := sandbox.Box(r.PathValue("box"))
-		if box == nil {
-			return notFound("sandbox %s has no box %q", sandbox.ID(), r.PathValue("box"))
-		}
 		return next(w, r, box)
 	}
+}
+
+func (s *Server) box(r *http.Request) (*paddock.Box, error) {
+	sandbox, err := s.sandbox(r)
+	if err != nil {
+		return nil, err
+	} else if box := sandbox.Box(r.PathValue("box")); box != nil {
+		return box, nil
+	}
+	return nil, notFound("sandbox %s has no box %q", sandbox.ID(), r.PathValue("box"))
 }
 
 func (s *Server) sandbox(r *http.Request) (*paddock.Sandbox, error) {

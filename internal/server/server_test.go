@@ -95,6 +95,9 @@ func TestResponsesFollowTheDescription(t *testing.T) {
 	call("POST", "/v1/sandboxes", `{"imag": "x"}`, 400, "imag")
 	call("POST", "/v1/sandboxes", `{"file": "relative.yaml"}`, 400, "dir")
 	call("POST", "/v1/sandboxes", `{"file": "/missing.yaml"}`, 400, `"spec"`)
+	call("POST", "/v1/sandboxes", `{"proxmox": "{}", "image": "x"}`, 400, "exactly one")
+	call("POST", "/v1/prepare", `{"proxmox": "vms_config: []", "dir": "/"}`, 400, "proxmox config:1: vms_config: no VM")
+	call("POST", "/v1/prepare", `{"proxmox": "{}", "dir": "/", "backend": "embedded"}`, 400, "only the proxmox backend")
 	var kept, other paddock.Info
 	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", host, 200, "T0.H1.N2"), &kept))
 	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", host, 200, "T0.H1.N2"), &other))
@@ -110,6 +113,12 @@ func TestResponsesFollowTheDescription(t *testing.T) {
 	call("POST", box+"/exec", `{"args": ["sleep", "9"], "timeout": 0.1}`, 422, `"timeout"`)
 	call("POST", box+"/exec", `{"args": []}`, 400, "empty")
 	call("GET", api.BoxPath(kept.ID, "other")+"/logs", "", 404, "no box")
+	for _, action := range []string{"/snapshot", "/restore"} {
+		call("POST", box+action+"?name=first", "", 400, "is a container")
+		call("POST", api.SandboxPath(kept.ID)+action+"?name=1", "", 400, "cannot name a snapshot")
+		call("POST", api.BoxPath(kept.ID, "other")+action+"?name=first", "", 404, "no box")
+		call("POST", api.SandboxPath("other")+action+"?name=first", "", 404, "no sandbox")
+	}
 
 	var gated paddock.Info
 	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", `{"image": "localhost/paddock-host", "allow": []}`, 200, `"gated":true`), &gated))
