@@ -65,6 +65,9 @@ func (t *translator) vnet(alias source.Value) spec.Network {
 		return t.Networks[i]
 	}
 	n := spec.Network{Name: fmt.Sprint("existing_", len(t.Networks)), Open: true, Segment: &spec.Segment{Existing: true, Alias: alias.Text()}}
+	if t.vnets > 0 && t.Networks[0].Segment != nil {
+		alias.Note("sdn_config has no VNet %q, so this is the server's own, which samples share; check the spelling", alias.Text())
+	}
 	t.addNetwork(alias, n)
 	return n
 }

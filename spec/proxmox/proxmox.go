@@ -57,10 +57,11 @@ func Load(src Source) (*spec.Spec, error) {
 		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
 	}
 	documents, err := source.ParseNumbered(content, &s.Origin, asWritten)
-	var model any
 	if err != nil {
 		return nil, err
-	} else if len(documents) > 1 {
+	}
+	var model any
+	if len(documents) > 1 {
 		return nil, s.Origin.Refuse(spec.Problem{Line: documents[1].Line, Message: "a Proxmox config has one document; remove the ---"})
 	} else if len(documents) == 1 {
 		if err := documents[0].Decode(&model); err != nil {

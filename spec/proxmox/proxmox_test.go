@@ -95,6 +95,7 @@ func TestRange(t *testing.T) {
 		{Name: "existing_2", Open: true, Segment: &spec.Segment{Existing: true, Alias: "campus"}},
 		{Name: "template_vm_2", Open: true, Segment: &spec.Segment{Existing: true}},
 	})
+	same(t, []any{len(s.Origin.Notes), s.Origin.Notes[0].Key}, []any{1, "vms_config[0].nics[2].vnet_alias"})
 	router, debian := []spec.Dependency{{Box: "router"}}, &spec.Machine{BuiltIn: "debian13"}
 	same(t, s.Boxes, []spec.Box{
 		{
@@ -187,7 +188,7 @@ func TestRefusals(t *testing.T) {
 		{"02-00", "01-00", "35: vms_config[1].nics[0].mac: no NIC can have"},
 		{"02-00", "zz-00", "is not a MAC address"},
 		{"mac: 02-00-00-00-00-0a", "", "36: vms_config[1].nics[0].ipv4: DHCP gives out a fixed address by MAC"},
-		{"vnet_alias: the lan", "vnet_alias: teh lan", `none there has the alias "teh lan"`},
+		{"vnet_alias: the lan", "vnet_alias: the wan", `none there has the alias "the wan"`},
 		{"ipv4: 10.5.0.10", "ipv4: 10.7.0.10", "is in no subnet"},
 		{"ipv4: 10.5.0.10", "ipv4: 10.6.0.10", "10.6.0.0/24 has none"},
 		{"ipv4: 10.5.0.10", "ipv4: 10.5.0.1", "is the gateway's address"},
