@@ -1,9 +1,11 @@
 """Paddock sandboxes for Inspect.
 
-Installing this package registers the sandbox type `paddock`, and `k8s` if no other package has it.
+Installing this package registers the sandbox type `paddock`, and `k8s` and `proxmox` if no other
+package has them.
 """
 
-from . import k8s
+from . import k8s, proxmox
+from ._box import PaddockConnection
 from ._config import PaddockConfig
 from ._errors import PaddockConfigError, PaddockFault
 from ._network import allow, set_allow
@@ -12,9 +14,11 @@ from ._provider import PaddockSandboxEnvironment
 __all__ = [
     "PaddockConfig",
     "PaddockConfigError",
+    "PaddockConnection",
     "PaddockFault",
     "PaddockSandboxEnvironment",
     "allow",
     "k8s",
+    "proxmox",
     "set_allow",
 ]

@@ -64,6 +64,13 @@ def _in_setup_script() -> bool:
     )
 
 
+class PaddockConnection(SandboxConnection):
+    """How to enter a box."""
+
+    console: str | None = None
+    """The address of a web page that shows a virtual machine's screen."""
+
+
 class Box(SandboxEnvironment):
     """The half of a `SandboxEnvironment` that tools and scorers use."""
 
@@ -71,7 +78,7 @@ class Box(SandboxEnvironment):
         super().__init__()
         self._paddock = sandbox
         self._name = name
-        self._route = f"/v1/sandboxes/{sandbox.id}/boxes/{quote(name)}"
+        self._route = f"/boxes/{quote(name)}"
 
     async def _call(self, method: str, route: str, body: bytes, path: str) -> bytes:
         sandbox = self._paddock
@@ -79,7 +86,7 @@ class Box(SandboxEnvironment):
             if sandbox.fault:
                 raise sandbox.fault
             try:
-                return await sandbox.server.client.request(method, self._route + route, body)
+                return await sandbox.server.client.request(method, f"/v1/sandboxes/{sandbox.id}{route}", body)
             except ServerError as error:
                 if error.body.get("logs") and self._name not in sandbox.logged:
                     sandbox.logged.add(self._name)
@@ -117,7 +124,8 @@ class Box(SandboxEnvironment):
         program = str(cmd[0]) if cmd else ""
         sandbox = self._paddock
         async with sandbox.setting_up() if sandbox.gated and _in_setup_script() else nullcontext():
-            result = json.loads(await self._call("POST", "/exec", json.dumps(request).encode(), program))
+            body = json.dumps(request).encode()
+            result = json.loads(await self._call("POST", f"{self._route}/exec", body, program))
         await sandbox.log_denials()
         return ExecResult(result["exit_code"] == 0, result["exit_code"], result["stdout"], result["stderr"])
 
@@ -125,7 +133,7 @@ class Box(SandboxEnvironment):
         if user == "":
             raise SandboxUserUnsupportedError("the user must not be empty")
         query = urlencode({"path": _bytes(str(file)), "user": user or "", **more})
-        return await self._call(method, f"/file?{query}", body, file)
+        return await self._call(method, f"{self._route}/file?{query}", body, file)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         await self._file("PUT", file, user, _bytes(contents))
@@ -146,7 +154,19 @@ class Box(SandboxEnvironment):
             content = await self._file("GET", file, user, limit=limit, root_fallback="true")
         return content.decode() if text else content
 
-    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+    async def create_snapshot(self, name: str, *, whole_sandbox: bool = False) -> None:
+        """Save the disk and memory of this virtual machine, or of all the sample's, under a new name."""
+        await self._snapshots("snapshot", name, whole_sandbox)
+
+    async def restore_snapshot(self, name: str, *, whole_sandbox: bool = False) -> None:
+        """Put this virtual machine, or all the sample's, back as at a snapshot."""
+        await self._snapshots("restore", name, whole_sandbox)
+
+    async def _snapshots(self, verb: str, name: str, whole_sandbox: bool) -> None:
+        query = urlencode({"name": _bytes(name)})
+        await self._call("POST", f"{'' if whole_sandbox else self._route}/{verb}?{query}", b"", name)
+
+    async def connection(self, *, user: str | None = None) -> PaddockConnection:
         try:
             info = await self._paddock.server.client.request("GET", f"/v1/sandboxes/{self._paddock.id}")
         except (PaddockFault, ServerError) as error:
@@ -167,12 +187,13 @@ class Box(SandboxEnvironment):
         # VS Code can attach only to a Docker container, and only as its own user.
         container = box.get("container")
         attach = ["remote-containers.attachToRunningContainer", container] if container and not user else None
-        return SandboxConnection(
+        return PaddockConnection(
             type="paddock",
             command=command,
             vscode_command=attach,
             ports=ports or None,
             container=container or name,
+            console=box.get("console"),
         )
 
     def default_polling_interval(self) -> float:

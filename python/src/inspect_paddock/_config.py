@@ -11,6 +11,7 @@ from inspect_ai.util._sandbox.environment import sandbox_prebuilt
 from pydantic import BaseModel, model_validator
 
 from ._errors import PaddockConfigError
+from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox, proxmox_text
 
 CONFIG_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
 K8S_FILES = ["values.yaml", "helm-values.yaml", "compose.yaml", "docker-compose.yaml", "Dockerfile"]
@@ -22,15 +23,16 @@ DEFAULT_IMAGE = "python:3.12-bookworm"
 _METADATA = "SAMPLE_METADATA_"
 
 
-class PaddockConfig(BaseModel, frozen=True, extra="forbid"):
-    """A compose file or an image, with settings that add to those under `x-paddock`."""
+class PaddockConfig(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
+    """A file, an image or a Proxmox config, with settings that add to those under `x-paddock`."""
 
     version: Literal[1] = 1
     """The format of this object in Inspect's logs."""
     file: str | None = None
-    """A compose file or Dockerfile. Without it or `image`, one is looked for in the current folder,
-    which is the task's own while Inspect loads it."""
+    """A config file or Dockerfile. Without it, `image` or `proxmox`, one is looked for in the current
+    folder, which is the task's own while Inspect loads it."""
     image: str | None = None
+    proxmox: ProxmoxSandboxEnvironmentConfig | None = None
     allow: Sequence[str] | None = None
     setup_allow: Sequence[str] | None = None
     profile: str | None = None
@@ -41,7 +43,7 @@ class PaddockConfig(BaseModel, frozen=True, extra="forbid"):
     @model_validator(mode="before")
     @classmethod
     def _locate(cls, data: dict[str, Any]) -> dict[str, Any]:
-        if data.get("image"):
+        if data.get("image") or data.get("proxmox") is not None:
             return data
         file = data.get("file") or _discover(None)
         return data | ({"file": os.path.abspath(str(file))} if file else {"image": DEFAULT_IMAGE})
@@ -66,7 +68,7 @@ def depends_on_sample(config: SandboxEnvironmentConfigType | None) -> bool:
 
 def spec_request(config: SandboxEnvironmentConfigType | None, metadata: dict[str, Any]) -> dict[str, Any]:
     """The spec, with the folder and the environment as they are at this moment."""
-    config = _discover(config)
+    config = PaddockConfig.model_validate({"proxmox": config}) if is_proxmox(config) else _discover(config)
     env = dict(os.environ)
     text = _text(config)
     for key, value in metadata.items():
@@ -79,12 +81,25 @@ def spec_request(config: SandboxEnvironmentConfigType | None, metadata: dict[str
     elif isinstance(config, str):
         request["file"] = config
     elif isinstance(config, PaddockConfig):
-        request |= config.model_dump(exclude={"version"}, exclude_none=True)
+        request |= config.model_dump(exclude={"version", "proxmox"}, exclude_none=True)
+        if config.proxmox:
+            request |= {"proxmox": proxmox_text(config.proxmox), "backend": request["backend"] or "proxmox"}
     elif isinstance(config, ComposeConfig):
         model = config.model_dump(mode="json", by_alias=True, exclude_none=True)
         request["compose"] = json.dumps(model, indent=1, ensure_ascii=False)
     else:
         raise PaddockConfigError(
-            f"paddock takes a file, a PaddockConfig or a ComposeConfig, not a {type(config).__name__}"
+            "paddock takes a file, a PaddockConfig, a ComposeConfig or a ProxmoxSandboxEnvironmentConfig, "
+            f"not a {type(config).__name__}"
         )
     return request
+
+
+def backend_of_type(sandbox_type: str, backend: str) -> str:
+    """The one backend that a sandbox type runs on, unless the user has named another."""
+    if (named := os.environ.get("PADDOCK_BACKEND") or backend) != backend:
+        advice = "unset it, or pass --sandbox paddock" if sandbox_type == "k8s" else "unset it"
+        raise PaddockConfigError(
+            f"the sandbox type is {sandbox_type}, but PADDOCK_BACKEND is {named}; {advice}"
+        )
+    return backend

@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from rich.markup import escape
 
 from ._box import Box
-from ._config import PaddockConfig, depends_on_sample, spec_request
+from ._config import PaddockConfig, backend_of_type, depends_on_sample, spec_request
 from ._errors import PaddockConfigError, PaddockFault
 from ._override import check_sample, files_to_discover, replace_docker
+from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox
 from ._sandbox import Sandbox
 from ._server import Server, command_line, run_command
 
@@ -95,6 +96,8 @@ class PaddockSandboxEnvironment(Box):
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
+        if config.keys() & ProxmoxSandboxEnvironmentConfig.model_fields:
+            return ProxmoxSandboxEnvironmentConfig.model_validate(config)
         return (ComposeConfig if "services" in config else PaddockConfig).model_validate(config)
 
     @classmethod
@@ -135,17 +138,27 @@ class PaddockSandboxEnvironment(Box):
     ) -> dict[str, SandboxEnvironment]:
         sample = sample_active()
         labels = {"task": task_name}
+        provider: type[PaddockSandboxEnvironment] = cls
         if sample:
+            if (own := sample.sample.sandbox) and own.type == "proxmox":
+                # Under --sandbox paddock, Inspect drops the sample's type and its object.
+                provider, config = ProxmoxSandboxEnvironment, own.config if is_proxmox(own.config) else config
             check_sample(sample.sample, config)
             labels |= {"sample": str(sample.sample.id), "epoch": str(sample.epoch)}
         server = _evaluation.server()
-        request = cls._request(task_name, config, metadata) | {"labels": labels}
+        request = provider._request(task_name, config, metadata) | {"labels": labels}
         info = await server.start("/v1/sandboxes", request, _evaluation.notify)
         server.unremoved[info["id"]] = lambda: sample is not None and sample.completed is not None
         sandbox = Sandbox(server, info["id"], info["gated"])
         # A service that did its job at start-up and exited is no place to run commands.
         running = info["boxes"][:1] + [box for box in info["boxes"][1:] if "ended" not in box]
-        return {box["name"]: cls(sandbox, box["name"]) for box in running}
+        if info["backend"] != "proxmox":
+            return {box["name"]: cls(sandbox, box["name"]) for box in running}
+        vms: dict[str, SandboxEnvironment] = {
+            box["name"]: ProxmoxSandboxEnvironment(sandbox, box["name"]) for box in running
+        }
+        # As under the other plugin, the first is "default", whatever other name it has.
+        return vms if "default" in vms else {"default": vms[running[0]["name"]]} | vms
 
     @classmethod
     async def sample_cleanup(
@@ -169,6 +182,25 @@ class PaddockSandboxEnvironment(Box):
         except (PaddockConfigError, PaddockFault) as error:
             raise PrerequisiteError(escape(str(error))) from None
         print(f"Removed: {' '.join(removed.split()) or 'nothing; there was no sandbox to clean up'}")
+
+
+class ProxmoxSandboxEnvironment(PaddockSandboxEnvironment):
+    """The sandbox type `proxmox`, and the class of every box on that backend."""
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return []
+
+    @classmethod
+    def _depends_on_sample(cls, config: SandboxEnvironmentConfigType | None) -> bool:
+        return config is not None and depends_on_sample(config)
+
+    @classmethod
+    def _request(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, Any]
+    ) -> dict[str, Any]:
+        backend = backend_of_type("proxmox", "proxmox")
+        return spec_request(config or ProxmoxSandboxEnvironmentConfig(), metadata) | {"backend": backend}
 
 
 replace_docker(PaddockSandboxEnvironment)

@@ -10,7 +10,7 @@ from inspect_ai.log._samples import sample_active
 from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType
 from pydantic import AliasChoices, BaseModel, Field
 
-from ._config import K8S_DEFAULTS, K8S_FILES, depends_on_sample, spec_request
+from ._config import K8S_DEFAULTS, K8S_FILES, backend_of_type, depends_on_sample, spec_request
 from ._errors import ContainerRestartedError, PaddockConfigError, PaddockFault, StoppedFromOutside
 from ._provider import PaddockSandboxEnvironment
 
@@ -74,11 +74,7 @@ class K8sSandboxEnvironment(PaddockSandboxEnvironment):
     def _request(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, Any]
     ) -> dict[str, Any]:
-        if (backend := os.environ.get("PADDOCK_BACKEND") or "kubernetes") != "kubernetes":
-            raise PaddockConfigError(
-                f"the sandbox type is k8s, but PADDOCK_BACKEND is {backend}; "
-                "unset it, or pass --sandbox paddock"
-            )
+        backend = backend_of_type("k8s", "kubernetes")
         cluster: dict[str, Any] = {"annotations": {"inspectTaskName": task_name}}
         if sample := sample_active():
             cluster["labels"] = {"inspectSampleUUID": sample.sample_uuid}

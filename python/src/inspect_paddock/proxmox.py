@@ -1,0 +1,39 @@
+"""The names of `proxmoxsandbox`, served by Paddock.
+
+Write `from inspect_paddock.proxmox import ...` in place of `from proxmoxsandbox.schema import ...`.
+"""
+
+import importlib.util
+
+from inspect_ai._util.registry import RegistryInfo, registry_add
+
+from ._provider import ProxmoxSandboxEnvironment
+from ._proxmox_schema import (
+    DhcpRange,
+    HttpHeader,
+    ProxmoxInstanceConfig,
+    ProxmoxSandboxEnvironmentConfig,
+    SdnConfig,
+    SubnetConfig,
+    VmConfig,
+    VmNicConfig,
+    VmSourceConfig,
+    VnetConfig,
+)
+
+__all__ = [
+    "DhcpRange",
+    "HttpHeader",
+    "ProxmoxInstanceConfig",
+    "ProxmoxSandboxEnvironment",
+    "ProxmoxSandboxEnvironmentConfig",
+    "SdnConfig",
+    "SubnetConfig",
+    "VmConfig",
+    "VmNicConfig",
+    "VmSourceConfig",
+    "VnetConfig",
+]
+
+if importlib.util.find_spec("proxmoxsandbox") is None:
+    registry_add(ProxmoxSandboxEnvironment, RegistryInfo(type="sandboxenv", name="inspect_paddock/proxmox"))
