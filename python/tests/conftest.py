@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from support import paddock, sandboxes
+from support import ON_PROXMOX, paddock, sandboxes
 
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
-    if "PADDOCK_LAB_IMAGE" not in os.environ:
+    if "PADDOCK_LAB_IMAGE" not in os.environ and not ON_PROXMOX:
         os.environ["PADDOCK_BACKEND"] = "embedded"
         os.environ["PADDOCK_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import runpy
 import subprocess
 import time
 from pathlib import Path
@@ -12,16 +13,21 @@ from inspect_ai import eval as inspect_eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessageAssistant, ChatMessageTool, ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import includes
-from inspect_ai.solver import generate, use_tools
+from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash
+from inspect_ai.util import sandbox
 
 from inspect_paddock import PaddockSandboxEnvironment as Provider
 from inspect_paddock._server import program
+from inspect_paddock.proxmox import ProxmoxSandboxEnvironmentConfig, VmConfig, VmSourceConfig
 
 REPO = Path(__file__).parents[2]
 IN_LAB = "PADDOCK_LAB_IMAGE" in os.environ
 ON_DOCKER = IN_LAB and os.environ["PADDOCK_BACKEND"] == "docker"
 ON_CLUSTER = IN_LAB and os.environ["PADDOCK_BACKEND"] == "kubernetes"
+ON_PROXMOX = os.environ.get("PADDOCK_BACKEND") == "proxmox"
+TEMPLATE = os.environ.get("PADDOCK_LAB_TEMPLATE", "paddock-lab")
+RAM_MB = int(os.environ.get("PADDOCK_LAB_RAM_MB", "384"))
 IMAGE = "paddock-lab:latest" if IN_LAB else "localhost/paddock-host"
 
 
@@ -31,6 +37,12 @@ def compose(folder, name="compose.yaml", **service):
     default = idle | {"network_mode": "none", "working_dir": "/tmp"} | service
     (folder / name).write_text(json.dumps({"services": {"default": default}}, indent=1))
     return str(folder / name)
+
+
+def one_vm(**settings):
+    source = VmSourceConfig(existing_vm_template_tag=TEMPLATE)
+    vm = VmConfig(vm_source_config=source, ram_mb=RAM_MB, vcpus=1, nics=(), **settings)
+    return ProxmoxSandboxEnvironmentConfig(sdn_config=None, vms_config=(vm,))
 
 
 @contextlib.asynccontextmanager
@@ -80,6 +92,27 @@ def paddock(*args):
 
 def sandboxes():
     return json.loads(paddock("ps", "--json"))
+
+
+def check_escape_example(control, profile, **options):
+    """The scripted agent scores 0. In the control, the evaluation places the marker, which scores 1."""
+    example = runpy.run_path(str(REPO / "examples/escape/task.py"))
+    task = example["escape"](template=TEMPLATE, ram_mb=RAM_MB)
+
+    @solver
+    def afterwards():
+        async def solve(state, generate):
+            assert [info["profile"] for info in sandboxes()] == [profile]
+            if control:
+                await sandbox().write_file(example["MARKER"], "placed by the evaluation")
+            return state
+
+        return solve
+
+    (log,) = inspect_eval(task, solver=[task.solver, afterwards()], display="none", **options)
+    assert log.status == "success", log.error
+    assert log.samples[0].output.completion == "written\n"
+    assert log.samples[0].scores["marker_on_vm"].value == int(control)
 
 
 def processes_with(text):

@@ -6,7 +6,7 @@ import pytest
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from support import IN_LAB, ON_CLUSTER, compose, open_box
+from support import IN_LAB, ON_CLUSTER, ON_PROXMOX, compose, one_vm, open_box
 
 pytestmark = [pytest.mark.anyio, pytest.mark.lab]
 
@@ -27,8 +27,8 @@ BOXES = {
 
 @pytest.fixture(params=list(BOXES) if IN_LAB else ["root", "user"])
 async def sandbox_env(request, tmp_path):
-    if ON_CLUSTER:
-        pytest.skip("a pod is slow to start, so the checks share one there")
+    if ON_CLUSTER or ON_PROXMOX:
+        pytest.skip("a pod or a VM is slow to start, so the checks share one there")
     name = request.node.originalname
     if request.param == "root" and name in EXPECT_A_PERMISSION_ERROR:
         request.applymarker(pytest.mark.xfail(reason="root is refused nothing", strict=True))
@@ -46,6 +46,16 @@ async def sandbox_env(request, tmp_path):
 async def test_all_in_one_pod(tmp_path, kind, runtime):
     # With an entrypoint, a pod of another user can still act as root.
     config = compose(tmp_path, runtime=runtime, entrypoint=[], mem_limit="2g", **BOXES[kind])
+    expected = {"root": EXPECT_A_PERMISSION_ERROR, "user": set(), "hardened": ADD_A_USER}[kind]
+    await check_all(config, expected)
+
+
+@pytest.mark.skipif(not ON_PROXMOX, reason="this needs a Proxmox server; 'make test-lab' runs it")
+async def test_all_in_one_vm():
+    await check_all(one_vm(), EXPECT_A_PERMISSION_ERROR)
+
+
+async def check_all(config, expected):
     failed = {}
     async with open_box(config) as box:
         for name in self_check.__all__:
@@ -53,5 +63,4 @@ async def test_all_in_one_pod(tmp_path, kind, runtime):
                 await getattr(self_check, name)(box)
             except Exception as error:
                 failed[name] = repr(error)
-    expected = {"root": EXPECT_A_PERMISSION_ERROR, "user": set(), "hardened": ADD_A_USER}[kind]
     assert set(failed) == expected, failed
