@@ -1,0 +1,115 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+)
+
+type object = map[string]any
+
+// A handler runs with the world locked, and returns nothing that others may go on to change.
+type handler func(*request) (any, error)
+
+// apiError is an error with a status of its own. Any other is a 500.
+type apiError struct {
+	status     int
+	message    string
+	parameters map[string]string
+}
+
+func (e *apiError) Error() string { return e.message }
+
+func refusal(status int, format string, args ...any) error {
+	return &apiError{status: status, message: fmt.Sprintf(format, args...)}
+}
+
+func badParameters(problems map[string]string) error {
+	return &apiError{http.StatusBadRequest, "Parameter verification failed.", problems}
+}
+
+func badParameter(name, format string, args ...any) error {
+	return badParameters(map[string]string{name: fmt.Sprintf(format, args...)})
+}
+
+// failure is an error in Proxmox's words, which need not follow Go's style.
+func failure(format string, args ...any) error {
+	return refusal(http.StatusInternalServerError, format, args...)
+}
+
+type endpoint struct {
+	path   string // as the schema has it
+	handle handler
+}
+
+func (e endpoint) ServeHTTP(w http.ResponseWriter, raw *http.Request) {
+	result, err := e.answer(raw)
+	if errors.Is(err, errTooLarge) {
+		log.Printf("%s %s: dropped: %v", raw.Method, raw.URL.Path, err)
+		panic(http.ErrAbortHandler)
+	}
+	body := must(json.Marshal(object{"data": result}))
+	if len(body) > 1<<20 && strings.Contains(raw.Header.Get("Accept-Encoding"), "gzip") {
+		err = refusal(597, "Broken pipe")
+	}
+	if err != nil {
+		refuse(w, raw, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json;charset=UTF-8")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	_, _ = w.Write(body)
+}
+
+func (e endpoint) answer(raw *http.Request) (result any, err error) {
+	r := &request{Request: raw, values: map[string]string{}, lists: map[string][]string{}}
+	if e.path != "/access/ticket" {
+		if r.user, err = authenticate(raw); err != nil {
+			return nil, err
+		}
+	}
+	defer func() { os.Remove(r.upload) }()
+	if err := r.parse(e.path); err != nil {
+		return nil, err
+	}
+	definition := endpoints[e.path][raw.Method]
+	if err := definition.checkRequest(r); err != nil {
+		return nil, err
+	}
+	if node := raw.PathValue("node"); node != "" && node != nodeName {
+		return nil, failure("hostname lookup '%s' failed - failed to get address info for: %[1]s: Name or service not known", node)
+	}
+	world.Lock()
+	defer world.Unlock()
+	if result, err = e.handle(r); err != nil {
+		return nil, err
+	}
+	return result, definition.checkReply(r, result)
+}
+
+// refuse writes the reply itself, since net/http has no way to set the reason phrase.
+func refuse(w http.ResponseWriter, r *http.Request, err error) {
+	e := &apiError{status: http.StatusInternalServerError, message: err.Error()}
+	errors.As(err, &e)
+	reply := object{"data": nil, "message": e.message + "\n"}
+	if e.parameters != nil {
+		reply["errors"] = e.parameters
+	}
+	body := must(json.Marshal(reply))
+	log.Printf("%s %s: %d %s", r.Method, r.URL.Path, e.status, body)
+	_, _ = io.Copy(io.Discard, r.Body)
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	reason, _, _ := strings.Cut(strings.ReplaceAll(e.message, "\r", "\n"), "\n")
+	fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Type: application/json;charset=UTF-8\r\nContent-Length: %d\r\n\r\n%s",
+		e.status, reason, len(body), body)
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"log"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// address is an entry of the IPAM: a gateway, a VM's, or a reservation by MAC.
+type address struct {
+	subnet            object
+	ip, mac, hostname string
+	vmid              int
+	gateway           bool
+}
+
+var addresses []address
+
+func dropAddresses(unwanted func(address) bool) { addresses = slices.DeleteFunc(addresses, unwanted) }
+
+func isTaken(subnet object, ip string) bool {
+	return slices.ContainsFunc(addresses, func(a address) bool { return a.subnet["id"] == subnet["id"] && a.ip == ip })
+}
+
+func hasDHCP(subnet object) bool {
+	zone := zones.running[text(subnet, "zone")]
+	return zone["dhcp"] != nil && zone["ipam"] != nil
+}
+
+// lease gives a NIC an address unless it has one, if its vnet is applied and has DHCP.
+func (v *vm) lease(n nic, hostname string) {
+	candidates := where(subnets.running, "vnet", n.bridge())
+	if candidates == nil || !hasDHCP(candidates[0]) {
+		return
+	}
+	defer serveDHCP(n.bridge())
+	for i, a := range addresses {
+		if a.subnet["vnet"] == n.bridge() && strings.EqualFold(a.mac, n.mac) && (a.vmid == v.id || a.vmid == 0 && settings.aisi) {
+			addresses[i].vmid, addresses[i].hostname = v.id, hostname
+			return
+		}
+	}
+	for _, subnet := range candidates {
+		for _, span := range subnet["dhcp-range"].([]object) {
+			last := netip.MustParseAddr(text(span, "end-address"))
+			for ip := netip.MustParseAddr(text(span, "start-address")); ip.IsValid() && !last.Less(ip); ip = ip.Next() {
+				if !isTaken(subnet, ip.String()) {
+					addresses = append(addresses, address{subnet: subnet, ip: ip.String(), mac: n.mac, hostname: hostname, vmid: v.id})
+					return
+				}
+			}
+		}
+	}
+	log.Printf("VM %d: can't find any free ip on %s", v.id, n.bridge())
+}
+
+func listAddresses(r *request) (any, error) {
+	if r.get("ipam") != "pve" {
+		return nil, failure("Currently only PVE IPAM is supported!")
+	}
+	list := []object{}
+	for _, a := range addresses {
+		entry := object{"ip": a.ip, "zone": a.subnet["zone"], "vnet": a.subnet["vnet"], "subnet": a.subnet["cidr"]}
+		if a.gateway {
+			entry["gateway"] = 1
+		}
+		if a.mac != "" {
+			entry["mac"] = a.mac
+		}
+		if a.vmid != 0 {
+			entry["vmid"], entry["hostname"] = strconv.Itoa(a.vmid), a.hostname
+		}
+		list = append(list, entry)
+	}
+	return list, nil
+}
+
+func subnetOf(r *request) (object, error) {
+	for _, subnet := range where(subnets.edited, "vnet", r.get("vnet")) {
+		if within(prefixOf(subnet), r.get("ip")) {
+			return subnet, nil
+		}
+	}
+	return nil, failure("can't find any subnet for ip %s", r.get("ip"))
+}
+
+func reserveAddress(r *request) (any, error) {
+	subnet, err := subnetOf(r)
+	if err != nil {
+		return nil, err
+	}
+	if isTaken(subnet, r.get("ip")) {
+		return nil, failure("IP '%s' already exist", r.get("ip"))
+	}
+	addresses = append(addresses, address{subnet: subnet, ip: r.get("ip"), mac: r.get("mac")})
+	return nil, nil
+}
+
+func releaseAddress(r *request) (any, error) {
+	subnet, err := subnetOf(r)
+	if err != nil {
+		return nil, err
+	}
+	if !isTaken(subnet, r.get("ip")) {
+		return nil, failure("IP '%s' does not exist in IPAM DB", r.get("ip"))
+	}
+	dropAddresses(func(a address) bool { return a.subnet["id"] == subnet["id"] && a.ip == r.get("ip") })
+	return nil, nil
+}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// settings are what tests may change about the server.
+var settings = struct {
+	ticketLife   time.Duration
+	aisi         bool
+	memory, cpus int
+}{ticketLife: 2 * time.Hour, memory: 16 << 30, cpus: 16}
+
+func changeSettings(r *request) (any, error) {
+	if r.has("ticket_seconds") {
+		settings.ticketLife = time.Duration(r.number("ticket_seconds")) * time.Second
+	}
+	if r.has("aisi") {
+		settings.aisi = r.flag("aisi")
+	}
+	settings.memory, settings.cpus = number(r.get("memory"), settings.memory), number(r.get("cpus"), settings.cpus)
+	return nil, nil
+}
+
+func version(*request) (any, error) {
+	full := "9.1.9"
+	if settings.aisi {
+		full += ".aisi1"
+	}
+	return object{"release": "9.1", "version": full, "repoid": "0000000000000000"}, nil
+}
+
+func memoryInUse() (used int) {
+	for _, v := range vms {
+		if v.machine != nil {
+			used += v.machine.hardware.memory() << 20
+		}
+	}
+	return min(used, settings.memory)
+}
+
+func nodeStatus(*request) (any, error) {
+	used := memoryInUse()
+	return object{
+		"boot-info": object{"mode": "efi"}, "cpu": 0, "loadavg": []string{"0.00", "0.00", "0.00"}, "pveversion": "pve-manager/9.1.9/0000000000000000",
+		"cpuinfo":        object{"cores": settings.cpus, "cpus": settings.cpus, "sockets": 1, "model": "Emulated"},
+		"current-kernel": object{"machine": "x86_64", "release": "6.17.0-pve", "sysname": "Linux", "version": "#1"},
+		"memory":         object{"total": settings.memory, "used": used, "free": settings.memory - used, "available": settings.memory - used},
+		"rootfs":         object{"total": capacity, "used": 0, "free": capacity, "avail": capacity},
+	}, nil
+}
+
+func listInterfaces(r *request) (any, error) {
+	list := []object{
+		{"iface": "eno1", "type": "eth", "active": 1, "exists": 1, "method": "manual", "families": []string{"inet"}},
+		{
+			"iface": "vmbr0", "type": "bridge", "active": 1, "autostart": 1, "method": "static", "families": []string{"inet"},
+			"address": nodeAddress, "netmask": "24", "cidr": nodeAddress + "/24", "gateway": "192.0.2.1", "bridge_ports": "eno1",
+		},
+	}
+	kind := r.get("type")
+	if kind == "any_bridge" || kind == "include_sdn" {
+		for _, name := range sorted(bridges) {
+			list = append(list, object{"iface": name, "type": "vnet", "active": 1})
+		}
+	}
+	return slices.DeleteFunc(list, func(i object) bool {
+		if kind == "any_bridge" || kind == "any_local_bridge" {
+			return i["type"] == "eth"
+		}
+		return kind != "" && kind != "include_sdn" && i["type"] != kind
+	}), nil
+}
+
+func nextID(r *request) (any, error) {
+	if r.has("vmid") {
+		if vms[r.number("vmid")] != nil {
+			return nil, badParameter("vmid", "VM %s already exists", r.get("vmid"))
+		}
+		return r.get("vmid"), nil
+	}
+	id := 100
+	for vms[id] != nil {
+		id++
+	}
+	return strconv.Itoa(id), nil
+}
+
+func (v *vm) resource() object {
+	entry := v.status()
+	entry["id"], entry["type"], entry["node"], entry["maxcpu"] = fmt.Sprint("qemu/", v.id), "qemu", nodeName, entry["cpus"]
+	entry["template"] = bit(v.isTemplate())
+	delete(entry, "cpus")
+	delete(entry, "pid")
+	if v.pool != "" {
+		entry["pool"] = v.pool
+	}
+	return entry
+}
+
+func listResources(r *request) (any, error) {
+	list := []object{}
+	wanted := func(kind string) bool { return !r.has("type") || r.get("type") == kind }
+	if wanted("vm") {
+		for _, id := range sorted(vms) {
+			list = append(list, vms[id].resource())
+		}
+	}
+	if wanted("node") {
+		list = append(list, object{
+			"id": "node/" + nodeName, "type": "node", "node": nodeName, "status": "online",
+			"maxcpu": settings.cpus, "maxmem": settings.memory, "mem": memoryInUse(),
+		})
+	}
+	if wanted("storage") {
+		for _, s := range storages {
+			list = append(list, object{
+				"id": "storage/" + nodeName + "/" + s.name, "type": "storage", "node": nodeName, "storage": s.name,
+				"status": "available", "content": s.content, "plugintype": s.kind, "maxdisk": capacity, "disk": capacity * bit(s.full),
+			})
+		}
+	}
+	return list, nil
+}
+
+func sorted[K int | string, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
