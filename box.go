@@ -204,7 +204,7 @@ func (b *Box) strongestGuest(ctx context.Context) (delegate, error) {
 // there is none yet or the last was lost.
 func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, error) {
 	if b.config.NoGuest {
-		return nil, invalid("box %s has no guest agent, so it takes no commands or files; install one, and set is_sandbox", b.name)
+		return nil, &UnavailableError{Reason: fmt.Sprintf("the VM %s has no guest agent, so it takes no commands or files", b.name)}
 	}
 	ctx, cancel := within(ctx, b.life)
 	defer cancel()

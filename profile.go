@@ -89,7 +89,7 @@ func exposures(p *plan, learning bool) []spec.Problem {
 	for _, b := range s.Boxes {
 		if p.Online() && s.Online(&b) {
 			return append(found, s.Origin.Problem(b.Key("networks"),
-				`the agent can reach the internet (N0); to close it, list what it needs, as in "x-paddock: {allow: [packages.example]}", or set "network_mode: none"`))
+				`the agent can reach the internet (N0); to close it, list what it needs, as in "x-paddock: {allow: [packages.example]}", or require the profile N2`))
 		}
 	}
 	return found

@@ -44,7 +44,7 @@ type Subnet struct {
 func (s *Spec) OffMachines() (refused, ignored []Problem) {
 	for _, b := range s.Boxes {
 		if key := b.Key("x-paddock.vm"); b.Machine != nil && b.Image == "" && b.Build == nil {
-			refused = append(refused, s.Origin.Problem(key, "this is a virtual machine, which only the proxmox backend runs; choose that, or name an image too"))
+			refused = append(refused, s.Origin.Problem(key, "this is a virtual machine, which only the proxmox backend runs; choose that, or in a compose file name an image too"))
 		} else if b.Machine != nil {
 			ignored = append(ignored, s.Origin.Problem(key, "ignored: the service runs as a container here"))
 		}

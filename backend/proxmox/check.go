@@ -22,7 +22,7 @@ const (
 func (p *proxmox) Check(_ context.Context, s *spec.Spec) (found []spec.Problem) {
 	refuse := func(key, format string, args ...any) { found = append(found, s.Origin.Problem(key, format, args...)) }
 	if settings, err := p.settings(); err == nil && len(settings.pool(cmp.Or(s.Pool, defaultPool))) == 0 {
-		refuse("instance_pool_id", "no instance is in the pool %q; add one to PROXMOX_CONFIG_FILE, or name another pool", cmp.Or(s.Pool, defaultPool))
+		refuse("x-paddock.instance_pool_id", "no instance is in the pool %q; add one to PROXMOX_CONFIG_FILE, or name another pool", cmp.Or(s.Pool, defaultPool))
 	}
 	if len(s.Networks) >= maxNICs {
 		refuse("networks", "a sandbox can have %d networks, counting one for each VM with an allowlist", maxNICs-1)

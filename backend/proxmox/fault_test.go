@@ -79,7 +79,7 @@ func TestFailedStarts(t *testing.T) {
 		r.failsCleanly(s, "ours", "the guest agent did not answer", "qemu-guest-agent")
 		s.Boxes[0].Machine.NoAgent = true
 		_, err := r.exec(r.open(s), "true")
-		want(t, "a command there is bad input", errors.Is(err, paddock.ErrInvalid), true)
+		says(t, err, "has no guest agent")
 	})
 	t.Run("the firewall is off", func(t *testing.T) {
 		r := onStandIn(t, Options{})

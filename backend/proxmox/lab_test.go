@@ -118,7 +118,12 @@ func answer(data string) (*http.Response, error) {
 }
 
 var operator = sync.OnceValue(func() *server {
-	s, err := readSettings(Options{})
+	s, err := readSettings(Options{wrap: func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			r.URL.Path = strings.Replace(r.URL.Path, "/api2/json/lab/", "/lab/", 1)
+			return next.RoundTrip(r)
+		})
+	}})
 	if err != nil {
 		panic(err)
 	}
@@ -134,7 +139,7 @@ func ask[T any](t testing.TB, method, path string, params pve.Params) (result T)
 
 // control reaches the stand-in's routes for tests.
 func control(t *testing.T, route string, params pve.Params) {
-	ask[any](t, http.MethodPost, "/../../lab/"+route, params)
+	ask[any](t, http.MethodPost, "/lab/"+route, params)
 }
 
 // held lists what on the server names a run, and zones of ours that have no VNet.

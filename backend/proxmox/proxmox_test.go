@@ -24,7 +24,7 @@ var background = context.Background()
 func TestMain(m *testing.M) {
 	code := m.Run()
 	if os.Getenv("PADDOCK_LAB_STANDIN") != "" {
-		if found, err := pve.Get[[]any](background, operator().api, "/../../lab/violations", nil); err != nil || len(found) > 0 {
+		if found, err := pve.Get[[]any](background, operator().api, "/lab/violations", nil); err != nil || len(found) > 0 {
 			fmt.Println("FAIL: the schema's violations:", found, err)
 			code = 1
 		}

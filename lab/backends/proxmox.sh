@@ -24,6 +24,7 @@ if ! is_up proxmox; then
 		link add name proxmox type veth peer name eno1 netns $(pid_of proxmox-net)
 		address add 192.0.2.1/24 dev proxmox
 		link set proxmox up
+		route replace 192.0.2.0/24 dev proxmox src $outside_address
 	END
 	nsenter "$(net_of proxmox-net)" ip -batch - <<-END
 		link add name vmbr0 address 02:00:00:00:02:02 type bridge

@@ -31,6 +31,7 @@ func routes() http.Handler {
 
 		"GET " + nodePath + "/status":              nodeStatus,
 		"GET " + nodePath + "/network":             listInterfaces,
+		"GET " + nodePath + "/tasks":               listTasks,
 		"GET " + nodePath + "/tasks/{upid}/status": on(findTask, taskStatus),
 		"GET " + nodePath + "/tasks/{upid}/log":    on(findTask, taskLog),
 		"DELETE " + nodePath + "/tasks/{upid}":     on(findTask, stopTask),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -92,10 +93,14 @@ func (t *task) describe() object {
 	}
 }
 
-func listTasks(*request) (any, error) {
+func listTasks(r *request) (any, error) {
 	list := []object{}
 	for _, upid := range slices.Backward(sorted(tasks)) {
 		t := tasks[upid]
+		since, _ := strconv.ParseInt(r.get("since"), 10, 64)
+		if t.began.Unix() < since || cmp.Or(r.get("typefilter"), t.kind) != t.kind || cmp.Or(r.get("vmid"), t.subject) != t.subject {
+			continue
+		}
 		entry := t.describe()
 		if t.result != "" {
 			entry["endtime"], entry["status"] = t.ended.Unix(), t.result

@@ -51,7 +51,7 @@ type Source struct {
 
 // Load returns the spec that src describes. An error is a *spec.Error.
 func Load(src Source) (*spec.Spec, error) {
-	s := &spec.Spec{Origin: spec.Origin{File: src.Path, Keys: map[string]string{}}}
+	s := &spec.Spec{Strangers: true, Origin: spec.Origin{File: src.Path, Keys: map[string]string{}}}
 	content, dir, err := src.read()
 	if err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
