@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode/utf8"
 )
 
@@ -32,9 +31,9 @@ type schema struct {
 type loose float64
 
 func (l *loose) UnmarshalJSON(text []byte) error {
-	n, _ := strconv.ParseFloat(strings.Trim(string(text), `"`), 64)
+	n, err := strconv.ParseFloat(strings.Trim(string(text), `"`), 64)
 	*l = loose(n)
-	return nil
+	return err
 }
 
 type definition struct{ Parameters, Returns *schema }
@@ -42,9 +41,6 @@ type definition struct{ Parameters, Returns *schema }
 var (
 	endpoints map[string]map[string]*definition
 	indexed   = regexp.MustCompile(`\d+$`)
-
-	violationsLock sync.Mutex
-	violations     = []string{}
 )
 
 func loadSchema(path string) {
@@ -58,21 +54,6 @@ func loadSchema(path string) {
 	}
 	must(0, json.Unmarshal(must(text, err), &file))
 	endpoints = file.Endpoints
-}
-
-func violation(r *request, what any) string {
-	text := fmt.Sprintf("VIOLATION %s %s: %v", r.Method, r.URL.Path, what)
-	log.Print(text)
-	violationsLock.Lock()
-	defer violationsLock.Unlock()
-	violations = append(violations, text)
-	return text
-}
-
-func listViolations(*request) (any, error) {
-	violationsLock.Lock()
-	defer violationsLock.Unlock()
-	return slices.Clone(violations), nil
 }
 
 func (s *schema) property(name string) *schema {
