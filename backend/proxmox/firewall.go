@@ -94,12 +94,7 @@ func (s *sandbox) nicRules(n *nic) (rules []pve.Params) {
 	// Behind SNAT a VM looks like the node itself, which the other nodes trust.
 	managed := s.facts.addresses
 	if n.segment.existing {
-		managed = append(slices.Clone(managed), s.settings.subnets, netip.MustParsePrefix("fe80::/10"))
-		for _, p := range s.operator {
-			if p.Addr().Is4() {
-				managed = append(managed, netip.PrefixFrom(p.Addr().Next(), 32))
-			}
-		}
+		managed = slices.Concat(managed, s.routers, []netip.Prefix{s.settings.subnets, netip.MustParsePrefix("fe80::/10")})
 	}
 	add("out", "ACCEPT", "dest", own, nil)
 	add("out", "REJECT", "dest", managed, pve.Params{"proto": "tcp", "dport": fmt.Sprintf("22,3128,5900:5999,%d", s.server.Port)})

@@ -65,7 +65,7 @@ func (b *box) hasAddress(ctx context.Context, n *nic) (bool, error) {
 func (b *box) probe(ctx context.Context) error {
 	s := b.sandbox
 	var targets []string
-	for _, p := range s.facts.addresses {
+	for _, p := range slices.Concat(s.facts.addresses, s.routers) {
 		// On a closed network the same address may be a neighbour's.
 		if !slices.ContainsFunc(s.segments, func(g *segment) bool { return g.subnetOf(p.Addr()).Prefix.IsValid() }) {
 			targets = append(targets, netip.AddrPortFrom(p.Addr(), apiPort).String(), netip.AddrPortFrom(p.Addr(), 22).String())

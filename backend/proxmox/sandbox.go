@@ -29,7 +29,7 @@ type sandbox struct {
 	gateway  *machine   // nil if no network needs one
 	segments []*segment
 	uplink   *segment       // the gateway's way out, if any box has an exit
-	operator []netip.Prefix // the subnets of the server's own VNets
+	routers  []netip.Prefix // the host's addresses on the operator's VNets
 	door     *gateway
 
 	life    context.Context // ends with Remove

@@ -65,8 +65,8 @@ func explain(err error) error {
 	switch {
 	case pve.Says(err, "no space left", "free space", "out of space", "quota exceeded"):
 		return fmt.Errorf("a storage is full: %w; free some space, or name another in PROXMOX_IMAGE_STORAGE (disks) or PADDOCK_PROXMOX_FILE_STORAGE (uploads)", err)
-	case pve.Says(err, "support 'import'", "content-type 'import'", "content type 'import'"):
-		return fmt.Errorf("%w; add Import to the storage's content types", err)
+	case pve.Says(err, "support 'import'", "content-type 'import'", "content type 'import'", "import working storage"):
+		return fmt.Errorf("%w; the storage for uploads must be a folder that takes ISO images, imports and disk images", err)
 	}
 	return err
 }

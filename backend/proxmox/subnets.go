@@ -30,7 +30,7 @@ func (v *server) vnets(ctx context.Context) ([]vnet, error) {
 }
 
 // A subnet is one as the server lists it. Its id is ZONE-ADDRESS-LENGTH.
-type subnet struct{ Subnet, State string }
+type subnet struct{ Subnet, Gateway, State string }
 
 func (n subnet) prefix() netip.Prefix {
 	_, rest, _ := strings.Cut(n.Subnet, "-")
@@ -45,16 +45,13 @@ func (v *server) subnets(ctx context.Context, vnet string, params pve.Params) ([
 
 // claims returns the subnets that the host routes for other sandboxes, and for
 // the operator. A sandbox names its own in its VNet's alias, so that one request finds them all.
-func (s *sandbox) claims(ctx context.Context) (sandboxes, operator []netip.Prefix, err error) {
+func (s *sandbox) claims(ctx context.Context) (sandboxes []netip.Prefix, operator []subnet, err error) {
 	all, err := s.server.vnets(ctx)
 	for _, n := range all {
 		owner, rest := parseMark(n.Alias)
 		if owner == (mark{}) {
 			subnets, listErr := s.server.subnets(ctx, n.VNet, nil)
-			for _, subnet := range subnets {
-				operator = append(operator, subnet.prefix())
-			}
-			err = errors.Join(err, listErr)
+			operator, err = append(operator, subnets...), errors.Join(err, listErr)
 		} else if owner != s.mark && n.State != "deleted" {
 			for _, text := range rest {
 				sandboxes = append(sandboxes, subnet{Subnet: "-" + text}.prefix())
@@ -88,15 +85,22 @@ func collision(ours, theirs []netip.Prefix) (netip.Prefix, bool) {
 // chooseSubnets finds a free subnet for each segment that needs one, and says if a fixed one is in use.
 func (s *sandbox) chooseSubnets(ctx context.Context, others []*sandbox) (err error) {
 	var busy []netip.Prefix
+	var operator []subnet
 	if slices.ContainsFunc(s.segments, func(g *segment) bool { return g.Open }) {
-		if busy, s.operator, err = s.claims(ctx); err != nil {
+		if busy, operator, err = s.claims(ctx); err != nil {
 			return err
 		}
 	}
 	for _, other := range others {
 		busy = append(busy, other.routed()...)
 	}
-	kept := slices.Concat(s.operator, s.facts.addresses)
+	kept := slices.Clone(s.facts.addresses)
+	for _, n := range operator {
+		kept = append(kept, n.prefix())
+		if router, err := netip.ParseAddr(n.Gateway); err == nil {
+			s.routers = append(s.routers, netip.PrefixFrom(router, router.BitLen()))
+		}
+	}
 	if p, found := collision(s.routed(), kept); found {
 		return s.refuse("networks", "%s overlaps a network that the Proxmox instance %s has; choose another subnet, or turn snat off", p, s.server.ID)
 	} else if p, found := collision(s.routed(), busy); found {
