@@ -97,14 +97,15 @@ func (a *agent) firstDisc() string {
 	return a.program.volume
 }
 
-// The scripts take the program's path and the folder for parts. Zeros after a program do no harm.
+// The scripts take the program's path and the folder for parts. After a lost reply two
+// may run at once. Zeros after a program do no harm.
 const (
 	prepareScript = `umask 022; mkdir -p "${1%/*}" "$2" && chmod 700 "$2" || exit; umount "${1%/*}" 2>/dev/null; `
-	finishScript  = ` && chmod 755 "$1.new" && mv -f "$1.new" "$1"`
+	finishScript  = ` && chmod 755 "$1.$$" && mv -f "$1.$$" "$1"`
 	discScript    = prepareScript + `for drive in /dev/sr*; do
-		if [ "$(dd if="$drive" bs=8 skip=$3 count=4 2>/dev/null)" = "$4" ]; then dd if="$drive" of="$1.new" bs=2048 skip=$5 count=$6` + finishScript + `; exit; fi
+		if [ "$(dd if="$drive" bs=8 skip=$3 count=4 2>/dev/null)" = "$4" ]; then dd if="$drive" of="$1.$$" bs=2048 skip=$5 count=$6` + finishScript + `; exit; fi
 	done; exit 75`
-	joinScript = `i=0; while [ $i -lt $4 ]; do cat "$3$i" && rm "$3$i" || exit; i=$((i + 1)); done >"$1.new"` + finishScript
+	joinScript = `i=0; while [ $i -lt $4 ]; do cat "$3$i" || exit; i=$((i + 1)); done >"$1.$$"` + finishScript
 )
 
 // install puts a program in the VM: from the disc if the guest sees that, and otherwise in parts.

@@ -153,14 +153,17 @@ func (g *Guest) Call(ctx context.Context, r *wire.Request) (reply *wire.Reply, e
 	return reply, err
 }
 
-// carrying is how long a large request may take to reach a polled guest.
+// carrying is how much longer an exchange may take than a round trip on a stream.
 func (r Runtime) carrying(request *wire.Request) time.Duration {
+	if r.Exchange == nil {
+		return 0
+	}
 	size := len(request.Data) + len(request.Path) + len(request.Command.Dir) + 1024
 	for _, text := range slices.Concat(request.Command.Args, request.Command.Env) {
 		size += len(text) + 4
 	}
-	if r.Exchange == nil || size <= backend.SmallInput {
-		return 0
+	if size <= backend.SmallInput {
+		return 2 * patience
 	}
 	return time.Minute + time.Duration(size>>20)*15*time.Second
 }
