@@ -1,6 +1,6 @@
 PYTHON ?= python3
 ASSETS := internal/assets/files
-HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz)
+HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz) $(ASSETS)/guest-windows-amd64.gz
 GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addprefix internal/,$(addsuffix /*.go,guest wire ring account tree))))
 GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go $(addprefix internal/,$(addsuffix /*.go,gatehouse gatepod vnet wire egress allow))))
 GOLANGCI := .cache/golangci-lint-v2.15.0
@@ -15,6 +15,10 @@ assets: $(HELPERS) $(ASSETS)/plug.gz $(ASSETS)/gvisor-version
 
 $(ASSETS)/guest-%.gz: $(GUEST_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
+	gzip -nf $(@:.gz=)
+
+$(ASSETS)/guest-windows-%.gz: $(GUEST_SOURCES) go.mod
+	CGO_ENABLED=0 GOOS=windows GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
 	gzip -nf $(@:.gz=)
 
 $(ASSETS)/gateway-%.gz: $(GATEWAY_SOURCES) go.mod
@@ -74,6 +78,7 @@ $(GOLANGCI):
 
 lint: $(GOLANGCI) .venv/installed
 	$(GOLANGCI) run
+	GOOS=windows $(GOLANGCI) run ./cmd/paddock-guest ./internal/guest
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy --config-file python/pyproject.toml python/src examples bench

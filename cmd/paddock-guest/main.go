@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 // Command paddock-guest is Paddock's helper inside a box. The host starts it;
 // people have no reason to.

@@ -38,7 +38,7 @@ func unpack(name string) ([]byte, error) {
 	return io.ReadAll(r)
 }
 
-// Guest returns the guest program for linux on arch.
+// Guest returns the guest program for linux on arch, or for Windows if that is "windows-amd64".
 func Guest(arch string) ([]byte, error) { return unpack("guest-" + arch) }
 
 // Gateway returns the program that guards a Docker engine's networks, for linux on arch.

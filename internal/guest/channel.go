@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package guest
 
@@ -7,13 +7,9 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/signal"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"paddock/internal/wire"
 )
@@ -28,18 +24,12 @@ const (
 // runServe reads a key from standard input and serves requests there. When
 // that stream ends the guest carries on, for the host to attach again.
 func runServe([]string) error {
-	// Caught rather than ignored, since commands would inherit that.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGPIPE)
-	in, out := pollable(0), pollable(1)
-	for fd := range 2 {
-		// Where they are pipes, a whole chunk then fits.
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, wire.MaxChunk)
-	}
+	in, out := hostStream()
 	var key wire.Key
 	if _, err := io.ReadFull(in, key[:]); err != nil {
 		return err
 	}
-	listener, err := listen(key.Name())
+	l, err := listen(key.Name())
 	if err != nil {
 		return err
 	}
@@ -53,7 +43,7 @@ func runServe([]string) error {
 		in.Close()
 		out.Close()
 	}()
-	return s.accept(listener, &key)
+	return s.accept(l, &key)
 }
 
 // runDaemon starts a guest in the background, for a transport that can only
@@ -63,28 +53,16 @@ func runDaemon([]string) error {
 	if _, err := io.ReadFull(os.Stdin, key[:]); err != nil {
 		return err
 	}
-	return startDaemon(&key, nil)
+	return startDaemon(&key)
 }
 
-// startDaemon takes nil for the present user.
-func startDaemon(key *wire.Key, as *syscall.Credential) error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	theirs := uintptr(pair[1])
-	if _, err := syscall.ForkExec(self(), []string{self(), "serve"}, &syscall.ProcAttr{
-		Dir: "/", Files: []uintptr{theirs, theirs, theirs}, Sys: &syscall.SysProcAttr{Setsid: true, Credential: as},
-	}); err != nil {
-		return err
-	}
-	_ = unix.Close(pair[1])
-	conn := pollable(pair[0])
-	if _, err := conn.Write(append(key[:], wire.Frame(nil, 0, &wire.Request{Op: wire.OpHello})...)); err != nil {
+// awaitDaemon gives a new guest its key, and waits for it to answer.
+func awaitDaemon(key *wire.Key, to io.Writer, from io.Reader) error {
+	if _, err := to.Write(append(key[:], wire.Frame(nil, 0, &wire.Request{Op: wire.OpHello})...)); err != nil {
 		return err
 	}
 	// A failure here may be a repeat finding its name taken; the host's next request tells.
-	_, _ = wire.ReadFrame(conn, wire.MaxReply, new(wire.Reply))
+	_, _ = wire.ReadFrame(from, wire.MaxReply, new(wire.Reply))
 	return nil
 }
 
@@ -104,7 +82,7 @@ func runRelay(args []string) error {
 	if _, err := os.Stdout.Write([]byte{wire.RelayConnected}); err != nil {
 		return err
 	}
-	return splice(conn)
+	return spliceStdio(conn)
 }
 
 // dialGuest takes the arguments of "relay". It returns wire.ErrGone if nothing listens.
@@ -112,74 +90,32 @@ func dialGuest(args []string) (*os.File, error) {
 	if len(args) != 2 {
 		return nil, errors.New("relay needs a name and a process id")
 	}
-	if pid, _ := strconv.Atoi(args[1]); pid > 0 {
-		_ = unix.Kill(pid, unix.SIGCONT)
-	}
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	if unix.Connect(fd, address(args[0])) != nil {
-		return nil, wire.ErrGone
-	}
-	return pollable(fd), nil
+	pid, _ := strconv.Atoi(args[1])
+	return dialName(args[0], pid)
 }
 
-func closeWrite(conn *os.File) { control(conn, func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_WR) }) }
-
-// splice joins a socket to standard input and output, until the socket's peer is done.
-func splice(conn *os.File) error {
+// splice joins conn to in and out, until its peer is done. It calls ended when in does.
+func splice(conn io.ReadWriter, in io.Reader, out io.Writer, ended func()) error {
 	// Plain copies: the kernel's shortcuts between files do not suit every runtime.
 	type reader struct{ io.Reader }
 	type writer struct{ io.Writer }
 	go func() {
-		_, _ = io.Copy(writer{conn}, reader{pollable(0)})
-		closeWrite(conn)
+		_, _ = io.Copy(writer{conn}, reader{in})
+		ended()
 	}()
-	_, err := io.Copy(writer{pollable(1)}, reader{conn})
+	_, err := io.Copy(writer{out}, reader{conn})
 	return err
 }
 
-// address is in the abstract namespace, which needs no writable folder and
-// survives the loss of every file.
-func address(name string) unix.Sockaddr { return &unix.SockaddrUnix{Name: "@paddock/" + name} }
-
-// pollable wraps fd so that waiting for it takes no thread and obeys deadlines.
-func pollable(fd int) *os.File {
-	_ = unix.SetNonblock(fd, true)
-	return os.NewFile(uintptr(fd), "")
-}
-
-func listen(name string) (syscall.RawConn, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	if err := errors.Join(unix.Bind(fd, address(name)), unix.Listen(fd, 1024)); err != nil {
-		return nil, err
-	}
-	return pollable(fd).SyscallConn()
-}
-
-func (s *server) accept(listener syscall.RawConn, key *wire.Key) error {
+func (s *server) accept(l *listener, key *wire.Key) error {
 	strangers := make(chan struct{}, maxStrangers)
 	for {
 		strangers <- struct{}{}
-		var fd int
-		var err error
-		if closed := listener.Read(func(l uintptr) bool {
-			fd, _, err = unix.Accept4(int(l), unix.SOCK_CLOEXEC)
-			return !errors.Is(err, unix.EAGAIN)
-		}); closed != nil {
-			return closed
-		}
+		conn, err := l.accept()
 		if err != nil {
-			<-strangers
-			time.Sleep(50 * time.Millisecond)
-			continue
+			return err
 		}
 		go func() {
-			conn := pollable(fd)
 			defer conn.Close()
 			_ = conn.SetDeadline(time.Now().Add(strangerTime))
 			serve := s.authenticate(conn, key)

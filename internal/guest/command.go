@@ -1,14 +1,12 @@
-//go:build linux
+//go:build linux || windows
 
 package guest
 
 import (
-	"errors"
 	"os"
 	"sync"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"paddock/internal/ring"
 	"paddock/internal/wire"
@@ -17,8 +15,7 @@ import (
 // A command is a process that the host asked for, and its result until the
 // host releases it.
 type command struct {
-	pid      int
-	mark     uint32
+	child    child
 	streams  bool
 	terminal bool
 	files    [3]*os.File
@@ -45,14 +42,14 @@ type command struct {
 func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	spec := &r.Command
 	if len(spec.Args) == 0 {
-		return nil, unix.EINVAL
+		return nil, syscall.EINVAL
 	}
 	keep := int(spec.Keep)
 	if keep <= 0 {
 		keep = wire.MaxChunk
 	}
 	c := &command{
-		mark: spec.Mark, streams: spec.Keep <= 0, terminal: spec.Rows > 0,
+		streams: spec.Keep <= 0, terminal: spec.Rows > 0,
 		changed: make(chan struct{}),
 		output:  [2]*ring.Buffer{ring.New(keep), ring.New(keep)},
 		pending: r.Data, received: int64(len(r.Data)), inputEOF: r.EOF,
@@ -60,9 +57,9 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var files stdio
-	err := files.open(r, s.null)
+	err := files.open(r, s)
 	if err == nil {
-		c.pid, err = s.spawn(spec, files.child, c.exited)
+		c.child, err = s.spawn(spec, files.child, c.exited)
 	}
 	files.closeChild()
 	if err != nil {
@@ -89,14 +86,22 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 // program that may not be run stays an error, as Inspect expects.
 func (c *command) failToStart(spec *wire.Command, err error) error {
 	subject, code := spec.Args[0], startFailureCode(err)
-	if dirErr := unix.Access(spec.Dir+"/.", unix.X_OK); dirErr != nil {
+	if dirErr := checkFolder(spec.Dir); dirErr != nil {
 		subject, code, err = "cannot change to the folder "+spec.Dir, 126, dirErr
-	} else if errors.Is(err, unix.EACCES) {
+	} else if errorName(err) == "EACCES" {
 		return err
 	}
 	_, _ = c.output[1].Write([]byte(subject + ": " + err.Error() + "\n"))
 	c.ended, c.code = true, code
 	return nil
+}
+
+// startFailureCode is what a shell reports for a program that it cannot run.
+func startFailureCode(err error) int {
+	if errorName(err) == "ENOENT" {
+		return 127
+	}
+	return 126
 }
 
 func (c *command) handle(r *wire.Request) (*wire.Reply, error) {
@@ -117,7 +122,7 @@ func (c *command) handle(r *wire.Request) (*wire.Reply, error) {
 		resize(c.files[1], r.Command.Rows, r.Command.Cols)
 	case r.Op == wire.OpSignal && r.Offset > c.signals:
 		c.signals = r.Offset
-		_ = unix.Kill(-c.pid, unix.Signal(r.Size))
+		c.child.signal(syscall.Signal(r.Size))
 	}
 	return new(wire.Reply), nil
 }
@@ -169,6 +174,9 @@ func (c *command) exited(code int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.code = code
+	if !c.stopping {
+		c.child.release()
+	}
 	c.endLocked()
 }
 
@@ -189,6 +197,9 @@ func (c *command) endLocked() {
 	c.notifyLocked()
 }
 
+// killTime bounds the hunt for processes that fork as fast as they are killed.
+const killTime = 8 * time.Second
+
 // stop ends everything that the command started, unless it has exited by itself.
 func (c *command) stop(timedOut bool) {
 	c.mu.Lock()
@@ -199,11 +210,12 @@ func (c *command) stop(timedOut bool) {
 	c.stopping, c.timedOut = true, timedOut
 	c.mu.Unlock()
 
-	survivors := terminate(c.mark, c.pid, nil)
+	survivors := c.child.terminate()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stopping, c.survivors = false, survivors
+	c.child.release()
 	c.endLocked()
 	c.notifyLocked()
 }

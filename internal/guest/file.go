@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package guest
 
@@ -6,10 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
-	"strings"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"paddock/internal/wire"
 )
@@ -21,8 +18,9 @@ var (
 
 // A file is open for the host to read or to write.
 type file struct {
-	f    *os.File
-	size int64 // when it was opened; only a hint
+	f      *os.File
+	reader io.ReaderAt
+	size   int64 // when it was opened; only a hint
 
 	mu      sync.Mutex
 	written int64
@@ -39,7 +37,7 @@ func openFile(r *wire.Request) (*file, error) {
 	case r.RootOnly:
 		f, err = openRootOnly(r.Path)
 	default:
-		f, err = openRegular(unix.AT_FDCWD, r.Path, unix.O_RDONLY)
+		f, err = openToRead(r.Path)
 	}
 	if err != nil {
 		return nil, err
@@ -52,79 +50,11 @@ func openFile(r *wire.Request) (*file, error) {
 		f.Close()
 		return nil, err
 	}
-	return &file{f: f, size: info.Size()}, nil
-}
-
-// openRegular refuses the kinds of file that could block or never end, apart
-// from the null device, which does neither.
-func openRegular(dir int, path string, flags int) (*os.File, error) {
-	fd, err := unix.Openat(dir, path, flags|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o666)
-	if errors.Is(err, unix.ENXIO) {
-		return nil, errIrregular
-	} else if err != nil {
-		return nil, err
+	opened := &file{f: f, reader: f, size: info.Size()}
+	if r.Op == wire.OpRead {
+		opened.reader = readerOf(f)
 	}
-	var stat unix.Stat_t
-	err = unix.Fstat(fd, &stat)
-	switch kind := stat.Mode & unix.S_IFMT; {
-	case err != nil:
-	case kind == unix.S_IFREG, kind == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3):
-		return os.NewFile(uintptr(fd), path), nil
-	case kind == unix.S_IFDIR:
-		err = unix.EISDIR
-	default:
-		err = errIrregular
-	}
-	_ = unix.Close(fd)
-	return nil, err
-}
-
-// create writes in place, as a shell's ">" does, so that an existing file
-// keeps its owner, mode and links.
-func create(path string) (*os.File, error) {
-	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC
-	f, err := openRegular(unix.AT_FDCWD, path, flags)
-	if !errors.Is(err, unix.ENOENT) {
-		return f, err
-	}
-	if err := os.MkdirAll(path[:strings.LastIndexByte(path, '/')+1], 0o777); err != nil {
-		return nil, err
-	}
-	return openRegular(unix.AT_FDCWD, path, flags)
-}
-
-// openRootOnly opens a file that root wrote, on behalf of a caller whose
-// ordinary user was refused. That user chose what the path leads to, so it may
-// not pass through a symbolic link, be a hard link, or be the kernel's own.
-func openRootOnly(path string) (*os.File, error) {
-	const walk = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
-	parts := strings.Split(path, "/")
-	dir, err := unix.Open("/", walk, 0)
-	for _, part := range parts[:len(parts)-1] {
-		if err == nil && part != "" {
-			parent := dir
-			dir, err = unix.Openat(parent, part, walk, 0)
-			_ = unix.Close(parent)
-		}
-	}
-	if err != nil {
-		return nil, unix.EACCES
-	}
-	defer unix.Close(dir)
-	f, err := openRegular(dir, parts[len(parts)-1], unix.O_RDONLY|unix.O_NOFOLLOW)
-	if errors.Is(err, unix.ENOENT) {
-		return nil, err
-	} else if err != nil {
-		return nil, unix.EACCES
-	}
-	var stat unix.Stat_t
-	var fs unix.Statfs_t
-	control(f, func(fd int) { err = errors.Join(unix.Fstat(fd, &stat), unix.Fstatfs(fd, &fs)) })
-	if err != nil || stat.Uid != 0 || stat.Nlink != 1 || fs.Type == unix.PROC_SUPER_MAGIC || fs.Type == unix.SYSFS_MAGIC {
-		f.Close()
-		return nil, unix.EACCES
-	}
-	return f, nil
+	return opened, nil
 }
 
 func (f *file) handle(r *wire.Request) (*wire.Reply, error) {
@@ -143,7 +73,7 @@ func (f *file) handle(r *wire.Request) (*wire.Reply, error) {
 	} else {
 		data = make([]byte, size)
 	}
-	n, err := f.f.ReadAt(data, r.Offset)
+	n, err := f.reader.ReadAt(data, r.Offset)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package guest
 
@@ -6,9 +6,8 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"paddock/internal/wire"
 )
@@ -52,13 +51,21 @@ func (s *server) handle(r *wire.Request) *wire.Reply {
 	if err == nil {
 		return reply
 	}
-	reply = &wire.Reply{Errno: "EIO", Message: err.Error()}
-	if own, ok := errors.AsType[*refusal](err); ok {
-		reply.Errno = own.name
-	} else if errno, ok := errors.AsType[unix.Errno](err); ok {
-		reply.Errno, reply.Message = unix.ErrnoName(errno), errno.Error()
+	reply = &wire.Reply{Errno: errorName(err), Message: err.Error()}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		reply.Message = errno.Error()
 	}
 	return reply
+}
+
+// errorName is what the host knows err by.
+func errorName(err error) string {
+	if own, ok := errors.AsType[*refusal](err); ok {
+		return own.name
+	} else if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errnoName(errno)
+	}
+	return "EIO"
 }
 
 func (s *server) dispatch(r *wire.Request) (*wire.Reply, error) {
@@ -73,7 +80,7 @@ func (s *server) dispatch(r *wire.Request) (*wire.Reply, error) {
 		settle(r.Wait)
 		return new(wire.Reply), nil
 	case wire.OpSweep:
-		return &wire.Reply{PIDs: terminate(r.Command.Mark, 0, r.PIDs)}, nil
+		return &wire.Reply{PIDs: sweep(r.Command.Mark, r.PIDs)}, nil
 	case wire.OpRead, wire.OpWrite:
 		return withDeadline(func() (*wire.Reply, error) {
 			f, err := obtain(s, r.ID, func() (*file, error) { return openFile(r) })
@@ -160,6 +167,6 @@ func withDeadline(step func() (*wire.Reply, error)) (*wire.Reply, error) {
 	case err := <-done:
 		return reply, err
 	case <-time.After(fileTime):
-		return nil, unix.ETIMEDOUT
+		return nil, syscall.ETIMEDOUT
 	}
 }

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package guest
 
@@ -11,7 +11,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // openSource returns the input of "armored", having checked that all of it is there:
@@ -86,35 +85,4 @@ func (p *parts) Close() error {
 		_ = os.Remove(p.path(i))
 	}
 	return nil
-}
-
-const (
-	// Where ISO 9660 keeps the volume id, which is padded with spaces.
-	labelOffset, labelSize = 32808, 32
-	discTime               = 10 * time.Second
-)
-
-// openDisc opens the drives again and again, since that is when a system notices a new disc.
-func openDisc(label string, offset, size int64) (io.ReadCloser, error) {
-	why := errors.New("no drive holds it")
-	for deadline := time.Now().Add(discTime); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		for _, path := range drives() {
-			drive, err := openDrive(path)
-			if err != nil {
-				continue
-			}
-			var id [labelSize]byte
-			if _, err := drive.ReadAt(id[:], labelOffset); err == nil && strings.TrimRight(string(id[:]), " ") == label {
-				if _, err = drive.ReadAt(id[:1], max(offset+size-1, 0)); err == nil {
-					return struct {
-						io.Reader
-						io.Closer
-					}{io.NewSectionReader(drive, offset, size), drive}, nil
-				}
-				why = fmt.Errorf("reading its last byte: %w", err)
-			}
-			drive.Close()
-		}
-	}
-	return nil, fmt.Errorf("the disc %s: %w", label, why)
 }

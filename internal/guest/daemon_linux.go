@@ -14,6 +14,25 @@ import (
 	"paddock/internal/wire"
 )
 
+func startDaemon(key *wire.Key) error { return startDaemonAs(key, nil) }
+
+// startDaemonAs takes nil for the present user.
+func startDaemonAs(key *wire.Key, as *syscall.Credential) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	theirs := uintptr(pair[1])
+	if _, err := syscall.ForkExec(self(), []string{self(), "serve"}, &syscall.ProcAttr{
+		Dir: "/", Files: []uintptr{theirs, theirs, theirs}, Sys: &syscall.SysProcAttr{Setsid: true, Credential: as},
+	}); err != nil {
+		return err
+	}
+	_ = unix.Close(pair[1])
+	conn := pollable(pair[0])
+	return awaitDaemon(key, conn, conn)
+}
+
 // detach starts a guest that takes nothing over from the agent that runs this program.
 func detach(key *wire.Key, user string) error {
 	as, err := parseUser(user)
@@ -37,7 +56,7 @@ func detach(key *wire.Key, user string) error {
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil); err != nil {
 		return err
 	}
-	return startDaemon(key, as)
+	return startDaemonAs(key, as)
 }
 
 // parseUser reads UID:GID:GROUPS. It returns nil for "-", the present user.

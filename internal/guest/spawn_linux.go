@@ -1,5 +1,3 @@
-//go:build linux
-
 package guest
 
 import (
@@ -59,12 +57,12 @@ func (s *spawner) reap() {
 }
 
 // spawn starts c in a session of its own, and calls exited when it ends.
-func (s *spawner) spawn(c *wire.Command, stdio [3]int, exited func(code int)) (int, error) {
+func (s *spawner) spawn(c *wire.Command, stdio [3]int, exited func(code int)) (child, error) {
 	path, args := self(), append([]string{self()}, c.Args...)
 	if !c.Self {
 		var err error
 		if path, err = lookPath(c.Args[0], c.Env, c.Dir); err != nil {
-			return 0, err
+			return child{}, err
 		}
 		args = c.Args
 	}
@@ -86,7 +84,7 @@ func (s *spawner) spawn(c *wire.Command, stdio [3]int, exited func(code int)) (i
 		}
 	}
 	if err != nil {
-		return 0, err
+		return child{}, err
 	}
 	if c.Processes > 0 {
 		// The guest's own limit is higher, so that it can still work, and
@@ -98,8 +96,10 @@ func (s *spawner) spawn(c *wire.Command, stdio [3]int, exited func(code int)) (i
 	case s.spawned <- struct{}{}:
 	default:
 	}
-	return pid, nil
+	return child{pid, c.Mark}, nil
 }
+
+func checkFolder(dir string) error { return unix.Access(dir+"/.", unix.X_OK) }
 
 // lookPath finds a program as execvp does, but by the PATH in env and from dir.
 func lookPath(name string, env []string, dir string) (string, error) {
@@ -135,12 +135,4 @@ func exitCode(status unix.WaitStatus) int {
 		return 128 + int(status.Signal())
 	}
 	return status.ExitStatus()
-}
-
-// startFailureCode is what a shell reports for a program that it cannot run.
-func startFailureCode(err error) int {
-	if errors.Is(err, unix.ENOENT) {
-		return 127
-	}
-	return 126
 }

@@ -1,5 +1,3 @@
-//go:build linux
-
 package guest
 
 import (
@@ -114,8 +112,19 @@ func family(mark uint32, session int, known map[int]bool) (alive []int) {
 	return alive
 }
 
-// killTime bounds the hunt for processes that fork as fast as they are killed.
-const killTime = 8 * time.Second
+// A child is a command's first process, and stands for all that it starts.
+type child struct {
+	pid  int
+	mark uint32
+}
+
+func (c child) signal(s unix.Signal) { _ = unix.Kill(-c.pid, s) }
+
+func (c child) terminate() []uint32 { return terminate(c.mark, c.pid, nil) }
+
+func (child) release() {}
+
+func sweep(mark uint32, pids []uint32) []uint32 { return terminate(mark, 0, pids) }
 
 // terminate ends a command's processes: TERM, and KILL for those that outlast
 // the grace period. It returns the ones that it could not end.

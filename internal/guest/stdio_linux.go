@@ -1,5 +1,3 @@
-//go:build linux
-
 package guest
 
 import (
@@ -19,13 +17,13 @@ type stdio struct {
 	owned []int // the child's ends, to close once it has them
 }
 
-func (s *stdio) open(r *wire.Request, null int) error {
+func (s *stdio) open(r *wire.Request, from *spawner) error {
 	if r.Command.Rows > 0 {
 		return s.openTerminal(&r.Command)
 	}
 	for i := range 3 {
 		if i == 0 && r.EOF && len(r.Data) == 0 {
-			s.child[0] = null
+			s.child[0] = from.null
 			continue
 		}
 		var pipe [2]int

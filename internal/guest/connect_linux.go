@@ -1,5 +1,3 @@
-//go:build linux
-
 package guest
 
 import (
@@ -11,7 +9,7 @@ import (
 
 // runConnect joins standard input and output to a port on the box's loopback: connect PORT.
 func runConnect(args []string) error {
-	return dialLoopback(args, func(fd int) error { return splice(pollable(fd)) })
+	return dialLoopback(args, func(fd int) error { return spliceStdio(pollable(fd)) })
 }
 
 // runKnock only finds out whether something listens.
