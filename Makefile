@@ -6,7 +6,7 @@ GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go ba
 GOLANGCI := .cache/golangci-lint-v2.15.0
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build assets demo test test-go test-python test-lab test-cgroup2 lint bench clean bin/paddock
+.PHONY: build assets demo test test-go test-python test-lab test-proxmox test-cgroup2 lint bench clean bin/paddock
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
@@ -55,6 +55,11 @@ test-python: build
 test-lab: build
 	lab/test
 
+test-proxmox: build
+	go mod download
+	status=0; CGO_ENABLED=0 lab/run proxmox go test -count=1 -parallel 3 -timeout 2h ./backend/proxmox || status=1; \
+	lab/run proxmox .venv/bin/pytest python/tests -m lab -k 'test_proxmox.py or in_one_vm' || status=1; lab/down; exit $$status
+
 test-cgroup2: assets
 	lab/cgroup2
 
@@ -70,7 +75,8 @@ bench: build .cache/k8s-plugin
 		for bench in $$backend network; do lab/run $$backend .venv/bin/python bench/$$bench.py || status=1; done; \
 	done; lab/down; \
 	PATH=$$PATH:$(CURDIR)/.cache/k8s-plugin/bin PYTHONPATH=.cache/k8s-plugin/python lab/run kubernetes .venv/bin/python bench/cluster.py || status=1; \
-	lab/run kubernetes .cache/simulated || status=1; lab/down; exit $$status
+	lab/run kubernetes .cache/simulated || status=1; lab/down; \
+	CGO_ENABLED=0 lab/run proxmox go test ./backend/proxmox -run '^$$' -bench . -benchtime 200x || status=1; lab/down; exit $$status
 
 $(GOLANGCI):
 	GOBIN=$(CURDIR)/.cache GOTOOLCHAIN=auto go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))

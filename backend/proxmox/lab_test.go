@@ -19,7 +19,7 @@ import (
 
 // The template is the lab's, or one like it on a real server.
 var (
-	labMachine = &spec.Machine{Template: cmp.Or(os.Getenv("PADDOCK_TEST_TEMPLATE"), "paddock-lab")}
+	labMachine = &spec.Machine{Template: cmp.Or(os.Getenv("PADDOCK_LAB_TEMPLATE"), "paddock-lab")}
 	labLimits  = spec.Limits{Memory: 512 << 20, CPUs: 1}
 )
 
