@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -108,4 +109,10 @@ func spliceStdio(conn *os.File) error {
 	return err
 }
 
-func hostStream() (in, out *os.File) { return os.Stdin, os.Stdout }
+// hostStream returns the standard input and output of "serve", which outlives them.
+func hostStream() (in, out *os.File) {
+	// os.NewFile takes any handle with this value for a blocking one, and the
+	// value is used again once the input is closed. Such a pipe would ignore deadlines.
+	syscall.Stdin = syscall.InvalidHandle
+	return os.Stdin, os.Stdout
+}
