@@ -80,12 +80,12 @@ func (a *agent) run(ctx context.Context, input string, args ...string) (result o
 	return result, errStillRunning
 }
 
-// adjust moves the first look earlier while it finds programs done, and later when it just misses.
+// adjust moves the first look towards the median time of the programs that take under a second.
 func (a *agent) adjust(pace time.Duration, looks int, took time.Duration) {
 	if looks == 1 {
-		a.pace.Store(int64(pace - pace/16))
+		a.pace.Store(int64(pace - pace/8))
 	} else if took < time.Second {
-		a.pace.Store(int64(min(pace+(took-pace)/4, 300*time.Millisecond)))
+		a.pace.Store(int64(pace + pace/7 + time.Millisecond))
 	}
 }
 

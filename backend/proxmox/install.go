@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,8 +73,7 @@ func (m *machine) newAgent(ctx context.Context, c config) (a *agent, err error) 
 	a.pace.Store(int64(20 * time.Millisecond))
 	bus, slots := "sata", 6
 	if diskBus(c) == "scsi" {
-		bus = "scsi"
-		slots = 7
+		bus, slots = "scsi", 7
 	}
 	for slot := range slots {
 		if key := bus + strconv.Itoa(slot); c[key] == nil || strings.HasPrefix(c.text(key), "none,") {
@@ -119,7 +119,7 @@ func (a *agent) install(ctx context.Context, program string) error {
 		_, err = a.insist(ctx, linux.path(guestProgram), "protect", container.GuestFolder)
 	}
 	switch {
-	case err == nil, pve.Away(err), ctx.Err() != nil:
+	case err == nil, pve.Away(err), pve.Status(err) == http.StatusForbidden, ctx.Err() != nil:
 		return err
 	case a.windows:
 		return fmt.Errorf("%w: %w", errDamaged, err)

@@ -66,8 +66,8 @@ func (v *server) hold(ctx context.Context, run string, notify backend.Notify) er
 	return nil
 }
 
-// release stops renewing a lease, if this process does.
-func (v *server) release(run string) {
+// release stops renewing a lease, and reports whether it was this process's.
+func (v *server) release(run string) bool {
 	v.mu.Lock()
 	l := v.leases[run]
 	delete(v.leases, run)
@@ -75,6 +75,7 @@ func (v *server) release(run string) {
 	if l != nil && l.end != nil {
 		l.end()
 	}
+	return l != nil
 }
 
 type pool struct{ PoolID, Comment string }

@@ -57,9 +57,8 @@ func (p *proxmox) Sweep(ctx context.Context, owner backend.Owner) error {
 
 // sweep removes all that a run has on the server, and its lease last.
 func (v *server) sweep(ctx context.Context, run string, zones []string) error {
-	v.release(run)
-	// A clone that the run began shows whose it is only once it is done.
-	for begun := time.Now(); time.Since(begun) < 30*time.Second; {
+	// A clone that a dead run began shows whose it is only once it is done.
+	for ours, begun := v.release(run), time.Now(); !ours && time.Since(begun) < 30*time.Second; {
 		all, err := v.list(ctx)
 		unknown := func(l listed) bool { return l.Tags == "" && (l.Lock == "clone" || l.Lock == "create") }
 		if err != nil {
