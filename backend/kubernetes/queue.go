@@ -54,7 +54,9 @@ func (s *sandbox) schedule(ctx context.Context, wanted []*blueprint) error {
 
 func (s *sandbox) place(ctx context.Context, wanted []*blueprint) error {
 	for _, b := range wanted {
-		b.pod = s.run.track(b.object, b.what)
+		if b.pod = s.run.track(b.object, b.what); b.pod == nil {
+			return s.nameTaken(b.object)
+		}
 		s.pods = append(s.pods, b.pod)
 		if refused, err := s.make(ctx, b.object); refused {
 			s.pods = s.pods[:len(s.pods)-1]

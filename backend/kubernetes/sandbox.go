@@ -165,7 +165,7 @@ func (s *sandbox) judge(o *object, err error) (refused bool, explained error) {
 	case quota != nil:
 		return true, quota
 	case apierrors.IsAlreadyExists(err):
-		return true, s.refuse(o.key, `%s exists already, so samples would share it; put {{ .Release.Name }} in its name`, o)
+		return true, s.nameTaken(o)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "RuntimeClass"):
 		return true, s.refuse(o.key+".runtime", "%s; %s", safe.Line(err.Error()), runtimeFix)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), `container "`+linkName+`"`):
@@ -174,6 +174,10 @@ func (s *sandbox) judge(o *object, err error) (refused bool, explained error) {
 		return true, s.refuse(o.key, "the cluster refuses %s: %s", o, safe.Line(err.Error()))
 	}
 	return false, err
+}
+
+func (s *sandbox) nameTaken(o *object) error {
+	return s.refuse(o.key, `%s exists already, so samples would share it; put {{ .Release.Name }} in its name`, o)
 }
 
 func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {

@@ -54,9 +54,12 @@ type pod struct {
 	changed chan struct{} // closed and replaced at each change
 }
 
+// track returns nil if another sandbox of the run has a pod of that name.
 func (r *run) track(o *object, what string) *pod {
 	p := &pod{object: o, run: r, what: what, state: new(core.Pod), changed: make(chan struct{})}
-	r.pods.Store(o.GetName(), p)
+	if _, taken := r.pods.LoadOrStore(o.GetName(), p); taken {
+		return nil
+	}
 	return p
 }
 
