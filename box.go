@@ -74,11 +74,12 @@ func (b *Box) watch() error {
 	defer cancel()
 	logs, _ := b.held.Logs(ctx)
 	reason := fmt.Sprintf("the sandbox stopped: its main process exited with code %d", exit.Code)
-	if exit.OutOfMemory {
+	switch {
+	case exit.OutOfMemory:
 		reason = "the sandbox stopped: it ran out of memory"
-	} else if exit.OutOfDisk {
+	case exit.OutOfDisk:
 		reason = "the sandbox stopped: it wrote more than its disk limit"
-	} else if exit.PoweredOff {
+	case exit.PoweredOff:
 		reason = "the sandbox stopped: its machine was shut down"
 	}
 	b.succeeded.Store(exit == backend.Exit{})
@@ -118,11 +119,12 @@ func (b *Box) Logs(ctx context.Context) ([]byte, error) {
 
 // resolve makes p absolute. It does not clean it: only the box knows what ".." means there.
 func (b *Box) resolve(p string) string {
-	if p == "" {
+	switch {
+	case p == "":
 		return b.config.WorkDir
-	} else if path.IsAbs(p) || b.config.Windows && (p[0] == '\\' || len(p) > 1 && p[1] == ':') {
+	case path.IsAbs(p), b.config.Windows && (p[0] == '\\' || len(p) > 1 && p[1] == ':'):
 		return p
-	} else if b.config.Windows {
+	case b.config.Windows:
 		return strings.TrimRight(b.config.WorkDir, `\/`) + `\` + p
 	}
 	return strings.TrimSuffix(b.config.WorkDir, "/") + "/" + p

@@ -161,8 +161,8 @@ func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, opt
 		return refused("write", path, reply)
 	}
 	for ; !request.EOF; chunk.Reset() {
-		_, err := io.CopyN(chunk, content, int64(b.chunkSize()))
-		if request.Data, request.EOF = chunk.Bytes(), err == io.EOF; err != nil && !request.EOF {
+		n, err := chunk.ReadFrom(io.LimitReader(content, int64(b.chunkSize())))
+		if request.Data, request.EOF = chunk.Bytes(), n < int64(b.chunkSize()); err != nil {
 			return fmt.Errorf("reading the content for %s: %w", path, err)
 		} else if request.Offset > 0 {
 			err = send()
@@ -179,7 +179,7 @@ func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, opt
 		if err != nil {
 			return err
 		}
-		request.Offset += int64(chunk.Len())
+		request.Offset += n
 	}
 	return nil
 }

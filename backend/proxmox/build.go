@@ -135,8 +135,8 @@ func (m *machine) firstBoot(ctx context.Context) error {
 	}
 	for {
 		result, err := m.agent.run(ctx, "", "sh", "-c", sealScript)
-		if err == nil && result.failure() != nil {
-			return fmt.Errorf("cloud-init failed: %w", result.failure())
+		if failure := result.failure(); failure != nil {
+			return fmt.Errorf("cloud-init failed: %w", failure)
 		} else if err == nil {
 			break
 		} else if !pve.Sleep(ctx, 2*time.Second) { // an upgrade restarts the agent

@@ -83,11 +83,12 @@ func (f *follower) poll(ctx context.Context, wait time.Duration) (done bool, err
 
 func (f *follower) ask(ctx context.Context, r *wire.Request) (done bool, err error) {
 	reply, err := f.guest.Call(ctx, r)
-	if errors.Is(err, channel.ErrLost) {
+	switch {
+	case errors.Is(err, channel.ErrLost):
 		reply = &wire.Reply{Done: true, Code: killed}
-	} else if err != nil {
+	case err != nil:
 		return false, err
-	} else if reply.Errno != "" {
+	case reply.Errno != "":
 		reply = &wire.Reply{Done: true, Code: 126, Output: [2][]byte{1: []byte(reply.Message)}}
 	}
 	f.mu.Lock()

@@ -85,18 +85,14 @@ func TestTheHostIsClosed(t *testing.T) {
 			want(t, "shouting", r.sh(s, fmt.Sprintf(shout, port, "before")), "sent")
 
 			must(t, operator().removeRules(t.Context(), r.server.node, inner.mark))
-			word := make([]byte, 100)
+			word, n := make([]byte, 100), 0
 			r.until(func() bool {
 				r.sh(s, fmt.Sprintf(shout, port, "after"))
 				must(t, ear.SetReadDeadline(time.Now().Add(time.Second)))
-				n, _, err := ear.ReadFrom(word)
-				word = word[:max(n, 0):cap(word)]
-				if err != nil {
-					word = word[:cap(word)]
-				}
+				n, _, err = ear.ReadFrom(word)
 				return err == nil
 			})
-			want(t, "the first datagram to reach the host", string(word), "after")
+			want(t, "the first datagram to reach the host", string(word[:n]), "after")
 			// A closed network needs no rule for that.
 			want(t, "the API is open without the rules", strings.Contains(r.knock(s, hosts[len(hosts)-1]), ":8006"), name == "N0")
 		})

@@ -61,11 +61,13 @@ func readOVA(path string) (*archive, error) {
 		entry, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		switch {
+		case err != nil:
 			return nil, err
-		} else if !strings.HasSuffix(entry.Name, ".vmdk") {
+		case !strings.HasSuffix(entry.Name, ".vmdk"):
 			continue
-		} else if strings.ContainsAny(entry.Name, ",=/\n") {
+		case strings.ContainsAny(entry.Name, ",=/\n"):
 			// The name becomes part of a drive's settings.
 			return nil, fmt.Errorf("the name of its disk %q must have no comma, = or /", entry.Name)
 		}

@@ -29,20 +29,25 @@ func (a *agent) reach(ctx context.Context, targets []string) ([]string, error) {
 // awaitAddresses waits until each NIC that has an address coming has taken it. The
 // agent answers before that, and a command that found no network would be scored.
 func (b *box) awaitAddresses(ctx context.Context) error {
-	s := b.sandbox
 	for _, n := range b.nics {
-		for begun := time.Now(); n.address.IsValid(); {
-			if has, err := b.hasAddress(ctx, n); err != nil {
-				return err
-			} else if has {
-				break
-			} else if time.Since(begun) > s.settings.addressTime {
-				s.notify(backend.Notice{Kind: backend.Warning, Text: fmt.Sprintf(
-					"VM %s did not take its address on the network %s within %s; its system must use DHCP on that NIC", b.box.Name, n.segment.Name, s.settings.addressTime)})
-				break
-			} else if !pve.Sleep(ctx, 250*time.Millisecond) {
-				return context.Cause(ctx)
-			}
+		if err := b.awaitAddress(ctx, n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *box) awaitAddress(ctx context.Context, n *nic) error {
+	for begun, limit := time.Now(), b.sandbox.settings.addressTime; n.address.IsValid(); {
+		switch has, err := b.hasAddress(ctx, n); {
+		case has, err != nil:
+			return err
+		case time.Since(begun) > limit:
+			b.sandbox.notify(backend.Notice{Kind: backend.Warning, Text: fmt.Sprintf(
+				"VM %s did not take its address on the network %s within %s; its system must use DHCP on that NIC", b.box.Name, n.segment.Name, limit)})
+			return nil
+		case !pve.Sleep(ctx, 250*time.Millisecond):
+			return context.Cause(ctx)
 		}
 	}
 	return nil
@@ -84,12 +89,12 @@ func (b *box) probe(ctx context.Context) error {
 		defer s.door.overlook(ctx, b.box.Name)()
 	}
 	for begun := time.Now(); ; {
-		open, err := b.agent.reach(ctx, targets)
-		if len(open) == 0 {
+		switch open, err := b.agent.reach(ctx, targets); {
+		case len(open) == 0:
 			return err
-		} else if time.Since(begun) > s.settings.probeTime {
+		case time.Since(begun) > s.settings.probeTime:
 			return fmt.Errorf(`the VM can reach the Proxmox host at %s, so the server does not enforce its firewall rules; see "pve-firewall status" there`, strings.Join(open, " and "))
-		} else if !pve.Pause(ctx, begun) {
+		case !pve.Pause(ctx, begun):
 			return context.Cause(ctx)
 		}
 	}

@@ -116,7 +116,7 @@ func (s *sandbox) chooseSubnets(ctx context.Context, others []*sandbox) (err err
 		for start, i := rand.Uint32(), uint32(0); g.subnets == nil; i++ {
 			if p := container.Subnet(pool, 24, start+i); i == 1<<(24-pool.Bits()) {
 				return waitError(fmt.Sprintf("every subnet of %s is in use (PADDOCK_PROXMOX_SUBNETS)", pool))
-			} else if !slices.ContainsFunc(kept, p.Overlaps) && !(g.Open && slices.ContainsFunc(busy, p.Overlaps)) {
+			} else if !slices.ContainsFunc(kept, p.Overlaps) && (!g.Open || !slices.ContainsFunc(busy, p.Overlaps)) {
 				g.subnets, kept = []spec.Subnet{wholeSubnet(p, netip.Addr{})}, append(kept, p)
 			}
 		}

@@ -79,11 +79,12 @@ func TestABuiltInImage(t *testing.T) {
 	l, err := net.Listen("tcp", os.Getenv("PADDOCK_LAB_HOST")+":0")
 	must(t, err)
 	mirror := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasSuffix(r.URL.Path, "SUMS") {
+		switch {
+		case strings.HasSuffix(r.URL.Path, "SUMS"):
 			fmt.Fprintf(w, "%x  %s\n%.32x *%s\n", sum.Sum(nil), builtIns["debian13"].file, sum.Sum(nil), builtIns["kali2025.4"].file)
-		} else if tampered.Load() {
+		case tampered.Load():
 			fmt.Fprintln(w, "something else")
-		} else {
+		default:
 			http.ServeFile(w, r, disk.Name())
 		}
 	})}

@@ -13,8 +13,8 @@ import (
 const (
 	// Sector is the unit of a disc. Every file starts on one.
 	Sector = 2048
-	// LabelAt is where the label is, padded with spaces to LabelSize.
-	LabelAt, LabelSize = descriptor*Sector + 40, 32
+	// LabelAt is where the label is, padded with spaces to 32 bytes.
+	LabelAt = descriptor*Sector + 40
 )
 
 // The sectors before the files.

@@ -38,7 +38,7 @@ type Client struct {
 // Now is the time by the server's clock.
 func (c *Client) Now() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
 
-// An Envelope, as the target of a call, takes the whole reply and not just its data.
+// An Envelope takes the whole of a reply, and not just its data.
 type Envelope[T any] struct {
 	Data    T
 	Changes string
@@ -96,11 +96,12 @@ func (c *Client) send(request *http.Request, out any) error {
 		c.skew.Store(int64(time.Until(now)))
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
-	if len(body) == maxReply {
+	switch {
+	case len(body) == maxReply:
 		return ErrTooLong
-	} else if response.StatusCode != http.StatusOK {
+	case response.StatusCode != http.StatusOK:
 		return c.refusal(response, body)
-	} else if err != nil {
+	case err != nil:
 		return c.unreachable(err)
 	}
 	if _, whole := out.(interface{ whole() }); !whole {

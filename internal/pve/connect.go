@@ -108,11 +108,12 @@ func (c *Client) ticket(ctx context.Context, stale *ticket) (*ticket, error) {
 	if err == nil {
 		err = c.send(request, t)
 	}
-	if Status(err) == http.StatusUnauthorized {
+	switch {
+	case Status(err) == http.StatusUnauthorized:
 		return nil, fmt.Errorf("%s refused the password of %s; check it, the user and the realm", c.config.Address, c.config.User)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if t.NeedTFA != 0 {
+	case t.NeedTFA != 0:
 		return nil, fmt.Errorf("%s asks %s for a second factor; use an API token", c.config.Address, c.config.User)
 	}
 	c.login.current = t
