@@ -97,7 +97,8 @@ var fileChecks = checks{
 	},
 	"a root-only result is read through no link": func(f *fixture) {
 		b := f.open(asNobody)
-		b.shAs("root", `mkdir -m 700 results; echo 42 >results/score; echo secret >results/key; chmod 600 results/*
+		// In a sticky folder, some kernels keep even root from following another user's link.
+		b.shAs("root", `chmod -t .; mkdir -m 700 results; echo 42 >results/score; echo secret >results/key; chmod 600 results/*
 			echo secret >results/linked; chmod 600 results/linked; ln results/linked hard`)
 		b.sh("ln -s results/key soft; ln -s results folder; echo own >own; chmod 0 own")
 		fallback := paddock.ReadOptions{RootFallback: true}
