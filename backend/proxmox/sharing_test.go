@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/pve"
@@ -146,6 +148,25 @@ func TestRunsShareAServer(t *testing.T) {
 		control(t, "settings", pve.Params{"memory": 1 << 30})
 		defer control(t, "settings", pve.Params{"memory": 16 << 30})
 		waitsItsTurn(t, quick(), "other VMs leave too little")
+	})
+	t.Run("many at once", func(t *testing.T) {
+		rigs, before := []*rig{newRig(t, Options{}), newRig(t, Options{})}, zones(t)
+		var opening, closing errgroup.Group
+		sandboxes, subnets := make([]*paddock.Sandbox, 8), map[netip.Prefix]bool{}
+		for i := range sandboxes {
+			opening.Go(func() (err error) {
+				sandboxes[i], err = rigs[i%2].try(quick(openNetwork))
+				return err
+			})
+		}
+		must(t, opening.Wait())
+		for i, s := range sandboxes {
+			subnets[rigs[i%2].inner(s).routed()[0]] = true
+			closing.Go(s.Close)
+		}
+		must(t, closing.Wait())
+		want(t, "subnets", len(subnets), len(sandboxes))
+		want(t, "zones", zones(t), before)
 	})
 	t.Run("a taken id", func(t *testing.T) {
 		r, taken := newRig(t, Options{}), 0

@@ -1,18 +1,27 @@
 package proxmox
 
 import (
+	"archive/tar"
+	"bytes"
+	"crypto/sha256"
 	"crypto/sha512"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/fstest"
+
+	"github.com/ulikunitz/xz"
 
 	"paddock"
 	"paddock/spec"
@@ -99,4 +108,25 @@ func TestABuiltInImage(t *testing.T) {
 	tampered.Store(false)
 	r, s := madeOnce(t, options, madeFrom(spec.Machine{BuiltIn: "debian13"}), "paddock-builtin-")
 	want(t, "after its first boot", r.sh(s, "ls /etc/cloud/*.disabled /sys/class/net | xargs"), "/etc/cloud/cloud-init.disabled /sys/class/net: lo")
+}
+
+func TestAnImageThatIsUnpackedHere(t *testing.T) {
+	r, image := newRig(t, Options{}), builtIns["kali2025.4"]
+	var packed bytes.Buffer
+	squeezer, err := xz.NewWriter(&packed)
+	must(t, err)
+	entries := tar.NewWriter(squeezer)
+	must(t, entries.AddFS(fstest.MapFS{"README": {Data: []byte("first")}, image.disk: {Data: make([]byte, 1<<20)}}))
+	must(t, errors.Join(entries.Close(), squeezer.Close()))
+	mirror := httptest.NewServer(http.FileServerFS(fstest.MapFS{
+		image.file: {Data: packed.Bytes()}, "SHA256SUMS": {Data: fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(packed.Bytes()), image.file)},
+	}))
+	defer mirror.Close()
+	image.folder = mirror.URL
+	own := mark{r.run.ID(), "source"}
+	id, err := image.fetch(t.Context(), r.server, own.tag())
+	must(t, err)
+	files, err := r.server.files(t.Context(), "import")
+	want(t, "the disk is on the server", slices.Contains(files, volume{id, 1 << 20}), true)
+	must(t, errors.Join(err, r.server.removeFiles(t.Context(), own)))
 }
