@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -95,8 +96,9 @@ func TestDaemonStartsClean(t *testing.T) {
 			Op: wire.OpStart, ID: 1, EOF: true, Wait: time.Minute,
 			Command: wire.Command{Args: []string{"/bin/cat", "/proc/self/status"}, Dir: "/", Keep: 1 << 16},
 		}).Output[0])
-		for _, line := range []string{want, "Umask:\t0022", "SigBlk:\t0000000000000000", "SigIgn:\t0000000000000000"} {
-			if !strings.Contains(status, line) {
+		// Signals 32 and 33 are glibc's own, and its posix_spawn leaves them ignored, as under make.
+		for _, line := range []string{want, "Umask:\t0022", "SigBlk:\t0{16}", "SigIgn:\t0{7}[01][08]0{7}"} {
+			if !regexp.MustCompile(line).MatchString(status) {
 				t.Errorf("%s: no %q in %s", user, line, status)
 			}
 		}
