@@ -183,7 +183,7 @@ func TestARefusedRemoval(t *testing.T) {
 	from.Boxes[0].Machine = &spec.Machine{Template: labMachine.Template, NoAgent: true}
 	s := r.open(from)
 	id := r.inner(s).machines[0].id
-	control(t, "fail", pve.Params{"task": "qmdestroy", "match": fmt.Sprint(id), "message": "the storage is offline"})
-	says(t, s.Close(), fmt.Sprint("VM ", id), "the storage is offline")
+	control(t, "fail", pve.Params{"task": "qmdestroy", "match": fmt.Sprint(id), "message": "storage 'old' does not exist"})
+	says(t, s.Close(), fmt.Sprint("VM ", id), "storage 'old' does not exist")
 	must(t, s.Close())
 }

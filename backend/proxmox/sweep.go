@@ -84,7 +84,7 @@ func (v *server) remove(ctx context.Context, m mark, zones []string) error {
 	for _, l := range all {
 		if id := int(l.ID); strings.HasPrefix(l.Name, m.tag()) || strings.Contains(l.Tags, m.tag()) {
 			group.Go(func() error {
-				if err := ignoreMissing(v.destroy(ctx, id, m)); err != nil {
+				if err := v.destroy(ctx, id, m); err != nil {
 					return fmt.Errorf("VM %d: %w", id, err)
 				}
 				return nil
@@ -106,15 +106,21 @@ func (m mark) owns(c config, id int) bool {
 func (v *server) destroy(ctx context.Context, id int, m mark) error {
 	c, err := v.config(ctx, id)
 	if err != nil || !m.owns(c, id) {
-		return err
+		return ignoreMissing(err)
 	}
 	if c["template"] == nil {
 		err = v.stop(ctx, id)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = v.api.Task(ctx, http.MethodDelete, v.vm(id), pve.Params{"purge": true, "destroy-unreferenced-disks": true})
 	}
-	return v.api.Task(ctx, http.MethodDelete, v.vm(id), pve.Params{"purge": true, "destroy-unreferenced-disks": true})
+	if pve.Missing(err) {
+		// What is missing may be its storage, and not the VM.
+		if _, again := v.config(ctx, id); pve.Missing(again) {
+			return nil
+		}
+	}
+	return err
 }
 
 func (v *server) stop(ctx context.Context, id int) error {

@@ -69,7 +69,7 @@ func (t *translator) vm(b *spec.Box, vm source.Object) {
 	b.Machine, b.Idle = source.Machine(disk, vm, t.dir), true
 	disk.Close()
 	b.Limits.Memory, b.Limits.CPUs = amount(vm, "ram_mb", 2048, 16)<<20, float64(amount(vm, "vcpus", 2, 1))
-	vm.Get("firewall").Switch(false) // every NIC is filtered, whatever this says
+	vm.Get("firewall").Switch(false) // every NIC is isolated, whatever this says
 	own := vm.Get("x-paddock").Object()
 	b.Allow = rules(own, "allow")
 	own.Close()

@@ -106,7 +106,7 @@ class VmConfig(_Model):
     disk_controller: Literal["scsi", "ide"] | None = None
     nic_controller: Literal["virtio", "e1000"] | None = None
     firewall: bool = False
-    """It has no effect: every NIC is filtered."""
+    """It has no effect: Paddock isolates every NIC."""
     os_type: OsType | None = "l26"
     cpu: str | None = None
     await_before_next_vm: bool = False
