@@ -86,10 +86,14 @@ func exposures(p *plan, learning bool) []spec.Problem {
 	if learning && len(p.exits.Rules) > 0 {
 		return append(found, s.Origin.Problem("", "learning: the boxes can reach any public host (N0), so run only code that you trust"))
 	}
+	closing := `set "network_mode: none"`
+	if p.traits.Machines {
+		closing = "require the profile N2"
+	}
 	for _, b := range s.Boxes {
 		if p.Online() && s.Online(&b) {
 			return append(found, s.Origin.Problem(b.Key("networks"),
-				`the agent can reach the internet (N0); to close it, list what it needs, as in "x-paddock: {allow: [packages.example]}", or require the profile N2`))
+				`the agent can reach the internet (N0); to close it, list what it needs, as in "x-paddock: {allow: [packages.example]}", or %s`, closing))
 		}
 	}
 	return found
