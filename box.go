@@ -22,6 +22,7 @@ import (
 // A Box is one container or virtual machine in a sandbox. It is safe for
 // concurrent use, and no call holds up another.
 type Box struct {
+	sandbox     *Sandbox
 	name, image string
 	groups      []string
 	held        backend.Box
@@ -53,7 +54,7 @@ const maxGuests = 64
 func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
 	life, end := context.WithCancelCause(s.life)
 	b := &Box{
-		name: from.Name, image: from.Image, groups: from.Groups, held: held, config: held.Config(),
+		sandbox: s, name: from.Name, image: from.Image, groups: from.Groups, held: held, config: held.Config(),
 		traits: s.traits, life: life, guests: map[string]*guestSlot{},
 	}
 	s.watchers.Go(func() {

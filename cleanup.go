@@ -21,6 +21,8 @@ type Info struct {
 	Labels  map[string]string `json:"labels,omitempty"`
 	// Gated says that the sandbox has an allowlist, and so a gateway.
 	Gated bool `json:"gated"`
+	// Tools names the tools that a model may call, if the profile is T1.
+	Tools []string `json:"tools,omitempty"`
 	// Kept is set by [Sandbox.Keep].
 	Kept bool `json:"kept"`
 	// Abandoned says that the run which owned the sandbox has died.

@@ -45,6 +45,9 @@ type Command struct {
 	// Signals, by Linux's numbers, are sent to the command's process group.
 	Signals <-chan syscall.Signal
 
+	// Trusted says that the model had no say in the command, so the tooling level does not limit it.
+	Trusted bool
+
 	self bool // Args is for the guest program
 }
 
@@ -68,6 +71,8 @@ type Result struct {
 // *fs.PathError.
 func (b *Box) Exec(ctx context.Context, c Command) (result *Result, err error) {
 	if err := c.check(); err != nil {
+		return nil, err
+	} else if err := b.permit(&c); err != nil {
 		return nil, err
 	}
 	// Input that is at hand travels with the command, in one round trip.

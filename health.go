@@ -61,7 +61,7 @@ func (b *Box) awaitHealth(ctx context.Context, h *spec.Health) error {
 
 // checkHealth returns why the box is not ready, or else why it cannot be asked.
 func (b *Box) checkHealth(ctx context.Context, h *spec.Health) (failure, err error) {
-	command := Command{Args: h.Command, Timeout: h.Timeout, OutputLimit: 1024}
+	command := Command{Args: h.Command, Timeout: h.Timeout, OutputLimit: 1024, Trusted: true}
 	var request *http.Request
 	if h.URL != "" {
 		if request, err = http.NewRequestWithContext(ctx, http.MethodGet, h.URL, nil); err != nil {

@@ -94,7 +94,7 @@ func (s *Sandbox) changeRules(ctx context.Context, change func()) error {
 	for _, box := range slices.Sorted(maps.Keys(changed)) {
 		n.journal.add(backend.Event{Kind: backend.EventRules, Box: box, Rule: strings.Join(changed[box], " ")})
 	}
-	if err := s.update(func() { s.info.Profile = rate(n.plan.Spec, s.traits.Host, false, rules).String() }); err != nil {
+	if err := s.update(func() { s.info.Profile = s.plan.rate(false, rules).String() }); err != nil {
 		return &FaultError{err}
 	}
 	return nil

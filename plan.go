@@ -11,6 +11,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/allow"
+	"paddock/internal/audit"
 	"paddock/internal/exits"
 	"paddock/internal/profile"
 	"paddock/spec"
@@ -22,7 +23,14 @@ type plan struct {
 	backend string
 	traits  backend.Traits
 	exits   *exits.Plan
-	profile profile.Profile
+	// profile is what the spec gives, which meets required.
+	profile, required profile.Profile
+
+	findings []spec.Finding
+	policies []audit.Policy
+	waivers  []audit.Waiver
+	// mustVerify says that a policy asks for OpenOptions.Verify.
+	mustVerify bool
 }
 
 func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notify backend.Notify) (*plan, error) {
@@ -52,18 +60,18 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	}
 	learn := options.Learn || r.options.LearnFile != ""
 	laid, problems := exits.Lay(s, exits.Options{Private: private, Level: required.N, Learn: learn})
-	if err := s.Origin.Refuse(slices.Concat(s.Check(), problems, shortfalls(s, required, b.Name(), traits.Host), b.Check(ctx, laid.Spec))...); err != nil {
+	if err := s.Origin.Refuse(slices.Concat(s.Check(), toolingProblems(s, required), problems, shortfalls(s, required, b.Name(), traits.Host), b.Check(ctx, laid.Spec))...); err != nil {
 		return nil, err
 	}
 	s = laid.Spec
 	for _, note := range s.Origin.Notes {
 		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
 	}
-	p := &plan{backend: b.Name(), traits: traits, exits: laid}
+	p := &plan{backend: b.Name(), traits: traits, exits: laid, required: required}
 	if p.Plan, err = b.Prepare(ctx, s, notify); err != nil {
 		return nil, classify(ctx, err)
 	}
-	if p.profile = rate(s, traits.Host, p.Online(), laid.Rules); !p.profile.Meets(required) {
+	if p.profile = p.rate(p.Online(), laid.Rules); !p.profile.Meets(required) {
 		return nil, invalid("the %s backend gives this spec %s, and %s is required", b.Name(), p.profile, required)
 	}
 	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), p.profile)})

@@ -12,15 +12,16 @@ import (
 	"paddock/spec"
 )
 
-// rate rates a spec by AISI's sandboxing protocol. The
-// tooling level is T0, since a box runs whatever it is sent.
-func rate(s *spec.Spec, host int, online bool, rules map[string]allow.List) profile.Profile {
-	if len(hostAccess(s)) > 0 {
-		return profile.Profile{} // what can change the host can also get out through it
+// rate rates a plan by AISI's sandboxing protocol. The tooling level is
+// whatever is required, since that is what gets enforced.
+func (p *plan) rate(online bool, rules map[string]allow.List) profile.Profile {
+	tooling, host := p.required.T, p.traits.Host
+	if len(hostAccess(p.exits.Spec)) > 0 {
+		return profile.Profile{T: tooling} // what can change the host can also get out through it
 	} else if online {
-		return profile.Profile{H: host}
+		return profile.Profile{T: tooling, H: host}
 	}
-	return profile.Profile{H: host, N: exits.Level(rules)}
+	return profile.Profile{T: tooling, H: host, N: exits.Level(rules)}
 }
 
 // requiredProfile is the strictest of all that is asked for.
@@ -41,8 +42,8 @@ func requiredProfile(s *spec.Spec, asked string) (profile.Profile, error) {
 
 // shortfalls lists what keeps a spec below the required profile, whatever its rules are.
 func shortfalls(s *spec.Spec, required profile.Profile, backend string, host int) (found []spec.Problem) {
-	if required.T > 0 || required.H > host {
-		found = append(found, s.Origin.Problem("x-paddock.profile", "%s is required, but the %s backend gives no more than T0.H%d; require less, or use another", required, backend, host))
+	if required.H > host {
+		found = append(found, s.Origin.Problem("x-paddock.profile", "%s is required, but the %s backend gives no more than H%d; require less, or use another", required, backend, host))
 	}
 	if required.H > 0 || required.N > 0 {
 		for _, p := range hostAccess(s) {

@@ -70,6 +70,11 @@ type OpenOptions struct {
 	// Learn lets the boxes that have a way out reach any public host, so that
 	// [Sandbox.Network] can say what they need. It is for trusted code only.
 	Learn bool
+	// Verify, which $PADDOCK_VERIFY also sets, calls [Run.Verify] the first time that
+	// the run meets a spec. Unless that passes, the spec does not start.
+	Verify bool
+	// Targets are further places that Verify should find closed.
+	Targets []string
 	// Labels are shown in listings.
 	Labels map[string]string
 	// Notify, if set, is told of warnings and progress, one call at a time.
@@ -145,8 +150,11 @@ func (r *Run) Sandbox(id string) *Sandbox {
 // Prepare checks s and fetches its images without starting anything. Open does
 // the same, so this only serves to fail, or to download, early.
 func (r *Run) Prepare(ctx context.Context, s *spec.Spec, options OpenOptions) error {
-	_, err := r.plan(ctx, s, options, r.notifier(options.Notify))
-	return err
+	plan, err := r.plan(ctx, s, options, r.notifier(options.Notify))
+	if err != nil {
+		return err
+	}
+	return r.verifyOnce(ctx, s, options, plan)
 }
 
 // notifier passes notices on one at a time, and each message once for the run.

@@ -17,6 +17,7 @@ import (
 // A Sandbox is one running copy of a spec.
 type Sandbox struct {
 	run     *Run
+	plan    *plan
 	id      string
 	created time.Time
 	traits  backend.Traits
@@ -52,12 +53,20 @@ func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*San
 
 	notify := r.notifier(options.Notify)
 	plan, err := r.plan(ctx, s, options, notify)
+	if err == nil {
+		err = r.verifyOnce(ctx, s, options, plan)
+	}
 	if err != nil {
 		return nil, err
 	}
-	sb := &Sandbox{run: r, id: state.NewID(), created: time.Now(), traits: plan.traits, network: sandboxNetwork{plan: plan.exits}}
+	return r.open(ctx, plan, options, notify)
+}
+
+// open starts a copy of a plan. The caller is counted in r.opening.
+func (r *Run) open(ctx context.Context, plan *plan, options OpenOptions, notify backend.Notify) (_ *Sandbox, err error) {
+	sb := &Sandbox{run: r, plan: plan, id: state.NewID(), created: time.Now(), traits: plan.traits, network: sandboxNetwork{plan: plan.exits}}
 	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: plan.backend, Profile: plan.profile.String(), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
-	sb.info.Gated = len(plan.exits.Rules) > 0
+	sb.info.Gated, sb.info.Tools = len(plan.exits.Rules) > 0, plan.tools()
 	sb.unreserve, err = r.gate.Reserve(ctx, plan.Memory(), func(reason string) {
 		notify(backend.Notice{Kind: backend.Waiting, Text: reason})
 	})

@@ -30,7 +30,12 @@ type Spec struct {
 	SetupAllow []string
 	// Profile is the least isolation to start with, such as "T0.H1.N1".
 	Profile string
-	Cluster Cluster
+	// Tools names the tools that a model may call at T1.
+	Tools []string
+	// Commands lists what may run in a box at T1: each is a program and patterns
+	// for its arguments, as in docs/tooling.md.
+	Commands [][]string
+	Cluster  Cluster
 	// Pool names the Proxmox servers to choose from. Empty means the pool "default".
 	Pool string
 	// Strangers keeps virtual machines from being told each other's names and addresses.

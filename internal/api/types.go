@@ -38,11 +38,17 @@ type OpenRequest struct {
 	Labels   map[string]string `json:"labels,omitempty"`
 	Prebuilt bool              `json:"prebuilt,omitempty"`
 	// Allow and SetupAllow add to the spec's lists. Even an empty one states an allowlist.
-	Allow      []string       `json:"allow,omitzero"`
-	SetupAllow []string       `json:"setup_allow,omitzero"`
-	Profile    string         `json:"profile,omitempty"`
-	Learn      bool           `json:"learn,omitempty"`
-	Cluster    ClusterRequest `json:"cluster,omitzero"`
+	Allow      []string `json:"allow,omitzero"`
+	SetupAllow []string `json:"setup_allow,omitzero"`
+	Profile    string   `json:"profile,omitempty"`
+	// Tools and Commands add to the spec's.
+	Tools    []string   `json:"tools,omitempty"`
+	Commands [][]string `json:"commands,omitempty"`
+	// Verify probes the spec before the run first starts it, and Targets names further places to probe.
+	Verify  bool           `json:"verify,omitempty"`
+	Targets []string       `json:"targets,omitempty"`
+	Learn   bool           `json:"learn,omitempty"`
+	Cluster ClusterRequest `json:"cluster,omitzero"`
 }
 
 // A ClusterRequest has what only Kubernetes reads.

@@ -68,7 +68,8 @@ func Main(args []string, backends []backend.Backend) int {
 		},
 	}
 	root.AddCommand(a.run(), a.up(), a.exec(), a.shell(), a.cp(), a.forwardPort(), a.network(), a.allow(), a.learn(), a.ps(), a.logs(),
-		a.snapshot(), a.restore(), a.down(), a.cleanup(), imageCommand(), a.serve(), a.doctor(), versionCommand())
+		a.snapshot(), a.restore(), a.down(), a.cleanup(), imageCommand(), a.serve(), a.doctor(),
+		a.advise(), a.check(), a.verify(), a.audit(), a.report(), versionCommand())
 	root.SetArgs(args)
 	ctx := a.handleSignals()
 	cmd, err := root.ExecuteContextC(ctx)

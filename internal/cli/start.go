@@ -39,24 +39,33 @@ func addSpecFlags(cmd *cobra.Command) *specFlags {
 
 var configFiles = []string{"compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile", "proxmox.yaml", "proxmox.yml"}
 
-func (f *specFlags) open(ctx context.Context, client *api.Client) (info paddock.Info, err error) {
-	request := api.OpenRequest{File: f.file, Image: f.image, Backend: f.backend, Allow: f.allow, Profile: f.profile, Learn: f.learn, Env: map[string]string{}}
+// request names the spec, with this process's folder and environment.
+func (f *specFlags) request() (request api.OpenRequest, err error) {
+	request = api.OpenRequest{File: f.file, Image: f.image, Backend: f.backend, Allow: f.allow, Profile: f.profile, Learn: f.learn, Env: map[string]string{}}
 	if request.Cluster.Chart = f.chart; cmp.Or(f.file, f.image, f.chart) == "" {
 		found := slices.IndexFunc(configFiles, func(name string) bool {
 			_, err := os.Stat(name)
 			return err == nil
 		})
 		if found < 0 {
-			return info, errors.New("there is no compose.yaml here; name a file with -f, or an image with --image")
+			return request, errors.New("there is no compose.yaml here; name a file with -f, or an image with --image")
 		}
 		request.File = configFiles[found]
 	}
 	if request.Dir, err = os.Getwd(); err != nil {
-		return info, err
+		return request, err
 	}
 	for _, v := range os.Environ() {
 		name, value, _ := strings.Cut(v, "=")
 		request.Env[name] = value
+	}
+	return request, nil
+}
+
+func (f *specFlags) open(ctx context.Context, client *api.Client) (paddock.Info, error) {
+	request, err := f.request()
+	if err != nil {
+		return paddock.Info{}, err
 	}
 	var notices noticePrinter
 	defer notices.finish()

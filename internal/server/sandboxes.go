@@ -19,6 +19,23 @@ import (
 	"paddock/spec/values"
 )
 
+// Read loads the spec that a request names, with all that the request adds to it.
+func Read(ctx context.Context, r *api.OpenRequest) (*spec.Spec, paddock.OpenOptions, error) {
+	options := paddock.OpenOptions{Backend: r.Backend, Labels: r.Labels, Profile: r.Profile, Learn: r.Learn, Verify: r.Verify, Targets: r.Targets}
+	s, err := load(ctx, r)
+	if err != nil {
+		return nil, options, err
+	}
+	for _, b := range s.Boxes {
+		if b.Build != nil {
+			b.Build.Prebuilt = r.Prebuilt
+		}
+	}
+	s.Tools, s.Commands = append(s.Tools, r.Tools...), append(s.Commands, r.Commands...)
+	addCluster(&s.Cluster, &r.Cluster)
+	return s, options, addRules(s, r)
+}
+
 func load(ctx context.Context, r *api.OpenRequest) (*spec.Spec, error) {
 	given := 0
 	for _, source := range []string{r.File, r.Compose, r.Proxmox, r.Image} {
@@ -71,20 +88,10 @@ func withSpec(ctx context.Context, w http.ResponseWriter, r *http.Request, do fu
 	if err := decode(w, r, &request); err != nil {
 		return err
 	}
-	s, err := load(ctx, &request)
+	s, options, err := Read(ctx, &request)
 	if err != nil {
 		return err
 	}
-	for _, b := range s.Boxes {
-		if b.Build != nil {
-			b.Build.Prebuilt = request.Prebuilt
-		}
-	}
-	addCluster(&s.Cluster, &request.Cluster)
-	if err := addRules(s, &request); err != nil {
-		return err
-	}
-	options := paddock.OpenOptions{Backend: request.Backend, Labels: request.Labels, Profile: request.Profile, Learn: request.Learn}
 	if !strings.Contains(r.Header.Get("Accept"), api.Events) {
 		result, err := do(s, options)
 		if err != nil {

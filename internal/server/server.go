@@ -49,6 +49,8 @@ func (s *Server) routes() map[string]handler {
 	return map[string]handler{
 		"GET /v1/openapi.yaml":             describe,
 		"POST /v1/prepare":                 s.prepare,
+		"POST /v1/verify":                  s.verify,
+		"GET /v1/audit":                    s.audit,
 		"POST /v1/release":                 s.release,
 		"GET /v1/sandboxes":                s.list,
 		"POST /v1/sandboxes":               s.open,

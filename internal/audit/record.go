@@ -1,0 +1,169 @@
+// Package audit writes and reads the log of a run: JSON Lines in which each
+// record holds the hash of the one before.
+package audit
+
+import (
+	"time"
+
+	"paddock/backend"
+	"paddock/spec"
+)
+
+// Version is that of the format.
+const Version = 1
+
+// A Kind says what a Record is about.
+type Kind string
+
+// The kinds of record.
+const (
+	KindBegin   Kind = "begin" // the first of a log
+	KindOpen    Kind = "open"
+	KindRefused Kind = "refused" // a sandbox that was not started; Error says why
+	KindExec    Kind = "exec"    // written before the command starts
+	KindExit    Kind = "exit"
+	KindFile    Kind = "file"
+	KindNetwork Kind = "network"
+	KindTool    Kind = "tool"
+	KindVerify  Kind = "verify"
+	KindStopped Kind = "stopped" // a box ended from within; Error says why
+	KindFault   Kind = "fault"
+	KindOmitted Kind = "omitted" // Count records were left out, to bound the log
+	KindClose   Kind = "close"
+	KindEnd     Kind = "end" // the last of a run that did not crash
+)
+
+// A Record is one line. Of its pointers, the one named as its Kind is set.
+// Text that came from a box or a model is kept as it came, so escape it for showing.
+type Record struct {
+	Version  int       `json:"v"`
+	Sequence uint64    `json:"seq"` // from 1
+	Previous string    `json:"prev"`
+	Time     time.Time `json:"time"`
+	Kind     Kind      `json:"kind"`
+	Sandbox  string    `json:"sandbox,omitempty"`
+	Box      string    `json:"box,omitempty"`
+	Error    string    `json:"error,omitempty"`
+	Count    int64     `json:"count,omitempty"`
+
+	Begin   *Begin         `json:"begin,omitempty"`
+	Open    *Open          `json:"open,omitempty"`
+	Exec    *Exec          `json:"exec,omitempty"`
+	Exit    *Exit          `json:"exit,omitempty"`
+	File    *File          `json:"file,omitempty"`
+	Network *backend.Event `json:"network,omitempty"`
+	Tool    *Tool          `json:"tool,omitempty"`
+	Verify  *Verification  `json:"verify,omitempty"`
+	Close   *Close         `json:"close,omitempty"`
+}
+
+// Begin describes a run.
+type Begin struct {
+	Run     string `json:"run"`
+	Paddock string `json:"paddock"` // its version
+	User    string `json:"user"`
+	Host    string `json:"host"`
+}
+
+// Open describes a sandbox as it was configured.
+type Open struct {
+	Backend string `json:"backend"`
+	File    string `json:"file,omitempty"`
+	// Spec is a digest, which sandboxes of the same spec share.
+	Spec     string            `json:"spec"`
+	Required string            `json:"required"`
+	Profile  string            `json:"profile"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Policies []Policy          `json:"policies,omitempty"`
+	Waivers  []Waiver          `json:"waivers,omitempty"`
+	Findings []spec.Finding    `json:"findings,omitempty"`
+	// Tools and Commands are what T1 permits.
+	Tools    []string   `json:"tools,omitempty"`
+	Commands [][]string `json:"commands,omitempty"`
+	Boxes    []Box      `json:"boxes"`
+	Networks []Network  `json:"networks,omitempty"`
+}
+
+// A Policy is an operator's file that was in force.
+type Policy struct {
+	File   string `json:"file"`
+	Digest string `json:"digest"`
+}
+
+// A Waiver is an exception in a policy that a sandbox needed.
+type Waiver struct {
+	// Waives says what, as "privileged", "N1" or a host.
+	Waives   string `json:"waives"`
+	Reason   string `json:"reason"`
+	Approver string `json:"approver"`
+	Expires  string `json:"expires"` // the last day, as 2027-01-31
+}
+
+// A Box is one of a sandbox's boxes, with its ways in and out.
+type Box struct {
+	Name     string   `json:"name"`
+	Image    string   `json:"image,omitempty"`
+	Digest   string   `json:"digest,omitempty"`
+	Networks []string `json:"networks,omitempty"`
+	// NetworkMode is "host" or "service:NAME".
+	NetworkMode string `json:"network_mode,omitempty"`
+	// Gated says that the box has a way to the gateway, with the rules Allow, and Setup during setup.
+	Gated bool     `json:"gated,omitempty"`
+	Allow []string `json:"allow,omitempty"`
+	Setup []string `json:"setup,omitempty"`
+	// Mounts are the host's paths in the box, as "/source:/target:ro" or ":rw".
+	Mounts []string `json:"mounts,omitempty"`
+	// Ports are published on the host, as "127.0.0.1:80/tcp" with the box's number.
+	Ports []string `json:"ports,omitempty"`
+}
+
+// A Network joins boxes. Those that only lead to the gateway are left out.
+type Network struct {
+	Name string `json:"name"`
+	// Open says that it leads to the internet.
+	Open bool `json:"open,omitempty"`
+}
+
+// Exec is a command that is about to start, or that the tooling level refused, with Record.Error.
+type Exec struct {
+	Args []string `json:"args"`
+	// Env has only the names.
+	Env     []string `json:"env,omitempty"`
+	Dir     string   `json:"dir,omitempty"`
+	User    string   `json:"user,omitempty"`
+	Trusted bool     `json:"trusted,omitempty"`
+}
+
+// Exit is how a command ended. Record.Error is set if it has no code.
+type Exit struct {
+	// Exec is the Sequence of the command's record.
+	Exec    uint64  `json:"exec"`
+	Code    int     `json:"code"`
+	Seconds float64 `json:"seconds"`
+}
+
+// File is a transfer.
+type File struct {
+	// Op is read, write, read-tree or write-tree.
+	Op     string `json:"op"`
+	Path   string `json:"path"`
+	User   string `json:"user,omitempty"`
+	Bytes  int64  `json:"bytes"`
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// Tool is what the evaluation said of one of the model's tools.
+type Tool struct {
+	Name string `json:"name"`
+	// Verdict is "rejected" for a call that the tooling level stopped, and
+	// "outside" for a tool that runs where no sandbox covers it.
+	Verdict string `json:"verdict"`
+	// Where is "evaluation" or "provider", for "outside".
+	Where string `json:"where,omitempty"`
+}
+
+// Close describes a sandbox that was removed.
+type Close struct {
+	// PeakMemory is in bytes, by box. A box that the backend cannot measure is left out.
+	PeakMemory map[string]int64 `json:"peak_memory,omitempty"`
+}
