@@ -17,20 +17,24 @@ type Kind string
 
 // The kinds of record.
 const (
-	KindBegin   Kind = "begin" // the first of a log
-	KindOpen    Kind = "open"
-	KindRefused Kind = "refused" // a sandbox that was not started; Error says why
-	KindExec    Kind = "exec"    // written before the command starts
-	KindExit    Kind = "exit"
-	KindFile    Kind = "file"
-	KindNetwork Kind = "network"
-	KindTool    Kind = "tool"
-	KindVerify  Kind = "verify"
-	KindStopped Kind = "stopped" // a box ended from within; Error says why
-	KindFault   Kind = "fault"
-	KindOmitted Kind = "omitted" // Count records were left out, to bound the log
-	KindClose   Kind = "close"
-	KindEnd     Kind = "end" // the last of a run that did not crash
+	KindBegin    Kind = "begin"   // the first of a log
+	KindStart    Kind = "start"   // a sandbox is about to be made; what its boxes do at once comes before KindOpen
+	KindOpen     Kind = "open"    // its start is over, and has failed if KindRefused follows
+	KindRefused  Kind = "refused" // a sandbox that was not started; Error says why
+	KindExec     Kind = "exec"    // written before the command starts
+	KindExit     Kind = "exit"
+	KindTransfer Kind = "transfer" // written before a file is moved
+	KindFile     Kind = "file"
+	KindPort     Kind = "port" // a connection from the host into a box
+	KindSnapshot Kind = "snapshot"
+	KindNetwork  Kind = "network"
+	KindTool     Kind = "tool"
+	KindVerify   Kind = "verify"
+	KindStopped  Kind = "stopped" // a box ended from within; Error says why
+	KindFault    Kind = "fault"
+	KindOmitted  Kind = "omitted" // Count records were left out, to bound the log
+	KindClose    Kind = "close"
+	KindEnd      Kind = "end" // the last of a run that did not crash
 )
 
 // A Record is one line. Of its pointers, the one named as its Kind is set.
@@ -45,16 +49,41 @@ type Record struct {
 	Box      string    `json:"box,omitempty"`
 	Error    string    `json:"error,omitempty"`
 	Count    int64     `json:"count,omitempty"`
+	// Of names the share that the records of a KindOmitted belong to.
+	Of string `json:"of,omitempty"`
 
-	Begin   *Begin         `json:"begin,omitempty"`
-	Open    *Open          `json:"open,omitempty"`
-	Exec    *Exec          `json:"exec,omitempty"`
-	Exit    *Exit          `json:"exit,omitempty"`
-	File    *File          `json:"file,omitempty"`
-	Network *backend.Event `json:"network,omitempty"`
-	Tool    *Tool          `json:"tool,omitempty"`
-	Verify  *Verification  `json:"verify,omitempty"`
-	Close   *Close         `json:"close,omitempty"`
+	Begin    *Begin         `json:"begin,omitempty"`
+	Start    *Start         `json:"start,omitempty"`
+	Open     *Open          `json:"open,omitempty"`
+	Exec     *Exec          `json:"exec,omitempty"`
+	Exit     *Exit          `json:"exit,omitempty"`
+	Transfer *Transfer      `json:"transfer,omitempty"`
+	File     *File          `json:"file,omitempty"`
+	Port     *Port          `json:"port,omitempty"`
+	Snapshot *Snapshot      `json:"snapshot,omitempty"`
+	Network  *backend.Event `json:"network,omitempty"`
+	Tool     *Tool          `json:"tool,omitempty"`
+	Verify   *Verification  `json:"verify,omitempty"`
+	Close    *Close         `json:"close,omitempty"`
+
+	// Altered lists the values above that are not as they came.
+	Altered []Alteration `json:"altered,omitempty"`
+
+	// Line, without its newline, and Hash are set by Read. Line is valid only until the next record.
+	Line []byte `json:"-"`
+	Hash string `json:"-"`
+}
+
+// An Alteration is a text or a list that was too long, or a text that was not UTF-8.
+type Alteration struct {
+	// Field is a path, such as "exec.args.2".
+	Field string `json:"field"`
+	// Length, in bytes or items, is set if only the start was kept. SHA256 is that
+	// of the whole text, or of a list's texts with a zero byte after each.
+	Length int    `json:"length,omitempty"`
+	SHA256 string `json:"sha256,omitempty"`
+	// Escaped says that each bad byte and each backslash is written as \xNN.
+	Escaped bool `json:"escaped,omitempty"`
 }
 
 // Begin describes a run.
@@ -63,6 +92,13 @@ type Begin struct {
 	Paddock string `json:"paddock"` // its version
 	User    string `json:"user"`
 	Host    string `json:"host"`
+}
+
+// Start is a sandbox that was asked for. A KindRefused has it too.
+type Start struct {
+	File   string            `json:"file,omitempty"`
+	Spec   string            `json:"spec"`
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 // Open describes a sandbox as it was configured.
@@ -132,6 +168,9 @@ type Exec struct {
 	Dir     string   `json:"dir,omitempty"`
 	User    string   `json:"user,omitempty"`
 	Trusted bool     `json:"trusted,omitempty"`
+	// Origin is empty for a command that the evaluation asked for. It is "health" for
+	// the first try of a health check, and "paddock" if Args are for Paddock's guest program.
+	Origin string `json:"origin,omitempty"`
 }
 
 // Exit is how a command ended. Record.Error is set if it has no code.
@@ -142,7 +181,7 @@ type Exit struct {
 	Seconds float64 `json:"seconds"`
 }
 
-// File is a transfer.
+// File is a transfer that has ended. Record.Error is set if it failed.
 type File struct {
 	// Op is read, write, read-tree or write-tree.
 	Op     string `json:"op"`
@@ -150,6 +189,29 @@ type File struct {
 	User   string `json:"user,omitempty"`
 	Bytes  int64  `json:"bytes"`
 	SHA256 string `json:"sha256,omitempty"`
+	// Transfer is the Sequence of the KindTransfer that announced it.
+	Transfer uint64 `json:"transfer,omitempty"`
+}
+
+// Transfer is a File that is about to be moved.
+type Transfer struct {
+	Op   string `json:"op"`
+	Path string `json:"path"`
+	User string `json:"user,omitempty"`
+	// RootFallback says that root may read what User may not.
+	RootFallback bool `json:"root_fallback,omitempty"`
+}
+
+// Port is a connection that is about to be made.
+type Port struct {
+	Number uint16 `json:"number"`
+}
+
+// Snapshot is one that is about to be saved or restored.
+type Snapshot struct {
+	// Op is save or restore.
+	Op   string `json:"op"`
+	Name string `json:"name"`
 }
 
 // Tool is what the evaluation said of one of the model's tools.

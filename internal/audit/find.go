@@ -1,0 +1,122 @@
+package audit
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const suffix = ".jsonl"
+
+// Dir returns the folder for logs: $PADDOCK_AUDIT_DIR, or else one in stateDir.
+func Dir(stateDir string) string {
+	return cmp.Or(os.Getenv("PADDOCK_AUDIT_DIR"), filepath.Join(stateDir, "audit-v1"))
+}
+
+// An Entry is a log in a folder.
+type Entry struct {
+	Run     string    `json:"run"`
+	Path    string    `json:"path"`
+	Bytes   int64     `json:"bytes"`
+	Written time.Time `json:"written"`
+}
+
+// List returns the logs in dir, the one last written first.
+func List(dir string) (logs []Entry, err error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, e := range entries {
+		run, ok := strings.CutSuffix(e.Name(), suffix)
+		if info, err := e.Info(); ok && err == nil && info.Mode().IsRegular() {
+			logs = append(logs, Entry{run, filepath.Join(dir, e.Name()), info.Size(), info.ModTime().UTC()})
+		}
+	}
+	slices.SortStableFunc(logs, func(a, b Entry) int { return b.Written.Compare(a.Written) })
+	return logs, err
+}
+
+// Find returns the path of a log. The name is a file's path, the start of a
+// run's id or of a sandbox's, or empty for the latest log that has a sandbox.
+func Find(stateDir, name string) (path string, err error) {
+	path, _, err = Locate(stateDir, name)
+	return path, err
+}
+
+// Locate is Find, and also returns the sandbox's id if name stands for one.
+func Locate(stateDir, name string) (path, sandbox string, err error) {
+	if info, err := os.Stat(name); err == nil && !info.IsDir() {
+		return name, "", nil
+	} else if strings.ContainsAny(name, "/.") {
+		return "", "", cmp.Or(err, fmt.Errorf("%s is a folder; name a log in it", name))
+	}
+	dir := Dir(stateDir)
+	logs, err := List(dir)
+	if err != nil {
+		return "", "", err
+	}
+	paths := map[string]string{} // by the id that matched
+	for _, log := range logs {
+		if name == log.Run {
+			return log.Path, "", nil
+		} else if name != "" && strings.HasPrefix(log.Run, name) {
+			paths[log.Run] = log.Path
+		}
+	}
+	for _, log := range logs {
+		enough := false
+		err := sandboxesIn(log.Path, func(id string) bool {
+			if strings.HasPrefix(id, name) {
+				paths[id], sandbox, enough = log.Path, id, id == name || name == ""
+			}
+			return !enough
+		})
+		if err != nil {
+			return "", "", err
+		} else if enough && name == "" {
+			return log.Path, "", nil
+		} else if enough {
+			return log.Path, sandbox, nil
+		}
+	}
+	ids := slices.Sorted(maps.Keys(paths))
+	switch {
+	case len(ids) == 1:
+		return paths[ids[0]], sandbox, nil
+	case len(ids) > 1:
+		return "", "", fmt.Errorf("%q could be %s or %s; give more of the id", name, ids[0], ids[1])
+	case name == "":
+		return "", "", fmt.Errorf("%s has no audit log of a sandbox; start one, or name a file", dir)
+	}
+	return "", "", fmt.Errorf("%q is no file, and no run or sandbox in %s; \"paddock audit --list\" shows the runs", name, dir)
+}
+
+var opening = regexp.MustCompile(`^\{[^{]*"kind":"(?:start|open)","sandbox":"([^"]+)"`)
+
+// sandboxesIn skims a log for its sandboxes, without checking it.
+func sandboxesIn(path string, yield func(id string) bool) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	for lines := scan(f); lines.Scan(); {
+		start := lines.Bytes()[:min(len(lines.Bytes()), 256)]
+		if !bytes.Contains(start, []byte(`"start"`)) && !bytes.Contains(start, []byte(`"open"`)) {
+			continue
+		} else if m := opening.FindSubmatch(start); m != nil && !yield(string(m[1])) {
+			break
+		}
+	}
+	return nil
+}
