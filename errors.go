@@ -15,6 +15,8 @@ import (
 var (
 	// ErrInvalid marks a request that can never work as it is written.
 	ErrInvalid = errors.New("invalid request")
+	// ErrForbidden marks a command that the tooling level does not permit. It did not run.
+	ErrForbidden = errors.New("forbidden by the sandbox's profile")
 	// ErrUnknownUser is returned by file operations for a user that the box lacks, or cannot become.
 	ErrUnknownUser = errors.New("unknown user")
 	// ErrTooLarge is returned, in a *fs.PathError, for a file beyond the limit.

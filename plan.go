@@ -60,7 +60,7 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	}
 	learn := options.Learn || r.options.LearnFile != ""
 	laid, problems := exits.Lay(s, exits.Options{Private: private, Level: required.N, Learn: learn})
-	if err := s.Origin.Refuse(slices.Concat(s.Check(), toolingProblems(s, required), problems, shortfalls(s, required, b.Name(), traits.Host), b.Check(ctx, laid.Spec))...); err != nil {
+	if err := s.Origin.Refuse(slices.Concat(s.Check(), toolingProblems(s), problems, shortfalls(s, required, b.Name(), traits.Host), b.Check(ctx, laid.Spec))...); err != nil {
 		return nil, err
 	}
 	s = laid.Spec

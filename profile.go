@@ -30,6 +30,9 @@ func requiredProfile(s *spec.Spec, asked string) (profile.Profile, error) {
 	if err != nil {
 		return required, s.Origin.Refuse(s.Origin.Problem("x-paddock.profile", "%v", err))
 	}
+	if s.Tools != nil || s.Commands != nil {
+		required.T = max(required.T, 1)
+	}
 	for source, text := range map[string]string{"the required profile": asked, "PADDOCK_PROFILE": os.Getenv("PADDOCK_PROFILE")} {
 		p, err := profile.Parse(text)
 		if err != nil {

@@ -30,7 +30,7 @@ type Spec struct {
 	SetupAllow []string
 	// Profile is the least isolation to start with, such as "T0.H1.N1".
 	Profile string
-	// Tools names the tools that a model may call at T1.
+	// Tools names the tools that a model may call at T1. If it or Commands is not nil, T1 is required.
 	Tools []string
 	// Commands lists what may run in a box at T1: each is a program and patterns
 	// for its arguments, as in docs/tooling.md.

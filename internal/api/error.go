@@ -15,6 +15,7 @@ import (
 // The kinds of Error.
 const (
 	KindInvalid     = "invalid"
+	KindForbidden   = "forbidden"
 	KindSpec        = "spec"
 	KindNotFound    = "not_found"
 	KindUnknownUser = "unknown_user"
@@ -29,7 +30,7 @@ var statuses = map[string]int{
 	KindInvalid: http.StatusBadRequest, KindSpec: http.StatusBadRequest, KindNotFound: http.StatusNotFound,
 	KindUnknownUser: http.StatusUnprocessableEntity, KindFile: http.StatusUnprocessableEntity,
 	KindTooLarge: http.StatusUnprocessableEntity, KindTimeout: http.StatusUnprocessableEntity,
-	KindUnavailable: http.StatusConflict, KindFault: http.StatusInternalServerError,
+	KindForbidden: http.StatusForbidden, KindUnavailable: http.StatusConflict, KindFault: http.StatusInternalServerError,
 }
 
 // An Error is the body of every response that is not a success.
@@ -72,6 +73,8 @@ func ErrorOf(err error) *Error {
 	switch {
 	case errors.Is(err, paddock.ErrInvalid):
 		e.Kind = KindInvalid
+	case errors.Is(err, paddock.ErrForbidden):
+		e.Kind = KindForbidden
 	case errors.Is(err, paddock.ErrUnknownUser):
 		e.Kind = KindUnknownUser
 	case errors.Is(err, paddock.ErrTooLarge):

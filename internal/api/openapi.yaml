@@ -33,6 +33,37 @@ paths:
             application/x-ndjson:
               schema: {$ref: "#/components/schemas/Event"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/verify:
+    post:
+      operationId: verify
+      summary: Start a spec, test from inside that its profile holds, and remove it.
+      requestBody: {$ref: "#/components/requestBodies/Open"}
+      responses:
+        "200":
+          description: What the probes showed, whether or not they passed. With events, the last line holds it or an error.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Verification"}
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/Event"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/audit:
+    get:
+      operationId: audit
+      summary: Say where the run's audit log is, and give the head of its chain.
+      responses:
+        "200":
+          description: The latest record so far.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [path, sequence, head]
+                properties:
+                  path: {type: string}
+                  sequence: {type: integer}
+                  head: {type: string}
+        default: {$ref: "#/components/responses/Error"}
   /v1/release:
     post:
       operationId: release
@@ -118,6 +149,28 @@ paths:
                 setup: {type: boolean, description: Whether the default box may also reach the spec's setup_allow.}
       responses:
         "200": {$ref: "#/components/responses/Network"}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/tools:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    post:
+      operationId: recordTool
+      summary: Add what the evaluation has seen of one of the model's tools to the audit log.
+      description: The server sees only commands. At T1 and T2 its client must reject every tool that the sandbox does not list.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name, verdict]
+              additionalProperties: false
+              properties:
+                name: {type: string}
+                verdict: {type: string, enum: [rejected, outside]}
+                where: {type: string, description: "For `outside`: `evaluation` or `provider`."}
+      responses:
+        "204": {description: It is recorded.}
         default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{id}/snapshot:
     parameters:
@@ -384,6 +437,13 @@ components:
           allOf: [$ref: "#/components/schemas/Rules"]
         setup_allow: {$ref: "#/components/schemas/Rules"}
         profile: {type: string, description: The least isolation to start with., example: T0.H1.N1}
+        tools: {type: array, items: {type: string}, description: Added to the tools that a model may call. Even an empty list requires T1.}
+        commands:
+          type: array
+          description: "Added to the commands that may run, each a program and its argument patterns. Even an empty list requires T1."
+          items: {type: array, items: {type: string}}
+        verify: {type: boolean, description: "Verify the spec when the run first meets it, and start nothing unless that passes."}
+        targets: {type: array, items: {type: string}, description: Further places that a verification should find closed.}
         learn: {type: boolean, description: Let the boxes that have a way out reach any public host.}
     Rules:
       type: array
@@ -450,6 +510,7 @@ components:
         created: {type: string, format: date-time}
         labels: {$ref: "#/components/schemas/Strings"}
         gated: {type: boolean, description: "It has an allowlist, and so a gateway."}
+        tools: {type: array, items: {type: string}, description: The tools that a model may call at T1.}
         kept: {type: boolean}
         abandoned: {type: boolean, description: Its run has died. Only `paddock ps` can see such a sandbox.}
         boxes:
@@ -473,6 +534,29 @@ components:
                     protocol: {type: string}
                     host_ip: {type: string}
                     host_port: {type: integer}
+    Outcome: {type: string, enum: [passed, failed, inconclusive, skipped]}
+    Verification:
+      type: object
+      required: [backend, required, configured, verified, outcome, probes]
+      properties:
+        backend: {type: string}
+        required: {type: string}
+        configured: {type: string}
+        verified: {type: string, description: The most that the probes showed to hold.}
+        outcome: {$ref: "#/components/schemas/Outcome"}
+        boundaries: {$ref: "#/components/schemas/Strings"}
+        versions: {$ref: "#/components/schemas/Strings"}
+        probes:
+          type: array
+          items:
+            type: object
+            required: [name, outcome, detail]
+            properties:
+              name: {type: string}
+              box: {type: string}
+              outcome: {$ref: "#/components/schemas/Outcome"}
+              detail: {type: string}
+              control: {type: string, description: What showed that the probe could fail.}
     Terminal:
       type: object
       properties:
@@ -496,6 +580,7 @@ components:
         timeout: {type: number, minimum: 0, description: Seconds; 0 for none.}
         output_limit: {type: integer, minimum: 0, default: 10485760, description: Bytes to keep from the end of each stream.}
         terminal: {$ref: "#/components/schemas/Terminal"}
+        trusted: {type: boolean, description: "The model had no say in it, so T1 and T2 do not limit it."}
     Result:
       type: object
       required: [exit_code, stdout, stderr, stdout_cut, stderr_cut]
@@ -511,10 +596,11 @@ components:
       properties:
         kind:
           type: string
-          enum: [invalid, spec, not_found, unknown_user, file, too_large, timeout, unavailable, fault]
+          enum: [invalid, spec, not_found, forbidden, unknown_user, file, too_large, timeout, unavailable, fault]
           description: |
             `invalid`, `spec` and `not_found` are the caller's to fix. `unknown_user`, `file`, `too_large`, `timeout`
-            and `unavailable` come from the state of the box, and may be shown to the agent. `fault`, and any kind
+            and `unavailable` come from the state of the box, and may be shown to the agent, as may `forbidden`, which is a
+            command that the tooling level does not permit. `fault`, and any kind
             that a client does not know, is a failure of Paddock or the infrastructure: do not score the sample.
         message: {type: string}
         errno: {type: string, description: "For `file`: the error's name, such as ENOENT."}

@@ -42,8 +42,8 @@ type OpenRequest struct {
 	SetupAllow []string `json:"setup_allow,omitzero"`
 	Profile    string   `json:"profile,omitempty"`
 	// Tools and Commands add to the spec's.
-	Tools    []string   `json:"tools,omitempty"`
-	Commands [][]string `json:"commands,omitempty"`
+	Tools    []string   `json:"tools,omitzero"`
+	Commands [][]string `json:"commands,omitzero"`
 	// Verify probes the spec before the run first starts it, and Targets names further places to probe.
 	Verify  bool           `json:"verify,omitempty"`
 	Targets []string       `json:"targets,omitempty"`
@@ -86,6 +86,7 @@ type ExecRequest struct {
 	Stdin       []byte                `json:"stdin,omitempty"`
 	Timeout     float64               `json:"timeout,omitempty"` // seconds
 	OutputLimit int                   `json:"output_limit,omitempty"`
+	Trusted     bool                  `json:"trusted,omitempty"`
 	Terminal    *paddock.TerminalSize `json:"terminal,omitempty"`
 }
 

@@ -27,6 +27,7 @@ type execFlags struct {
 	env       []string
 	timeout   time.Duration
 	terminal  bool
+	trusted   bool
 	// quiet keeps standard output for the caller, and sends the command's to standard error.
 	quiet bool
 }
@@ -36,6 +37,7 @@ func addExecFlags(cmd *cobra.Command) *execFlags {
 	flags.StringVarP(&f.user, "user", "u", "", "run as this `user` or user:group")
 	flags.StringVarP(&f.dir, "workdir", "w", "", "run in this `folder`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=value`, or pass on NAME")
+	flags.BoolVar(&f.trusted, "trusted", false, "run it although the profile is T1 or T2; the audit log says so")
 	if cmd.Name() != "shell" {
 		flags.DurationVar(&f.timeout, "timeout", 0, "end the command, and all it started, after this `time`")
 		flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
@@ -114,6 +116,8 @@ func commandExit(code int, err error) error {
 		code = exitTimeout
 	case failure != nil && failure.Kind == api.KindFile:
 		code = exitCannotRun
+	case failure != nil && failure.Kind == api.KindForbidden:
+		code, err = exitCannotRun, fmt.Errorf("%w; if the command is yours and not a model's, pass --trusted", err)
 	case err != nil:
 		code = exitPaddockFailed
 	}
@@ -122,7 +126,7 @@ func commandExit(code int, err error) error {
 
 // attach runs a command on our standard streams.
 func (a *app) attach(ctx context.Context, t *target, how *execFlags, args []string) (int, error) {
-	request := api.ExecRequest{User: how.user, Dir: api.Text(how.dir), Timeout: how.timeout.Seconds(), Env: map[string]api.Text{}}
+	request := api.ExecRequest{User: how.user, Dir: api.Text(how.dir), Timeout: how.timeout.Seconds(), Trusted: how.trusted, Env: map[string]api.Text{}}
 	for _, arg := range args {
 		request.Args = append(request.Args, api.Text(arg))
 	}

@@ -17,16 +17,11 @@ func addRules(s *spec.Spec, r *api.OpenRequest) error {
 	if _, err := allow.ParseList(slices.Concat(r.Allow, r.SetupAllow)); err != nil {
 		return invalid("%v", err)
 	}
-	add := func(to *[]string, rules []string) {
-		if rules != nil {
-			*to = append(append([]string{}, *to...), rules...)
-		}
-	}
-	add(&s.SetupAllow, r.SetupAllow)
+	extend(&s.SetupAllow, r.SetupAllow)
 	if len(s.Boxes) > 0 && s.Boxes[0].Allow != nil {
-		add(&s.Boxes[0].Allow, r.Allow)
+		extend(&s.Boxes[0].Allow, r.Allow)
 	} else {
-		add(&s.Allow, r.Allow)
+		extend(&s.Allow, r.Allow)
 	}
 	return nil
 }

@@ -31,9 +31,17 @@ func Read(ctx context.Context, r *api.OpenRequest) (*spec.Spec, paddock.OpenOpti
 			b.Build.Prebuilt = r.Prebuilt
 		}
 	}
-	s.Tools, s.Commands = append(s.Tools, r.Tools...), append(s.Commands, r.Commands...)
+	extend(&s.Tools, r.Tools)
+	extend(&s.Commands, r.Commands)
 	addCluster(&s.Cluster, &r.Cluster)
 	return s, options, addRules(s, r)
+}
+
+// extend keeps a list that is stated, though empty, apart from one that is not.
+func extend[T any](to *[]T, more []T) {
+	if more != nil {
+		*to = append(append([]T{}, *to...), more...)
+	}
 }
 
 func load(ctx context.Context, r *api.OpenRequest) (*spec.Spec, error) {

@@ -59,6 +59,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/sandboxes/{id}/keep":     s.withSandbox(keep),
 		"GET /v1/sandboxes/{id}/network":   s.network,
 		"POST /v1/sandboxes/{id}/network":  s.setNetwork,
+		"POST /v1/sandboxes/{id}/tools":    s.recordTool,
 		"POST /v1/sandboxes/{id}/snapshot": s.withSnapshots(snapshotter.Snapshot),
 		"POST /v1/sandboxes/{id}/restore":  s.withSnapshots(snapshotter.Restore),
 		"POST" + box + "snapshot":          s.withSnapshots(snapshotter.Snapshot),

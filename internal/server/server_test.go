@@ -120,6 +120,15 @@ func TestResponsesFollowTheDescription(t *testing.T) {
 		call("POST", api.SandboxPath("other")+action+"?name=first", "", 404, "no sandbox")
 	}
 
+	var limited paddock.Info
+	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", `{"image": "localhost/paddock-host", "tools": ["look"]}`, 200, `"tools":["look"]`), &limited))
+	call("POST", api.BoxPath(limited.ID, "default")+"/exec", `{"args": ["true"]}`, 403, `"forbidden"`)
+	call("POST", api.BoxPath(limited.ID, "default")+"/exec", `{"args": ["true"], "trusted": true}`, 200, `"exit_code":0`)
+	call("POST", api.SandboxPath(limited.ID)+"/tools", `{"name": "bash", "verdict": "rejected"}`, 204, "")
+	call("POST", api.SandboxPath(limited.ID)+"/tools", `{"name": "bash", "verdict": "outside"}`, 400, "provider")
+	call("GET", "/v1/audit", "", 200, ".jsonl")
+	call("POST", "/v1/verify", host, 200, `"verified":"T0.H1.N2"`)
+
 	var gated paddock.Info
 	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", `{"image": "localhost/paddock-host", "allow": []}`, 200, `"gated":true`), &gated))
 	network := api.SandboxPath(gated.ID) + "/network"

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"paddock/internal/allow"
+	"paddock/internal/source"
 	"paddock/spec"
 )
 
@@ -42,9 +43,11 @@ func (t *translator) refuseItem(key string, index int, format string, args ...an
 func (t *translator) allowlists() {
 	own := t.project.Extensions["x-paddock"]
 	t.Allow, t.SetupAllow = t.list(own, "x-paddock", "allow"), t.list(own, "x-paddock", "setup_allow")
-	if settings, _ := own.(map[string]any); settings["profile"] != nil {
+	settings, _ := own.(map[string]any)
+	if settings["profile"] != nil {
 		t.Profile = fmt.Sprint(settings["profile"])
 	}
+	source.Tooling(source.Value{Origin: &t.Origin, Key: "x-paddock", Data: settings}.Object(), t.Spec)
 	for i := range t.Boxes {
 		b := &t.Boxes[i]
 		b.Allow = t.list(t.project.Services[b.Name].Extensions["x-paddock"], b.Key("x-paddock"), "allow")

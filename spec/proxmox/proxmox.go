@@ -146,6 +146,7 @@ func (t *translator) policy(own source.Object) {
 			required.Refuse("%v", err)
 		}
 	}
+	source.Tooling(own, t.Spec)
 	own.Close()
 }
 

@@ -85,6 +85,10 @@ func (t *translator) translate(top object) {
 
 	t.cluster(top, name)
 	t.allowlist(top)
+	own := top.Get("x-paddock").Object()
+	t.Profile = own.Get("profile").Text()
+	source.Tooling(own, t.Spec)
+	own.Close()
 	for _, name := range top.Get("networks").Object().Names() {
 		t.segmented = true
 		t.network(name)

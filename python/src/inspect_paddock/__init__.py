@@ -9,6 +9,7 @@ from ._box import PaddockConnection
 from ._config import PaddockConfig
 from ._errors import PaddockConfigError, PaddockFault
 from ._network import allow, set_allow
+from ._phase import trusted
 from ._provider import PaddockSandboxEnvironment
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "k8s",
     "proxmox",
     "set_allow",
+    "trusted",
 ]

@@ -2,15 +2,11 @@
 
 import base64
 import json
-import sys
-import traceback
 from contextlib import nullcontext
 from logging import getLogger
 from typing import Any, Literal, overload
 from urllib.parse import quote, urlencode
 
-from inspect_ai.event import SpanBeginEvent
-from inspect_ai.log import transcript
 from inspect_ai.util import (
     ExecResult,
     SandboxConnection,
@@ -19,10 +15,10 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
     current_span_id,
 )
-from inspect_ai.util._sandbox.context import setup_sandbox_environment
 from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
 
 from ._errors import ContainerRestartedError, PaddockFault, ServerError, StoppedFromOutside
+from ._phase import in_setup_script, in_tool_call, is_trusted
 from ._sandbox import Sandbox
 from ._server import command_line
 
@@ -45,25 +41,6 @@ def _bytes(value: str | bytes) -> bytes:
         return str(value).encode(errors="replace")
 
 
-def _in_tool_call() -> bool:
-    """Whether the model may be behind this call. When unsure, it may."""
-    span = current_span_id()
-    spans = {e.id: e for e in transcript().events if isinstance(e, SpanBeginEvent)} if span else {}
-    while span is not None:
-        if span not in spans or spans[span].type == "tool":
-            return True
-        span = spans[span].parent_id
-    return False
-
-
-def _in_setup_script() -> bool:
-    """Whether Inspect is running a sample's `setup`. It tells a provider in no other way."""
-    return any(
-        frame.f_code is setup_sandbox_environment.__code__
-        for frame, _ in traceback.walk_stack(sys._getframe())
-    )
-
-
 class PaddockConnection(SandboxConnection):
     """How to enter a box."""
 
@@ -82,6 +59,7 @@ class Box(SandboxEnvironment):
 
     async def _call(self, method: str, route: str, body: bytes, path: str) -> bytes:
         sandbox = self._paddock
+        sandbox.calling_spans.add(current_span_id())
         try:
             if sandbox.fault:
                 raise sandbox.fault
@@ -91,12 +69,14 @@ class Box(SandboxEnvironment):
                 if error.body.get("logs") and self._name not in sandbox.logged:
                     sandbox.logged.add(self._name)
                     logger.warning(f"paddock: {error}. Box {self._name} last printed:\n{error.body['logs']}")
+                if error.body["kind"] == "forbidden":
+                    sandbox.deny(f"box {self._name} was denied a command: {error}")
                 if sandbox.stop_is_fault and str(error).startswith("the sandbox stopped"):
                     raise ContainerRestartedError(f"box {self._name}: {error}") from None
                 raise error.in_box(path) from None
         except PaddockFault as fault:
-            sandbox.fault = fault
-            if isinstance(fault, StoppedFromOutside) and _in_tool_call():
+            sandbox.fail(fault)
+            if isinstance(fault, StoppedFromOutside) and in_tool_call():
                 raise PaddockFault(str(fault)) from None  # or Inspect would tell the model, and go on
             raise
 
@@ -120,10 +100,11 @@ class Box(SandboxEnvironment):
             "stdin": base64.b64encode(_bytes(input or b"")).decode(),
             "timeout": timeout or 0,
             "output_limit": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
+            "trusted": self._paddock.limited and is_trusted(self._paddock.setup),
         }
         program = str(cmd[0]) if cmd else ""
         sandbox = self._paddock
-        async with sandbox.setting_up() if sandbox.gated and _in_setup_script() else nullcontext():
+        async with sandbox.setting_up() if sandbox.gated and in_setup_script() else nullcontext():
             body = json.dumps(request).encode()
             result = json.loads(await self._call("POST", f"{self._route}/exec", body, program))
         await sandbox.log_denials()
@@ -149,7 +130,7 @@ class Box(SandboxEnvironment):
         try:
             content = await self._file("GET", file, user, limit=limit)
         except PermissionError:
-            if user is not None or _in_tool_call():
+            if user is not None or in_tool_call():
                 raise
             content = await self._file("GET", file, user, limit=limit, root_fallback="true")
         return content.decode() if text else content
@@ -183,7 +164,8 @@ class Box(SandboxEnvironment):
             for port in box.get("ports", [])
         ]
         name, user = f"{self._paddock.id}/{self._name}", user or self._paddock.default_user
-        command = command_line("shell", *(["--user", user] if user else []), name)
+        flags = (["--user", user] if user else []) + (["--trusted"] if self._paddock.limited else [])
+        command = command_line("shell", *flags, name)
         # VS Code can attach only to a Docker container, and only as its own user.
         container = box.get("container")
         attach = ["remote-containers.attachToRunningContainer", container] if container and not user else None

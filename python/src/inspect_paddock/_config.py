@@ -36,6 +36,12 @@ class PaddockConfig(BaseModel, frozen=True, extra="forbid", hide_input_in_errors
     allow: Sequence[str] | None = None
     setup_allow: Sequence[str] | None = None
     profile: str | None = None
+    tools: Sequence[str] | None = None
+    commands: Sequence[Sequence[str]] | None = None
+    verify: bool | None = None
+    """Probe the sandbox from inside before the first sample, and start none unless that passes."""
+    targets: Sequence[str] | None = None
+    """Further places that `verify` should find closed."""
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())  # Inspect groups samples by their config

@@ -56,6 +56,8 @@ class ServerError(Exception):
                     # Tools report this one to the model; a bare OSError would end the sample.
                     return PermissionError(number, os.strerror(number), path)
                 return OSError(number, str(self).rpartition(": ")[2].capitalize(), path)
+            case "forbidden":
+                return PermissionError(errno.EPERM, str(self))
             case "too_large":
                 return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
             case "timeout":

@@ -8,14 +8,23 @@ from typing import Any
 import anyio
 from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.log._samples import sample_active
-from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType, sandboxenv
+from inspect_ai.util import (
+    ComposeConfig,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    Store,
+    sandboxenv,
+    store,
+)
 from pydantic import BaseModel
 from rich.markup import escape
 
+from ._approver import limit_tools
 from ._box import Box
 from ._config import PaddockConfig, backend_of_type, depends_on_sample, spec_request
 from ._errors import PaddockConfigError, PaddockFault
 from ._override import check_sample, files_to_discover, replace_docker
+from ._phase import setup_solvers
 from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox
 from ._sandbox import Sandbox
 from ._server import Server, command_line, run_command
@@ -149,7 +158,14 @@ class PaddockSandboxEnvironment(Box):
         request = provider._request(task_name, config, metadata) | {"labels": labels}
         info = await server.start("/v1/sandboxes", request, _evaluation.notify)
         server.unremoved[info["id"]] = lambda: sample is not None and sample.completed is not None
-        sandbox = Sandbox(server, info["id"], info["gated"])
+        sandbox = Sandbox(server, info, store() if sample else Store(), setup_solvers())
+        try:
+            await sandbox.publish()
+            await limit_tools(info, sandbox)
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await sandbox.remove()
+            raise
         # A service that did its job at start-up and exited is no place to run commands.
         running = info["boxes"][:1] + [box for box in info["boxes"][1:] if "ended" not in box]
         if info["backend"] != "proxmox":
@@ -170,8 +186,7 @@ class PaddockSandboxEnvironment(Box):
     ) -> None:
         sandbox = next(iter(environments.values())).as_type(cls)._paddock
         with anyio.CancelScope(shield=True):
-            await sandbox.log_denials()
-            await sandbox.server.remove(sandbox.id)
+            await sandbox.remove()
         if sandbox.fault and not interrupted:
             raise sandbox.fault  # in case a solver or tool caught it
 

@@ -1,15 +1,17 @@
-"""What one sample's boxes share."""
+"""What one sample's boxes share, and what Inspect's log keeps of it."""
 
 import contextlib
 import json
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Sequence
 from logging import getLogger
 from typing import Any
 
 import anyio
+from inspect_ai.log import transcript
+from inspect_ai.util import Store
 
 from ._errors import PaddockFault, ServerError
+from ._outside import outside_tools
 from ._server import Server
 
 logger = getLogger(__name__)
@@ -17,29 +19,51 @@ logger = getLogger(__name__)
 _MAX_DENIALS = 100
 
 
-@dataclass
 class Sandbox:
-    server: Server
-    id: str
-    gated: bool
-    fault: PaddockFault | None = None
-    """The first fault. It is raised again, so that catching it cannot get the sample scored."""
-    default_user: str | None = None
-    stop_is_fault: bool = False
-    logged: set[str] = field(default_factory=set)
-    denials: set[str] = field(default_factory=set)
-    last_event: int = 0
+    def __init__(self, server: Server, info: dict[str, Any], store: Store, setup: Sequence[object]) -> None:
+        self.server = server
+        self.id: str = info["id"]
+        self.gated: bool = info["gated"]
+        self.limited = not info["profile"].startswith("T0")
+        self.setup = setup
+        self.fault: PaddockFault | None = None
+        """The first fault. It is raised again, so that catching it cannot get the sample scored."""
+        self.default_user: str | None = None
+        self.stop_is_fault = False
+        self.logged: set[str] = set()
+        self.calling_spans: set[str | None] = set()
+        self.record: dict[str, Any] = {
+            "version": 1,
+            "sandbox": self.id,
+            "backend": info["backend"],
+            "profile": info["profile"],
+            "denials": [],
+            "rejected_tools": [],
+            "outside_tools": {},
+            "fault": None,
+            "audit": None,
+        }
+        self._store = store
+        self._last_event = 0
 
-    async def change_network(self, change: dict[str, Any]) -> None:
-        route, body = f"/v1/sandboxes/{self.id}/network", json.dumps(change).encode()
+    def fail(self, fault: PaddockFault) -> None:
+        self.fault = self.fault or fault
+        self.record["fault"] = str(self.fault)
+
+    async def _request(self, method: str, route: str, body: object = None) -> bytes:
         try:
             try:
-                await self.server.client.request("POST", route, body)
+                return await self.server.client.request(
+                    method, route, json.dumps(body).encode() if body else b""
+                )
             except ServerError as error:
                 raise error.starting() from None
         except PaddockFault as fault:
-            self.fault = self.fault or fault
+            self.fail(fault)
             raise
+
+    async def change_network(self, change: dict[str, Any]) -> None:
+        await self._request("POST", f"/v1/sandboxes/{self.id}/network", change)
 
     @contextlib.asynccontextmanager
     async def setting_up(self) -> AsyncIterator[None]:
@@ -55,12 +79,41 @@ class Sandbox:
         if not self.gated:
             return
         with contextlib.suppress(PaddockFault, ServerError):  # the next call reports it
-            route = f"/v1/sandboxes/{self.id}/network?after={self.last_event}"
+            route = f"/v1/sandboxes/{self.id}/network?after={self._last_event}"
             network = json.loads(await self.server.client.request("GET", route))
-            self.last_event = network["last"]
+            self._last_event = network["last"]
             if "fault" in network:
-                self.fault = self.fault or PaddockFault(network["fault"])
+                self.fail(PaddockFault(network["fault"]))
             for denial in network["denials"]:
-                if denial not in self.denials and len(self.denials) < _MAX_DENIALS:
-                    self.denials.add(denial)
-                    logger.warning(f"paddock: {denial}")
+                self.deny(denial)
+
+    def deny(self, denial: str) -> None:
+        denials = self.record["denials"]
+        if denial not in denials and len(denials) < _MAX_DENIALS:
+            denials.append(denial)
+            logger.warning(f"paddock: {denial}")
+
+    async def note_tool(self, name: str, verdict: str, where: str = "") -> None:
+        if where:
+            self.record["outside_tools"][name] = where
+        elif name not in self.record["rejected_tools"] and len(self.record["rejected_tools"]) < _MAX_DENIALS:
+            self.record["rejected_tools"].append(name)
+        tool = {"name": name, "verdict": verdict, "where": where}
+        await self._request("POST", f"/v1/sandboxes/{self.id}/tools", tool)
+
+    async def publish(self) -> None:
+        """Put the record in the sample's store, with the head of the audit log as it is now."""
+        self._store.set("paddock", self.record)
+        with contextlib.suppress(PaddockFault, ServerError):  # the head from before still stands
+            self.record["audit"] = json.loads(await self.server.client.request("GET", "/v1/audit"))
+
+    async def remove(self) -> None:
+        try:
+            await self.log_denials()
+            with contextlib.suppress(PaddockFault):  # it is kept in self.fault
+                for name, where in outside_tools(self.calling_spans).items():
+                    await self.note_tool(name, "outside", where)
+        finally:
+            await self.server.remove(self.id)
+            await self.publish()
+            transcript().info(self.record, source="paddock")

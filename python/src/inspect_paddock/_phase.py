@@ -1,0 +1,95 @@
+"""Tells which part of a sample a call comes from. Inspect gives a provider no direct way to ask."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from types import FrameType
+
+from inspect_ai import Task
+from inspect_ai.event import SpanBeginEvent
+from inspect_ai.log import transcript
+from inspect_ai.scorer import score
+from inspect_ai.solver import Plan
+from inspect_ai.solver._chain import unroll
+from inspect_ai.util import current_span_id
+from inspect_ai.util._sandbox import context
+
+_INSPECTS_OWN = [
+    function.__code__
+    for function in (
+        context.init_sandbox_environments_sample,
+        context.sandbox_with_injection,
+        context.sandbox_with,
+        score,
+    )
+]
+
+_trusted_spans: ContextVar[tuple[str | None, ...]] = ContextVar("paddock_trusted", default=())
+
+
+@contextlib.contextmanager
+def trusted() -> Iterator[None]:
+    """Lift the limits of T1 and T2 from the commands in the block. The model must have no say in them.
+
+    A tool that the model calls during the block is still limited.
+    """
+    token = _trusted_spans.set((*_trusted_spans.get(), current_span_id()))
+    try:
+        yield
+    finally:
+        _trusted_spans.reset(token)
+
+
+def _frames() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def all_spans() -> dict[str, SpanBeginEvent]:
+    return {event.id: event for event in transcript().events if isinstance(event, SpanBeginEvent)}
+
+
+def lineage(span: str | None, spans: dict[str, SpanBeginEvent]) -> Iterator[tuple[str | None, str | None]]:
+    """The id and type of a span and of those around it. An unknown one counts as a tool's."""
+    while span in spans:
+        yield span, spans[span].type
+        span = spans[span].parent_id
+    yield span, "tool" if span else None
+
+
+def in_tool_call() -> bool:
+    """Whether the model may be behind this call. When unsure, it may."""
+    return any(kind == "tool" for _, kind in lineage(current_span_id(), all_spans()))
+
+
+def in_setup_script() -> bool:
+    """Whether Inspect is running a sample's `setup`."""
+    return any(frame.f_code is context.setup_sandbox_environment.__code__ for frame in _frames())
+
+
+def setup_solvers() -> Sequence[object]:
+    """The steps of `Task(setup=...)`, if called while a sample starts."""
+    tasks = (frame.f_locals.get("task") for frame in _frames() if "task" in frame.f_code.co_varnames)
+    task = next((task for task in tasks if isinstance(task, Task)), None)
+    return unroll(task.setup) if task and task.setup else []
+
+
+def is_trusted(setup: Sequence[object]) -> bool:
+    """Whether this is setup, scoring, tool injection or a trusted block. The innermost of those, or of a
+    tool call, decides."""
+    for frame in _frames():
+        if frame.f_code.co_name == "call_tool":
+            break
+        if frame.f_code in _INSPECTS_OWN:
+            return True
+        if frame.f_code is Plan.__call__.__code__:
+            index = frame.f_locals.get("index", len(setup))
+            if index < len(setup) and frame.f_locals["solver"] is setup[index]:
+                return True
+    for span, kind in lineage(current_span_id(), all_spans()):
+        if span in _trusted_spans.get() or kind == "scorer":
+            return True
+        if kind == "tool":
+            break
+    return False
