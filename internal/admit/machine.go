@@ -1,0 +1,113 @@
+package admit
+
+import (
+	"math"
+	"os"
+	"path"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// unknownMemory stands in on a system without /proc.
+const unknownMemory = 8 << 30
+
+// A limit is a control group above this process that bounds memory.
+type limit struct {
+	bytes              int64
+	usage, stat, cache string // two files, and the prefix of the lines in the second that count cached files
+}
+
+var limits = sync.OnceValue(func() []limit {
+	groups, _ := os.ReadFile("/proc/self/cgroup")
+	return findLimits("/sys/fs/cgroup", string(groups), meminfo("MemTotal:"))
+})
+
+func findLimits(root, groups string, total int64) (found []limit) {
+	for line := range strings.Lines(groups) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) < 3 || fields[1] != "" && fields[1] != "memory" || !path.IsAbs(fields[2]) {
+			continue
+		}
+		for dir := fields[2]; ; dir = path.Dir(dir) {
+			v1, v2 := root+"/memory"+dir+"/memory.", root+dir+"/memory."
+			for _, l := range []limit{
+				{number(v1+"limit_in_bytes", math.MaxInt64), v1 + "usage_in_bytes", v1 + "stat", "total_"},
+				{number(v2+"max", math.MaxInt64), v2 + "current", v2 + "stat", ""},
+			} {
+				if l.bytes < total {
+					found = append(found, l)
+				}
+			}
+			if dir == "/" {
+				break
+			}
+		}
+	}
+	return found
+}
+
+// free counts cached files as free, as MemAvailable does.
+func (l limit) free() int64 {
+	return l.bytes - number(l.usage, 0) + field(l.stat, l.cache+"inactive_file", 0) + field(l.stat, l.cache+"active_file", 0)
+}
+
+// MachineMemory is the machine's memory, or this process's cgroup limit if that is lower.
+var MachineMemory = sync.OnceValue(func() int64 {
+	total := meminfo("MemTotal:")
+	for _, l := range limits() {
+		total = min(total, l.bytes)
+	}
+	return total
+})
+
+func availableMemory() int64 {
+	free := meminfo("MemAvailable:")
+	for _, l := range limits() {
+		if l.bytes > 4*floor { // or nothing would ever start
+			free = min(free, l.free())
+		}
+	}
+	return free
+}
+
+// overloaded reports whether many threads are ready to run for each CPU, both now and over the last minute.
+func overloaded() bool {
+	text, _ := os.ReadFile("/proc/loadavg")
+	return tooMany(string(text), runtime.NumCPU())
+}
+
+func tooMany(loadavg string, cpus int) bool {
+	f := strings.Fields(strings.ReplaceAll(loadavg, "/", " "))
+	if len(f) < 4 {
+		return false
+	}
+	minute, _ := strconv.ParseFloat(f[0], 64)
+	now, _ := strconv.ParseFloat(f[3], 64)
+	return min(minute, now) > float64(32*cpus)
+}
+
+func meminfo(name string) int64 { return field("/proc/meminfo", name, unknownMemory>>10) << 10 }
+
+// field reads the number after a name at the start of a line.
+func field(file, name string, otherwise int64) int64 {
+	text, _ := os.ReadFile(file)
+	for line := range strings.Lines(string(text)) {
+		if f := strings.Fields(line); len(f) > 1 && f[0] == name {
+			if n, err := strconv.ParseInt(f[1], 10, 64); err == nil {
+				return n
+			}
+		}
+	}
+	return otherwise
+}
+
+// number reads a file of one number. A limit's may be missing, or hold "max".
+func number(file string, otherwise int64) int64 {
+	text, _ := os.ReadFile(file)
+	if n, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
+		return n
+	}
+	return otherwise
+}
