@@ -32,6 +32,9 @@ type Box struct {
 	// life ends when the box does. Its cause is the error for every call after that.
 	life      context.Context
 	succeeded atomic.Bool // it ended with exit code 0
+	// checking is set while its health is awaited, and checked once that is on record.
+	checking, checked atomic.Bool
+
 	marks     atomic.Uint32
 	snapshots sync.Map     // the names in use
 	restoring sync.RWMutex // read-locked while a guest is found or started
@@ -57,8 +60,15 @@ func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
 		sandbox: s, name: from.Name, image: from.Image, groups: from.Groups, held: held, config: held.Config(),
 		traits: s.traits, life: life, guests: map[string]*guestSlot{},
 	}
+	if meter, ok := held.(backend.Meter); ok {
+		s.trail.mu.Lock()
+		s.trail.meters[b.name] = meter
+		s.trail.mu.Unlock()
+	}
 	s.watchers.Go(func() {
-		end(b.watch())
+		why := b.watch()
+		b.recordEnd(why)
+		end(why)
 		_ = s.update(func() {})
 		b.closeGuests(nil)
 	})
@@ -115,7 +125,7 @@ func (b *Box) Name() string { return b.name }
 // box, so escape them before showing them.
 func (b *Box) Logs(ctx context.Context) ([]byte, error) {
 	logs, err := b.held.Logs(ctx)
-	return logs, classify(ctx, err)
+	return logs, b.sandbox.recordFault(b.name, classify(ctx, err))
 }
 
 // resolve makes p absolute. It does not clean it: only the box knows what ".." means there.

@@ -48,7 +48,8 @@ type Command struct {
 	// Trusted says that the model had no say in the command, so the tooling level does not limit it.
 	Trusted bool
 
-	self bool // Args is for the guest program
+	self      bool // Args is for the guest program
+	announced bool // the audit log has it as a transfer or a connection
 }
 
 // A TerminalSize counts characters.
@@ -69,12 +70,14 @@ type Result struct {
 // background lives on. A timeout or a cancelled ctx ends everything that it
 // started before Exec returns. A program that the user may not run is a
 // *fs.PathError.
-func (b *Box) Exec(ctx context.Context, c Command) (result *Result, err error) {
+func (b *Box) Exec(ctx context.Context, c Command) (*Result, error) {
 	if err := c.check(); err != nil {
 		return nil, err
-	} else if err := b.permit(&c); err != nil {
-		return nil, err
 	}
+	return b.audited(&c, b.permit(&c), func() (*Result, error) { return b.execAfresh(ctx, c) })
+}
+
+func (b *Box) execAfresh(ctx context.Context, c Command) (result *Result, err error) {
 	// Input that is at hand travels with the command, in one round trip.
 	var input []byte
 	if sized, ok := c.Stdin.(interface{ Len() int }); ok && sized.Len() <= b.chunkSize() {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 
+	"paddock/internal/audit"
 	"paddock/internal/safe"
 	"paddock/internal/wire"
 )
@@ -54,6 +55,18 @@ func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) (d
 	} else if options.Limit == 0 {
 		options.Limit = DefaultReadLimit
 	}
+	err = b.transfer(audit.Transfer{Op: "read", Path: path, User: options.User, RootFallback: options.RootFallback}, func(moved *tally) (err error) {
+		data, err = b.readFile(ctx, path, options)
+		_, _ = moved.Write(data)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+func (b *Box) readFile(ctx context.Context, path string, options ReadOptions) (data []byte, err error) {
 	var g delegate
 	err = afresh(func() (err error) {
 		if g, err = b.guestFor(ctx, options.User); err == nil {
@@ -143,6 +156,12 @@ func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, opt
 	if err := checkPath("write", path, options.User); err != nil {
 		return err
 	}
+	return b.transfer(audit.Transfer{Op: "write", Path: path, User: options.User}, func(moved *tally) error {
+		return b.writeFile(ctx, path, io.TeeReader(content, moved), options)
+	})
+}
+
+func (b *Box) writeFile(ctx context.Context, path string, content io.Reader, options WriteOptions) error {
 	pooled := chunks.Get().(*chunkBuffer)
 	defer chunks.Put(pooled)
 	chunk := bytes.NewBuffer(pooled[:0])
@@ -187,13 +206,17 @@ func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, opt
 // ReadTree writes a file, or a folder and all below it, to w as a tar archive.
 // The archive comes from the box, and may hold anything.
 func (b *Box) ReadTree(ctx context.Context, path string, w io.Writer, user string) error {
-	return b.helper(ctx, path, Command{Args: []string{"pack", b.resolve(path)}, User: user, Stdout: w})
+	return b.transfer(audit.Transfer{Op: "read-tree", Path: path, User: user}, func(moved *tally) error {
+		return b.helper(ctx, path, Command{Args: []string{"pack", b.resolve(path)}, User: user, Stdout: io.MultiWriter(w, moved), announced: true})
+	})
 }
 
 // WriteTree unpacks an archive like ReadTree's into the folder at path or, if
 // there is none, as path. The files belong to the user.
 func (b *Box) WriteTree(ctx context.Context, path string, r io.Reader, user string) error {
-	return b.helper(ctx, path, Command{Args: []string{"unpack", b.resolve(path)}, User: user, Stdin: r})
+	return b.transfer(audit.Transfer{Op: "write-tree", Path: path, User: user}, func(moved *tally) error {
+		return b.helper(ctx, path, Command{Args: []string{"unpack", b.resolve(path)}, User: user, Stdin: io.TeeReader(r, moved), announced: true})
+	})
 }
 
 // helper runs one of the guest's own subcommands, and makes an error of its complaint.

@@ -25,6 +25,8 @@ const (
 
 // A journal keeps a gateway's latest events.
 type journal struct {
+	record func(backend.Event) // is told of each, in order
+
 	mu     sync.Mutex
 	events []backend.Event
 	last   uint64
@@ -41,6 +43,7 @@ func (j *journal) add(e backend.Event) {
 	if e.Sequence = j.last; e.Time.IsZero() {
 		e.Time = time.Now().UTC()
 	}
+	j.record(e)
 	if j.events = append(j.events, e); len(j.events) > maxEvents {
 		j.events = j.events[1:]
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"paddock/backend"
 	"paddock/internal/allow"
@@ -55,14 +56,34 @@ func (s *Sandbox) startGateway(ctx context.Context) (err error) {
 	if n.gateway, err = s.held.Gateway(ctx, s.run.gateway, n.journal.add); err != nil {
 		return fmt.Errorf("starting the gateway: %w", err)
 	}
-	s.watchers.Go(func() { s.loseGateway(n.gateway.Wait(s.life)) })
+	s.watchers.Go(func() {
+		if s.loseGateway(n.gateway.Wait(s.life)); s.trail.cutOff.Load() {
+			n.shut()
+		}
+	})
 	return s.changeRules(ctx, nil)
+}
+
+// shut allows nothing more, so that what runs in the background does not go on unrecorded.
+func (n *sandboxNetwork) shut() {
+	n.turn.Lock()
+	defer n.turn.Unlock()
+	n.setup = false
+	nothing := map[string][]string{}
+	for box := range n.rules {
+		n.rules[box], nothing[box] = nil, []string{}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	_ = n.gateway.Allow(ctx, nothing)
 }
 
 // loseGateway fails every call from now on. Scored, the sample would look like
 // a model that cannot download.
 func (s *Sandbox) loseGateway(why error) {
-	s.end(&FaultError{fmt.Errorf("the gateway was lost: %w", why)})
+	if s.life.Err() == nil {
+		s.end(s.recordFault("", &FaultError{fmt.Errorf("the gateway was lost: %w", why)}))
+	}
 }
 
 // changeRules calls change, and passes the result on to the gateway.
@@ -94,8 +115,10 @@ func (s *Sandbox) changeRules(ctx context.Context, change func()) error {
 	for _, box := range slices.Sorted(maps.Keys(changed)) {
 		n.journal.add(backend.Event{Kind: backend.EventRules, Box: box, Rule: strings.Join(changed[box], " ")})
 	}
-	if err := s.update(func() { s.info.Profile = s.plan.rate(false, rules).String() }); err != nil {
-		return &FaultError{err}
+	if s.trail.cutOff.Load() {
+		return context.Cause(s.life)
+	} else if err := s.update(func() { s.info.Profile = s.plan.rate(false, rules).String() }); err != nil {
+		return s.recordFault("", &FaultError{err})
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"paddock/backend"
+	"paddock/internal/audit"
 	"paddock/internal/forward"
 	"paddock/spec"
 )
@@ -18,8 +19,14 @@ import (
 // closes. It goes through the guest, so it works without any network, and
 // gives the box no way out.
 func (b *Box) Connect(ctx context.Context, port uint16, in io.Reader, out io.Writer) error {
+	if !b.checking.Load() {
+		if _, err := b.announce(audit.Record{Kind: audit.KindPort, Port: &audit.Port{Number: port}}); err != nil {
+			return err
+		}
+	}
 	number := strconv.Itoa(int(port))
-	return b.helper(ctx, "port "+number, Command{Args: []string{"connect", number}, Stdin: in, Stdout: out})
+	err := b.helper(ctx, "port "+number, Command{Args: []string{"connect", number}, Stdin: in, Stdout: out, announced: true})
+	return b.sandbox.recordFault(b.name, err)
 }
 
 // publish gives a host port to each TCP port that the backend did not, as it

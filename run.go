@@ -22,6 +22,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/admit"
+	"paddock/internal/audit"
 	"paddock/internal/state"
 	"paddock/spec"
 )
@@ -42,6 +43,13 @@ type Options struct {
 	// LearnFile, which defaults to $PADDOCK_LEARN, sets OpenOptions.Learn for every
 	// sandbox. The allowlist that they needed together is written to it.
 	LearnFile string
+	// AuditDir holds the audit logs. It defaults to $PADDOCK_AUDIT_DIR, then to audit-v1 in StateDir.
+	AuditDir string
+	// AuditLimit is the most bytes that the run's audit log may take. It defaults
+	// to $PADDOCK_AUDIT_LIMIT, then to 4 GiB.
+	AuditLimit int64
+	// Version is Paddock's, for the audit log.
+	Version string
 }
 
 func (o *Options) stateDir() (string, error) {
@@ -89,6 +97,7 @@ type Run struct {
 	gate     *admit.Gate
 	gateway  backend.GatewayOptions
 	notebook notebook
+	log      runLog
 
 	life    context.Context // ends with Close
 	end     context.CancelCauseFunc
@@ -110,6 +119,9 @@ func NewRun(options Options) (*Run, error) {
 		}
 	}
 	dir, err := options.stateDir()
+	if err == nil {
+		err = options.settleAudit(dir)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -150,11 +162,20 @@ func (r *Run) Sandbox(id string) *Sandbox {
 // Prepare checks s and fetches its images without starting anything. Open does
 // the same, so this only serves to fail, or to download, early.
 func (r *Run) Prepare(ctx context.Context, s *spec.Spec, options OpenOptions) error {
-	plan, err := r.plan(ctx, s, options, r.notifier(options.Notify))
-	if err != nil {
-		return err
+	_, err := r.admit(ctx, s, options, r.notifier(options.Notify))
+	return err
+}
+
+// admit returns the plan of a spec that may start, or records why it may not.
+func (r *Run) admit(ctx context.Context, s *spec.Spec, options OpenOptions, notify backend.Notify) (*plan, error) {
+	plan, err := r.plan(ctx, s, options, notify)
+	if err == nil {
+		err = r.verifyOnce(ctx, s, options, plan)
 	}
-	return r.verifyOnce(ctx, s, options, plan)
+	if err != nil && ctx.Err() == nil {
+		r.recordRefusal(s, options, err)
+	}
+	return plan, err
 }
 
 // notifier passes notices on one at a time, and each message once for the run.
@@ -180,7 +201,8 @@ func (r *Run) notifier(to backend.Notify) backend.Notify {
 }
 
 // Close removes every sandbox, kept or not, and ends the run. What it cannot
-// remove it names in its error and leaves on record for [Cleanup].
+// remove it names in its error and leaves on record for [Cleanup]. It also
+// fails if the audit log lacks a record that could not be written.
 func (r *Run) Close() error { return r.close() }
 
 func (r *Run) shutDown() error {
@@ -192,9 +214,10 @@ func (r *Run) shutDown() error {
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	if sweepErr := sweep(ctx, &r.options, r.state); sweepErr != nil {
-		return errors.Join(err, sweepErr)
+		_ = r.record(audit.Record{Kind: audit.KindFault, Error: logged(sweepErr)})
+		return errors.Join(err, sweepErr, r.log.close())
 	}
-	return nil
+	return r.log.close()
 }
 
 // inParallel calls do for every item, a few at a time, and returns all the errors.

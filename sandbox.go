@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/audit"
 	"paddock/internal/state"
 	"paddock/spec"
 )
@@ -24,6 +25,7 @@ type Sandbox struct {
 	held    backend.Sandbox
 	boxes   []*Box // set by Open, and constant afterwards
 	network sandboxNetwork
+	trail   trail
 
 	life      context.Context // ends with Close
 	end       context.CancelCauseFunc
@@ -52,10 +54,7 @@ func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*San
 	defer cancel()
 
 	notify := r.notifier(options.Notify)
-	plan, err := r.plan(ctx, s, options, notify)
-	if err == nil {
-		err = r.verifyOnce(ctx, s, options, plan)
-	}
+	plan, err := r.admit(ctx, s, options, notify)
 	if err != nil {
 		return nil, err
 	}
@@ -73,23 +72,33 @@ func (r *Run) open(ctx context.Context, plan *plan, options OpenOptions, notify 
 	if err != nil {
 		return nil, err
 	}
+	sb.trail.faults, sb.trail.meters, sb.network.journal.record = map[string]bool{}, map[string]backend.Meter{}, sb.recordEvent
+	start := describeStart(plan.exits.Spec, options)
+	if err := sb.record(audit.Record{Kind: audit.KindStart, Start: start}); err != nil {
+		sb.unreserve()
+		r.recordRefusal(plan.exits.Spec, options, err)
+		return nil, err
+	}
 	owner := backend.Owner{Run: r.ID(), Dir: r.state.BackendDir(plan.backend)}
 	if err = os.MkdirAll(owner.Dir, 0o700); err == nil {
 		sb.held, err = plan.Create(ctx, owner, sb.id, notify)
 	}
 	if err != nil {
 		sb.unreserve()
-		return nil, classify(ctx, err)
+		sb.held = nil // a backend may return a nil pointer
+		err = sb.recordOpen(start, classify(ctx, err))
+		_ = sb.record(audit.Record{Kind: audit.KindClose, Close: new(audit.Close)})
+		return nil, err
 	}
 	sb.life, sb.end = context.WithCancelCause(context.Background())
 	if err = sb.start(ctx, plan.exits.Spec); err == nil {
 		err = sb.update(func() { sb.listed = true })
 	}
-	if err != nil {
+	if err = sb.recordOpen(start, classify(ctx, err)); err != nil {
 		if closeErr := sb.Close(); closeErr != nil {
-			return nil, errors.Join(classify(ctx, err), closeErr)
+			return nil, errors.Join(err, closeErr)
 		}
-		return nil, classify(ctx, err)
+		return nil, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -158,16 +167,19 @@ func (s *Sandbox) Close() error {
 	if s.removed {
 		return nil
 	}
+	sound := s.life.Err() == nil
 	s.end(&FaultError{ErrRemoved})
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	unlearnt := s.learn(ctx)
+	closed := s.lastLook(ctx, sound)
 	err := s.held.Remove(ctx)
 	s.watchers.Wait()
 	s.unreserve()
 	if err != nil {
-		return &FaultError{fmt.Errorf("sandbox %s was not removed: %w", s.id, err)}
+		return s.recordFault("", &FaultError{fmt.Errorf("sandbox %s was not removed: %w", s.id, err)})
 	}
+	_ = s.record(closed) // the sandbox is gone either way, and Run.Close reports what the log lacks
 	_ = s.update(func() { s.removed = true })
 	s.run.state.Forget(s.id)
 	s.run.mu.Lock()

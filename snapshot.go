@@ -7,6 +7,7 @@ import (
 	"regexp"
 
 	"paddock/backend"
+	"paddock/internal/audit"
 )
 
 var snapshotName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{1,39}$`)
@@ -82,11 +83,15 @@ func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, 
 		}
 	}
 	return inParallel(boxes, func(b *Box) error {
+		about := &audit.Snapshot{Op: map[bool]string{false: "save", true: "restore"}[exists], Name: name}
+		if _, err := b.announce(audit.Record{Kind: audit.KindSnapshot, Snapshot: about}); err != nil {
+			return err
+		}
 		// Not the caller's context: a box that is half restored is of no use to anyone.
 		err := do(b.life, b, b.held.(backend.Snapshotter))
 		if err != nil {
 			err = fmt.Errorf("snapshot %q of box %s: %w", name, b.name, err)
 		}
-		return errors.Join(classify(b.life, err), context.Cause(ctx))
+		return errors.Join(b.sandbox.recordFault(b.name, classify(b.life, err)), context.Cause(ctx))
 	})
 }

@@ -99,7 +99,9 @@ func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, is
 	}
 	close(st.started)
 	if check := mergeHealth(from.Health, b.config.Health); err == nil && check != nil {
+		b.checking.Store(true)
 		err = b.awaitHealth(ctx, check)
+		b.checking.Store(false)
 	} else if err == nil && !b.config.Idle && !s.traits.Machines {
 		err = b.settle(ctx) // a whole machine is never at rest, so there the backend waits
 	}
@@ -120,6 +122,14 @@ func (b *Box) settle(ctx context.Context) error {
 	return err
 }
 
+// A startError says that a box did not come up.
+type startError struct {
+	message string
+	plain   string // without anything that the box printed
+}
+
+func (e *startError) Error() string { return e.message }
+
 // startFailure explains to the user, with the box's logs, why it did not come
 // up. No agent has acted yet, so it is never an UnavailableError.
 func (b *Box) startFailure(ctx context.Context, cause error) error {
@@ -127,11 +137,15 @@ func (b *Box) startFailure(ctx context.Context, cause error) error {
 		return cause
 	}
 	message := fmt.Sprintf("service %s did not start: %v", b.name, cause)
+	plain := message
+	if _, stopped := errors.AsType[*UnavailableError](cause); !stopped && b.checked.Load() {
+		plain = fmt.Sprintf("service %s did not start: its health check failed", b.name)
+	}
 	if b.succeeded.Load() {
 		message += `; give it a command that keeps running, such as "tail -f /dev/null"`
 	}
 	if logs, _ := b.held.Logs(ctx); safe.Tail(logs) != "" {
 		message += "\n" + safe.Tail(logs)
 	}
-	return errors.New(message)
+	return &startError{message, plain}
 }

@@ -83,9 +83,17 @@ type Sandbox interface {
 	Gateway(ctx context.Context, options GatewayOptions, record func(Event)) (Gateway, error)
 	// Start starts the named box. What a failed start leaves, Remove removes.
 	Start(ctx context.Context, name string) (Box, error)
-	// Remove ends every box at once and frees all that the sandbox holds. It
-	// is not called during Start, and may be repeated after an error.
+	// Remove ends every box at once and frees all that the sandbox holds, after
+	// recording the gateway's last events. It is not called during Start, and may
+	// be repeated after an error.
 	Remove(context.Context) error
+}
+
+// A Digester is a Sandbox that knows what its boxes were made from.
+type Digester interface {
+	// Digest identifies the image that the box really runs, as "sha256:...", or is
+	// empty if that is not known. It is not called during Start, and asks nobody.
+	Digest(box string) string
 }
 
 // A Box is one container or virtual machine that has started.
@@ -123,6 +131,13 @@ type Poller interface {
 
 // SmallInput is the most that an exchange should carry without delay.
 const SmallInput = 45 << 10
+
+// A Meter is a Box whose memory can be measured from outside it.
+type Meter interface {
+	// PeakMemory returns the most bytes that the box has used, or zero if that is
+	// not known. It holds up Remove, so it must be quick.
+	PeakMemory(context.Context) int64
+}
 
 // A Snapshotter is a Box that can save its whole state, and go back to it.
 type Snapshotter interface {

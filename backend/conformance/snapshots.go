@@ -2,8 +2,10 @@ package conformance
 
 import (
 	"fmt"
+	"strings"
 
 	"paddock"
+	"paddock/internal/audit"
 )
 
 var snapshotChecks = checks{
@@ -31,5 +33,10 @@ var snapshotChecks = checks{
 		equal(f, "files", b.sh("cat file; ls"), "old\nfile")
 		equal(f, "processes", b.sleepers(986)+b.sleepers(987), "10")
 		equal(f, "the other box", other.sh("ls"), "")
+		var ops []string
+		for _, r := range f.audited()[audit.KindSnapshot] {
+			ops = append(ops, r.Snapshot.Op+" "+r.Snapshot.Name)
+		}
+		equal(f, "the audit log", strings.Join(ops, ", "), "save one, save both, save both, restore both, restore both")
 	},
 }

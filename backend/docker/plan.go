@@ -74,6 +74,9 @@ func (p *plan) Online() bool {
 	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return b.NetworkMode == "host" || p.spec.Online(&b) })
 }
 
+// Digest implements backend.Digester.
+func (p *plan) Digest(box string) string { return p.images[box].id }
+
 func (p *plan) Memory() int64 {
 	if !p.endpoint.Local() {
 		return 0

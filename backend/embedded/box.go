@@ -52,6 +52,9 @@ type box struct {
 
 func (b *box) Config() backend.Config { return b.config }
 
+// PeakMemory implements backend.Meter. It includes gVisor's own.
+func (b *box) PeakMemory(context.Context) int64 { return b.group.PeakMemory() }
+
 func (b *box) Logs(context.Context) ([]byte, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

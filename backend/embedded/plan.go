@@ -73,6 +73,9 @@ func (p *plan) Online() bool {
 	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return p.spec.Online(&b) })
 }
 
+// Digest implements backend.Digester.
+func (p *plan) Digest(box string) string { return p.images[box].ID }
+
 func (p *plan) Memory() int64 { return container.Reservation(p.spec, idleMemory) }
 
 // processLimit is zero for none.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	core "k8s.io/api/core/v1"
@@ -26,6 +27,21 @@ func stateOf(state *core.Pod, container string) core.ContainerState {
 		}
 	}
 	return core.ContainerState{}
+}
+
+// Digest implements backend.Digester. Runtimes put a scheme or the image's name before it.
+func (s *sandbox) Digest(box string) string {
+	b := s.boxes[box]
+	if b == nil || b.pod == nil {
+		return ""
+	}
+	state, _, _ := b.pod.latest()
+	for _, c := range statuses(state) {
+		if c.Name == b.container {
+			return c.ImageID[strings.LastIndexAny(c.ImageID, "@/")+1:]
+		}
+	}
+	return ""
 }
 
 // overQuota matches an eviction for what the pod itself wrote.

@@ -2,6 +2,7 @@ package proxmox
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -12,6 +13,17 @@ import (
 type template struct {
 	id     int
 	config config
+}
+
+// Digest implements backend.Digester. Proxmox keeps no sum of a disk, so this is
+// the template's id and the server's digest of its settings, which name the disk.
+func (s *sandbox) Digest(box string) string {
+	for _, m := range s.machines {
+		if m.box.Name == box && m.template != nil {
+			return fmt.Sprintf("template-%d:%s", m.template.id, m.template.config.text("digest"))
+		}
+	}
+	return ""
 }
 
 // inspectTag marks the templates that the operator offers to evals.

@@ -13,7 +13,7 @@ const (
 	maxLine     = 1 << 20
 	maxActivity = 64 << 10 // of one that a box can cause
 	minLine     = 1 << 10  // the least that a line is shortened to
-	maxClose    = 2 << 10
+	maxClose    = 2 << 10  // in a log that is full
 	// closingRoom is set aside for each open sandbox's close and last counts, and for the run's.
 	closingRoom = 4 << 10
 )
@@ -24,29 +24,33 @@ type share int
 
 const (
 	commands share = iota
-	traffic
+	connections
+	lookups
 	denials
 	faults
 	others // no box can cause many of these, so only the log's limit bounds them
 	shares
 )
 
-var shareNames = [shares]string{"commands", "network", "denials", "faults", "others"}
+var shareNames = [shares]string{"commands", "connections", "lookups", "denials", "faults", "others"}
 
 // parts is into how many the free room is divided to give one share.
 const parts = 64
 
 func shareOf(r *Record) share {
 	switch r.Kind {
-	case KindExec, KindExit, KindTransfer, KindFile, KindPort, KindSnapshot, KindTool:
+	case KindExec, KindExit, KindProbe, KindTransfer, KindFile, KindPort, KindSnapshot, KindTool:
 		return commands
 	case KindNetwork:
-		if r.Network != nil && r.Network.Kind == backend.EventRules {
+		switch e := r.Network; {
+		case e == nil, e.Kind == backend.EventRules:
 			return commands // the evaluation's doing, which no traffic should hide
-		} else if r.Network != nil && r.Network.Verdict == backend.Denied {
+		case e.Verdict == backend.Denied, e.Kind == backend.EventSkipped:
 			return denials
+		case e.Kind == backend.EventLookup:
+			return lookups
 		}
-		return traffic
+		return connections
 	case KindFault:
 		return faults
 	}
@@ -88,7 +92,7 @@ func (b *budget) room(r *Record, size int64) int64 {
 	a := &b.accounts[b.owner(r.Sandbox)][which]
 	switch {
 	case r.Kind == KindClose && b.owner(r.Sandbox) != "":
-		return maxClose
+		return max(free, maxClose)
 	case r.Kind == KindStart, r.Kind == KindRefused, r.concludes():
 		return free - b.limit/8
 	case which == others:

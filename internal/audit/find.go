@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -28,6 +29,24 @@ type Entry struct {
 	Path    string    `json:"path"`
 	Bytes   int64     `json:"bytes"`
 	Written time.Time `json:"written"`
+}
+
+// State is "live", "ended", or "crashed" for a log that has neither a writer nor an end.
+func (e Entry) State() string {
+	const end = `,"kind":"end"}` + "\n"
+	if Live(e.Path) {
+		return "live"
+	}
+	f, err := os.Open(e.Path)
+	if err != nil {
+		return "unreadable"
+	}
+	defer f.Close()
+	_, _ = f.Seek(-int64(len(end)), io.SeekEnd)
+	if last, _ := io.ReadAll(f); string(last) == end {
+		return "ended"
+	}
+	return "crashed"
 }
 
 // List returns the logs in dir, the one last written first.

@@ -113,7 +113,7 @@ func (c *Chain) next(line []byte) (*Record, error) {
 func (r *Record) complete() bool {
 	has, named := map[Kind]bool{
 		KindBegin: r.Begin != nil, KindStart: r.Start != nil, KindOpen: r.Open != nil, KindExec: r.Exec != nil, KindExit: r.Exit != nil,
-		KindTransfer: r.Transfer != nil, KindFile: r.File != nil, KindPort: r.Port != nil, KindSnapshot: r.Snapshot != nil,
+		KindProbe: r.Exec != nil, KindTransfer: r.Transfer != nil, KindFile: r.File != nil, KindPort: r.Port != nil, KindSnapshot: r.Snapshot != nil,
 		KindNetwork: r.Network != nil, KindTool: r.Tool != nil, KindVerify: r.Verify != nil, KindClose: r.Close != nil,
 	}[r.Kind]
 	return has || !named

@@ -22,6 +22,7 @@ const (
 	KindOpen     Kind = "open"    // its start is over, and has failed if KindRefused follows
 	KindRefused  Kind = "refused" // a sandbox that was not started; Error says why
 	KindExec     Kind = "exec"    // written before the command starts
+	KindProbe    Kind = "probe"   // a command of Paddock's own, in Exec; it has no KindExit
 	KindExit     Kind = "exit"
 	KindTransfer Kind = "transfer" // written before a file is moved
 	KindFile     Kind = "file"
@@ -36,6 +37,12 @@ const (
 	KindClose    Kind = "close"
 	KindEnd      Kind = "end" // the last of a run that did not crash
 )
+
+// Kinds lists the kinds of this release. A reader passes over any other.
+var Kinds = []Kind{
+	KindBegin, KindStart, KindOpen, KindRefused, KindExec, KindExit, KindProbe, KindTransfer, KindFile, KindPort,
+	KindSnapshot, KindNetwork, KindTool, KindVerify, KindStopped, KindFault, KindOmitted, KindClose, KindEnd,
+}
 
 // A Record is one line. Of its pointers, the one named as its Kind is set.
 // Text that came from a box or a model is kept as it came, so escape it for showing.
@@ -168,12 +175,12 @@ type Exec struct {
 	Dir     string   `json:"dir,omitempty"`
 	User    string   `json:"user,omitempty"`
 	Trusted bool     `json:"trusted,omitempty"`
-	// Origin is empty for a command that the evaluation asked for. It is "health" for
-	// the first try of a health check, and "paddock" if Args are for Paddock's guest program.
+	// Origin is for a KindProbe: "health" for the first try of a health check, whose
+	// arguments are left out, or "paddock" if Args are for Paddock's guest program.
 	Origin string `json:"origin,omitempty"`
 }
 
-// Exit is how a command ended. Record.Error is set if it has no code.
+// Exit is how a command ended. If it has no code, that is -1 and Record.Error is set.
 type Exit struct {
 	// Exec is the Sequence of the command's record.
 	Exec    uint64  `json:"exec"`

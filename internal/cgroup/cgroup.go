@@ -167,6 +167,14 @@ func (g Group) OutOfMemory() bool {
 	return g.count(Memory, "memory.oom_control", "oom_kill ") > 0 && peak+slack >= g.count(Memory, "memory.limit_in_bytes", "")
 }
 
+// PeakMemory is the most that the group has used, or zero where the kernel does not say.
+func (g Group) PeakMemory() int64 {
+	if g.Unified {
+		return g.count(Memory, "memory.peak", "")
+	}
+	return g.count(Memory, "memory.max_usage_in_bytes", "")
+}
+
 // OutOfTasks reports whether the group was ever refused a new task.
 func (g Group) OutOfTasks() bool { return g.count(PIDs, "pids.events", "max ") > 0 }
 

@@ -36,7 +36,9 @@ func (a *app) own(ctx context.Context) (*owner, error) {
 	if err != nil {
 		return nil, err
 	}
-	run, err := paddock.NewRun(a.options)
+	options := a.options
+	options.Version = version
+	run, err := paddock.NewRun(options)
 	if err != nil {
 		return nil, err
 	}

@@ -2,4 +2,4 @@ package server
 
 import "net/http"
 
-func (s *Server) audit(http.ResponseWriter, *http.Request) error { return nil } // TODO(audit)
+func (s *Server) audit(w http.ResponseWriter, _ *http.Request) error { return sendJSON(w, s.run.Audit()) }
