@@ -87,6 +87,7 @@ func (l *runLog) close() error {
 
 // append returns the record's number, or zero if the log's limit left it out.
 func (r *Run) append(record audit.Record) (sequence uint64, err error) {
+	r.observe(&record)
 	w, err := r.writer()
 	if err == nil {
 		sequence, err = w.Append(record)

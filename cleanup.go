@@ -23,6 +23,8 @@ type Info struct {
 	Gated bool `json:"gated"`
 	// Tools names the tools that a model may call, if the profile is T1.
 	Tools []string `json:"tools,omitempty"`
+	// Warm says that it had been started before it was asked for.
+	Warm bool `json:"warm,omitempty"`
 	// Kept is set by [Sandbox.Keep].
 	Kept bool `json:"kept"`
 	// Abandoned says that the run which owned the sandbox has died.

@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -23,7 +24,9 @@ import (
 	"paddock/backend"
 	"paddock/internal/admit"
 	"paddock/internal/audit"
+	"paddock/internal/metrics"
 	"paddock/internal/state"
+	"paddock/internal/warm"
 	"paddock/spec"
 )
 
@@ -48,6 +51,11 @@ type Options struct {
 	// AuditLimit is the most bytes that the run's audit log may take. It defaults
 	// to $PADDOCK_AUDIT_LIMIT, then to 4 GiB.
 	AuditLimit int64
+	// Warm is how many sandboxes may be started ahead of need, once a spec has
+	// been asked for twice. Each still serves one request only.
+	Warm int
+	// Logger, if set, is told of starts, removals, waits and faults.
+	Logger *slog.Logger
 	// Version is Paddock's, for the audit log.
 	Version string
 }
@@ -98,6 +106,10 @@ type Run struct {
 	gateway  backend.GatewayOptions
 	notebook notebook
 	log      runLog
+	logger   *slog.Logger
+	metrics  *metrics.Metrics
+	warm     *warm.Pool[*Sandbox]
+	removals chan struct{} // bounds those of Discard
 
 	life    context.Context // ends with Close
 	end     context.CancelCauseFunc
@@ -133,10 +145,12 @@ func NewRun(options Options) (*Run, error) {
 	r := &Run{
 		options: options, gate: admit.New(options.Memory), gateway: options.gatewayOptions(), notebook: notebook{needed: map[need]bool{}},
 		sandboxes: map[string]*Sandbox{}, said: map[string]bool{},
+		warm: warm.New[*Sandbox](max(options.Warm, 0)), removals: make(chan struct{}, 16),
 	}
 	if r.state, err = state.Begin(dir); err != nil {
 		return nil, err
 	}
+	r.logger, r.metrics = cmp.Or(options.Logger, slog.New(slog.DiscardHandler)).With("run", r.ID()), r.newMetrics()
 	r.life, r.end = context.WithCancelCause(context.Background())
 	r.close = sync.OnceValue(r.shutDown)
 	return r, nil
@@ -210,6 +224,7 @@ func (r *Run) shutDown() error {
 	r.end(&FaultError{ErrRemoved})
 	r.mu.Unlock()
 	r.opening.Wait()
+	r.StopWarming()
 	err := inParallel(r.Sandboxes(), (*Sandbox).Close)
 	ctx, cancel := detached(context.Background())
 	defer cancel()

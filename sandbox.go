@@ -4,15 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"sync"
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/audit"
-	"paddock/internal/state"
-	"paddock/spec"
 )
 
 // A Sandbox is one running copy of a spec.
@@ -37,73 +32,6 @@ type Sandbox struct {
 	info    Info // without Boxes
 	listed  bool
 	removed bool
-}
-
-// Open starts a sandbox and returns when its boxes are ready. It waits while
-// the machine has no memory to spare. If it fails, nothing is left running.
-func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*Sandbox, error) {
-	r.mu.Lock()
-	if r.life.Err() != nil {
-		r.mu.Unlock()
-		return nil, invalid("the run is closed")
-	}
-	r.opening.Add(1)
-	r.mu.Unlock()
-	defer r.opening.Done()
-	ctx, cancel := within(ctx, r.life)
-	defer cancel()
-
-	notify := r.notifier(options.Notify)
-	plan, err := r.admit(ctx, s, options, notify)
-	if err != nil {
-		return nil, err
-	}
-	return r.open(ctx, plan, options, notify)
-}
-
-// open starts a copy of a plan. The caller is counted in r.opening.
-func (r *Run) open(ctx context.Context, plan *plan, options OpenOptions, notify backend.Notify) (_ *Sandbox, err error) {
-	sb := &Sandbox{run: r, plan: plan, id: state.NewID(), created: time.Now(), traits: plan.traits, network: sandboxNetwork{plan: plan.exits}}
-	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: plan.backend, Profile: plan.profile.String(), Created: sb.created.UTC(), Labels: maps.Clone(options.Labels)}
-	sb.info.Gated, sb.info.Tools = len(plan.exits.Rules) > 0, plan.tools()
-	sb.unreserve, err = r.gate.Reserve(ctx, plan.Memory(), func(reason string) {
-		notify(backend.Notice{Kind: backend.Waiting, Text: reason})
-	})
-	if err != nil {
-		return nil, err
-	}
-	sb.trail.faults, sb.trail.meters, sb.network.journal.record = map[string]bool{}, map[string]backend.Meter{}, sb.recordEvent
-	start := describeStart(plan.exits.Spec, options)
-	if err := sb.record(audit.Record{Kind: audit.KindStart, Start: start}); err != nil {
-		sb.unreserve()
-		r.recordRefusal(plan.exits.Spec, options, err)
-		return nil, err
-	}
-	owner := backend.Owner{Run: r.ID(), Dir: r.state.BackendDir(plan.backend)}
-	if err = os.MkdirAll(owner.Dir, 0o700); err == nil {
-		sb.held, err = plan.Create(ctx, owner, sb.id, notify)
-	}
-	if err != nil {
-		sb.unreserve()
-		sb.held = nil // a backend may return a nil pointer
-		err = sb.recordOpen(start, classify(ctx, err))
-		_ = sb.record(audit.Record{Kind: audit.KindClose, Close: new(audit.Close)})
-		return nil, err
-	}
-	sb.life, sb.end = context.WithCancelCause(context.Background())
-	if err = sb.start(ctx, plan.exits.Spec); err == nil {
-		err = sb.update(func() { sb.listed = true })
-	}
-	if err = sb.recordOpen(start, classify(ctx, err)); err != nil {
-		if closeErr := sb.Close(); closeErr != nil {
-			return nil, errors.Join(err, closeErr)
-		}
-		return nil, err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.sandboxes[sb.id] = sb
-	return sb, nil
 }
 
 // ID names the sandbox in listings and commands.
@@ -167,13 +95,15 @@ func (s *Sandbox) Close() error {
 	if s.removed {
 		return nil
 	}
-	sound := s.life.Err() == nil
-	s.end(&FaultError{ErrRemoved})
+	sound := s.endLife()
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	unlearnt := s.learn(ctx)
 	closed := s.lastLook(ctx, sound)
-	err := s.held.Remove(ctx)
+	var err error
+	if s.held != nil {
+		err = s.held.Remove(ctx)
+	}
 	s.watchers.Wait()
 	s.unreserve()
 	if err != nil {
@@ -182,8 +112,34 @@ func (s *Sandbox) Close() error {
 	_ = s.record(closed) // the sandbox is gone either way, and Run.Close reports what the log lacks
 	_ = s.update(func() { s.removed = true })
 	s.run.state.Forget(s.id)
+	defer s.run.warm.Fill()
 	s.run.mu.Lock()
 	defer s.run.mu.Unlock()
 	delete(s.run.sandboxes, s.id)
 	return unlearnt
+}
+
+// Discard is Close without the wait. Calls fail from now on, and the removal is
+// over by the time that [Run.Close] returns, which also reports a failure. If many
+// removals are under way already, it waits after all.
+func (s *Sandbox) Discard() error {
+	if s.run.options.LearnFile == "" {
+		select {
+		case s.run.removals <- struct{}{}:
+			s.endLife()
+			go func() {
+				_ = s.Close()
+				<-s.run.removals
+			}()
+			return nil
+		default:
+		}
+	}
+	return s.Close()
+}
+
+// endLife makes every call fail, and reports whether the sandbox was sound until then.
+func (s *Sandbox) endLife() (sound bool) {
+	s.end(&FaultError{ErrRemoved})
+	return errors.Is(context.Cause(s.life), ErrRemoved)
 }

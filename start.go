@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"paddock/backend"
 	"paddock/internal/safe"
 	"paddock/internal/wire"
 	"paddock/spec"
@@ -24,7 +25,7 @@ type starting struct {
 }
 
 // start starts every box as soon as its dependencies allow.
-func (s *Sandbox) start(ctx context.Context, from *spec.Spec) error {
+func (s *Sandbox) start(ctx context.Context, from *spec.Spec, notify backend.Notify) error {
 	if err := s.startGateway(ctx); err != nil {
 		return err
 	}
@@ -41,7 +42,7 @@ func (s *Sandbox) start(ctx context.Context, from *spec.Spec) error {
 					return err
 				}
 			}
-			return s.startBox(ctx, b, all[b.Name], i == 0)
+			return s.startBox(ctx, b, all[b.Name], i == 0, notify)
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -77,12 +78,14 @@ func (st *starting) await(ctx context.Context, condition spec.Condition) error {
 	return st.box.startFailure(ctx, context.Cause(st.box.life))
 }
 
-func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, isDefault bool) error {
-	pace := s.run.gate.Pace
-	if s.traits.Remote {
-		pace = func(_ context.Context, start func() error) error { return start() }
+func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, isDefault bool, notify backend.Notify) error {
+	pace := func(start func() error) error {
+		return s.run.gate.Pace(ctx, s.plan.Memory() > 0, waitingFor(notify), start)
 	}
-	err := pace(ctx, func() error {
+	if s.traits.Remote {
+		pace = func(start func() error) error { return start() }
+	}
+	err := pace(func() error {
 		held, err := s.held.Start(ctx, from.Name)
 		if err != nil {
 			return fmt.Errorf("starting service %s: %w", from.Name, err)

@@ -36,6 +36,8 @@ type Spec struct {
 	// for its arguments, as in docs/tooling.md.
 	Commands [][]string
 	Cluster  Cluster
+	// Cold keeps a sandbox from being started before it is asked for.
+	Cold bool
 	// Pool names the Proxmox servers to choose from. Empty means the pool "default".
 	Pool string
 	// Strangers keeps virtual machines from being told each other's names and addresses.

@@ -127,6 +127,9 @@ func (g *Gate) Pace(ctx context.Context, local bool, waiting func(reason string)
 }
 
 func (g *Gate) awaitMemory(ctx context.Context, waiting func(reason string)) error {
+	if g.available() >= floor {
+		return nil
+	}
 	g.queued.Add(1)
 	defer g.queued.Add(-1)
 	for g.available() < floor {

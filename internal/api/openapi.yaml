@@ -19,6 +19,15 @@ paths:
           description: The description.
           content:
             application/yaml: {}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: The run's counters, for Prometheus.
+      responses:
+        "200":
+          description: The metrics.
+          content:
+            text/plain: {}
   /v1/prepare:
     post:
       operationId: prepare
@@ -105,8 +114,13 @@ paths:
     delete:
       operationId: remove
       summary: Remove a sandbox.
+      parameters:
+        - name: wait
+          in: query
+          description: If false, the removal may go on in the background. It is over before the server exits.
+          schema: {type: boolean, default: true}
       responses:
-        "204": {description: It is gone.}
+        "204": {description: "It is gone, or going."}
         default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{id}/keep:
     parameters:
@@ -442,6 +456,7 @@ components:
           type: array
           description: "Added to the commands that may run, each a program and its argument patterns. Even an empty list requires T1."
           items: {type: array, items: {type: string}}
+        warm: {type: boolean, description: "If false, the sandbox is never one that was started before it was asked for."}
         verify: {type: boolean, description: "Verify the spec when the run first meets it, and start nothing unless that passes."}
         targets: {type: array, items: {type: string}, description: Further places that a verification should find closed.}
         learn: {type: boolean, description: Let the boxes that have a way out reach any public host.}
@@ -511,6 +526,7 @@ components:
         labels: {$ref: "#/components/schemas/Strings"}
         gated: {type: boolean, description: "It has an allowlist, and so a gateway."}
         tools: {type: array, items: {type: string}, description: The tools that a model may call at T1.}
+        warm: {type: boolean, description: It had been started before it was asked for.}
         kept: {type: boolean}
         abandoned: {type: boolean, description: Its run has died. Only `paddock ps` can see such a sandbox.}
         boxes:

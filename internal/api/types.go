@@ -24,6 +24,8 @@ type Hello struct {
 	Version string `json:"version"`
 	Run     string `json:"run"`
 	Socket  string `json:"socket"`
+	// Metrics is the TCP address of /metrics, if there is one.
+	Metrics string `json:"metrics,omitempty"`
 }
 
 // An OpenRequest names a spec in exactly one of File, Compose, Proxmox and Image.
@@ -44,6 +46,8 @@ type OpenRequest struct {
 	// Tools and Commands add to the spec's.
 	Tools    []string   `json:"tools,omitzero"`
 	Commands [][]string `json:"commands,omitzero"`
+	// Warm, if it is false, sets the spec's Cold.
+	Warm *bool `json:"warm,omitempty"`
 	// Verify probes the spec before the run first starts it, and Targets names further places to probe.
 	Verify  bool           `json:"verify,omitempty"`
 	Targets []string       `json:"targets,omitempty"`

@@ -106,6 +106,8 @@ type Start struct {
 	File   string            `json:"file,omitempty"`
 	Spec   string            `json:"spec"`
 	Labels map[string]string `json:"labels,omitempty"`
+	// Warm says that nobody has asked for it yet. If nobody does, it has no KindOpen.
+	Warm bool `json:"warm,omitempty"`
 }
 
 // Open describes a sandbox as it was configured.

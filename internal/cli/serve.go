@@ -26,6 +26,7 @@ import (
 // An owner is a run in this process, served on its socket.
 type owner struct {
 	*server.Server
+	run     *paddock.Run
 	hello   api.Hello
 	tidying sync.WaitGroup
 }
@@ -42,7 +43,7 @@ func (a *app) own(ctx context.Context) (*owner, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &owner{Server: server.New(run), hello: api.Hello{Version: version, Run: run.ID(), Socket: state.Socket(dir, run.ID())}}
+	o := &owner{Server: server.New(run), run: run, hello: api.Hello{Version: version, Run: run.ID(), Socket: state.Socket(dir, run.ID())}}
 	if err := o.Listen(ctx, o.hello.Socket); err != nil {
 		return nil, errors.Join(err, o.Close())
 	}
@@ -65,8 +66,12 @@ describes itself at /v1/openapi.yaml. SIGINT or SIGTERM removes its sandboxes.`,
 	}
 	socket := cmd.Flags().String("socket", "", "also listen at this `path`")
 	attached := cmd.Flags().Bool("attached", false, "when the parent or standard input ends, remove the sandboxes that are not kept")
+	operator := addOperatorFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx, parent := cmd.Context(), os.Getppid()
+		if err := operator.configure(&a.options); err != nil {
+			return err
+		}
 		o, err := a.own(ctx)
 		if err != nil {
 			return err
@@ -80,12 +85,18 @@ describes itself at /v1/openapi.yaml. SIGINT or SIGTERM removes its sandboxes.`,
 				return err
 			}
 		}
+		var stopMetrics func()
+		if o.hello.Metrics, stopMetrics, err = operator.serveMetrics(ctx, o.run.Metrics()); err != nil {
+			return err
+		}
+		defer stopMetrics()
 		if err := json.NewEncoder(os.Stdout).Encode(o.hello); err != nil {
 			return err
 		}
 		if *attached {
 			go func() {
 				awaitOrphaned(parent)
+				stopMetrics() // the next evaluation needs the address, though this server may hold sandboxes
 				if err := o.Release(); err != nil {
 					say("%v", err)
 				}
@@ -124,7 +135,8 @@ func startHolder() (client *api.Client, release func(), err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	cmd := exec.Command(self, "serve", "--attached") //nolint:noctx // it outlives every context
+	cmd := exec.Command(self, "serve", "--attached")   //nolint:noctx // it outlives every context
+	cmd.Env = append(os.Environ(), "PADDOCK_METRICS=") // the address is an evaluation's
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	lifeline, err := cmd.StdinPipe()
 	if err != nil {

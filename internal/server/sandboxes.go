@@ -1,11 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"net/http"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -31,6 +33,7 @@ func Read(ctx context.Context, r *api.OpenRequest) (*spec.Spec, paddock.OpenOpti
 			b.Build.Prebuilt = r.Prebuilt
 		}
 	}
+	s.Cold = s.Cold || r.Warm != nil && !*r.Warm
 	extend(&s.Tools, r.Tools)
 	extend(&s.Commands, r.Commands)
 	addCluster(&s.Cluster, &r.Cluster)
@@ -176,7 +179,17 @@ func (s *Server) release(w http.ResponseWriter, r *http.Request) error {
 	return s.list(w, r)
 }
 
-func (s *Server) remove(w http.ResponseWriter, sandbox *paddock.Sandbox) error {
+func (s *Server) remove(w http.ResponseWriter, r *http.Request) error {
+	sandbox, err := s.sandbox(r)
+	if err != nil {
+		return err
+	}
+	wait, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("wait"), "true"))
+	if err != nil {
+		return invalid("wait must be true or false")
+	} else if !wait && !sandbox.Info().Kept {
+		return sendNothing(w, sandbox.Discard())
+	}
 	defer s.checkIdle()
 	return sendNothing(w, sandbox.Close())
 }

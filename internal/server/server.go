@@ -47,6 +47,7 @@ func New(run *paddock.Run) *Server {
 func (s *Server) routes() map[string]handler {
 	const box = " /v1/sandboxes/{id}/boxes/{box}/"
 	return map[string]handler{
+		"GET /metrics":                     s.metrics,
 		"GET /v1/openapi.yaml":             describe,
 		"POST /v1/prepare":                 s.prepare,
 		"POST /v1/verify":                  s.verify,
@@ -55,7 +56,7 @@ func (s *Server) routes() map[string]handler {
 		"GET /v1/sandboxes":                s.list,
 		"POST /v1/sandboxes":               s.open,
 		"GET /v1/sandboxes/{id}":           s.withSandbox(inspect),
-		"DELETE /v1/sandboxes/{id}":        s.withSandbox(s.remove),
+		"DELETE /v1/sandboxes/{id}":        s.remove,
 		"POST /v1/sandboxes/{id}/keep":     s.withSandbox(keep),
 		"GET /v1/sandboxes/{id}/network":   s.network,
 		"POST /v1/sandboxes/{id}/network":  s.setNetwork,
@@ -108,6 +109,7 @@ func (s *Server) Release() error {
 	sandboxes := s.run.Sandboxes()
 	errs := make([]error, len(sandboxes))
 	var wg sync.WaitGroup
+	wg.Go(s.run.StopWarming)
 	for i, sandbox := range sandboxes {
 		if !sandbox.Info().Kept {
 			wg.Go(func() { errs[i] = sandbox.Close() })
@@ -165,6 +167,11 @@ func notFound(format string, args ...any) error {
 
 func describe(w http.ResponseWriter, _ *http.Request) error {
 	return sendBytes(w, "application/yaml", api.OpenAPI)
+}
+
+func (s *Server) metrics(w http.ResponseWriter, r *http.Request) error {
+	s.run.Metrics().ServeHTTP(w, r)
+	return nil
 }
 
 func (s *Server) withSandbox(next func(http.ResponseWriter, *paddock.Sandbox) error) handler {

@@ -47,7 +47,9 @@ func (t *translator) allowlists() {
 	if settings["profile"] != nil {
 		t.Profile = fmt.Sprint(settings["profile"])
 	}
-	source.Tooling(source.Value{Origin: &t.Origin, Key: "x-paddock", Data: settings}.Object(), t.Spec)
+	keys := source.Value{Origin: &t.Origin, Key: "x-paddock", Data: settings}.Object()
+	source.Tooling(keys, t.Spec)
+	t.Cold = !keys.Get("warm").Switch(true)
 	for i := range t.Boxes {
 		b := &t.Boxes[i]
 		b.Allow = t.list(t.project.Services[b.Name].Extensions["x-paddock"], b.Key("x-paddock"), "allow")

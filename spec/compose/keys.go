@@ -83,7 +83,7 @@ var fileKeys = keys("version name include", map[string]*rule{
 	"volumes":                  each(keys("name driver external", ignore("labels", noEffect))),
 	"secrets":                  each(keys("name file environment content x-#value", ignore("labels", noEffect))),
 	"configs":                  each(keys("name file environment content", ignore("labels", noEffect))),
-	"x-paddock":                keys("allow setup_allow profile tools commands instance_pool_id"),
+	"x-paddock":                keys("allow setup_allow profile tools commands warm instance_pool_id"),
 	"x-inspect_docker_sandbox": keys("unsafe_allow_writable_host_mounts", ignore("project_prefix", "Paddock names its own sandboxes")),
 	"x-inspect_k8s_sandbox":    k8sFileKeys,
 	"x-k8s":                    k8sFileKeys,

@@ -88,6 +88,7 @@ func (t *translator) translate(top object) {
 	own := top.Get("x-paddock").Object()
 	t.Profile = own.Get("profile").Text()
 	source.Tooling(own, t.Spec)
+	t.Cold = !own.Get("warm").Switch(true)
 	own.Close()
 	for _, name := range top.Get("networks").Object().Names() {
 		t.segmented = true

@@ -38,6 +38,7 @@ class PaddockConfig(BaseModel, frozen=True, extra="forbid", hide_input_in_errors
     profile: str | None = None
     tools: Sequence[str] | None = None
     commands: Sequence[Sequence[str]] | None = None
+    warm: bool | None = None
     verify: bool | None = None
     """Probe the sandbox from inside before the first sample, and start none unless that passes."""
     targets: Sequence[str] | None = None

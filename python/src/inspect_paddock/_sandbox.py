@@ -37,6 +37,7 @@ class Sandbox:
             "sandbox": self.id,
             "backend": info["backend"],
             "profile": info["profile"],
+            "warm": info.get("warm", False),
             "denials": [],
             "rejected_tools": [],
             "outside_tools": {},

@@ -118,7 +118,7 @@ class Server:
         """Remove one sandbox. A failure does not undo a sample's work, and `stop` tries again."""
         self.unremoved.pop(sandbox, None)
         try:
-            await self.client.request("DELETE", f"/v1/sandboxes/{sandbox}")
+            await self.client.request("DELETE", f"/v1/sandboxes/{sandbox}?wait=false")
         except (PaddockFault, ServerError) as error:
             logger.warning(f"paddock: removing sandbox {sandbox}: {error}")
 
