@@ -64,8 +64,12 @@ def test_a_forbidden_call_is_rejected_by_inspect_eval(tmp_path, profile, outcome
     (tmp_path / "task.py").write_text(f"""
 import sys
 sys.path[:0] = {sys.path!r}
-from inspect_ai import task
-from test_tooling import Sample, Task, bash, generate, runs, scripted, use_tools
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import bash
+from support import scripted
+from test_tooling import runs
 
 @task
 def example():
