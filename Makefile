@@ -72,8 +72,8 @@ test-cgroup2: assets
 bench: build .cache/k8s-plugin
 	CGO_ENABLED=0 go build -o .cache/simulated ./bench/simulated
 	status=0; for backend in embedded docker; do \
-		for bench in $$backend network; do lab/run $$backend .venv/bin/python bench/$$bench.py || status=1; done; \
-	done; lab/down; \
+		for bench in $$backend network scale; do lab/run $$backend .venv/bin/python bench/$$bench.py || status=1; done; \
+	done; lab/run embedded lab/run docker .venv/bin/python bench/evals.py docs/performance.svg || status=1; lab/down; \
 	PATH=$$PATH:$(CURDIR)/.cache/k8s-plugin/bin PYTHONPATH=.cache/k8s-plugin/python lab/run kubernetes .venv/bin/python bench/cluster.py || status=1; \
 	lab/run kubernetes .cache/simulated || status=1; lab/down; \
 	CGO_ENABLED=0 lab/run proxmox go test ./backend/proxmox -run '^$$' -bench . -benchtime 200x || status=1; lab/down; exit $$status
@@ -87,7 +87,8 @@ lint: $(GOLANGCI) .venv/installed
 	GOOS=windows $(GOLANGCI) run ./cmd/paddock-guest ./internal/guest
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy --config-file python/pyproject.toml python/src examples bench
+	.venv/bin/mypy --config-file python/pyproject.toml python/src examples
+	MYPYPATH=bench .venv/bin/mypy --config-file python/pyproject.toml bench
 
 clean:
 	rm -rf bin .venv .cache logs $(ASSETS)/*.gz $(ASSETS)/gvisor-version

@@ -18,6 +18,7 @@ from typing import Any
 
 import anyio
 import anyio.lowlevel
+import common
 from inspect_ai.util import SandboxEnvironment
 
 from inspect_paddock import PaddockSandboxEnvironment
@@ -64,11 +65,10 @@ def sides(folder: Path, runtime: str) -> list[Side]:
 @contextlib.asynccontextmanager
 async def sample(side: Side, ready: list[float]) -> AsyncIterator[SandboxEnvironment]:
     began = time.perf_counter()
-    boxes = await side[0].sample_init("bench", side[1], {})
-    assert (await boxes["default"].exec(["true"])).success
-    ready.append(time.perf_counter() - began)
-    yield boxes["default"]
-    await side[0].sample_cleanup("bench", side[1], boxes, False)
+    async with common.sample(*side) as box:
+        await common.run(box, "true")
+        ready.append(time.perf_counter() - began)
+        yield box
 
 
 async def crowd(side: Side) -> float:

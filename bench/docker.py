@@ -12,36 +12,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import anyio
+from common import SERVICE, Provider, inspects_provider, run, sample, task
 from inspect_ai.util import SandboxEnvironment
-from inspect_ai.util._sandbox.docker import docker
-from inspect_ai.util._sandbox.lifecycle import sandbox_lifecycle_scope
 
 from inspect_paddock import PaddockSandboxEnvironment
 
-Provider = type[SandboxEnvironment]
 Work = Callable[[Provider, SandboxEnvironment], Awaitable[object]]
 
-PROVIDERS: list[Provider] = [docker.DockerSandboxEnvironment, PaddockSandboxEnvironment]
+PROVIDERS: list[Provider] = [inspects_provider(), PaddockSandboxEnvironment]
 ROUNDS = 7
 SMALL, LARGE = os.urandom(1 << 10), os.urandom(50 << 20)
 CONFIG = Path(tempfile.gettempdir(), f"paddock-bench-{os.getpid()}.yaml")
-# What Inspect writes for a task without a config, but for the image.
-SERVICE = {"command": "tail -f /dev/null", "init": True, "network_mode": "none", "stop_grace_period": "1s"}
-
-
-@contextlib.asynccontextmanager
-async def sample(provider: Provider) -> AsyncIterator[SandboxEnvironment]:
-    boxes = await provider.sample_init("bench", str(CONFIG), {})
-    yield boxes["default"]
-    await provider.sample_cleanup("bench", str(CONFIG), boxes, False)
-
-
-async def run(box: SandboxEnvironment, *command: str) -> None:
-    assert (await box.exec(list(command))).success
 
 
 async def read(box: SandboxEnvironment, name: str, content: bytes) -> None:
@@ -49,14 +34,14 @@ async def read(box: SandboxEnvironment, name: str, content: bytes) -> None:
 
 
 async def whole_sample(provider: Provider, command: list[str], count: int) -> None:
-    async with sample(provider) as box:
+    async with sample(provider, str(CONFIG)) as box:
         for _ in range(count):
             await run(box, *command)
 
 
 # The work, its target, and how many times Paddock repeats it in each round.
 ROWS: list[tuple[str, float, int, Work]] = [
-    ("exec true", 60, 30, lambda _, box: run(box, "true")),
+    ("exec true", 100, 30, lambda _, box: run(box, "true")),
     ("write 1 KiB", 100, 30, lambda _, box: box.write_file("/tmp/small", SMALL)),
     ("read 1 KiB", 80, 30, lambda _, box: read(box, "/tmp/small", SMALL)),
     ("write 50 MiB", 5, 1, lambda _, box: box.write_file("/tmp/large", LARGE)),
@@ -68,13 +53,8 @@ ROWS: list[tuple[str, float, int, Work]] = [
 
 async def measure() -> list[list[float]]:
     medians = []
-    async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(sandbox_lifecycle_scope())
-        boxes = []
-        for provider in PROVIDERS:
-            await provider.task_init("bench", str(CONFIG))
-            stack.push_async_callback(provider.task_cleanup, "bench", str(CONFIG), True)
-            boxes.append(await stack.enter_async_context(sample(provider)))
+    async with task(str(CONFIG), *PROVIDERS), contextlib.AsyncExitStack() as stack:
+        boxes = [await stack.enter_async_context(sample(provider, str(CONFIG))) for provider in PROVIDERS]
         for _, _, repeats, work in ROWS:
             times: list[list[float]] = [[], []]
             for _ in range(ROUNDS):
@@ -88,11 +68,8 @@ async def measure() -> list[list[float]]:
 
 
 def main() -> int:
-    async def accept() -> None:
-        """Inspect's provider refuses the lab's engine by its version string, although it works there."""
-
-    setattr(docker, "validate_prereqs", accept)  # noqa: B010
-    CONFIG.write_text(json.dumps({"services": {"default": SERVICE | {"image": "paddock-lab:latest"}}}))
+    os.environ["PADDOCK_WARM"] = "0"
+    CONFIG.write_text(json.dumps({"services": {"default": SERVICE}}))
     try:
         medians = anyio.run(measure)
     finally:

@@ -9,28 +9,15 @@ import statistics
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import anyio
+from common import SERVICE, mebibytes, sample
 from inspect_ai.util import SandboxEnvironment
 
 from inspect_paddock import PaddockSandboxEnvironment as Provider
 
 BOXES = 20
 COMMANDS = 300
-SERVICE = {"command": "tail -f /dev/null", "init": True, "network_mode": "none"}
-
-
-def descendants(pid: int) -> list[int]:
-    children = [int(c) for f in Path(f"/proc/{pid}/task").glob("*/children") for c in f.read_text().split()]
-    return children + [d for child in children for d in descendants(child)]
-
-
-def mebibytes() -> float:
-    """The proportional set size of everything that this process started."""
-    rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in descendants(os.getpid())]
-    lines = "".join(rollups).splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 
 async def start(config: str) -> SandboxEnvironment:
@@ -41,7 +28,8 @@ async def start(config: str) -> SandboxEnvironment:
 
 async def measure(config: str) -> list[float]:
     await Provider.task_init("bench", config)
-    await Provider.sample_cleanup("bench", config, {"default": await start(config)}, False)
+    async with sample(Provider, config):
+        pass
     before = mebibytes()
     starts, commands = [], []
     for _ in range(BOXES):
@@ -62,6 +50,7 @@ async def measure(config: str) -> list[float]:
 
 
 def main() -> int:
+    os.environ["PADDOCK_WARM"] = "0"
     rows = [("request to first command, ms", 150), ("`true` through Python, ms", 10), ("idle box, MiB", 25)]
     missed = False
     for image in ("paddock-lab:latest", "localhost/paddock-host"):

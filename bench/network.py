@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import anyio
+from common import run, sample
 from inspect_ai.util import SandboxEnvironment
 
 from inspect_paddock import PaddockSandboxEnvironment as Provider
@@ -61,11 +62,9 @@ def report(name: str, figures: list[float], result: str, met: bool) -> bool:
 async def measure(configs: list[str]) -> bool:
     async def start(side: int) -> float:
         began = time.perf_counter()
-        started = await Provider.sample_init("bench", configs[side], {})
-        assert (await started["default"].exec(["true"])).success
-        took = time.perf_counter() - began
-        await Provider.sample_cleanup("bench", configs[side], started, False)
-        return took * 1000
+        async with sample(Provider, configs[side]) as box:
+            await run(box, "true")
+            return (time.perf_counter() - began) * 1000
 
     boxes = [(await Provider.sample_init("bench", config, {}))["default"] for config in configs]
     print(f"{os.environ['PADDOCK_BACKEND']:30}{'open':>9}{'gated':>9}")
@@ -99,6 +98,7 @@ async def as_task(configs: list[str]) -> bool:
 
 
 def main() -> int:
+    os.environ["PADDOCK_WARM"] = "0"
     with tempfile.TemporaryDirectory() as folder:
         configs = [f"{folder}/{name}.yaml" for name in ("open", "gated")]
         for config, more in zip(configs, ({}, {"x-paddock": {"allow": ["allowed.test"]}}), strict=True):
