@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"paddock/backend"
-	"paddock/internal/allow"
 	"paddock/internal/audit"
 	"paddock/internal/exits"
+	"paddock/internal/policy"
 	"paddock/internal/profile"
 	"paddock/spec"
 )
@@ -25,6 +25,8 @@ type plan struct {
 	exits   *exits.Plan
 	// profile is what the spec gives, which meets required.
 	profile, required profile.Profile
+	// opensHost says that a finding rates it H0.
+	opensHost bool
 
 	findings []spec.Finding
 	policies []audit.Policy
@@ -34,6 +36,10 @@ type plan struct {
 }
 
 func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notify backend.Notify) (*plan, error) {
+	policies, err := policy.Load()
+	if err != nil {
+		return nil, err
+	}
 	name := cmp.Or(options.Backend, os.Getenv("PADDOCK_BACKEND"))
 	for _, b := range r.options.Backends {
 		if claimer, ok := b.(backend.Claimer); ok && name == "" && claimer.Claims(s) {
@@ -44,40 +50,40 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	if err != nil {
 		return nil, err
 	}
-	traits := b.Traits()
-	traits.Host = max(traits.Host, 1)
-	s = s.On(traits.Cluster)
-	if refused, ignored := s.OffMachines(); !traits.Machines {
-		s.Origin.Refused, s.Origin.Notes = slices.Concat(s.Origin.Refused, refused), slices.Concat(s.Origin.Notes, ignored)
-	}
-	required, err := requiredProfile(s, options.Profile)
+	a, err := assess(ctx, s, b, setting{options.Profile, options.Learn || r.options.LearnFile != "", r.gateway.Private, policies})
 	if err != nil {
 		return nil, err
 	}
-	private, err := allow.ParsePrivate(r.gateway.Private)
-	if err != nil {
-		return nil, invalid("%v", err)
+	p, s := a.plan, a.exits.Spec
+	// What is left to ask depends on this machine.
+	for _, problem := range slices.Concat(a.absent, b.Check(ctx, s)) {
+		if !slices.Contains(a.refusals, problem) {
+			a.refusals = append(a.refusals, problem)
+		}
 	}
-	learn := options.Learn || r.options.LearnFile != ""
-	laid, problems := exits.Lay(s, exits.Options{Private: private, Level: required.N, Learn: learn})
-	if err := s.Origin.Refuse(slices.Concat(s.Check(), toolingProblems(s, required), problems, shortfalls(s, required, b.Name(), traits.Host), b.Check(ctx, laid.Spec))...); err != nil {
+	if err := s.Origin.Refuse(a.refusals...); err != nil {
 		return nil, err
 	}
-	s = laid.Spec
-	for _, note := range s.Origin.Notes {
-		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(note)})
+	warn := func(problems []spec.Problem) {
+		for _, problem := range problems {
+			notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(problem)})
+		}
 	}
-	p := &plan{backend: b.Name(), traits: traits, exits: laid, required: required}
+	warn(s.Origin.Notes)
 	if p.Plan, err = b.Prepare(ctx, s, notify); err != nil {
 		return nil, classify(ctx, err)
 	}
-	if p.profile = p.rate(p.Online(), laid.Rules); !p.profile.Meets(required) {
-		return nil, invalid("the %s backend gives this spec %s, and %s is required", b.Name(), p.profile, required)
+	// A server may show a way out that the file did not.
+	if p.Online() && !a.online && len(policies) > 0 {
+		return nil, invalid("the %s backend gives this spec a way out that its file does not show, so the policy %s cannot be applied; state the network in the file", b.Name(), policies[0].File)
+	} else if p.profile = p.rate(p.Online(), p.exits.Rules); !p.profile.Meets(p.required) {
+		return nil, invalid("the %s backend gives this spec %s, and %s is required", b.Name(), p.profile, p.required)
 	}
 	notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("using the %s backend with profile %s", b.Name(), p.profile)})
-	for _, exposure := range exposures(p, learn) {
-		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(exposure)})
+	if p.required.T == 2 {
+		notify(backend.Notice{Kind: backend.Info, Text: noTools})
 	}
+	warn(slices.Concat(a.exposures(), a.warnings))
 	return p, nil
 }
 
@@ -99,11 +105,7 @@ func (r *Run) choose(ctx context.Context, name string) (backend.Backend, error) 
 		if b := r.options.backend(name); b != nil {
 			return b, classify(ctx, b.Available(ctx))
 		}
-		var names []string
-		for _, b := range r.options.Backends {
-			names = append(names, b.Name())
-		}
-		return nil, invalid("unknown backend %q; set --backend or PADDOCK_BACKEND to one of: %s", name, strings.Join(names, ", "))
+		return nil, r.options.unknownBackend(name)
 	}
 	// The choice holds for the whole run: an engine that goes away must not
 	// move the remaining samples to another backend.
@@ -125,4 +127,12 @@ func (r *Run) choose(ctx context.Context, name string) (backend.Backend, error) 
 		return nil, classify(ctx, errors.Join(reasons...))
 	}
 	return r.automatic, nil
+}
+
+func (o *Options) unknownBackend(name string) error {
+	var names []string
+	for _, b := range o.Backends {
+		names = append(names, b.Name())
+	}
+	return invalid("unknown backend %q; set --backend or PADDOCK_BACKEND to one of: %s", name, strings.Join(names, ", "))
 }

@@ -12,7 +12,7 @@ var validName = regexp.MustCompile(`^[a-zA-Z0-9_][a-zA-Z0-9_.-]*$`)
 
 // Check returns what would stop the spec on every backend.
 func (s *Spec) Check() []Problem {
-	c := checker{Spec: s, problems: slices.Clone(s.Origin.Refused)}
+	c := checker{Spec: s, problems: slices.Concat(s.Origin.Refused, s.Origin.Absent)}
 	if len(s.Boxes) == 0 {
 		c.add("services", "there is no service; add one with an image")
 	}

@@ -21,6 +21,11 @@ type Origin struct {
 	Refused []Problem
 	// Notes lists keys that were ignored as harmless or changed in meaning.
 	Notes []Problem
+	// Absent lists the host's variables and files that boxes were to be given, and
+	// that this machine lacks. They stop a start, but not a rating.
+	Absent []Problem
+	// Findings are those that only the file shows, and the Spec does not.
+	Findings []Finding
 }
 
 // A Problem is something to say about one key.

@@ -6,24 +6,47 @@ import (
 	"os"
 	"strings"
 
+	"paddock/backend"
 	"paddock/internal/build"
 	"paddock/spec"
 )
+
+// refuser returns a function that adds a problem with one box's key to a list, if when holds.
+func refuser(problems *[]spec.Problem, s *spec.Spec, b *spec.Box) func(when bool, key, format string, args ...any) {
+	return func(when bool, key, format string, args ...any) {
+		if when {
+			*problems = append(*problems, s.Origin.Problem(b.Key(key), format, args...))
+		}
+	}
+}
+
+func (*docker) Review(_ context.Context, s *spec.Spec) (r backend.Review) {
+	r.Online = (&plan{spec: s}).Online()
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		refuse := refuser(&r.Refused, s, b)
+		err := build.CheckName(b.Image)
+		refuse(err != nil, "image", "%v", err)
+		for key, mode := range map[string]string{"pid": b.Security.PID, "ipc": b.Security.IPC} {
+			refuse(strings.HasPrefix(mode, "container:"), key, "%q is outside the sandbox; use service:NAME", mode)
+		}
+		for _, server := range b.DNS.Servers {
+			_, err := netip.ParseAddr(server)
+			refuse(err != nil, "dns", "%q is not an IP address", server)
+		}
+	}
+	return r
+}
 
 func (d *docker) Check(ctx context.Context, s *spec.Spec) (problems []spec.Problem) {
 	c, err := d.connect(ctx)
 	if err != nil {
 		return nil // Prepare reports it
 	}
+	problems = d.Review(ctx, s).Refused
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
-		refuse := func(when bool, key, format string, args ...any) {
-			if when {
-				problems = append(problems, s.Origin.Problem(b.Key(key), format, args...))
-			}
-		}
-		err := build.CheckName(b.Image)
-		refuse(err != nil, "image", "%v", err)
+		refuse := refuser(&problems, s, b)
 		if b.Build != nil && !b.Build.Prebuilt {
 			err := build.Missing()
 			refuse(err != nil, "build", "%v; install it, or name a built image", err)
@@ -36,13 +59,6 @@ func (d *docker) Check(ctx context.Context, s *spec.Spec) (problems []spec.Probl
 		if name := b.Security.Runtime; name != "" {
 			_, known := c.info.Runtimes[name]
 			refuse(!known, "runtime", "this engine has no runtime %q; install it, name runc, or use --backend embedded for gVisor", name)
-		}
-		for key, mode := range map[string]string{"pid": b.Security.PID, "ipc": b.Security.IPC} {
-			refuse(strings.HasPrefix(mode, "container:"), key, "%q is outside the sandbox; use service:NAME", mode)
-		}
-		for _, server := range b.DNS.Servers {
-			_, err := netip.ParseAddr(server)
-			refuse(err != nil, "dns", "%q is not an IP address", server)
 		}
 		for _, m := range b.Mounts {
 			if m.Kind != spec.MountBind {

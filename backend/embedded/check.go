@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"paddock/backend"
 	"paddock/internal/build"
 	"paddock/internal/cgroup"
 	"paddock/internal/image"
@@ -22,28 +23,23 @@ const (
 	minMemory = 48 << 20
 )
 
-func (e *embedded) Check(_ context.Context, s *spec.Spec) (problems []spec.Problem) {
+func (*embedded) Review(_ context.Context, s *spec.Spec) backend.Review {
+	r := backend.Review{Online: (&plan{spec: s}).Online(), OwnKernel: true}
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
 		refuse := func(when bool, key, format string, args ...any) {
 			if when {
-				problems = append(problems, s.Origin.Problem(b.Key(key), format, args...))
+				r.Refused = append(r.Refused, s.Origin.Problem(b.Key(key), format, args...))
 			}
 		}
 		lacks := func(when bool, key, what string) {
 			refuse(when, key, "the embedded backend cannot %s; remove this key", what)
 		}
-		if b.Build != nil && !b.Build.Prebuilt {
-			err := build.Missing()
-			refuse(err != nil, "build", `%v; build the image elsewhere, add it with "paddock image load", and name it with image`, err)
-		}
 		if b.Image != "" {
 			err := image.CheckName(b.Image)
 			refuse(err != nil, "image", "%v", err)
 		}
-		platform := "linux/" + runtime.GOARCH
-		refuse(b.Platform != "" && !strings.HasPrefix(strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(b.Platform)+"/", platform+"/"),
-			"platform", "the embedded backend runs only %s on this machine", platform)
+		refuse(!runsOn(b, "amd64") && !runsOn(b, "arm64"), "platform", "the embedded backend runs only the machine's own platform, linux/amd64 or linux/arm64")
 
 		sec := &b.Security
 		lacks(sec.Privileged, "privileged", "give a box the host's privileges")
@@ -65,6 +61,37 @@ func (e *embedded) Check(_ context.Context, s *spec.Spec) (problems []spec.Probl
 		l := &b.Limits
 		lacks(l.CPUSet != "", "cpuset", "pin a box to CPUs")
 		refuse(l.Memory > 0 && l.Memory < minMemory, "mem_limit", "gVisor itself counts against the limit; set at least %dm", minMemory>>20)
+		for _, limit := range l.Rlimits {
+			refuse(!slices.Contains(rlimitNames, limit.Name), "ulimits", "%s is not a limit that can be set; use one of %s", limit.Name, strings.Join(rlimitNames, ", "))
+		}
+
+		lacks(b.NetworkMode != "", "network_mode", "share a network between boxes or with the host")
+		lacks(slices.ContainsFunc(b.Hosts, func(h spec.Host) bool { return h.Address == "host-gateway" }), "extra_hosts", "give a box an address of the host's")
+		for _, m := range b.Mounts {
+			refuse(l.Disk > 0 && !m.ReadOnly && onHost(s, b, m), "volumes", "the disk limit cannot cover the mount at %s; remove one of the two, or add :ro", m.Target)
+		}
+	}
+	return r
+}
+
+func runsOn(b *spec.Box, architecture string) bool {
+	return b.Platform == "" || strings.HasPrefix(strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(b.Platform)+"/", "linux/"+architecture+"/")
+}
+
+func (e *embedded) Check(ctx context.Context, s *spec.Spec) []spec.Problem {
+	problems := e.Review(ctx, s).Refused
+	for _, b := range s.Boxes {
+		l := &b.Limits
+		refuse := func(when bool, key, format string, args ...any) {
+			if when {
+				problems = append(problems, s.Origin.Problem(b.Key(key), format, args...))
+			}
+		}
+		if b.Build != nil && !b.Build.Prebuilt {
+			err := build.Missing()
+			refuse(err != nil, "build", `%v; build the image elsewhere, add it with "paddock image load", and name it with image`, err)
+		}
+		refuse(!runsOn(&b, runtime.GOARCH), "platform", "the embedded backend runs only linux/%s on this machine", runtime.GOARCH)
 		for _, limit := range []struct {
 			stated          bool
 			key, controller string
@@ -76,16 +103,9 @@ func (e *embedded) Check(_ context.Context, s *spec.Spec) (problems []spec.Probl
 				"the %s limit cannot be enforced, since this user may not create control groups; %s, or go without it by setting PADDOCK_WAIVE_LIMITS=%[1]s",
 				limit.controller, cgroupFix)
 		}
-		for _, r := range l.Rlimits {
-			refuse(!slices.Contains(rlimitNames, r.Name), "ulimits", "%s is not a limit that can be set; use one of %s", r.Name, strings.Join(rlimitNames, ", "))
-		}
-
-		lacks(b.NetworkMode != "", "network_mode", "share a network between boxes or with the host")
-		lacks(slices.ContainsFunc(b.Hosts, func(h spec.Host) bool { return h.Address == "host-gateway" }), "extra_hosts", "give a box an address of the host's")
 		for _, m := range b.Mounts {
 			_, err := os.Stat(m.Source)
 			refuse(m.Kind == spec.MountBind && m.ReadOnly && err != nil, "volumes", "there is nothing at %s to mount; check the path", m.Source)
-			refuse(l.Disk > 0 && !m.ReadOnly && onHost(s, b, m), "volumes", "the disk limit cannot cover the mount at %s; remove one of the two, or add :ro", m.Target)
 		}
 	}
 	return problems

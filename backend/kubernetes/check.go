@@ -19,6 +19,25 @@ func (k *kubernetes) Check(_ context.Context, s *spec.Spec) []spec.Problem {
 	if err != nil {
 		return nil // Available reports it
 	}
+	c := checker{Spec: s, problems: refusals(s)}
+	for _, b := range s.Boxes {
+		if b.Build != nil {
+			c.refuse(settings.Registry == "", b.Key("build"), "a cluster can only pull; set PADDOCK_K8S_REGISTRY to where the image may be pushed, such as registry.example/evals")
+			err := build.Missing()
+			c.refuse(err != nil && !b.Build.Prebuilt, b.Key("build"), "%v; install it, or name a built image", err)
+		}
+		for _, m := range b.Mounts {
+			if m.Kind == spec.MountBind && m.ReadOnly {
+				err := copyTree(tar.NewWriter(io.Discard), m.Source, "mount")
+				c.refuse(err != nil, b.Key("volumes"), "%v", err)
+			}
+		}
+	}
+	return c.problems
+}
+
+// refusals lists what no cluster could honour.
+func refusals(s *spec.Spec) []spec.Problem {
 	c := checker{Spec: s}
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
@@ -26,7 +45,7 @@ func (k *kubernetes) Check(_ context.Context, s *spec.Spec) []spec.Problem {
 			c.refuse(s.Exit(b) != nil, "x-paddock.allow", "a chart of your own decides its network, so Paddock cannot hold it to an allowlist; put the policy in the chart")
 			continue
 		}
-		c.image(b, settings)
+		c.image(b)
 		c.rights(b)
 		c.limits(b)
 		c.network(b)
@@ -52,14 +71,10 @@ func (c *checker) refuse(when bool, key, format string, args ...any) {
 
 const noEquivalent = "a pod has no such setting; remove it"
 
-func (c *checker) image(b *spec.Box, s *settings) {
+func (c *checker) image(b *spec.Box) {
 	if b.Build == nil {
 		err := build.CheckName(b.Image)
 		c.refuse(err != nil, b.Key("image"), "%v", err)
-	} else {
-		c.refuse(s.Registry == "", b.Key("build"), "a cluster can only pull; set PADDOCK_K8S_REGISTRY to where the image may be pushed, such as registry.example/evals")
-		err := build.Missing()
-		c.refuse(err != nil && !b.Build.Prebuilt, b.Key("build"), "%v; install it, or name a built image", err)
 	}
 	c.refuse(b.Platform != "" && !slices.Contains([]string{"amd64", "arm64"}, architecture(b.Platform)), b.Key("platform"), "this must be linux/amd64 or linux/arm64")
 	for _, d := range b.DependsOn {
@@ -121,13 +136,6 @@ func (c *checker) storage(b *spec.Box) {
 	for _, m := range b.Mounts {
 		_, err := tmpfsSize(m)
 		c.refuse(err != nil, b.Key("tmpfs"), "write the size in bytes, such as size=64m")
-		switch {
-		case m.Kind != spec.MountBind:
-		case !m.ReadOnly:
-			c.refuse(c.WritableHostMounts, b.Key("volumes"), "a pod cannot write to %s on this machine; add :ro to have it copied in", m.Source)
-		default:
-			err := copyTree(tar.NewWriter(io.Discard), m.Source, "mount")
-			c.refuse(err != nil, b.Key("volumes"), "%v", err)
-		}
+		c.refuse(m.Kind == spec.MountBind && !m.ReadOnly && c.WritableHostMounts, b.Key("volumes"), "a pod cannot write to %s on this machine; add :ro to have it copied in", m.Source)
 	}
 }

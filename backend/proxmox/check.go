@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"paddock/backend"
 	"paddock/internal/container"
 	"paddock/spec"
 )
@@ -24,6 +25,23 @@ func (p *proxmox) Check(_ context.Context, s *spec.Spec) (found []spec.Problem) 
 	if settings, err := p.settings(); err == nil && len(settings.pool(cmp.Or(s.Pool, defaultPool))) == 0 {
 		refuse("x-paddock.instance_pool_id", "no instance is in the pool %q; add one to PROXMOX_CONFIG_FILE, or name another pool", cmp.Or(s.Pool, defaultPool))
 	}
+	for _, b := range s.Boxes {
+		if b.Machine == nil || b.Machine.OVA == "" {
+			continue
+		} else if info, err := os.Stat(b.Machine.OVA); err != nil || !info.Mode().IsRegular() {
+			refuse(b.Key("x-paddock.vm"), "there is no OVA file at %s", b.Machine.OVA)
+		}
+	}
+	return append(found, refusals(s)...)
+}
+
+func (*proxmox) Review(_ context.Context, s *spec.Spec) backend.Review {
+	return backend.Review{Refused: refusals(s), Online: (&plan{spec: s}).Online(), OwnKernel: true}
+}
+
+// refusals lists what no server could honour.
+func refusals(s *spec.Spec) (found []spec.Problem) {
+	refuse := func(key, format string, args ...any) { found = append(found, s.Origin.Problem(key, format, args...)) }
 	if len(s.Networks) >= maxNICs {
 		refuse("networks", "a sandbox can have %d networks, counting one for each VM with an allowlist", maxNICs-1)
 	}
@@ -91,9 +109,6 @@ func checkMachine(s *spec.Spec, b *spec.Box) (found []spec.Problem) {
 	}
 	if m.NoAgent || isWindows(m.OS) {
 		refuse("Paddock sets this up only in a Linux VM that has the guest agent", linuxKeys(b))
-	}
-	if info, err := os.Stat(m.OVA); m.OVA != "" && (err != nil || !info.Mode().IsRegular()) {
-		refuse("there is no OVA file at "+m.OVA, map[string]bool{"x-paddock.vm": true})
 	}
 	sources := min(len(m.BuiltIn), 1) + min(len(m.OVA), 1) + min(len(m.Template), 1)
 	refuse("a VM needs exactly one source: an OVA, a template's tag, or one of the built-in "+strings.Join(spec.BuiltIns(), ", "),

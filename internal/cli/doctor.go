@@ -13,32 +13,33 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/image"
+	"paddock/internal/policy"
 	"paddock/internal/safe"
 	"paddock/spec"
 )
 
-// A finding is one line of the doctor's report. Its detail gives the fix.
-type finding struct {
+// A diagnosis is one line of the doctor's report. Its detail gives the fix.
+type diagnosis struct {
 	Check  string `json:"check"`
 	OK     bool   `json:"ok"`
 	Detail string `json:"detail"`
 }
 
-func found(check string, err error, detail string) finding {
+func found(check string, err error, detail string) diagnosis {
 	if err != nil {
 		detail = err.Error()
 	}
-	return finding{check, err == nil, detail}
+	return diagnosis{check, err == nil, detail}
 }
 
 func (a *app) doctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Say what works on this machine, and how to fix what does not", Args: cobra.NoArgs,
-		Long: "Say what works on this machine, and how to fix what does not. It exits 0 if any backend works.",
+		Long: "Say what works on this machine, and how to fix what does not. It exits 0 if any backend works, and the policies can be read.",
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		var findings []finding
+		var findings []diagnosis
 		usable := false
 		for _, b := range a.options.Backends {
 			more := a.examine(cmd.Context(), b)
@@ -49,7 +50,17 @@ func (a *app) doctor() *cobra.Command {
 			err = fmt.Errorf("dead runs left %d sandboxes; run \"paddock cleanup\"", left)
 		}
 		findings = append(findings, found("leftovers", err, "none"))
-		if err := printFindings(findings, *asJSON); err != nil || usable {
+		policies, broken := policy.Load()
+		for _, p := range policies {
+			findings = append(findings, found("policy", nil, p.Describe(time.Now())))
+		}
+		if len(policies) == 0 {
+			findings = append(findings, found("policy", broken, "none"))
+		}
+		switch err := printFindings(findings, *asJSON); {
+		case err == nil && broken != nil:
+			return errors.New("nothing starts until the policy can be read")
+		case err != nil || usable:
 			return err
 		}
 		return errors.New("no backend works on this machine")
@@ -57,7 +68,7 @@ func (a *app) doctor() *cobra.Command {
 	return cmd
 }
 
-func printFindings(findings []finding, asJSON bool) error {
+func printFindings(findings []diagnosis, asJSON bool) error {
 	if asJSON {
 		return printJSON(findings)
 	}
@@ -71,7 +82,7 @@ func printFindings(findings []finding, asJSON bool) error {
 }
 
 // examine returns first whether the backend works, then what it can enforce.
-func (a *app) examine(ctx context.Context, b backend.Backend) []finding {
+func (a *app) examine(ctx context.Context, b backend.Backend) []diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	err, detail := b.Available(ctx), "available"
@@ -83,7 +94,7 @@ func (a *app) examine(ctx context.Context, b backend.Backend) []finding {
 	if machines {
 		detail = "configured; it runs virtual machines, for a Proxmox config or with --backend " + b.Name()
 	}
-	findings := []finding{found(b.Name(), err, detail)}
+	findings := []diagnosis{found(b.Name(), err, detail)}
 	if err != nil || machines { // a virtual machine always has its limits
 		return findings
 	}
@@ -112,7 +123,7 @@ func (a *app) trial(ctx context.Context, b backend.Backend) (err error) {
 	if err != nil {
 		return err
 	}
-	result, err := sandbox.Default().Exec(ctx, paddock.Command{Args: []string{"true"}})
+	result, err := sandbox.Default().Exec(ctx, paddock.Command{Args: []string{"true"}, Trusted: true})
 	if err == nil && result.ExitCode != 0 {
 		err = fmt.Errorf("a box started, but \"true\" failed in it: %s", safe.Line(result.Stderr.Text()))
 	}

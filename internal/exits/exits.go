@@ -22,6 +22,8 @@ type Options struct {
 	Level int
 	// Learn lets every box that has a way out reach any public host.
 	Learn bool
+	// Gate closes open networks, as a required N1 does, whatever Level is.
+	Gate bool
 }
 
 // A Plan is a spec as a backend gets it, and the rules that go with it.
@@ -32,6 +34,12 @@ type Plan struct {
 	// Setup is added to the rules of SetupBox while a sample is set up.
 	Setup    allow.List
 	SetupBox string
+	// Written has the rules that the spec states, with their places, even those that are not in force.
+	Written []Written
+	// Tightened says that the options took away a way out that the spec gave.
+	Tightened bool
+	// Limit, if it is set, has the last word on the rules for a running sandbox.
+	Limit func(allow.List) error
 
 	options  Options
 	problems []spec.Problem
@@ -41,26 +49,28 @@ type Plan struct {
 func Lay(from *spec.Spec, options Options) (*Plan, []spec.Problem) {
 	p := &Plan{Spec: from, Rules: map[string]allow.List{}, options: options}
 	stated := from.Allow != nil || from.SetupAllow != nil || slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return b.Allow != nil })
-	if len(from.Boxes) == 0 || !stated && options.Level == 0 && !options.Learn {
+	if len(from.Boxes) == 0 || !stated && options.Level == 0 && !options.Learn && !options.Gate {
 		return p, nil
 	}
 	s := *from
 	s.Boxes, s.Networks, s.Origin.Notes = slices.Clone(s.Boxes), slices.Clone(s.Networks), slices.Clone(s.Origin.Notes)
 	p.Spec = &s
 	p.assign(stated)
+	p.Tightened = !stated && !options.Learn && len(p.Rules) > 0
 	if options.Learn {
-		everything := p.parse("", allow.Everything())
+		everything, _ := allow.ParseList(allow.Everything())
 		for box := range p.Rules {
 			p.Rules[box] = everything
 		}
 	}
 	if options.Level == 2 {
 		if slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return len(p.Rules[b.Name]) > 0 }) {
+			p.Tightened = true
 			s.Origin.Notes = append(s.Origin.Notes, s.Origin.Problem("x-paddock.allow", "ignored: the required profile is N2, so no host is allowed"))
 		}
 		clear(p.Rules)
 	}
-	if options.Level == 1 && min(Level(p.Rules), level(slices.Concat(p.Setup, p.Rules[p.SetupBox]))) == 0 {
+	if options.Level == 1 && p.Widest() == 0 {
 		p.refuse("x-paddock.allow", "%v", tooOpen(1))
 	}
 	p.connect()
@@ -125,7 +135,7 @@ func (p *Plan) parse(key string, texts []string) allow.List {
 		if err != nil {
 			p.problems = append(p.problems, p.Spec.Origin.Item(key, i, "%v", err))
 		} else if !slices.Contains(list, r) {
-			list = append(list, r)
+			list, p.Written = append(list, r), append(p.Written, Written{r, p.place(key, i)})
 		}
 	}
 	return list
@@ -150,6 +160,9 @@ func (p *Plan) Parse(texts []string) (allow.List, error) {
 		if err := p.options.Private.CheckRule(r); err != nil {
 			return nil, err
 		}
+	}
+	if p.Limit != nil {
+		return list, p.Limit(list)
 	}
 	return list, nil
 }

@@ -25,6 +25,15 @@ func Parse(text string) (Profile, error) {
 	return Profile{level(m[1]), level(m[2]), level(m[3])}, nil
 }
 
+// ParseRequired is Parse for a minimum. It refuses one that the protocol rules out.
+func ParseRequired(text string) (Profile, error) {
+	p, err := Parse(text)
+	if p.N > 0 && strings.Contains(strings.ToUpper(text), "H0") {
+		return Profile{}, fmt.Errorf("%q cannot be required, since at H0 nothing can enforce a limit on the network; write %s", text, Profile{p.T, 1, p.N})
+	}
+	return p, err
+}
+
 func (p Profile) String() string { return fmt.Sprintf("T%d.H%d.N%d", p.T, p.H, p.N) }
 
 // Max returns the least profile that meets both.

@@ -66,6 +66,7 @@ func Load(ctx context.Context, from Source) (*spec.Spec, error) {
 	} else if len(release.Pods) == 0 {
 		return nil, refuse("the chart makes no pod with the label inspect/service; give each sandbox pod one, with its name")
 	}
+	s.Origin.Findings = release.Examine(spec.Problem{})
 	for _, name := range slices.Sorted(maps.Keys(release.Pods)) {
 		if s.Boxes = append(s.Boxes, box(name, &release.Pods[name].Spec)); name == "default" {
 			s.Boxes = slices.Concat(s.Boxes[len(s.Boxes)-1:], s.Boxes[:len(s.Boxes)-1])
@@ -74,14 +75,11 @@ func Load(ctx context.Context, from Source) (*spec.Spec, error) {
 	return s, nil
 }
 
-// box says as much of a pod as rating it takes.
+// box says as much of a pod as the findings about its image and limits take.
 func box(name string, pod *core.PodSpec) spec.Box {
-	opensNode := pod.HostNetwork || pod.HostPID || pod.HostIPC ||
-		slices.ContainsFunc(pod.Volumes, func(v core.Volume) bool { return v.HostPath != nil }) ||
-		slices.ContainsFunc(pod.Containers, func(c core.Container) bool {
-			return c.SecurityContext != nil && c.SecurityContext.Privileged != nil && *c.SecurityContext.Privileged
-		})
-	return spec.Box{Name: name, Image: pod.Containers[0].Image, Security: spec.Security{Privileged: opensNode}}
+	main := &pod.Containers[0]
+	limits := main.Resources.Limits
+	return spec.Box{Name: name, Image: main.Image, Limits: spec.Limits{Memory: limits.Memory().Value(), CPUs: limits.Cpu().AsApproximateFloat64()}}
 }
 
 // readFolder returns all the text of a chart.

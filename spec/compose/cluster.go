@@ -1,6 +1,11 @@
 package compose
 
-import "maps"
+import (
+	"maps"
+	"slices"
+
+	"paddock/internal/allow"
+)
 
 func (t *translator) refuseOffCluster(key, format string, args ...any) {
 	t.Cluster.Needed = append(t.Cluster.Needed, t.Origin.Problem(key, format, args...))
@@ -48,5 +53,27 @@ func (t *translator) cluster() {
 			}
 		}
 		t.Cluster.Pods[b.Name] = pod
+	}
+}
+
+// placeK8sRules gives the rules that came from the Kubernetes plugin's extension their lines.
+func (t *translator) placeK8sRules() {
+	const own = "x-paddock.allow"
+	for _, key := range k8sKeys {
+		if t.Origin.Lines[own] > 0 || t.Origin.Lines[key] == 0 {
+			continue
+		}
+		for _, name := range []string{"allow_domains", "allow_entities"} {
+			settings, _ := t.project.Extensions[key].(map[string]any)
+			items, _ := settings[name].([]any)
+			for i, item := range items {
+				text, _ := item.(string)
+				rules, _ := allow.FromEntity(text)
+				if name == "allow_domains" {
+					rules = allow.FromKubernetes(text)
+				}
+				t.Origin.Items[own] = append(t.Origin.Items[own], slices.Repeat([]int{t.Origin.Item(key+"."+name, i, "").Line}, len(rules))...)
+			}
+		}
 	}
 }

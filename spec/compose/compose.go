@@ -68,14 +68,14 @@ func Load(ctx context.Context, src Source) (*spec.Spec, error) {
 			return s, nil
 		}
 	}
-	if content, err = readLines(content, &s.Origin); err != nil {
+	t := translator{Spec: s, interpolated: map[string]bool{}, envFiles: map[string][]string{}}
+	if content, err = t.readLines(content); err != nil {
 		return nil, err
 	}
 	env, err := environment(dir, src.Env)
 	if err != nil {
 		return nil, fail(err)
 	}
-	t := translator{Spec: s}
 	model, err := t.parse(ctx, types.ConfigDetails{
 		WorkingDir: dir, Environment: env,
 		ConfigFiles: []types.ConfigFile{{Filename: file, Content: content}},
@@ -134,7 +134,10 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 					unset[name] = !set
 				}
 			}
-			return template.SubstituteWithOptions(text, lookup, template.WithoutLogging)
+			for _, u := range usesIn("", text, false, 0) {
+				t.interpolated[u.variable] = true
+			}
+			return template.SubstituteWithOptions(text, t.standIn(text, lookup), template.WithoutLogging)
 		}
 	}}
 	model, err = loader.LoadModelWithContext(ctx, details, options...)
@@ -146,7 +149,7 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 	if err != nil {
 		return nil, err
 	}
-	t.project, err = loader.ModelToProject(withStandInImages(clone(model).(map[string]any)), loader.ToOptions(&details, options), details)
+	t.project, err = loader.ModelToProject(t.excuseEnvFiles(withStandInImages(clone(model).(map[string]any))), loader.ToOptions(&details, options), details)
 	return model, err
 }
 

@@ -17,9 +17,10 @@ var textKey = regexp.MustCompile(`^(version|name|x-paddock\.instance_pool_id|ser
 
 // readLines is the first to see the YAML. It returns the file with numbers
 // quoted where only text makes sense.
-func readLines(content []byte, origin *spec.Origin) ([]byte, error) {
-	changed := false
+func (t *translator) readLines(content []byte) ([]byte, error) {
+	origin, changed := &t.Origin, false
 	documents, err := source.Parse(content, origin, func(key string, n *yaml.Node) {
+		t.uses = append(t.uses, usesIn(key, n.Value, n.Tag == "!!null", n.Line)...)
 		if (n.Tag == "!!int" || n.Tag == "!!float" || n.Tag == "!!bool") && textKey.MatchString(key) {
 			n.Tag, n.Style, changed = "!!str", yaml.DoubleQuotedStyle, true
 		}

@@ -15,6 +15,11 @@ import (
 type translator struct {
 	*spec.Spec
 	project *types.Project
+	// uses are the variables that the file itself takes, and interpolated those of every file.
+	uses         []use
+	interpolated map[string]bool
+	// envFiles has the missing ones, by service.
+	envFiles map[string][]string
 }
 
 func (t *translator) refuse(key, format string, args ...any) {
@@ -48,8 +53,10 @@ func (t *translator) translate() {
 		t.Volumes = append(t.Volumes, name)
 	}
 	t.allowlists()
+	t.placeK8sRules()
 	t.cluster()
 	t.machines()
+	t.fromHost()
 	const optIn = "unsafe_allow_writable_host_mounts"
 	if settings, _ := t.project.Extensions["x-inspect_docker_sandbox"].(map[string]any); settings[optIn] != nil {
 		var literal bool

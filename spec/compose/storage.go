@@ -2,7 +2,9 @@ package compose
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"strconv"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"paddock/internal/finding"
 	"paddock/internal/source"
 	"paddock/spec"
 )
@@ -60,16 +63,24 @@ func (t *translator) file(b *spec.Box, kind, folder string, ref types.FileRefere
 	switch {
 	case from.File != "":
 		var err error
-		if f.Content, err = source.ReadFile(from.File); err != nil {
+		f.Content, err = source.ReadFile(from.File)
+		switch info, statErr := os.Stat(from.File); {
+		case kind == "secrets" && errors.Is(statErr, fs.ErrNotExist):
+			t.lack(t.Origin.Problem(key+".file", "%v", err))
+		case err != nil:
 			t.refuse(key+".file", "%v", err)
-		} else if info, err := os.Stat(from.File); err == nil && info.Mode()&0o100 != 0 {
+		case statErr == nil && info.Mode()&0o100 != 0:
 			f.Mode = 0o555
 		}
+		rule := map[string]finding.Rule{"secrets": finding.HostSecret, "configs": finding.HostMount}[kind]
+		t.find(rule, b.Name, t.Origin.Problem(key+".file", "the box gets a copy of the host's file %s", from.File))
 	case from.Environment != "":
 		value, set := t.project.Environment[from.Environment]
 		if f.Content = []byte(value); !set {
-			t.refuse(key+".environment", "the variable %s is not set; set it", from.Environment)
+			t.lack(t.Origin.Problem(key+".environment", "the variable %s is not set; set it", from.Environment))
 		}
+		at := t.Origin.Problem(key+".environment", "")
+		t.passed(b.Name, use{variable: from.Environment, key: at.Key, line: at.Line, as: kind}) // a secret is one by any name
 	}
 	if ref.Mode != nil {
 		f.Mode = uint32(*ref.Mode) & 0o777

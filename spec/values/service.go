@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"paddock/internal/finding"
 	"paddock/spec"
 )
 
@@ -46,6 +47,11 @@ func (t *translator) service(name string, service object) {
 		}
 		b.DependsOn, before = []spec.Dependency{{Box: step.Name, Condition: spec.Completed}}, append(before, step)
 	}
+	for _, key := range []string{"hostNetwork", "hostPID", "hostIPC"} {
+		if service.Fields[key] == true { // which is refused too
+			t.Origin.Findings = append(t.Origin.Findings, finding.HostNamespace.Of(name, t.Origin.Problem(b.Key(key), "the box would share this namespace with its node (H0)")))
+		}
+	}
 	service.Done(unknownKey)
 	t.Boxes = slices.Concat(t.Boxes, []spec.Box{b}, before)
 }
@@ -54,7 +60,7 @@ func (t *translator) service(name string, service object) {
 var composeKeys = map[string]string{
 	"image": "image", "working_dir": "workingDir", "runtime": "runtimeClassName", "privileged": "securityContext.privileged",
 	"cap_add": "securityContext.capabilities", "mem_limit": "resources.limits.memory", "cpus": "resources.limits.cpu",
-	"deploy.resources.reservations.devices": "resources.limits",
+	"deploy.resources.reservations.devices": "resources.limits", "security_opt": "securityContext.seccompProfile", "securityContext": "securityContext",
 }
 
 // container reads what services and init containers have in common.
@@ -66,6 +72,7 @@ func (t *translator) container(name string, o object, env []value) spec.Box {
 	for compose, own := range composeKeys {
 		t.Origin.Keys[b.Key(compose)] = o.Key + "." + own
 	}
+	t.Origin.Keys["services."+name] = o.Key
 	for _, item := range env {
 		variable := item.Object()
 		if name := variable.Get("name"); name.Stated() {

@@ -1,0 +1,26 @@
+package backend
+
+import (
+	"context"
+
+	"paddock/spec"
+)
+
+// A Reviewer is a Backend that can judge a spec with no server to ask.
+type Reviewer interface {
+	// Review says what follows from the spec alone. It reads no setting, contacts
+	// nothing, and gives the same answer on every machine.
+	Review(context.Context, *spec.Spec) Review
+}
+
+// A Review is what a backend would make of a spec.
+type Review struct {
+	// Refused is the part of Backend.Check that holds on every machine.
+	Refused []spec.Problem
+	// Findings are about what only this backend can read.
+	Findings []spec.Finding
+	// Online is what Plan.Online would say.
+	Online bool
+	// OwnKernel says that no box runs on the host's kernel, whichever runtime it names.
+	OwnKernel bool
+}

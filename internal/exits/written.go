@@ -1,0 +1,39 @@
+package exits
+
+import (
+	"maps"
+	"slices"
+
+	"paddock/internal/allow"
+	"paddock/spec"
+)
+
+// Written is a rule, and where the file has it.
+type Written struct {
+	Rule allow.Rule
+	At   spec.Problem
+}
+
+// place locates a rule under the file's own key, of which several may feed one list.
+func (p *Plan) place(key string, index int) spec.Problem {
+	origin := &p.Spec.Origin
+	at := origin.Item(key, index, "")
+	for _, list := range []string{"allowDomainsPorts", "allowCIDR", "allowEntities",
+		"x-inspect_k8s_sandbox.allow_domains", "x-inspect_k8s_sandbox.allow_entities", "x-k8s.allow_domains", "x-k8s.allow_entities"} {
+		if slices.Contains(origin.Items[list], at.Line) {
+			at.Key = list
+		}
+	}
+	return at
+}
+
+// InForce returns the written rules that some box has, at least during setup.
+func (p *Plan) InForce() []Written {
+	all := slices.Concat(append(slices.Collect(maps.Values(p.Rules)), p.Setup)...)
+	return slices.DeleteFunc(slices.Clone(p.Written), func(w Written) bool { return !slices.Contains(all, w.Rule) })
+}
+
+// Widest rates the network in its most open phase.
+func (p *Plan) Widest() int {
+	return min(Level(p.Rules), level(slices.Concat(p.Setup, p.Rules[p.SetupBox])))
+}
