@@ -107,6 +107,7 @@ func TestFindingsInComposeFiles(t *testing.T) {
 		{"", closed + "    security_opt: [systempaths=unconfined]", "H0.N0 host-kernel@6 unconfined@6"},
 		{"", closed + "    security_opt: [seccomp=unconfined]", "H1.N2 unconfined@6"},
 		{"", closed + "    ports:\n    - '80'\n    - '0.0.0.0::81'", "H1.N2 open-port@8 published-port@7"},
+		{"", closed + "    hostname: ${API_TOKEN:-a}\n    user: ${WHO:-a}", "H1.N2 host-secret@6"},
 		{"", closed + "    extra_hosts: ['h:host-gateway']", "H1.N2 host-address@6"},
 		{"", "    image: a:1\n    network_mode: none", "H1.N2 no-limit@3 unpinned-image@4"},
 		{"embedded", closed + "    image: localhost/paddock-host", "H1.N2 host-image@6"},

@@ -34,7 +34,7 @@ type waiver struct {
 	users, images, backends []string
 }
 
-var level = regexp.MustCompile(`^(?i)[THN]\d$`)
+var level = regexp.MustCompile(`^(?i)[HNT]\d$`)
 
 // readWaiver adds a waiver for each thing that an entry waives.
 func (p *Policy) readWaiver(o source.Object) {

@@ -68,7 +68,8 @@ func (t *translator) standIn(text string, lookup func(string) (string, bool)) fu
 		}) {
 			return value, set
 		}
-		_, why, _ := strings.Cut(text[strings.Index(text, "${"+name):], "?")
+		_, why, _ := strings.Cut(text, "${"+name)
+		_, why, _ = strings.Cut(why, "?")
 		if why, _, _ = strings.Cut(why, "}"); why != "" {
 			why = " (" + why + ")"
 		}
@@ -118,6 +119,8 @@ func (t *translator) fromHost() {
 	for _, u := range t.uses {
 		if m := boxText.FindStringSubmatch(u.key); m != nil && (m[1] == "" || t.Box(m[1]) != nil) {
 			t.passed(m[1], u)
+		} else if m == nil && strings.HasPrefix(u.key, "services.") && secretName.MatchString(u.variable) {
+			t.passed("", u) // a box can read its host name, its folder and the like too
 		}
 	}
 	written := func(name string) bool {
