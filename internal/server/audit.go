@@ -2,4 +2,6 @@ package server
 
 import "net/http"
 
-func (s *Server) audit(w http.ResponseWriter, _ *http.Request) error { return sendJSON(w, s.run.Audit()) }
+func (s *Server) audit(w http.ResponseWriter, _ *http.Request) error {
+	return sendJSON(w, s.run.Audit())
+}
