@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/gofrs/flock"
 )
@@ -22,6 +24,7 @@ type file struct {
 	head     string
 	ragged   bool // part of a line lies beyond size
 	line     []byte
+	named    sync.Once
 }
 
 // createFile gives the file its name only once it is locked and has a first line.
@@ -68,6 +71,12 @@ func (f *file) keep(path string) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
+	f.named.Do(func() {
+		// Not every file system can sync a folder.
+		if dir, err := os.Open(filepath.Dir(path)); err == nil {
+			_, _ = dir.Sync(), dir.Close()
+		}
+	})
 	ours, err := f.Stat()
 	if err != nil {
 		return err

@@ -100,11 +100,13 @@ func Locate(stateDir, name string) (path, sandbox string, err error) {
 			}
 			return !enough
 		})
-		if err != nil {
+		switch {
+		case errors.Is(err, fs.ErrPermission), errors.Is(err, fs.ErrNotExist): // another user's, or just pruned
+		case err != nil:
 			return "", "", err
-		} else if enough && name == "" {
+		case enough && name == "":
 			return log.Path, "", nil
-		} else if enough {
+		case enough:
 			return log.Path, sandbox, nil
 		}
 	}

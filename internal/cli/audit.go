@@ -107,11 +107,11 @@ func showLog(ctx context.Context, log *os.File, filter *auditFilter, follow, asJ
 		from, live = audit.Follow(ctx, log, out.Flush), false
 	}
 	chain, err := audit.Read(from, func(r *audit.Record) (err error) {
-		if !filter.passes(r) {
-			return ctx.Err()
-		} else if asJSON {
+		switch {
+		case !filter.passes(r):
+		case asJSON:
 			_, err = fmt.Fprintf(out, "%s\n", r.Line)
-		} else {
+		default:
 			_, err = fmt.Fprintln(out, auditLine(r))
 		}
 		return cmp.Or(err, ctx.Err())
@@ -139,12 +139,12 @@ func verifyLog(log *os.File, texts []string, asJSON bool) (err error) {
 	}
 	live := audit.Live(log.Name())
 	chain, err := audit.Verify(log, heads...)
-	broken, isBroken := errors.AsType[*audit.BrokenError](err)
-	if asJSON && isBroken {
+	switch broken, isBroken := errors.AsType[*audit.BrokenError](err); {
+	case asJSON && isBroken:
 		return cmp.Or(printJSON(map[string]any{"path": log.Name(), "intact": false, "line": broken.Line, "problem": broken.Problem}), err)
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if asJSON {
+	case asJSON:
 		return printJSON(map[string]any{
 			"path": log.Name(), "intact": true, "sequence": chain.Records, "head": chain.Head,
 			"ended": chain.Ended, "torn": chain.Torn, "live": live, "vouched": vouched,
