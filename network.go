@@ -54,6 +54,7 @@ func (s *Sandbox) startGateway(ctx context.Context) (err error) {
 		return nil
 	}
 	if n.gateway, err = s.held.Gateway(ctx, s.run.gateway, n.journal.add); err != nil {
+		n.gateway = nil // it may hold a nil pointer
 		return fmt.Errorf("starting the gateway: %w", err)
 	}
 	s.watchers.Go(func() {
