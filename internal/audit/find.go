@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -28,6 +29,24 @@ type Entry struct {
 	Path    string    `json:"path"`
 	Bytes   int64     `json:"bytes"`
 	Written time.Time `json:"written"`
+}
+
+// State is "live", "ended", or "crashed" for a log that has neither a writer nor an end.
+func (e Entry) State() string {
+	const end = `,"kind":"end"}` + "\n"
+	if Live(e.Path) {
+		return "live"
+	}
+	f, err := os.Open(e.Path)
+	if err != nil {
+		return "unreadable"
+	}
+	defer f.Close()
+	_, _ = f.Seek(-int64(len(end)), io.SeekEnd)
+	if last, _ := io.ReadAll(f); string(last) == end {
+		return "ended"
+	}
+	return "crashed"
 }
 
 // List returns the logs in dir, the one last written first.
@@ -81,11 +100,13 @@ func Locate(stateDir, name string) (path, sandbox string, err error) {
 			}
 			return !enough
 		})
-		if err != nil {
+		switch {
+		case errors.Is(err, fs.ErrPermission), errors.Is(err, fs.ErrNotExist): // another user's, or just pruned
+		case err != nil:
 			return "", "", err
-		} else if enough && name == "" {
+		case enough && name == "":
 			return log.Path, "", nil
-		} else if enough {
+		case enough:
 			return log.Path, sandbox, nil
 		}
 	}
