@@ -1,0 +1,196 @@
+// Package report makes one HTML page, for sign-off, from the audit log of a
+// run. The page and the memory that it takes are bounded, whatever the log holds.
+package report
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"paddock/backend"
+	"paddock/internal/audit"
+	"paddock/spec"
+)
+
+// A Head is a record's place and hash, as they were kept outside the log.
+type Head struct {
+	Sequence uint64
+	Hash     string
+}
+
+// Options narrow a report, or add to its evidence.
+type Options struct {
+	// Sandbox leaves the run's other sandboxes out, except as witnesses of the same spec.
+	Sandbox string
+	// Head is checked against the log unless it is zero.
+	Head Head
+	// Live says that the run is still writing.
+	Live bool
+}
+
+// A Summary is what a log comes to.
+type Summary struct {
+	options     Options
+	begin       audit.Begin
+	first, last time.Time
+	chain       audit.Chain
+	broken      *audit.BrokenError
+	atHead      string // the hash of the record that options.Head names
+	setups      setups
+	timeline    timeline
+
+	started, commands, transfers, skipped, shortened, unknown int64
+
+	findings                                    map[spec.Severity]*tally
+	policies, waivers, images, outside          tally
+	rejected, denials, allowed, rules           tally
+	faults, stopped, refused, omitted, borrowed tally
+	peaks                                       map[string]int64
+	morePeaks                                   bool
+}
+
+// Read sums up a log. One that is broken past its first record is no error: the page says so.
+func Read(log io.Reader, options Options) (*Summary, error) {
+	s := &Summary{options: options, setups: setups{byKey: map[key]*setup{}}, peaks: map[string]int64{}}
+	s.findings = map[spec.Severity]*tally{spec.SeverityError: {}, spec.SeverityWarning: {}, spec.SeverityNote: {}}
+	open := map[string]*setup{}
+	var err error
+	s.chain, err = audit.Read(log, func(r *audit.Record) error {
+		ours := options.Sandbox == "" || r.Sandbox == "" || r.Sandbox == options.Sandbox
+		if r.Sequence == options.Head.Sequence {
+			s.atHead = r.Hash
+		}
+		if s.setups.follow(r, open, ours, s.begin.Run); ours {
+			s.add(r)
+		}
+		return nil
+	})
+	if errors.As(err, &s.broken) && s.chain.Records > 0 {
+		err = nil
+	}
+	return s, err
+}
+
+func (s *Summary) add(r *audit.Record) {
+	if r.Kind == audit.KindBegin {
+		s.begin, s.first = *r.Begin, r.Time
+		s.timeline.start = r.Time
+	}
+	if r.Time.After(s.last) {
+		s.last = r.Time
+	}
+	if len(r.Altered) > 0 && (r.Kind == audit.KindOpen || r.Kind == audit.KindVerify) {
+		s.shortened++
+	}
+	// note counts a row, and puts the first of its like on the timeline.
+	note := func(t *tally, what string, cells ...string) {
+		if t.add(1, cells...) {
+			s.timeline.note(r.Time, what, cells[0])
+		}
+	}
+	switch r.Kind {
+	case audit.KindBegin:
+		s.timeline.note(r.Time, "The run began", "")
+	case audit.KindEnd:
+		s.timeline.note(r.Time, "The run ended", "")
+	case audit.KindOpen:
+		if s.started++; s.started == 1 {
+			s.timeline.note(r.Time, "The first sandbox started", name(r.Sandbox))
+		}
+		s.timeline.count(starts, r.Time)
+		s.addOpen(r.Open)
+	case audit.KindRefused:
+		note(&s.refused, "A sandbox did not start", text(r.Error))
+	case audit.KindExec:
+		if r.Error != "" {
+			s.timeline.count(refusals, r.Time)
+			note(&s.rejected, "A command was refused", text(strings.Join(r.Exec.Args, " ")), "Command")
+		} else if r.Exec.Origin == "" {
+			s.commands++
+			s.timeline.count(commands, r.Time)
+		}
+	case audit.KindFile:
+		s.transfers++
+	case audit.KindNetwork:
+		s.addEvent(r.Time, r.Network)
+	case audit.KindTool:
+		if r.Tool.Verdict == "rejected" {
+			s.timeline.count(refusals, r.Time)
+			note(&s.rejected, "A tool call was rejected", name(r.Tool.Name), "Tool")
+		} else {
+			places := map[string]string{"evaluation": "In the evaluation's own process", "provider": "At the model's provider"}
+			s.outside.add(1, name(r.Tool.Name), cmp.Or(places[r.Tool.Where], name(r.Tool.Where)))
+		}
+	case audit.KindVerify:
+		s.timeline.note(r.Time, "A sandbox was probed", name(r.Sandbox)+": "+string(outcomeOf(r.Verify)))
+	case audit.KindStopped:
+		note(&s.stopped, "A box stopped from within", text(r.Error), name(r.Box))
+	case audit.KindFault:
+		s.timeline.count(faults, r.Time)
+		note(&s.faults, "A fault", text(r.Error), name(r.Box))
+	case audit.KindOmitted:
+		if s.omitted.add(max(r.Count, 1), name(r.Of)) {
+			s.timeline.note(r.Time, "The log began to leave records out", name(r.Of))
+		}
+	case audit.KindClose:
+		for box, peak := range r.Close.PeakMemory {
+			if box = name(box); s.peaks[box] > 0 || len(s.peaks) < maxCounted {
+				s.peaks[box] = max(s.peaks[box], peak)
+			} else {
+				s.morePeaks = true
+			}
+		}
+	case audit.KindStart, audit.KindExit, audit.KindTransfer, audit.KindPort, audit.KindSnapshot:
+	default:
+		s.unknown++
+	}
+}
+
+func (s *Summary) addOpen(o *audit.Open) {
+	for _, f := range o.Findings {
+		place := o.File[strings.LastIndexByte(o.File, '/')+1:]
+		if f.Line > 0 {
+			place += fmt.Sprint(", line ", f.Line)
+		}
+		if f.Box != "" {
+			place = strings.TrimPrefix(place+", box "+f.Box, ", ")
+		}
+		cmp.Or(s.findings[f.Severity], s.findings[spec.SeverityWarning]).add(1, name(string(f.Severity)), text(f.Message), text(f.Fix), name(place))
+	}
+	for _, p := range o.Policies {
+		s.policies.add(1, text(p.File), name(p.Digest))
+	}
+	for _, w := range o.Waivers {
+		s.waivers.add(1, name(w.Waives), text(w.Reason), name(w.Approver), name(w.Expires))
+	}
+	for _, b := range o.Boxes {
+		s.images.add(1, name(b.Image), cmp.Or(name(b.Digest), "not known"))
+	}
+}
+
+func (s *Summary) addEvent(at time.Time, e *backend.Event) {
+	target := cmp.Or(e.Name, e.Address)
+	if e.Port != 0 {
+		target = net.JoinHostPort(target, strconv.Itoa(int(e.Port))) + "/" + e.Protocol
+	}
+	switch {
+	case e.Kind == backend.EventSkipped:
+		s.skipped += max(e.Count, 0)
+	case e.Kind == backend.EventRules:
+		s.rules.add(1, name(e.Box), cmp.Or(text(e.Rule), "nothing"))
+	case e.Verdict == backend.Denied:
+		s.timeline.count(denials, at)
+		attempt := map[backend.EventKind]string{backend.EventLookup: "Lookup", backend.EventRequest: "Request"}[e.Kind]
+		if s.denials.add(1, text(target), cmp.Or(attempt, "Connection"), name(e.Box), text(e.Reason)) {
+			s.timeline.note(at, "A way out was denied", text(target))
+		}
+	case e.Verdict == backend.Allowed && e.Kind == backend.EventConnect:
+		s.timeline.count(connections, at)
+		s.allowed.add(1, text(target), name(e.Box), name(e.Rule))
+	}
+}
