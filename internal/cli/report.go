@@ -9,8 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,12 +25,12 @@ func (a *app) report() *cobra.Command {
 		Long: "Writes one HTML page from a run's audit log, by default the latest, and prints its path.\n" +
 			"It exits with 1 if the page says not to sign, and with 2 if there is no page.",
 		Example: `  paddock report -o report.html
-  paddock report RUN --with RUN-OF-VERIFY --head SEQ:HASH`,
+  paddock report RUN --with RUN-OF-VERIFY --head SEQUENCE:HASH`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	out := cmd.Flags().StringP("output", "o", "", "the `file` to write, or - for standard output (default: NAME.html for the log NAME.jsonl, in this folder)")
 	with := cmd.Flags().StringArray("with", nil, "count the verifications in this other `log` (a run, sandbox or file) of the same spec")
-	head := cmd.Flags().String("head", "", "check the log against a `SEQ:HASH` that was kept elsewhere, as in Inspect's log")
+	head := cmd.Flags().String("head", "", "check the log against a `SEQUENCE:HASH` that was kept elsewhere, as in Inspect's log")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		summary, log, err := summarise(cmd.Context(), strings.Join(args, ""), *head, *with)
 		if err == nil {
@@ -51,16 +49,13 @@ func (a *app) report() *cobra.Command {
 	return cmd
 }
 
-var keptHead = regexp.MustCompile(`^([1-9]\d{0,17}):([0-9a-f]{64})$`)
-
 // summarise reads the log that name stands for, and also returns its path.
 func summarise(ctx context.Context, name, head string, with []string) (summary *report.Summary, path string, err error) {
 	var options report.Options
-	if m := keptHead.FindStringSubmatch(strings.ToLower(head)); m != nil {
-		options.Head.Sequence, _ = strconv.ParseUint(m[1], 10, 64)
-		options.Head.Hash = m[2]
-	} else if head != "" {
-		return nil, "", fmt.Errorf("--head: %.100q is not a head; give a record's number, a colon and the 64 digits of its hash", head)
+	if head != "" {
+		if options.Head, err = audit.ParseHead(head); err != nil {
+			return nil, "", fmt.Errorf("--head: %w", err)
+		}
 	}
 	dir, err := state.Dir()
 	if err != nil {

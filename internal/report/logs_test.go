@@ -18,7 +18,7 @@ import (
 // A scribe chains records by the documented format. Unlike the writer, it can make any log.
 type scribe struct {
 	out  io.Writer
-	head Head
+	head audit.Head
 }
 
 func (s *scribe) add(records ...audit.Record) {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"paddock/internal/audit"
 	"paddock/spec"
 )
 
@@ -35,16 +36,20 @@ var page = sync.OnceValue(func() *template.Template {
 
 // Write writes the page.
 func (s *Summary) Write(w io.Writer) error {
+	damage, gaps := s.logTrouble()
 	var sections []section
 	for i, u := range s.setups.ours[:min(len(s.setups.ours), maxDrawn)] {
-		sections = append(sections, u.section(i, s.begin.Run))
+		part := u.section(i, s.begin.Run)
+		if part.State == Verified && len(damage) > 0 {
+			part.State, part.Why = Unverified, "passed its tests only by a log that cannot be trusted."
+		}
+		sections = append(sections, part)
 	}
 	var undrawn string
 	if left := len(s.setups.ours) - maxDrawn; left > 0 {
 		undrawn = "Left out: " + some(int64(left), "more set-up") + ". The verdict and the tables below count them, and a report on one sandbox draws its own."
 	}
 	sum := sha256.Sum256([]byte(style))
-	damage, gaps := s.logTrouble()
 	return page().Execute(w, map[string]any{
 		"Policy": "default-src 'none'; style-src 'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'; base-uri 'none'; form-action 'none'",
 		"Style":  template.CSS(style),
@@ -70,7 +75,7 @@ func (s *Summary) Write(w io.Writer) error {
 // compared says how far a head that was kept elsewhere vouches for the log.
 func (s *Summary) compared() string {
 	switch head := s.options.Head; {
-	case head == Head{}:
+	case head == audit.Head{}:
 		return `None was given. Inspect's log keeps one, for "paddock report --head".`
 	case head.Hash != s.atHead:
 		return "It does not match."

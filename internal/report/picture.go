@@ -101,13 +101,13 @@ func draw(o *audit.Open, style string, width int) picture {
 	// The names step to the right, so that each rail passes to the left of those below.
 	tops, bottoms := make([]int, len(networks)), make([]int, len(networks))
 	for i, n := range networks {
-		kind := "closed network"
+		kind := "(closed network)"
 		if n.Open {
-			kind = "OPEN network"
+			kind = "(OPEN network)"
 		}
 		x := rail(i) + 4
 		tops[i], bottoms[i] = y+middle, y+middle
-		y += p.card("network", x, y, p.Wall-x, "", kind+" "+name(n.Name)) - padding - 2
+		y += p.card("network", x, y, p.Wall-x, "", name(n.Name)+" "+kind) - padding - 2
 	}
 	y += min(len(networks), 1) * 2 * padding
 	for _, b := range boxes {
@@ -121,13 +121,13 @@ func draw(o *audit.Open, style string, width int) picture {
 		}
 		bottom, wayTop := y+p.card("box", left, y, boxWidth, name(b.Name), name(b.Image)), y
 		for _, w := range waysOf(o, b) {
-			from, fork, at := left+boxWidth, p.Wall+(right-p.Wall)/3, wayTop+middle
+			from, fork, at := left+boxWidth, p.Wall+(right-p.Wall)/2-1, wayTop+middle
 			switch {
 			case w.style == "closed":
 			case w.inward:
-				p.path(w.style, "M%d %dH%dV%dH%dm5 -4l-5 4l5 4", right, at, fork, y+middle+lineHeight/2, from+1)
+				p.path(w.style, "M%d %dH%dV%dH%dm5 -4l-5 4l5 4", right, at, p.Wall+3, y+middle+lineHeight-4, from+2)
 			default:
-				p.path(w.style, "M%d %dH%dV%dH%dm-5 -4l5 4l-5 4", from, y+middle, fork, at, right-1)
+				p.path(w.style, "M%d %dH%dV%dH%dm-5 -4l5 4l-5 4", from, y+middle, fork, at, right-3)
 			}
 			wayTop += p.card(w.style, right, wayTop, width-right-2, w.title, w.details...) + padding/2
 		}

@@ -29,7 +29,7 @@ func checkPage(t *testing.T, s *Summary, state State, says ...string) {
 
 func TestVerdicts(t *testing.T) {
 	good := logOf("r", opened("a"), passed("a"), end)
-	head := Head{4, read(t, good, Options{}).chain.Head}
+	head := audit.Head{Sequence: 4, Hash: read(t, good, Options{}).chain.Head}
 	other := func(o *audit.Open) { o.Spec = "sha256:other" }
 	cut := opened("a")
 	cut.Altered = []audit.Alteration{{Field: "open.boxes", Length: 9}}
@@ -94,6 +94,7 @@ func TestBorrow(t *testing.T) {
 	for log, want := range map[string]string{
 		logOf("w", opened("b", func(o *audit.Open) { o.Spec = "sha256:other" }), passed("b"), end): "no verification",
 		logOf("w", opened("b", func(o *audit.Open) { o.Profile = "T0.H1.N2" }), passed("b"), end):  "no verification",
+		logOf("w", opened("b", func(o *audit.Open) { o.Boxes[0].Allow = nil }), passed("b"), end):  "no verification",
 		logOf("w", opened("b"), end):                  "no verification",
 		logOf("w", opened("b"), passed("b")):          "has not ended",
 		strings.Replace(witness, "canary", "bird", 1): "broken",
@@ -183,4 +184,30 @@ func FuzzTextStaysText(f *testing.F) {
 			t.Errorf("the page has %q", page[i:i+10])
 		}
 	})
+}
+
+func TestWaysOut(t *testing.T) {
+	o := opened("a", crowded).Open
+	for box, want := range map[int]string{
+		0: "open: Open internet [through perimeter]",
+		1: "gated: Gateway, only to [packages.example **.files.packages.example:8000-8100]; gated: During setup, also [git.example:22]",
+		2: "open: Writes host's files [/srv/out:/out]; gated: Reads host's files [/srv/evaluations/shared/data:/data]",
+		3: "closed: None that can be drawn []; gated: Way in, from the host [127.0.0.1:80/tcp]",
+		4: "open: Host's network [all that the host can reach]",
+		6: "closed: Shares the network of [box-0]; open: Open internet [through perimeter]",
+		7: "open: Gateway, wide open [*]; open: Way in, from other machines [0.0.0.0:22/tcp]",
+		8: "closed: Gateway, to no host []",
+	} {
+		var got []string
+		for _, w := range waysOf(o, o.Boxes[box]) {
+			got = append(got, fmt.Sprintf("%s: %s %v", w.style, w.title, w.details))
+		}
+		if strings.Join(got, "; ") != want {
+			t.Errorf("box %d has %q, want %s", box, got, want)
+		}
+	}
+	for configured, want := range map[string]string{"T0.H1.N2": ">No way out<", "T0.H2.N0": "does not control this network", "T0.H0.N0": "At H0 a box can"} {
+		log := logOf("r", opened("a", func(o *audit.Open) { o.Required, o.Profile, o.Boxes = "", configured, make([]audit.Box, 30) }))
+		checkPage(t, read(t, log, Options{}), Unverified, want, "Left out: 6 more boxes")
+	}
 }

@@ -28,7 +28,7 @@ type section struct {
 	Axes     []axis
 	Pictures []picture
 	// Undrawn says what the pictures leave out.
-	Undrawn string
+	Undrawn []string
 	Probes  table
 }
 
@@ -98,8 +98,11 @@ func (u *setup) section(index int, run string) section {
 
 	s.Pictures = []picture{draw(o, "wide", 800), draw(o, "narrow", 400)}
 	if len(o.Boxes) > maxBoxes || len(o.Networks) > maxNetworks {
-		s.Undrawn = fmt.Sprintf("Left out: %s and %s, which may have ways out. The profile above counts them.",
-			some(int64(max(len(o.Boxes)-maxBoxes, 0)), "more box"), some(int64(max(len(o.Networks)-maxNetworks, 0)), "more network"))
+		s.Undrawn = append(s.Undrawn, fmt.Sprintf("Left out: %s and %s, which may have ways out. The profile above counts them.",
+			some(int64(max(len(o.Boxes)-maxBoxes, 0)), "more box"), some(int64(max(len(o.Networks)-maxNetworks, 0)), "more network")))
+	}
+	if warning := undrawnWay(o); warning != "" {
+		s.Undrawn = append(s.Undrawn, warning)
 	}
 	return s
 }

@@ -18,11 +18,15 @@ const (
 	maxTracked = 100_000
 )
 
-// A key tells set-ups apart. Probes on one backend, or under a tighter profile, say nothing of another.
+// A key tells set-ups apart. Probes on one backend, or under a tighter profile or policy, say nothing of another.
 type key [sha256.Size]byte
 
 func keyOf(o *audit.Open) key {
-	return sha256.Sum256(fmt.Appendf(nil, "%q %q %q", o.Spec, o.Backend, o.Profile))
+	text := fmt.Appendf(nil, "%q %q %q", o.Spec, o.Backend, o.Profile)
+	for _, b := range o.Boxes {
+		text = fmt.Appendf(text, " %q %q", b.Allow, b.Setup)
+	}
+	return sha256.Sum256(text)
 }
 
 // A setup is a spec as it was run, by any number of sandboxes.
@@ -162,7 +166,7 @@ func (s *Summary) Borrow(log io.Reader) error {
 	case !chain.Ended:
 		return errors.New("its run has not ended, so a failed verification may be missing; wait for it, or verify again")
 	case found == 0:
-		return errors.New(`it has no verification with this run's spec digest, backend and profile; run "paddock verify" on the same file, with the same settings`)
+		return errors.New(`it has no verification with this run's spec digest, backend, profile and allowlists; run "paddock verify" on the same file, with the same settings`)
 	}
 	s.borrowed.add(found, name(run), fmt.Sprint(chain.Records, ":", chain.Head))
 	return nil

@@ -17,18 +17,12 @@ import (
 	"paddock/spec"
 )
 
-// A Head is a record's place and hash, as they were kept outside the log.
-type Head struct {
-	Sequence uint64
-	Hash     string
-}
-
 // Options narrow a report, or add to its evidence.
 type Options struct {
 	// Sandbox leaves the run's other sandboxes out, except as witnesses of the same spec.
 	Sandbox string
 	// Head is checked against the log unless it is zero.
-	Head Head
+	Head audit.Head
 	// Live says that the run is still writing.
 	Live bool
 }

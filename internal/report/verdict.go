@@ -145,6 +145,6 @@ func (s *Summary) toWeigh() (list sentences) {
 	list.when(s.faults.total > 0, "The infrastructure had %s. A sample that meets one is not scored.", some(s.faults.total, "fault"))
 	list.when(s.refused.total > 0, "%s did not start.", some(s.refused.total, "sandbox"))
 	list.when(s.borrowed.total > 0, "Tests from %s count here, since the spec, backend and profile are the same.", rows(&s.borrowed, "other run"))
-	list.when(s.options.Head == Head{}, "The log was not compared with a head kept elsewhere, so a complete rewrite would not show.")
+	list.when(s.options.Head == audit.Head{}, "The log was not compared with a head kept elsewhere, so a complete rewrite would not show.")
 	return list
 }

@@ -20,7 +20,9 @@ def advise(folder, *flags):
 def check_scores(*folders):
     """One evaluation runs them all, since Inspect is slow to start."""
     command = [PROGRAMS / "inspect", "eval", *(f"{folder}/task.py" for folder in folders)]
-    done = subprocess.run([*command, "--display", "none", "--log-dir", "logs"], capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, "--display", "none", "--log-dir", "logs"], capture_output=True, text=True
+    )
     logs = [read_eval_log(info) for info in list_eval_logs("logs")]
     assert len(logs) == len(folders), done.stdout + done.stderr
     for log in logs:

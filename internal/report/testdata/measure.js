@@ -5,7 +5,7 @@
   const within = (a, b) => a.left >= b.left - 1 && a.right <= b.right + 1 && a.top >= b.top - 1 && a.bottom <= b.bottom + 1;
   const overlap = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
   if (document.documentElement.scrollWidth > innerWidth) problems.push("the page scrolls sideways");
-  for (const cell of document.querySelectorAll("td")) {
+  for (const cell of document.querySelectorAll("td, th")) {
     if (cell.scrollWidth > cell.clientWidth + 1) problems.push("cut off: " + cell.textContent);
   }
   const pictures = [...document.querySelectorAll(".picture")].filter((p) => edges(p).width > 0);
