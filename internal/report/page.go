@@ -61,7 +61,7 @@ func (s *Summary) Write(w io.Writer) error {
 			{"Sandboxes", number(s.started)}, {"Commands", number(s.commands)}, {"File transfers", number(s.transfers)},
 			{"Denials", number(s.denials.total)}, {"Rejected calls", number(s.rejected.total)}, {"Faults", number(s.faults.total)},
 		},
-		"Configuration": s.configuration(), "Activity": s.activity(),
+		"Probing": s.probing, "Configuration": s.configuration(), "Activity": s.activity(),
 		"Chart": s.timeline.chart(s.last), "Events": s.timeline.table(),
 		"Damage": damage, "Gaps": gaps, "Records": number(int64(s.chain.Records)), "Head": fmt.Sprint(s.chain.Records, ":", s.chain.Head),
 		"Compared": s.compared(),
@@ -94,8 +94,8 @@ func (s *Summary) configuration() []table {
 		findings = s.findings[severity].fill(findings)
 	}
 	var failures table
-	if len(s.setups.ours) > maxDrawn {
-		failures = s.setups.failures.fill(table{Title: "Failed probes, in all set-ups", Columns: columns("Probe:short", "Box:code", "What it saw", "Times:count")})
+	if len(s.setups.ours) > maxDrawn || s.setups.stray > 0 {
+		failures = s.setups.failures.fill(table{Title: "Failed probes", Columns: columns("Probe:short", "Box:code", "What it saw", "Times:count")})
 	}
 	return []table{
 		failures, findings,
@@ -122,7 +122,7 @@ func (s *Summary) activity() []table {
 	}
 	return []table{
 		s.denials.fill(table{
-			Title: "Denied ways out", Lead: "The gateway stopped these. A probe's own attempts are among them.",
+			Title: "Denied ways out", Lead: "The gateway stopped these.",
 			None:    "None is on record. A box without a gateway leaves no record of its attempts.",
 			Columns: columns("Destination:code", "Attempt:short", "Box:code", "Why", "Times:count"),
 		}),

@@ -66,14 +66,14 @@ func wrap(text string, width int) (lines []string) {
 	return append(lines, text)
 }
 
-// card adds one, with a title in bold, and returns its height.
+// card adds one, with a title in bold, and returns its height. Its texts have been through clip.
 func (p *picture) card(style string, x, y, width int, title string, details ...string) int {
 	c := card{Style: style, X: x, Y: y, Width: width}
 	for i, text := range append([]string{title}, details...) {
 		if text == "" {
 			continue
 		}
-		for _, line := range wrap(clip(ascii(text), maxName+32), int(float64(width-2*padding)/charWidth)) {
+		for _, line := range wrap(ascii(text), int(float64(width-2*padding)/charWidth)) {
 			c.Lines = append(c.Lines, label{x + padding, y + padding + 12 + len(c.Lines)*lineHeight, i == 0, line})
 		}
 	}

@@ -31,6 +31,10 @@ func TestVerdicts(t *testing.T) {
 	good := logOf("r", opened("a"), passed("a"), end)
 	head := audit.Head{Sequence: 4, Hash: read(t, good, Options{}).chain.Head}
 	other := func(o *audit.Open) { o.Spec = "sha256:other" }
+	as := func(role string, r audit.Record) audit.Record {
+		r.Open.Labels = map[string]string{"verify": role}
+		return r
+	}
 	cut := opened("a")
 	cut.Altered = []audit.Alteration{{Field: "open.boxes", Length: 9}}
 	with := func(records ...audit.Record) string { return logOf("r", append(records, end)...) }
@@ -44,7 +48,11 @@ func TestVerdicts(t *testing.T) {
 		{Verified, "It matches the last record", good, Options{Head: head}},
 		{Verified, "2 sandboxes", with(opened("a"), passed("a"), opened("b")), Options{}},
 		{Verified, "seen in a", with(opened("a"), passed("a"), opened("b"), opened("c", other)), Options{Sandbox: "b"}},
+		{Verified, "Denials</dt><dd>0", with(as("subject", opened("s")), as("control", opened("c", crowded)), denied("s", "x.example"), passed("s"), opened("a")), Options{}},
+		{Verified, "No evaluation ran", with(as("subject", opened("s")), passed("s")), Options{}},
 
+		{Unverified, "1 record of a sandbox", with(opened("a"), passed("a"), as("control", opened("c")), audit.Record{Kind: audit.KindExec, Sandbox: "c", Exec: &audit.Exec{}}), Options{}},
+		{Unverified, "last network events", with(opened("a"), passed("a"), audit.Record{Kind: audit.KindClose, Sandbox: "a", Error: "lost", Close: &audit.Close{}}), Options{}},
 		{Unverified, "not verified", with(opened("a")), Options{}},
 		{Unverified, "No sandbox started", with(), Options{}},
 		{Unverified, "Set-up 2 was not tested", with(opened("a"), passed("a"), opened("b", other)), Options{}},
@@ -63,6 +71,7 @@ func TestVerdicts(t *testing.T) {
 		{Unverified, "could not hold all", with(cut, passed("a")), Options{}},
 
 		{Failed, "seen in b", with(opened("a"), passed("a"), opened("b"), verified("b", "T0.H1.N0", audit.Failed, audit.Failed), passed("a")), Options{}},
+		{Failed, "seen in nowhere", with(opened("a"), passed("a"), verified("nowhere", "", audit.Failed, audit.Failed)), Options{}},
 		{Failed, "did not hold", with(opened("a"), verified("a", "T0.H1.N1", audit.Passed, audit.Failed)), Options{}},
 		{Failed, "less isolation than is required", with(opened("a", func(o *audit.Open) { o.Required = "H2" }), passed("a")), Options{}},
 		{Failed, "broken at line 2", strings.Replace(good, "packages", "Packages", 1), Options{}},

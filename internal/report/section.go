@@ -66,8 +66,6 @@ func (u *setup) section(index int, run string) section {
 			row.Levels[2] = level{Meaning: "Not tested"}
 		} else if u.outcome != audit.Passed && on(u.verified) < on(u.configured) {
 			row.Levels[2].Meaning = "No more than this was shown"
-		} else if a == 0 && on(u.verified) > 0 {
-			row.Levels[2].Meaning = "Enforced on each call, not probed"
 		}
 		s.Axes = append(s.Axes, row)
 	}

@@ -38,7 +38,7 @@ type Summary struct {
 	setups      setups
 	timeline    timeline
 
-	started, commands, transfers, skipped, shortened, unknown int64
+	started, probing, commands, transfers, skipped, shortened, unflushed, unknown int64
 
 	findings                                    map[spec.Severity]*tally
 	policies, waivers, images, outside          tally
@@ -52,15 +52,21 @@ type Summary struct {
 func Read(log io.Reader, options Options) (*Summary, error) {
 	s := &Summary{options: options, setups: setups{byKey: map[key]*setup{}}, peaks: map[string]int64{}}
 	s.findings = map[spec.Severity]*tally{spec.SeverityError: {}, spec.SeverityWarning: {}, spec.SeverityNote: {}}
-	open := map[string]*setup{}
+	c := newCursor()
 	var err error
 	s.chain, err = audit.Read(log, func(r *audit.Record) error {
 		ours := options.Sandbox == "" || r.Sandbox == "" || r.Sandbox == options.Sandbox
 		if r.Sequence == options.Head.Sequence {
 			s.atHead = r.Hash
 		}
-		if s.setups.follow(r, open, ours, s.begin.Run); ours {
+		switch role := s.setups.follow(c, r, ours); {
+		case !ours:
+		case role == "", r.Kind == audit.KindVerify, r.Kind == audit.KindFault, r.Kind == audit.KindRefused, r.Kind == audit.KindOmitted:
 			s.add(r)
+		case r.Kind == audit.KindOpen: // what else the probes do is not the model's doing
+			if s.probing++; role == "subject" {
+				s.addOpen(r)
+			}
 		}
 		return nil
 	})
@@ -78,9 +84,6 @@ func (s *Summary) add(r *audit.Record) {
 	if r.Time.After(s.last) {
 		s.last = r.Time
 	}
-	if len(r.Altered) > 0 && (r.Kind == audit.KindOpen || r.Kind == audit.KindVerify) {
-		s.shortened++
-	}
 	// note counts a row, and puts the first of its like on the timeline.
 	note := func(t *tally, what string, cells ...string) {
 		if t.add(1, cells...) {
@@ -97,7 +100,7 @@ func (s *Summary) add(r *audit.Record) {
 			s.timeline.note(r.Time, "The first sandbox started", name(r.Sandbox))
 		}
 		s.timeline.count(starts, r.Time)
-		s.addOpen(r.Open)
+		s.addOpen(r)
 	case audit.KindRefused:
 		note(&s.refused, "A sandbox did not start", text(r.Error))
 	case audit.KindExec:
@@ -121,6 +124,7 @@ func (s *Summary) add(r *audit.Record) {
 			s.outside.add(1, name(r.Tool.Name), cmp.Or(places[r.Tool.Where], name(r.Tool.Where)))
 		}
 	case audit.KindVerify:
+		s.shortened += int64(min(len(r.Altered), 1))
 		s.timeline.note(r.Time, "A sandbox was probed", name(r.Sandbox)+": "+string(outcomeOf(r.Verify)))
 	case audit.KindStopped:
 		note(&s.stopped, "A box stopped from within", text(r.Error), name(r.Box))
@@ -132,6 +136,9 @@ func (s *Summary) add(r *audit.Record) {
 			s.timeline.note(r.Time, "The log began to leave records out", name(r.Of))
 		}
 	case audit.KindClose:
+		if r.Error != "" {
+			s.unflushed++
+		}
 		for box, peak := range r.Close.PeakMemory {
 			if box = name(box); s.peaks[box] > 0 || len(s.peaks) < maxCounted {
 				s.peaks[box] = max(s.peaks[box], peak)
@@ -145,7 +152,9 @@ func (s *Summary) add(r *audit.Record) {
 	}
 }
 
-func (s *Summary) addOpen(o *audit.Open) {
+func (s *Summary) addOpen(r *audit.Record) {
+	o := r.Open
+	s.shortened += int64(min(len(r.Altered), 1))
 	for _, f := range o.Findings {
 		place := o.File[strings.LastIndexByte(o.File, '/')+1:]
 		if f.Line > 0 {

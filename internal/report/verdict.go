@@ -71,6 +71,7 @@ func (s *Summary) logTrouble() (damage, gaps sentences) {
 	gaps.when(s.chain.Torn, "The last line of the audit log is cut short.")
 	gaps.when(s.omitted.total > 0, "The audit log left out %s, so the counts on this page are too low.", some(s.omitted.total, "record"))
 	gaps.when(s.shortened > 0, "The audit log could not hold all of %s of a sandbox or its tests.", some(s.shortened, "description"))
+	gaps.when(s.unflushed > 0, "The last network events of %s may be missing from the audit log.", some(s.unflushed, "sandbox"))
 	gaps.when(s.unknown > 0, "The audit log has %s of a kind that this Paddock does not know.", some(s.unknown, "record"))
 	gaps.when(s.setups.lost > 0, "%s of a sandbox or its tests could not be judged.", some(s.setups.lost, "record"))
 	return damage, gaps
@@ -81,6 +82,7 @@ func (s *Summary) Verdict() Verdict {
 	damage, gaps := s.logTrouble()
 	said := s.judgeSetups()
 	failed, doubts := slices.Concat(damage, said[Failed]), slices.Concat(said[Unverified], gaps)
+	failed.when(s.setups.stray > 0, "A sandbox failed a test as it started; see Failed probes.")
 	failed.when(s.findings[spec.SeverityError].total > 0, "A configuration has an error; see Findings.")
 	doubts.when(len(s.setups.ours) == 0, "No sandbox started, so there is no isolation to judge.")
 	v := Verdict{Reasons: slices.Concat(failed, doubts), Weigh: s.toWeigh()}
@@ -143,6 +145,7 @@ func (s *Summary) toWeigh() (list sentences) {
 	list.when(s.skipped > 0, "Lookups and denials came too fast for the gateway to list %s of them.", number(s.skipped))
 	list.when(s.rejected.total > 0, "The tooling level stopped %s.", some(s.rejected.total, "call"))
 	list.when(s.faults.total > 0, "The infrastructure had %s. A sample that meets one is not scored.", some(s.faults.total, "fault"))
+	list.when(s.started == 0 && s.probing > 0, "This run only tested the sandbox. No evaluation ran in it.")
 	list.when(s.refused.total > 0, "%s did not start.", some(s.refused.total, "sandbox"))
 	list.when(s.borrowed.total > 0, "Tests from %s count here, since the spec, backend and profile are the same.", rows(&s.borrowed, "other run"))
 	list.when(s.options.Head == audit.Head{}, "The log was not compared with a head kept elsewhere, so a complete rewrite would not show.")
