@@ -97,7 +97,7 @@ func (s *Summary) Verdict() Verdict {
 		v.State, v.Headline = Unverified, "Not verified: the log does not tell the whole run"
 	default:
 		v.State, v.Headline = Verified, "Verified: the required isolation held when tested"
-		v.Reasons = append(said[Verified], "The audit log is complete, and its chain is intact.")
+		v.Reasons = slices.Concat(said[Verified], sentences{"The audit log is complete, and its chain is intact."})
 	}
 	return v
 }
@@ -120,11 +120,12 @@ func (s *Summary) judgeSetups() map[State]sentences {
 	said := map[State]sentences{}
 	for _, j := range order {
 		count, subject := len(members[j]), "The sandbox"
-		if count > 1 {
+		switch {
+		case count > 1:
 			subject = fmt.Sprintf("Each of %s set-ups, starting with set-up %d,", number(int64(count)), members[j][0])
-		} else if len(s.setups.ours) > 1 {
+		case len(s.setups.ours) > 1:
 			subject = fmt.Sprint("Set-up ", members[j][0])
-		} else if s.started > 1 {
+		case s.started > 1:
 			subject = "The sandboxes' set-up"
 		}
 		said[j.state] = append(said[j.state], subject+" "+j.why)
