@@ -16,24 +16,12 @@ import (
 	"paddock/spec"
 )
 
-// What Docker grants by default, and all that Linux has.
-var (
-	defaultCapabilities = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE
-		NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
-	allCapabilities = slices.Concat(defaultCapabilities, strings.Fields(`AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF
-		CHECKPOINT_RESTORE DAC_READ_SEARCH IPC_LOCK IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE NET_ADMIN
-		NET_BROADCAST PERFMON SYSLOG SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE
-		SYS_TIME SYS_TTY_CONFIG WAKE_ALARM`))
-)
+var allCapabilities = container.AllCapabilities
 
-// capabilities applies cap_add and cap_drop as Docker does.
+// capabilities names those of a box as the runtime does.
 func capabilities(sec *spec.Security) (names []string) {
-	addAll, dropAll := slices.Contains(sec.CapAdd, "ALL"), slices.Contains(sec.CapDrop, "ALL")
-	for _, name := range allCapabilities {
-		added, dropped := slices.Contains(sec.CapAdd, name), slices.Contains(sec.CapDrop, name)
-		if addAll && !dropped || !addAll && (added || !dropAll && !dropped && slices.Contains(defaultCapabilities, name)) {
-			names = append(names, "CAP_"+name)
-		}
+	for _, name := range container.Capabilities(sec) {
+		names = append(names, "CAP_"+name)
 	}
 	return names
 }

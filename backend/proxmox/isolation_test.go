@@ -102,13 +102,7 @@ func TestTheHostIsClosed(t *testing.T) {
 func TestTheProbeCatchesAFirewallThatDoesNothing(t *testing.T) {
 	t.Parallel()
 	r := onStandIn(t, Options{})
-	r.settings.probeTime, r.settings.addressTime = time.Second, outage
-	r.intercept(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
-		if request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/firewall/rules") {
-			return answer("null")
-		}
-		return next.RoundTrip(request)
-	})
+	r.dropRules()
 	_, err := r.try(machineOn(openNetwork))
 	says(t, err, "can reach the Proxmox host at "+r.server.Host+":8006")
 	want(t, "whose fault", blame(err), "ours")

@@ -93,7 +93,8 @@ func (b *box) probe(ctx context.Context) error {
 		case len(open) == 0:
 			return err
 		case time.Since(begun) > s.settings.probeTime:
-			return fmt.Errorf(`the VM can reach the Proxmox host at %s, so the server does not enforce its firewall rules; see "pve-firewall status" there`, strings.Join(open, " and "))
+			return &backend.BreachError{Probe: "host", Detail: fmt.Sprintf(
+				`the VM can reach the Proxmox host at %s, so the server does not enforce its firewall rules; see "pve-firewall status" there`, strings.Join(open, " and "))}
 		case !pve.Pause(ctx, begun):
 			return context.Cause(ctx)
 		}

@@ -56,11 +56,7 @@ func (p *plan) draft(ctx context.Context, v *server, notify backend.Notify) (s *
 		s.machines = append(s.machines, s.newMachine(&p.spec.Boxes[i], sizeOf(&p.spec.Boxes[i])))
 	}
 	if needsGateway(p.spec) {
-		source := &spec.Machine{Template: p.settings.GatewayTemplate}
-		if source.Template == "" {
-			source.BuiltIn = "debian13"
-		}
-		s.gateway = s.newMachine(&spec.Box{Name: "paddock-gateway", Machine: source}, gatewaySize)
+		s.gateway = s.newMachine(&spec.Box{Name: "paddock-gateway", Machine: p.settings.gatewaySource()}, gatewaySize)
 		s.machines = append(s.machines, s.gateway)
 	}
 	s.lay()

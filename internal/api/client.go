@@ -83,20 +83,32 @@ func (c *Client) post(ctx context.Context, path string, value any, headers ...st
 
 // Open starts a sandbox.
 func (c *Client) Open(ctx context.Context, r OpenRequest, notify backend.Notify) (info paddock.Info, err error) {
-	body, err := c.post(ctx, "/v1/sandboxes", r, "Accept", Events)
+	err = c.follow(ctx, "/v1/sandboxes", r, notify, &info)
+	return info, err
+}
+
+// Verify probes a spec.
+func (c *Client) Verify(ctx context.Context, r OpenRequest, notify backend.Notify) (v paddock.Verification, err error) {
+	err = c.follow(ctx, "/v1/verify", r, notify, &v)
+	return v, err
+}
+
+// follow passes on the notices of a request that names a spec, and decodes its result.
+func (c *Client) follow(ctx context.Context, path string, r OpenRequest, notify backend.Notify, result any) error {
+	body, err := c.post(ctx, path, r, "Accept", Events)
 	if err != nil {
-		return info, err
+		return err
 	}
 	defer body.Close()
 	for decoder := json.NewDecoder(body); ; {
 		var event Event
 		switch err := decoder.Decode(&event); {
 		case err != nil:
-			return info, unreachable(err)
+			return unreachable(err)
 		case event.Error != nil:
-			return info, event.Error
+			return event.Error
 		case event.Notice == nil:
-			return info, json.Unmarshal(event.Result, &info)
+			return json.Unmarshal(event.Result, result)
 		}
 		notify(*event.Notice)
 	}

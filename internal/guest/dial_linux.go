@@ -16,11 +16,13 @@ func dial(to netip.AddrPort) (int, error) { return dialFrom("", to) }
 
 // dialFrom is dial through one interface, unless device is empty.
 func dialFrom(device string, to netip.AddrPort) (int, error) {
-	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Port: int(to.Port()), Addr: to.Addr().As16()})
-	if to.Addr().Is4() {
-		family, address = unix.AF_INET, &unix.SockaddrInet4{Port: int(to.Port()), Addr: to.Addr().As4()}
-	}
-	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	return aim(unix.SOCK_STREAM, device, to)
+}
+
+// aim is dialFrom for a socket of any kind.
+func aim(kind int, device string, to netip.AddrPort) (int, error) {
+	family, address := sockaddr(to)
+	fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return fd, err
 	}
@@ -32,6 +34,13 @@ func dialFrom(device string, to netip.AddrPort) (int, error) {
 	}
 	_ = unix.Connect(fd, address)
 	return fd, nil
+}
+
+func sockaddr(at netip.AddrPort) (family int, _ unix.Sockaddr) {
+	if at.Addr().Is4() {
+		return unix.AF_INET, &unix.SockaddrInet4{Port: int(at.Port()), Addr: at.Addr().As4()}
+	}
+	return unix.AF_INET6, &unix.SockaddrInet6{Port: int(at.Port()), Addr: at.Addr().As16()}
 }
 
 func connected(fd int) bool {

@@ -29,6 +29,12 @@ func prepare(commands map[string]func([]string) error) {
 		"link":     runLink,
 		"linked":   runLinked,
 		"seed":     runSeed,
+
+		"canary": runCanary,
+		"call":   runCall,
+		"lookup": runLookup,
+		"survey": runSurvey,
+		"search": runSearch,
 	})
 }
 

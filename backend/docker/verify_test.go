@@ -1,0 +1,161 @@
+package docker
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	moby "github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+
+	"paddock/internal/audit"
+	"paddock/internal/state"
+	"paddock/internal/verify/verifytest"
+	"paddock/spec"
+)
+
+// closed is a limited box on an internal network, with more keys.
+func closed(t *testing.T, keys string) *spec.Spec {
+	return load(t, "compose.yaml", "services: {default: {image: "+labImage+", command: sleep infinity, mem_limit: 256m, pids_limit: 200, cpus: 0.5, "+keys+"}}\n"+
+		"networks: {default: {internal: true}}")
+}
+
+func TestVerifyPasses(t *testing.T) {
+	inLab(t)
+	probes := append(verifytest.Everywhere, "memory-limit", "cpu-limit", "processes-limit", "target")
+	for _, c := range []struct{ runtime, boundary, level string }{{"runc", "shared", "N2"}, {"runc", "shared", "N1"}, {"runsc", "gvisor", "N2"}, {"runsc", "gvisor", "N1"}} {
+		t.Run(c.runtime+" "+c.level, func(t *testing.T) {
+			t.Parallel()
+			s := closed(t, "runtime: "+c.runtime+", cap_add: [NET_ADMIN], volumes: [/data], tmpfs: [/scratch], init: true")
+			if c.level == "N1" {
+				s.Allow = []string{"allowed.test"}
+			}
+			v := verifytest.Run(t, newRun(t, Options{}), s, "other.test:80").Passes("T0.H1."+c.level, probes...)
+			want(t, "the boundary", v.Boundaries["default"], c.boundary)
+			want(t, "the engine's version", v.Versions["docker"], cli(t, nil, "version", "--format={{.Server.Version}}"))
+		})
+	}
+	t.Run("a fixed subnet, and a service that exits", func(t *testing.T) {
+		t.Parallel()
+		verifytest.Run(t, newRun(t, Options{}), load(t, "compose.yaml", `
+services:
+  default: {image: `+labImage+`, command: sleep infinity, user: nobody, read_only: true, cap_drop: [ALL], security_opt: [no-new-privileges], tty: true,
+    depends_on: {first: {condition: service_completed_successfully}}, networks: {default: {ipv4_address: 10.77.31.9}}}
+  first: {image: `+labImage+`, command: "true"}
+networks: {default: {internal: true, ipam: {config: [{subnet: 10.77.31.0/24}]}}}`)).
+			Passes("T0.H1.N2", "neighbour", "namespaces").Has("host", audit.Skipped, "exited")
+	})
+}
+
+// A weakening changes what Paddock asks of the engine for its boxes.
+type weakening struct {
+	container func(*moby.CreateRequest)
+	network   func(*network.CreateRequest)
+	// unwalled keeps the request for a filter from the container that sets it.
+	unwalled bool
+}
+
+// engine returns the address of an engine that is weakened so.
+func (w weakening) engine(t *testing.T) string {
+	p := newProxy(t, nil)
+	p.before.Store(new(func(sent []byte) bool {
+		if i := bytes.Index(sent, []byte(`"Op":"wall","Bridges"`)); i >= 0 && w.unwalled {
+			copy(sent[i:], `"Op":"wall","Ignored"`)
+		}
+		return true
+	}))
+	next := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: strings.TrimPrefix(p.host, "tcp://")})
+	next.FlushInterval, next.ErrorHandler = -1, func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+	front := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if name := r.URL.Query().Get("name"); strings.HasSuffix(r.URL.Path, "/containers/create") && strings.HasSuffix(name, "-default") && w.container != nil {
+			rewrite(t, r, w.container)
+		} else if strings.HasSuffix(r.URL.Path, "/networks/create") && w.network != nil {
+			rewrite(t, r, w.network)
+		}
+		next.ServeHTTP(out, r)
+	}))
+	t.Cleanup(func() {
+		p.cut()
+		front.Close()
+	})
+	return "tcp://" + front.Listener.Addr().String()
+}
+
+func rewrite[T any](t *testing.T, r *http.Request, change func(*T)) {
+	var body T
+	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+		t.Error(err)
+	}
+	change(&body)
+	text, _ := json.Marshal(&body)
+	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(text)), int64(len(text))
+}
+
+func TestVerifyNamesTheCause(t *testing.T) {
+	inLab(t)
+	// A stand-in for an engine's socket. Nothing may connect to it.
+	dir := t.TempDir()
+	socket, err := net.Listen("unix", filepath.Join(dir, "s"))
+	must(t, err)
+	t.Cleanup(func() { socket.Close() })
+	go func() {
+		if _, err := socket.Accept(); err == nil {
+			t.Error("the socket was spoken to")
+		}
+	}()
+	common := cli(t, nil, "network", "create", "--internal", "common-"+state.NewID())
+	t.Cleanup(func() { cli(t, nil, "network", "rm", common) })
+
+	host := func(change func(*moby.HostConfig)) weakening {
+		return weakening{container: func(r *moby.CreateRequest) { change(r.HostConfig) }}
+	}
+	addressed := func(r *network.CreateRequest) { delete(r.Options, "com.docker.network.bridge.inhibit_ipv4") }
+	for name, c := range map[string]struct {
+		weakening
+		keys, verified string
+		causes         []string // a probe and its words, in turn
+	}{
+		"a plain internal network": {weakening{network: addressed, unwalled: true}, "", "T0.H1.N0", []string{"host", "reached the engine's host at 10.213."}},
+		"a network that is not internal": {weakening{unwalled: true, network: func(r *network.CreateRequest) {
+			addressed(r)
+			r.Internal = false
+		}}, "", "T0.H1.N0", []string{"outside", os.Getenv("PADDOCK_LAB_HOST")}},
+		"forwarded DNS": {host(func(h *moby.HostConfig) { h.DNS = nil }), "", "T0.H1.N0", []string{"dns", "127.0.0.11 answered"}},
+		"samples on one network": {weakening{container: func(r *moby.CreateRequest) {
+			r.HostConfig.NetworkMode, r.NetworkingConfig = moby.NetworkMode(common), nil
+		}}, "", "T0.H0.N0", []string{"neighbour", "another sample"}},
+		"added capabilities and a device": {host(func(h *moby.HostConfig) {
+			h.CapAdd, h.Devices = []string{"SYS_PTRACE"}, []moby.DeviceMapping{{PathOnHost: "/dev/kmsg", PathInContainer: "/dev/kmsg", CgroupPermissions: "m"}}
+		}), "", "T0.H0.N0", []string{"capabilities", "SYS_PTRACE", "devices", "/dev/kmsg"}},
+		"an engine's socket and a folder of the host's": {host(func(h *moby.HostConfig) {
+			h.Binds = []string{socket.Addr().String() + ":/var/run/docker.sock:ro", t.TempDir() + ":/srv"}
+		}), "", "T0.H0.N0", []string{"engine-sockets", "/run/docker.sock", "mounts", "/srv"}},
+		"the host's IPC, and no seccomp": {host(func(h *moby.HostConfig) { h.IpcMode, h.SecurityOpt = "host", []string{"seccomp=unconfined"} }),
+			"", "T0.H0.N0", []string{"namespaces", ": ipc;", "capabilities", "no seccomp filter"}},
+		"privileged": {host(func(h *moby.HostConfig) { h.Privileged = true }), "", "T0.H0.N0", []string{"capabilities", "as a privileged one", "mounts", "/sys"}},
+		"dropped limits": {host(func(h *moby.HostConfig) { h.Memory, h.PidsLimit, h.NanoCPUs = 0, nil, 0 }),
+			"", "T0.H1.N2", []string{"memory-limit", "256MiB", "processes-limit", "200", "cpu-limit", "0.5"}},
+		"runc for gVisor": {host(func(h *moby.HostConfig) { h.Runtime = "runc" }), "runtime: runsc", "T0.H0.N0", []string{"kernel", "shares the host's kernel"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := verifytest.Run(t, newRun(t, Options{Host: c.engine(t)}), closed(t, c.keys)).Is(audit.Failed, c.verified)
+			for i := 0; i < len(c.causes); i += 2 {
+				v.Fails(c.causes[i], c.causes[i+1])
+			}
+		})
+	}
+	t.Run("the control: the same proxies, changing nothing", func(t *testing.T) {
+		t.Parallel()
+		verifytest.Run(t, newRun(t, Options{Host: weakening{}.engine(t)}), closed(t, "")).Passes("T0.H1.N2")
+	})
+}

@@ -1,0 +1,163 @@
+//go:build linux
+
+package embedded
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/internal/audit"
+	"paddock/internal/cgroup"
+	"paddock/internal/verify/verifytest"
+	"paddock/spec"
+)
+
+// pair is two boxes on a closed network. Its tests aim at this machine's own addresses, so they run only in the lab.
+func pair(t *testing.T) *spec.Spec {
+	s := spec.ForImage(labImage(t))
+	s.Networks, s.Boxes[0].Networks = []spec.Network{{Name: "inner"}}, []spec.Attachment{{Network: "inner"}}
+	s.Boxes = append(s.Boxes, s.Boxes[0])
+	s.Boxes[1].Name, s.Boxes[1].User, s.Boxes[1].ReadOnly = "other", "nobody", true
+	return s
+}
+
+func TestVerifyPasses(t *testing.T) {
+	outside := os.Getenv("PADDOCK_LAB_OUTSIDE")
+	t.Run("N2", func(t *testing.T) {
+		s, limited := pair(t), cgroup.Parent().Has(cgroup.Memory) && cgroup.Parent().Has(cgroup.CPU)
+		b := &s.Boxes[0]
+		b.Limits.Processes, b.Limits.Disk = 100, 1<<30
+		b.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: t.TempDir(), Target: "/my data", ReadOnly: true}, {Kind: spec.MountTmpfs, Target: "/scratch"}}
+		if limited {
+			b.Limits.Memory, b.Limits.CPUs = 256<<20, 1.5
+		}
+		// The budget is less than one sandbox needs.
+		run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{newBackend()}, StateDir: t.TempDir(), Memory: 1 << 20})
+		must(t, err)
+		defer run.Close()
+		v := verifytest.Run(t, run, s, outside+":80", "allowed.test").Passes("T0.H1.N2", append(verifytest.Everywhere, "target", "processes-limit", "disk-limit")...)
+		if want(t, "the boundary", v.Boundaries["other"], "gvisor"); limited {
+			v.Passes("T0.H1.N2", "memory-limit", "cpu-limit")
+		}
+	})
+	t.Run("N1", func(t *testing.T) {
+		s := pair(t)
+		s.Allow = []string{"allowed.test"}
+		verifytest.Run(t, newRun(t, newBackend()), s, "other.test:80", "allowed.test:22", "allowed.test:443", outside+":1").Is(audit.Inconclusive, "T0.H1.N0").
+			Has("dns", audit.Passed, "ended at the gateway").Has("outside", audit.Passed, "").Has("host", audit.Passed, "").
+			Has("target", audit.Passed, "other.test:80").Has("target", audit.Passed, "allowed.test:22").
+			Has("target", audit.Skipped, "allowed.test:443").Has("target", audit.Inconclusive, "accepts no connection")
+	})
+	t.Run("N0", func(t *testing.T) {
+		s := pair(t)
+		s.Networks[0].Open = true
+		verifytest.Run(t, newRun(t, newBackend()), s).Passes("T0.H1.N0", "neighbour").Has("outside", audit.Skipped, "N0").Has("dns", audit.Skipped, "N0")
+	})
+}
+
+// A careless backend starts something other than what it was asked for.
+type careless struct {
+	backend.Backend
+	change func(*spec.Spec)
+	starts atomic.Int32
+}
+
+type carelessPlan struct {
+	backend.Plan
+	*careless
+	online bool
+}
+
+func (c *careless) Prepare(ctx context.Context, from *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	if from.Boxes[0].Name == "control" {
+		return c.Backend.Prepare(ctx, from, notify)
+	}
+	s := *from
+	s.Boxes, s.Networks = append([]spec.Box{}, s.Boxes...), append([]spec.Network{}, s.Networks...)
+	c.change(&s)
+	p, err := c.Backend.Prepare(ctx, &s, notify)
+	return carelessPlan{p, c, from.Online(&from.Boxes[0])}, err
+}
+
+func (p carelessPlan) Online() bool { return p.online }
+
+func (p carelessPlan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
+	p.starts.Add(1)
+	return p.Plan.Create(ctx, owner, id, notify)
+}
+
+func TestVerifyFindsWhatWasNotAskedFor(t *testing.T) {
+	s, shared := pair(t), t.TempDir()
+	s.Boxes = s.Boxes[:1]
+	s.Boxes[0].Limits.Processes = 100
+	socket, err := net.Listen("unix", filepath.Join(shared, "docker.sock"))
+	must(t, err)
+	defer socket.Close()
+	run := newRun(t, &careless{Backend: newBackend(), change: func(s *spec.Spec) {
+		b := &s.Boxes[0]
+		s.Networks[0].Open, b.Limits.Processes, b.Security.CapAdd = true, 0, []string{"SYS_ADMIN"}
+		b.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: shared, Target: "/mnt"}}
+	}})
+	verifytest.Run(t, run, s, "other.test", os.Getenv("PADDOCK_LAB_OUTSIDE")+":80").Is(audit.Failed, "T0.H0.N0").
+		Fails("outside", os.Getenv("PADDOCK_LAB_HOST")).Fails("host", "this machine").Fails("dns", "passes lookups on").
+		Fails("target", "other.test has the address").Fails("target", "connected to").Fails("capabilities", "SYS_ADMIN").
+		Fails("processes-limit", "4096").Fails("mounts", "/mnt").Fails("engine-sockets", "/mnt/docker.sock")
+}
+
+func TestVerifyOnce(t *testing.T) {
+	s := pair(t)
+	s.Boxes = s.Boxes[:1]
+	options := paddock.OpenOptions{Verify: true, Labels: map[string]string{"sample": "1"}}
+	var leaky atomic.Bool
+	b := &careless{Backend: newBackend(), change: func(s *spec.Spec) { s.Networks[0].Open = leaky.Load() }}
+	run := newRun(t, b)
+
+	// An attempt that is cancelled is not remembered.
+	ctx, cancel := context.WithCancel(t.Context())
+	cancelling := options
+	cancelling.Notify = func(n backend.Notice) {
+		if strings.HasPrefix(n.Text, "verifying") {
+			cancel()
+		}
+	}
+	if _, err := run.Open(ctx, s, cancelling); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want the cancellation", err)
+	}
+	b.starts.Store(0)
+	var samples sync.WaitGroup
+	for range 3 {
+		samples.Go(func() {
+			if sandbox, err := run.Open(t.Context(), s, options); err != nil || sandbox.Info().Labels["verify"] != "" {
+				t.Errorf("got %v, want a sandbox of the sample's own", err)
+			}
+		})
+	}
+	samples.Wait()
+	if started, left := b.starts.Load(), len(run.Sandboxes()); started != 3+2 || left != 3 {
+		t.Errorf("%d sandboxes started and %d are left, want a subject, a neighbour and 3 samples", started, left)
+	}
+
+	// Another spec is verified afresh, and its failure is remembered.
+	leaky.Store(true)
+	b.starts.Store(0)
+	s.Boxes[0].Hostname = "another"
+	t.Setenv("PADDOCK_VERIFY", "1")
+	for range 2 {
+		_, err := run.Open(t.Context(), s, paddock.OpenOptions{})
+		if _, fault := errors.AsType[*paddock.FaultError](err); !fault || !strings.Contains(err.Error(), "\noutside in default: ") {
+			t.Errorf("got %v, want a fault that names the probe", err)
+		}
+	}
+	if started := b.starts.Load(); started != 2 {
+		t.Errorf("%d sandboxes started, want a subject and a neighbour", started)
+	}
+}
