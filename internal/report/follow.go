@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"paddock/backend"
 	"paddock/internal/audit"
 )
 
@@ -38,6 +39,15 @@ func (c *cursor) role(r *audit.Record) string {
 		c.roles[id] = role
 	}
 	return c.roles[id]
+}
+
+// restates reports whether r only gives a box the allowlist that it is configured with, as each start does.
+func (c *cursor) restates(r *audit.Record) bool {
+	if r.Kind != audit.KindNetwork || r.Network.Kind != backend.EventRules {
+		return false
+	}
+	u := c.open[name(r.Sandbox)]
+	return u == nil || slices.Contains(u.lists, listKey(r.Network.Box, r.Network.Rule))
 }
 
 // follow takes a log's next record, and returns the role of its sandbox. One that

@@ -122,7 +122,7 @@ func (s *Summary) activity() []table {
 	}
 	return []table{
 		s.denials.fill(table{
-			Title: "Denied ways out", Lead: "The gateway stopped these.",
+			Title: "Denied ways out", Lead: "The gateway stopped these. A program often looks up one name twice or more.",
 			None:    "None is on record. A box without a gateway leaves no record of its attempts.",
 			Columns: columns("Destination:code", "Attempt:short", "Box:code", "Why", "Times:count"),
 		}),

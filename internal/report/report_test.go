@@ -11,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	"paddock/backend"
 	"paddock/internal/audit"
 )
 
@@ -35,6 +36,9 @@ func TestVerdicts(t *testing.T) {
 		r.Open.Labels = map[string]string{"verify": role}
 		return r
 	}
+	rules := func(list string) audit.Record {
+		return audit.Record{Kind: audit.KindNetwork, Sandbox: "a", Network: &backend.Event{Kind: backend.EventRules, Box: "default", Rule: list}}
+	}
 	cut := opened("a")
 	cut.Altered = []audit.Alteration{{Field: "open.boxes", Length: 9}}
 	with := func(records ...audit.Record) string { return logOf("r", append(records, end)...) }
@@ -49,6 +53,7 @@ func TestVerdicts(t *testing.T) {
 		{Verified, "2 sandboxes", with(opened("a"), passed("a"), opened("b")), Options{}},
 		{Verified, "seen in a", with(opened("a"), passed("a"), opened("b"), opened("c", other)), Options{Sandbox: "b"}},
 		{Verified, "Denials</dt><dd>0", with(as("subject", opened("s")), as("control", opened("c", crowded)), denied("s", "x.example"), passed("s"), opened("a")), Options{}},
+		{Verified, "changed 1 time", with(rules("packages.example"), opened("a"), passed("a"), rules("git.example"), rules("packages.example")), Options{}},
 		{Verified, "No evaluation ran", with(as("subject", opened("s")), passed("s")), Options{}},
 
 		{Unverified, "1 record of a sandbox", with(opened("a"), passed("a"), as("control", opened("c")), audit.Record{Kind: audit.KindExec, Sandbox: "c", Exec: &audit.Exec{}}), Options{}},

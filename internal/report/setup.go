@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 
 	"paddock/internal/audit"
 	"paddock/internal/profile"
@@ -27,6 +28,8 @@ func keyOf(o *audit.Open) key {
 	return sha256.Sum256(text)
 }
 
+func listKey(box, rules string) key { return sha256.Sum256([]byte(box + "\n" + rules)) }
+
 // A setup is a spec as it was run, by any number of sandboxes.
 type setup struct {
 	// adopted says that it is ours, and sandboxes counts those that were not only made to be probed.
@@ -34,6 +37,8 @@ type setup struct {
 	sandboxes int64
 	// required is the most that any sandbox asked for, and verified the least that any showed.
 	required, configured, verified profile.Profile
+	// lists stands for the allowlists that its first boxes start with.
+	lists []key
 	// illegible says that a profile could not be read.
 	illegible bool
 	// outcome is the worst of the verifications, and empty without one.
@@ -62,6 +67,9 @@ func (all *setups) adopt(u *setup, o *audit.Open, probed bool) {
 	}
 	if !u.adopted {
 		u.adopted = true
+		for _, b := range o.Boxes[:min(len(o.Boxes), maxBoxes)] {
+			u.lists = append(u.lists, listKey(b.Name, strings.Join(b.Allow, " ")))
+		}
 		if all.ours = append(all.ours, u); len(all.ours) <= maxDrawn {
 			u.open = o
 		}

@@ -60,7 +60,7 @@ func Read(log io.Reader, options Options) (*Summary, error) {
 			s.atHead = r.Hash
 		}
 		switch role := s.setups.follow(c, r, ours); {
-		case !ours:
+		case !ours, c.restates(r):
 		case role == "", r.Kind == audit.KindVerify, r.Kind == audit.KindFault, r.Kind == audit.KindRefused, r.Kind == audit.KindOmitted:
 			s.add(r)
 		case r.Kind == audit.KindOpen: // what else the probes do is not the model's doing

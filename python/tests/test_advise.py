@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from inspect_ai.log import list_eval_logs, read_eval_log
 
-from support import IMAGE, ON_CLUSTER, ON_PROXMOX, RAM_MB, REPO, TEMPLATE, paddock
+from support import IMAGE, IN_LAB, ON_CLUSTER, ON_DOCKER, ON_PROXMOX, RAM_MB, REPO, TEMPLATE, paddock
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -28,6 +28,7 @@ def check_scores(*folders):
     for log in logs:
         assert log.status == "success", log.error
         assert log.samples[0].scores["includes"].value == "C", log.samples[0].messages
+    return logs
 
 
 def test_the_local_starters_run():
@@ -53,6 +54,22 @@ def test_every_task_passes_ruff():
     assert len(tasks) == 9
     for verb in (["check"], ["format", "--diff"]):
         subprocess.run([PROGRAMS / "ruff", *verb, "--config", REPO / "ruff.toml", *tasks], check=True)
+
+
+@pytest.mark.lab
+@pytest.mark.skipif(not IN_LAB or ON_DOCKER, reason="this probes in the lab; 'make test-lab' runs it")
+def test_from_advice_to_a_verified_report():
+    advise("eval", "--kind", "search", "--allow", "allowed.test", "--image", IMAGE)
+    (log,) = check_scores("eval")
+    kept = log.samples[0].store["paddock"]["audit"]
+    report = ["report", kept["path"], "--head", f"{kept['sequence']}:{kept['head']}", "-o", "-"]
+    assert 'data-state="unverified"' in paddock(*report)
+
+    paddock("verify", "-f", "eval/compose.yaml")
+    (other,) = set(Path(kept["path"]).parent.glob("*.jsonl")) - {Path(kept["path"])}
+    page = paddock(*report, "--with", other)
+    assert 'data-state="verified"' in page
+    assert "Verified<b>T1.H1.N1</b>" in page
 
 
 @pytest.mark.lab
