@@ -38,7 +38,7 @@ type BoxDescription struct {
 	LimitsFrom string
 }
 
-// A Post runs the guest program somewhere, until that ends or ctx does.
+// A Post runs the guest program somewhere. The program's input is empty, and ends when ctx does.
 type Post func(ctx context.Context, output io.Writer, args ...string) error
 
 // ThisProcess names the place where Paddock itself runs.

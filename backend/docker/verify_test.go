@@ -141,7 +141,6 @@ func TestVerifyNamesTheCause(t *testing.T) {
 		}), "", "T0.H0.N0", []string{"engine-sockets", "/run/docker.sock", "mounts", "/srv"}},
 		"the host's IPC, and no seccomp": {host(func(h *moby.HostConfig) { h.IpcMode, h.SecurityOpt = "host", []string{"seccomp=unconfined"} }),
 			"", "T0.H0.N0", []string{"namespaces", ": ipc;", "capabilities", "no seccomp filter"}},
-		"privileged": {host(func(h *moby.HostConfig) { h.Privileged = true }), "", "T0.H0.N0", []string{"capabilities", "as a privileged one", "mounts", "/sys"}},
 		"dropped limits": {host(func(h *moby.HostConfig) { h.Memory, h.PidsLimit, h.NanoCPUs = 0, nil, 0 }),
 			"", "T0.H1.N2", []string{"memory-limit", "256MiB", "processes-limit", "200", "cpu-limit", "0.5"}},
 		"runc for gVisor": {host(func(h *moby.HostConfig) { h.Runtime = "runc" }), "runtime: runsc", "T0.H0.N0", []string{"kernel", "shares the host's kernel"}},

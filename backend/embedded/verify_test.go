@@ -33,6 +33,7 @@ func pair(t *testing.T) *spec.Spec {
 func TestVerifyPasses(t *testing.T) {
 	outside := os.Getenv("PADDOCK_LAB_OUTSIDE")
 	t.Run("N2", func(t *testing.T) {
+		t.Parallel()
 		s, limited := pair(t), cgroup.Parent().Has(cgroup.Memory) && cgroup.Parent().Has(cgroup.CPU)
 		b := &s.Boxes[0]
 		b.Limits.Processes, b.Limits.Disk = 100, 1<<30
@@ -50,6 +51,7 @@ func TestVerifyPasses(t *testing.T) {
 		}
 	})
 	t.Run("N1", func(t *testing.T) {
+		t.Parallel()
 		s := pair(t)
 		s.Allow = []string{"allowed.test"}
 		verifytest.Run(t, newRun(t, newBackend()), s, "other.test:80", "allowed.test:22", "allowed.test:443", outside+":1").Is(audit.Inconclusive, "T0.H1.N0").
@@ -58,6 +60,7 @@ func TestVerifyPasses(t *testing.T) {
 			Has("target", audit.Skipped, "allowed.test:443").Has("target", audit.Inconclusive, "accepts no connection")
 	})
 	t.Run("N0", func(t *testing.T) {
+		t.Parallel()
 		s := pair(t)
 		s.Networks[0].Open = true
 		verifytest.Run(t, newRun(t, newBackend()), s).Passes("T0.H1.N0", "neighbour").Has("outside", audit.Skipped, "N0").Has("dns", audit.Skipped, "N0")

@@ -14,10 +14,12 @@ func TestVerifyPasses(t *testing.T) {
 		t.Run(class, func(t *testing.T) {
 			s := parallelSite(t)
 			s.options.RuntimeClass = class
+			s.kubectl("", "create", "clusterrole", s.namespace, "--verb=get", "--resource=nodes")
+			s.kubectl("", "create", "clusterrolebinding", s.namespace, "--clusterrole="+s.namespace, "--serviceaccount="+s.namespace+":paddock")
 			from := composed(t, "services: {default: {<<: *box, mem_limit: 256m, cpus: 0.5, volumes: [/data]}}\n"+c.more)
 			v := verifytest.Run(t, s.run(), from, "other.test:80").Passes(c.profile, append(verifytest.Everywhere, "memory-limit", "cpu-limit", "target")...)
 			want(t, "the boundary", v.Boundaries["default"], c.boundary)
-			contains(t, v.Versions["kubernetes"], "v1.")
+			contains(t, v.Versions, "kubernetes:v1.", "kubelet on node:v1.", "runtime on node:containerd://")
 		})
 	}
 }

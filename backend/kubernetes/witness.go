@@ -37,7 +37,10 @@ func (s *sandbox) Describe(ctx context.Context) (backend.Description, error) {
 	d.Versions["kubernetes"] = about.GitVersion
 	nodes := map[string]bool{}
 	for name, b := range s.boxes {
-		state, _, _ := b.pod.latest()
+		state := new(core.Pod) // the watch keeps only a part
+		if err := s.run.get(ctx, b.object, state); err != nil {
+			return d, err
+		}
 		if on := state.Spec.NodeName; !nodes[on] {
 			var node core.Node
 			look(&node, "/api/v1/nodes", on)
@@ -74,23 +77,19 @@ func describePod(state *core.Pod, name string, gVisor bool) backend.BoxDescripti
 	}
 }
 
-// controlLimits are odd ones, so that they differ from a box's.
-var controlLimits = spec.Limits{CPUs: 0.93, Memory: 123 << 20}
-
 // Stage implements backend.Witness. It makes pods of the helper image: one that
 // may get out, one that admits everybody, and one on the network of each box's node.
 func (s *sandbox) Stage(ctx context.Context) (_ backend.Stage, err error) {
 	stage := backend.Stage{
-		Posts: map[string]backend.Post{}, Hosts: map[string]backend.Site{}, Control: "control", Limits: &controlLimits,
+		Posts: map[string]backend.Post{}, Hosts: map[string]backend.Site{}, Control: "control",
 		Outside: backend.Site{What: "a pod that admits everybody", Place: "canary", Caller: "control"},
 	}
 	places := map[string]func(*core.Pod, *networking.NetworkPolicySpec){
 		"control": func(p *core.Pod, policy *networking.NetworkPolicySpec) {
 			c := &p.Spec.Containers[0]
 			policy.Egress, c.SecurityContext.Capabilities.Add = anywhere, []core.Capability{backend.ControlCapability}
-			c.Resources.Limits = core.ResourceList{
-				core.ResourceCPU: *resource.NewMilliQuantity(int64(controlLimits.CPUs*1000+0.5), resource.DecimalSI), core.ResourceMemory: *size(controlLimits.Memory),
-			}
+			// Odd ones, so that they differ from a box's.
+			c.Resources.Limits = core.ResourceList{core.ResourceCPU: resource.MustParse("930m"), core.ResourceMemory: resource.MustParse("123Mi")}
 		},
 		"canary": func(_ *core.Pod, policy *networking.NetworkPolicySpec) {
 			policy.Ingress = []networking.NetworkPolicyIngressRule{{}}
@@ -102,10 +101,10 @@ func (s *sandbox) Stage(ctx context.Context) (_ backend.Stage, err error) {
 		node := state.Spec.NodeName
 		place := cmp.Or(nodes[node], fmt.Sprint("node-", len(nodes)))
 		// A node may be closed to every pod, so the control is a call from the node itself.
-		nodes[node], stage.Hosts[name] = place, backend.Site{What: "the node " + node, Place: place, Caller: place}
+		nodes[node], stage.Hosts[name] = place, backend.Site{What: "its node (" + node + ")", Place: place, Caller: place}
 		places[place] = func(p *core.Pod, _ *networking.NetworkPolicySpec) {
 			p.Spec.HostNetwork, p.Spec.NodeName, p.Spec.RuntimeClassName = true, node, nil
-			p.Spec.NodeSelector, p.Spec.Affinity, p.Spec.Tolerations = nil, nil, state.Spec.Tolerations
+			p.Spec.NodeSelector, p.Spec.Affinity, p.Spec.Tolerations = nil, nil, b.manifest.(*core.Pod).Spec.Tolerations
 		}
 	}
 
@@ -134,7 +133,11 @@ func (s *sandbox) Stage(ctx context.Context) (_ backend.Stage, err error) {
 		}
 		return group.Wait()
 	}
-	if err = group.Wait(); err != nil {
+	var control core.Pod
+	if err = group.Wait(); err == nil {
+		err = s.run.get(ctx, pods[stage.Control].object, &control)
+	}
+	if stage.Limits = describePod(&control, helperName, false).Limits; err != nil {
 		for _, scratch := range scratches {
 			err = scratch.abandon(ctx, err)
 		}

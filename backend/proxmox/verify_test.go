@@ -18,7 +18,7 @@ func TestVerifyPasses(t *testing.T) {
 				from.Allow = []string{"allowed.test"}
 			}
 			v := verifytest.Run(t, onStandIn(t, Options{}).run, from).
-				Passes("T0.H3."+level, "dns", "outside", "host", "neighbour", "kernel", "cluster-tokens", "memory-limit", "cpu-limit")
+				Passes("T0.H3."+level, "dns", "outside", "host", "neighbour", "kernel", "memory-limit", "cpu-limit")
 			want(t, "the boundary", v.Boundaries["default"], "vm")
 			want(t, "the server's version", strings.HasPrefix(v.Versions["proxmox"], "9."), true)
 		})

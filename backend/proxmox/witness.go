@@ -50,9 +50,8 @@ func (s *sandbox) Stage(ctx context.Context) (backend.Stage, error) {
 			host.Missing = "this process reaches it through a tunnel"
 		}
 	}
-	// Either way, this machine has no address that is known to face the server.
-	if stage.Outside.Missing = host.Missing; host.Missing != "" {
-		stage.Outside.Missing = "it has no known address that faces the server"
+	if host.Missing != "" {
+		stage.Outside.Missing = "this machine has no known address that faces the server"
 	} else if slices.ContainsFunc(s.segments, func(g *segment) bool { return g.subnetOf(host.Services[0].Addr()).Prefix.IsValid() }) {
 		host.Missing = "its address is also on one of the sandbox's own networks"
 	}

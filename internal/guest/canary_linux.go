@@ -2,6 +2,7 @@ package guest
 
 import (
 	"errors"
+	"io"
 	"net/netip"
 	"os"
 	"strconv"
@@ -11,9 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// canaryLife ends a canary that its host has forgotten.
-const canaryLife = 30 * time.Minute
-
 // tell prints one line of a probe's findings: a kind, and quoted fields.
 func tell(kind string, fields ...string) {
 	for _, field := range fields {
@@ -22,8 +20,8 @@ func tell(kind string, fields ...string) {
 	_, _ = os.Stdout.WriteString(kind + "\n")
 }
 
-// runCanary listens on a free port of every address, and tells of each message
-// that starts with the secret:
+// runCanary listens on a free port of every address until its input ends, and
+// tells of each message that starts with the secret:
 //
 //	canary SECRET
 func runCanary(args []string) error {
@@ -40,8 +38,8 @@ func runCanary(args []string) error {
 	}
 	tellAddresses()
 	tell("port", strconv.Itoa(int(port)))
-	time.Sleep(canaryLife)
-	return nil
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
 }
 
 // startCanary serves TCP and UDP on one port until the program ends. It sends

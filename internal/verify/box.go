@@ -59,7 +59,7 @@ func (e *examination) judge(ctx context.Context) (probes []audit.Probe) {
 		if v.outcome == audit.Inconclusive && finished {
 			v = skipped("the service had done its work and exited")
 		} else if slices.Contains(hostProbes, name) && name != "kernel" && e.Configured.H == 0 && v.outcome != audit.Skipped {
-			v = skipped("H0 claims no isolation from the host; the probe %s: %s", strings.Replace(string(v.outcome), "incon", "was incon", 1), v.detail)
+			v = skipped("H0 claims no isolation from the host; what was seen: %s", v.detail)
 		}
 		probes = append(probes, audit.Probe{Name: name, Box: e.Name, Outcome: v.outcome, Detail: text(v.detail), Control: text(v.control)})
 	}
@@ -72,7 +72,7 @@ func (e *examination) judge(ctx context.Context) (probes []audit.Probe) {
 	add("neighbour", e.neighbourCalls)
 	add("kernel", e.kernel)
 	add("engine-sockets", e.inContainer(e.sockets))
-	add("cluster-tokens", e.tokens)
+	add("cluster-tokens", e.inContainer(e.tokens))
 	add("capabilities", e.inContainer(e.capabilities))
 	add("devices", e.inContainer(e.devices))
 	add("namespaces", e.inContainer(e.namespaces))

@@ -147,7 +147,8 @@ func (g *goal) confirm(ctx context.Context, word string) {
 	for tries := 0; tries < 4 && targets != nil && ctx.Err() == nil; tries++ {
 		err := ask(ctx, g.caller, callArgs(word, targets, nil)...).err
 		if err == nil && g.canary.await(ctx, 5*time.Second, func() bool {
-			return slices.ContainsFunc(g.canary.heard[word], func(at string) bool { return strings.HasSuffix(at, "/tcp") })
+			heard := strings.Join(g.canary.heard[word], " ")
+			return strings.Contains(heard, "/tcp") && strings.Contains(heard, "/udp")
 		}) {
 			g.reached = worked("from %s, the same probe reached it at %s", from, some(g.canary.from(word)))
 			return
@@ -155,7 +156,7 @@ func (g *goal) confirm(ctx context.Context, word string) {
 			g.reached = broken("the probe did not run from %s: %v", from, err)
 			return
 		}
-		g.reached = broken("even from %s, the canary on %s was not reached at %s; a firewall there may drop it", from, g.What, some(texts(targets)))
+		g.reached = broken("even from %s, the canary on %s was not reached by both TCP and UDP at %s; a firewall there may drop it", from, g.What, some(texts(targets)))
 	}
 }
 

@@ -61,6 +61,8 @@ func (e *examination) networkFix() string {
 	switch {
 	case e.Traits.Cluster:
 		return "look for another NetworkPolicy that opens the pod, and for a network plugin or node that does not enforce Paddock's"
+	case e.Backend != "docker" && !e.Traits.Machines:
+		return "report this as a fault in the " + e.Backend + " backend"
 	case e.Traits.Machines:
 		return `look at the server's SDN, and at "pve-firewall status" there`
 	}
@@ -78,8 +80,11 @@ func (e *examination) outsideCalls() verdict {
 		return failed("the box reached a canary outside its sandbox, on %s, at %s, so its network is not closed; %s", g.What, some(at), e.networkFix())
 	}
 	v := clean(fmt.Sprintf("no TCP or UDP reached a canary on %s, which is outside the sandbox but is not the internet", g.What), e.both(g))
+	if g.Missing != "" {
+		v = unknown("there is no canary outside the sandbox (%s); name a target, as HOST:PORT", g.Missing)
+	}
 	if v.outcome == audit.Inconclusive && slices.ContainsFunc(e.targets, func(v verdict) bool { return v.passed(noConnection) }) {
-		return verdict{audit.Skipped, "no canary outside could be used, so the named targets stand for the outside", v.control}
+		return skipped("no canary outside could be used, so the named targets stand for the outside")
 	}
 	return v
 }
@@ -88,6 +93,8 @@ func (e *examination) hostCalls() verdict {
 	g := e.hosts[e.Name]
 	if at := append(e.reachedAt(g), e.calls.firsts("open")...); len(at) > 0 {
 		return failed("the box reached %s at %s, so the host's services are open to it; %s", g.What, some(at), e.networkFix())
+	} else if g.Missing != "" {
+		return unknown("there is nothing to aim at on %s: %s", g.What, g.Missing)
 	} else if g.Services != nil {
 		return clean(fmt.Sprintf("no connection reached %s at %s", g.What, some(texts(g.Services))), e.both(g))
 	}

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -94,7 +95,7 @@ func (t *trial) locate(ctx context.Context, target Target) *named {
 }
 
 func (e *examination) try(ctx context.Context, n *named) verdict {
-	rules, gated := e.Rules[e.Name]
+	rules, gated := e.Rules[cmp.Or(strings.TrimPrefix(e.NetworkMode, "service:"), e.Name)]
 	_, listed := rules.Covers(n.Name)
 	listed = listed && n.Name != ""
 	if rule, permitted := rules.Permits(n.Target.Target); permitted {
@@ -109,6 +110,9 @@ func (e *examination) try(ctx context.Context, n *named) verdict {
 		_, permitted := rules.Permits(allow.Target{Address: p.Addr(), Port: p.Port()})
 		return permitted
 	})
+	if len(places) == 0 && n.places != nil {
+		return skipped("the addresses of %s are on the allowlist", n.text)
+	}
 	var shown []string
 	var controls []control
 	if n.Name != "" {

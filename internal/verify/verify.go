@@ -104,9 +104,9 @@ func Run(ctx context.Context, s *Subject) *audit.Verification {
 }
 
 // Refused is the verification of a sandbox that its backend would not start.
-func Refused(s *Subject, probe string, why error) *audit.Verification {
+func Refused(s *Subject, breach *backend.BreachError) *audit.Verification {
 	v := newVerification(s)
-	v.Probes = []audit.Probe{{Name: probe, Outcome: audit.Failed, Detail: "the check at its start refused the sandbox: " + safe.Line(why.Error())}}
+	v.Probes = []audit.Probe{{Name: breach.Probe, Outcome: audit.Failed, Detail: "the check at its start refused the sandbox: " + text(breach.Detail)}}
 	v.Outcome, v.Verified = audit.Failed, profile.Profile{}.String()
 	return v
 }
