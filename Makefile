@@ -58,7 +58,7 @@ test-lab: build
 test-proxmox: build
 	go mod download
 	status=0; CGO_ENABLED=0 lab/run proxmox go test -count=1 -parallel 3 -timeout 2h ./backend/proxmox || status=1; \
-	lab/run proxmox .venv/bin/pytest python/tests -m lab -k 'test_proxmox.py or in_one_vm' || status=1; lab/down; exit $$status
+	lab/run proxmox .venv/bin/pytest python/tests -m lab -k 'test_proxmox.py or in_one_vm or advise_on_proxmox' || status=1; lab/down; exit $$status
 
 test-cgroup2: assets
 	lab/cgroup2

@@ -23,6 +23,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/admit"
 	"paddock/internal/audit"
+	"paddock/internal/once"
 	"paddock/internal/state"
 	"paddock/spec"
 )
@@ -98,6 +99,7 @@ type Run struct {
 	gateway  backend.GatewayOptions
 	notebook notebook
 	log      runLog
+	verdicts once.Map[*Verification]
 
 	life    context.Context // ends with Close
 	end     context.CancelCauseFunc
@@ -166,11 +168,26 @@ func (r *Run) Prepare(ctx context.Context, s *spec.Spec, options OpenOptions) er
 	return err
 }
 
+// begin makes Close cancel the work that follows, and wait for done.
+func (r *Run) begin(ctx context.Context) (_ context.Context, done func(), _ error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.life.Err() != nil {
+		return nil, nil, invalid("the run is closed")
+	}
+	r.opening.Add(1)
+	ctx, cancel := within(ctx, r.life)
+	return ctx, func() {
+		cancel()
+		r.opening.Done()
+	}, nil
+}
+
 // admit returns the plan of a spec that may start, or records why it may not.
 func (r *Run) admit(ctx context.Context, s *spec.Spec, options OpenOptions, notify backend.Notify) (*plan, error) {
 	plan, err := r.plan(ctx, s, options, notify)
 	if err == nil {
-		err = r.verifyOnce(ctx, s, options, plan)
+		err = r.verifyOnce(ctx, options, plan)
 	}
 	if err != nil && ctx.Err() == nil {
 		r.recordRefusal(s, options, err)

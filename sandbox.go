@@ -42,16 +42,11 @@ type Sandbox struct {
 // Open starts a sandbox and returns when its boxes are ready. It waits while
 // the machine has no memory to spare. If it fails, nothing is left running.
 func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (*Sandbox, error) {
-	r.mu.Lock()
-	if r.life.Err() != nil {
-		r.mu.Unlock()
-		return nil, invalid("the run is closed")
+	ctx, done, err := r.begin(ctx)
+	if err != nil {
+		return nil, err
 	}
-	r.opening.Add(1)
-	r.mu.Unlock()
-	defer r.opening.Done()
-	ctx, cancel := within(ctx, r.life)
-	defer cancel()
+	defer done()
 
 	notify := r.notifier(options.Notify)
 	plan, err := r.admit(ctx, s, options, notify)

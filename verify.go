@@ -10,11 +10,9 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 
 	"paddock/backend"
 	"paddock/internal/audit"
-	"paddock/internal/once"
 	"paddock/internal/verify"
 	"paddock/spec"
 )
@@ -27,7 +25,7 @@ type Verification = audit.Verification
 // second copy and a control, and removes them all. It aims only at canaries of its
 // own, and at options.Targets. An error means that there is no verdict.
 func (r *Run) Verify(ctx context.Context, s *spec.Spec, options OpenOptions) (*Verification, error) {
-	ctx, done, err := r.beginVerifying(ctx)
+	ctx, done, err := r.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -41,21 +39,6 @@ func (r *Run) Verify(ctx context.Context, s *spec.Spec, options OpenOptions) (*V
 	return v.verify(ctx)
 }
 
-// beginVerifying makes Close cancel the work, and wait for it.
-func (r *Run) beginVerifying(ctx context.Context) (_ context.Context, done func(), _ error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.life.Err() != nil {
-		return nil, nil, invalid("the run is closed")
-	}
-	r.opening.Add(1)
-	ctx, cancel := within(ctx, r.life)
-	return ctx, func() {
-		cancel()
-		r.opening.Done()
-	}, nil
-}
-
 func (r *Run) newVerifier(options OpenOptions) (*verifier, error) {
 	targets, err := verify.ParseTargets(options.Targets)
 	if err != nil {
@@ -64,11 +47,8 @@ func (r *Run) newVerifier(options OpenOptions) (*verifier, error) {
 	return &verifier{run: r, options: options, notify: r.notifier(options.Notify), targets: targets}, nil
 }
 
-// verdicts holds a *once.Map[*Verification] for each run that is not closed.
-var verdicts sync.Map
-
 // verifyOnce verifies a spec the first time that the run meets it, if that is asked for.
-func (r *Run) verifyOnce(ctx context.Context, _ *spec.Spec, options OpenOptions, p *plan) error {
+func (r *Run) verifyOnce(ctx context.Context, options OpenOptions, p *plan) error {
 	text := os.Getenv("PADDOCK_VERIFY")
 	asked, err := strconv.ParseBool(text)
 	if err != nil && text != "" {
@@ -76,7 +56,7 @@ func (r *Run) verifyOnce(ctx context.Context, _ *spec.Spec, options OpenOptions,
 	} else if !asked && !options.Verify && !p.mustVerify {
 		return nil
 	}
-	ctx, done, err := r.beginVerifying(ctx)
+	ctx, done, err := r.begin(ctx)
 	if err != nil {
 		return err
 	}
@@ -90,11 +70,7 @@ func (r *Run) verifyOnce(ctx context.Context, _ *spec.Spec, options OpenOptions,
 	if err != nil {
 		return &FaultError{err}
 	}
-	known, had := verdicts.LoadOrStore(r, new(once.Map[*Verification]))
-	if !had {
-		context.AfterFunc(r.life, func() { verdicts.Delete(r) })
-	}
-	result, err := known.(*once.Map[*Verification]).Get(ctx, key, func() (*Verification, error) {
+	result, err := r.verdicts.Get(ctx, key, func() (*Verification, error) {
 		v.notify(backend.Notice{Kind: backend.Info, Text: "verifying the sandbox before its first start"})
 		result, err := v.verify(ctx)
 		if err == nil && result.Outcome == audit.Inconclusive && v.setBack.Load() {

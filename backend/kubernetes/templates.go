@@ -53,10 +53,7 @@ func (p *plan) tryTemplates(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.open = p.spec.Cluster.Chart != "" || slices.ContainsFunc(slices.Concat(r.Before, r.Objects, r.After), func(m *unstructured.Unstructured) bool {
-		egress, _, _ := unstructured.NestedFieldNoCopy(m.Object, "spec", "egress")
-		return strings.Contains(m.GetKind(), "NetworkPolicy") && (egress != nil || m.Object["specs"] != nil)
-	})
+	p.open = p.spec.Cluster.Chart != "" || r.OpensNetwork()
 	if p.open && slices.ContainsFunc(p.spec.Networks, func(n spec.Network) bool { return n.Exit != "" }) {
 		return p.refuse(templatesKey, "a policy here has egress rules, which would pass by the allowlist; move them to allowDomains or allowCIDR")
 	}

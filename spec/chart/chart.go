@@ -58,6 +58,7 @@ func Load(ctx context.Context, from Source) (*spec.Spec, error) {
 			return nil, refuse("%s must hold keys and their values (%v)", from.Values, err)
 		}
 		text = append(text, values...)
+		source.Own(source.Value{Origin: &s.Origin, Data: s.Cluster.Values}.Object().Get("x-paddock").Object(), s)
 	}
 	addMetadata(s, from.Metadata, text)
 	release, err := helm.Render(ctx, &s.Cluster, "paddock", "default", nil)

@@ -85,10 +85,7 @@ func (t *translator) translate(top object) {
 
 	t.cluster(top, name)
 	t.allowlist(top)
-	own := top.Get("x-paddock").Object()
-	t.Profile = own.Get("profile").Text()
-	source.Tooling(own, t.Spec)
-	own.Close()
+	source.Own(top.Get("x-paddock").Object(), t.Spec)
 	for _, name := range top.Get("networks").Object().Names() {
 		t.segmented = true
 		t.network(name)

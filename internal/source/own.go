@@ -2,6 +2,13 @@ package source
 
 import "paddock/spec"
 
+// Own reads x-paddock in a Helm values file, whose allowlist has keys of its own.
+func Own(own Object, to *spec.Spec) {
+	to.Profile = own.Get("profile").Text()
+	Tooling(own, to)
+	own.Close()
+}
+
 // Tooling reads what x-paddock permits at T1. A key that is left empty permits nothing.
 func Tooling(own Object, to *spec.Spec) {
 	if tools := own.Get("tools"); own.Has("tools") {
