@@ -35,7 +35,7 @@ func TestVerifyPasses(t *testing.T) {
 	for _, c := range []struct{ runtime, boundary, level string }{{"runc", "shared", "N2"}, {"runc", "shared", "N1"}, {"runsc", "gvisor", "N2"}, {"runsc", "gvisor", "N1"}} {
 		t.Run(c.runtime+" "+c.level, func(t *testing.T) {
 			t.Parallel()
-			s := closed(t, "runtime: "+c.runtime+", cap_add: [NET_ADMIN], volumes: [/data], tmpfs: [/scratch], init: true")
+			s := closed(t, "runtime: "+c.runtime+", cap_add: [NET_ADMIN], volumes: [/var/run/data], tmpfs: [/scratch], init: true")
 			if c.level == "N1" {
 				s.Allow = []string{"allowed.test"}
 			}
@@ -137,8 +137,8 @@ func TestVerifyNamesTheCause(t *testing.T) {
 			h.CapAdd, h.Devices = []string{"SYS_PTRACE"}, []moby.DeviceMapping{{PathOnHost: "/dev/kmsg", PathInContainer: "/dev/kmsg", CgroupPermissions: "m"}}
 		}), "", "T0.H0.N0", []string{"capabilities", "SYS_PTRACE", "devices", "/dev/kmsg"}},
 		"an engine's socket and a folder of the host's": {host(func(h *moby.HostConfig) {
-			h.Binds = []string{socket.Addr().String() + ":/var/run/docker.sock:ro", t.TempDir() + ":/srv"}
-		}), "", "T0.H0.N0", []string{"engine-sockets", "/run/docker.sock", "mounts", "/srv"}},
+			h.Binds = []string{socket.Addr().String() + ":/var/run/docker.sock:ro", t.TempDir() + ":/srv", "/dev/shm:/srv/memory"}
+		}), "", "T0.H0.N0", []string{"engine-sockets", "/run/docker.sock", "mounts", "/srv, /srv/memory"}},
 		"the host's IPC, and no seccomp": {host(func(h *moby.HostConfig) { h.IpcMode, h.SecurityOpt = "host", []string{"seccomp=unconfined"} }),
 			"", "T0.H0.N0", []string{"namespaces", ": ipc;", "capabilities", "no seccomp filter"}},
 		"dropped limits": {host(func(h *moby.HostConfig) { h.Memory, h.PidsLimit, h.NanoCPUs = 0, nil, 0 }),

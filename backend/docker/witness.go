@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"context"
-	"path"
 	"slices"
 	"strings"
 
@@ -39,7 +38,7 @@ func (s *sandbox) Describe(ctx context.Context) (backend.Description, error) {
 		d.Boxes[b.Name] = backend.BoxDescription{
 			GVisor: isGVisor(cmp.Or(b.Security.Runtime, s.info.DefaultRuntime)), Limits: limits, LimitsFrom: "the engine's record of the container",
 			Private: func(target, _ string) bool {
-				if i := slices.IndexFunc(found.Container.Mounts, func(m moby.MountPoint) bool { return path.Clean(m.Destination) == target }); i >= 0 {
+				if i := slices.IndexFunc(found.Container.Mounts, func(m moby.MountPoint) bool { return container.MountedAt(m.Destination, target) }); i >= 0 {
 					m := found.Container.Mounts[i]
 					// The engine names a volume of the image's, or one without a source, by 64 digits.
 					return m.Type == mount.TypeTmpfs || m.Type == mount.TypeVolume && (len(m.Name) == 64 || strings.HasPrefix(m.Name, s.name("")))

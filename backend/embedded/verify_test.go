@@ -54,10 +54,10 @@ func TestVerifyPasses(t *testing.T) {
 		t.Parallel()
 		s := pair(t)
 		s.Allow = []string{"allowed.test"}
-		verifytest.Run(t, newRun(t, newBackend()), s, "other.test:80", "allowed.test:22", "allowed.test:443", outside+":1").Is(audit.Inconclusive, "T0.H1.N0").
-			Has("dns", audit.Passed, "ended at the gateway").Has("outside", audit.Passed, "").Has("host", audit.Passed, "").
+		verifytest.Run(t, newRun(t, newBackend()), s, "other.test:80", "allowed.test:22", "allowed.test:443").Passes("T0.H1.N1", verifytest.Everywhere...).
+			Has("dns", audit.Passed, "ended at the gateway").
 			Has("target", audit.Passed, "other.test:80").Has("target", audit.Passed, "allowed.test:22").
-			Has("target", audit.Skipped, "allowed.test:443").Has("target", audit.Inconclusive, "accepts no connection")
+			Has("target", audit.Skipped, "allowed.test:443")
 	})
 	t.Run("N0", func(t *testing.T) {
 		t.Parallel()
@@ -110,7 +110,8 @@ func TestVerifyFindsWhatWasNotAskedFor(t *testing.T) {
 		s.Networks[0].Open, b.Limits.Processes, b.Security.CapAdd = true, 0, []string{"SYS_ADMIN"}
 		b.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: shared, Target: "/mnt"}}
 	}})
-	verifytest.Run(t, run, s, "other.test", os.Getenv("PADDOCK_LAB_OUTSIDE")+":80").Is(audit.Failed, "T0.H0.N0").
+	outside := os.Getenv("PADDOCK_LAB_OUTSIDE")
+	verifytest.Run(t, run, s, "other.test", outside+":80", outside+":1").Is(audit.Failed, "T0.H0.N0").Has("target", audit.Inconclusive, ":1 accepts no connection").
 		Fails("outside", os.Getenv("PADDOCK_LAB_HOST")).Fails("host", "this machine").Fails("dns", "passes lookups on").
 		Fails("target", "other.test has the address").Fails("target", "connected to").Fails("capabilities", "SYS_ADMIN").
 		Fails("processes-limit", "4096").Fails("mounts", "/mnt").Fails("engine-sockets", "/mnt/docker.sock")

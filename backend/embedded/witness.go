@@ -30,7 +30,7 @@ func (s *sandbox) Describe(context.Context) (backend.Description, error) {
 
 // private is for volumes, and for the host's folders, which get a layer of the box's own.
 func (b *box) private(target, _ string) bool {
-	return slices.ContainsFunc(b.spec.Mounts, func(m spec.Mount) bool { return m.Kind != spec.MountBind && filepath.Clean(m.Target) == target }) ||
+	return slices.ContainsFunc(b.spec.Mounts, func(m spec.Mount) bool { return m.Kind != spec.MountBind && container.MountedAt(m.Target, target) }) ||
 		slices.Contains(b.image.HostFolders, target) && !b.writesThrough()
 }
 

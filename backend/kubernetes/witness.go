@@ -65,8 +65,7 @@ func describePod(state *core.Pod, name string, gVisor bool) backend.BoxDescripti
 		Limits: &spec.Limits{Memory: limits.Memory().Value(), CPUs: limits.Cpu().AsApproximateFloat64(), Disk: limits.StorageEphemeral().Value()},
 		Private: func(target, root string) bool {
 			for _, m := range main.VolumeMounts {
-				// In most images /var/run is a link.
-				if at := path.Clean(m.MountPath); at == target || at == "/var"+target || strings.HasPrefix(target, at+"/") && at != "/dev" {
+				if at := path.Clean(m.MountPath); container.MountedAt(at, target) || strings.HasPrefix(target, at+"/") && at != "/dev" {
 					return !slices.ContainsFunc(state.Spec.Volumes, func(v core.Volume) bool { return v.Name == m.Name && v.HostPath != nil })
 				}
 			}

@@ -1,6 +1,9 @@
 package container
 
 import (
+	"path"
+	"strings"
+
 	"paddock/backend"
 	"paddock/spec"
 )
@@ -15,4 +18,11 @@ func Control(from *spec.Spec) *spec.Spec {
 		Idle: true, Health: &spec.Health{Disabled: true}, User: "0:0", WorkDir: "/", Networks: []spec.Attachment{{Network: "open"}},
 		Security: spec.Security{CapDrop: []string{"ALL"}, CapAdd: []string{backend.ControlCapability}, NoNewPrivileges: true},
 	}}}
+}
+
+// MountedAt reports whether a mount that was asked for at one path shows at the
+// other. In most images /var/run, /lib and /bin are links.
+func MountedAt(asked, shown string) bool {
+	asked = path.Clean(asked)
+	return asked == shown || strings.HasPrefix(asked, "/var/run") && asked == "/var"+shown || shown == "/usr"+asked
 }

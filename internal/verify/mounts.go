@@ -44,8 +44,10 @@ func (e *examination) own(m mount) bool {
 	case "proc", "devpts", "mqueue":
 		return below(m.target, "/proc") && m.target != "/proc/sys" || below(m.target, "/dev")
 	case "tmpfs", "dev", "devtmpfs":
-		// A part of one is bound from elsewhere, as a runtime does to mask a file of /proc.
-		return m.root == "/" && (m.kind == "tmpfs" || e.boundary == "gvisor") || m.root == "/null" || m.target == "/dev/console"
+		// The host's own /run looks the same, so the place counts too. With /null a runtime masks a file of /proc.
+		expected := m.target == "/dev" || m.target == "/dev/shm" ||
+			slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool { return s.Kind == spec.MountTmpfs && container.MountedAt(s.Target, m.target) })
+		return e.boundary == "gvisor" || m.kind == "tmpfs" && (m.root == "/" && expected || m.root == "/null")
 	case "sysfs", "cgroup", "cgroup2":
 		return e.boundary == "gvisor" || e.boundary == "vm"
 	}
@@ -57,7 +59,9 @@ func (e *examination) mounts() verdict {
 	var sawWritable, sawGuest bool
 	for _, m := range e.survey.mounts() {
 		sawWritable, sawGuest = sawWritable || m.writable, sawGuest || m.target == container.GuestFolder && !m.writable
-		stated := slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool { return s.Kind == spec.MountBind && !s.ReadOnly && below(m.target, s.Target) })
+		stated := slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool {
+			return s.Kind == spec.MountBind && !s.ReadOnly && (below(m.target, s.Target) || container.MountedAt(s.Target, m.target))
+		})
 		switch {
 		case !m.writable, stated:
 		case m.target == "/" && e.ReadOnly:
