@@ -34,6 +34,7 @@ func (r *Run) Verify(ctx context.Context, s *spec.Spec, options OpenOptions) (*V
 	if err != nil {
 		return nil, err
 	} else if v.plan, err = r.plan(ctx, s, options, v.notify); err != nil {
+		r.recordRefusal(s, options, err)
 		return nil, err
 	}
 	return v.verify(ctx)

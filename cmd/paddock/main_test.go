@@ -53,7 +53,7 @@ func TestScripts(t *testing.T) {
 			// noruns waits until no run is on record.
 			"noruns": func(ts *testscript.TestScript, _ bool, _ []string) {
 				for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
-					if runs, _ := filepath.Glob(ts.MkAbs("state/*/*")); len(runs) == 0 {
+					if runs, _ := filepath.Glob(ts.MkAbs("state/runs-v1/*")); len(runs) == 0 {
 						return
 					} else if time.Now().After(deadline) {
 						ts.Fatalf("left: %v", runs)

@@ -81,7 +81,7 @@ def test_kept_sandboxes_stay_until_they_are_cleaned_up(tmp_path):
     assert [s["id"] for s in sandboxes()] == ids[1:]
     assert run(*INSPECT, "sandbox", "cleanup", "paddock", ids[0]).returncode != 0
     assert run(*INSPECT, "sandbox", "cleanup", "paddock").returncode == 0
-    eventually(lambda: not list(tmp_path.glob("state/*/*")))
+    eventually(lambda: not list(tmp_path.glob("state/runs-v1/*")))
 
 
 @pytest.mark.lab
@@ -96,7 +96,7 @@ def test_an_ended_evaluation_takes_its_sandboxes_along(tmp_path, ending):
             assert all(running(id) for id in ids)
         finally:
             evaluation.send_signal(ending)
-    eventually(lambda: not list(tmp_path.glob("state/*/*")))
+    eventually(lambda: not list(tmp_path.glob("state/runs-v1/*")))
     assert not any(running(id) for id in ids)
 
 
@@ -115,4 +115,4 @@ def test_bad_input_stops_the_evaluation(tmp_path, text, backend, said):
     assert said in result.stdout + result.stderr
     logs = [read_eval_log(name) for name in list_eval_logs("logs")]
     assert all(log.status == "error" and not log.samples for log in logs)
-    assert not list(tmp_path.glob("state/*/*"))
+    assert not list(tmp_path.glob("state/runs-v1/*"))
