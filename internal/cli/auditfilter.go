@@ -67,8 +67,9 @@ func (f *auditFilter) settle() (err error) {
 
 // passes must see every record, in order.
 func (f *auditFilter) passes(r *audit.Record) bool {
-	labelled := len(f.labels) == 0 || f.labelled[r.Sandbox] || r.Start != nil && f.hasLabels(r.Start.Labels)
-	if labelled && r.Kind == audit.KindStart {
+	labelled := len(f.labels) == 0 || f.labelled[r.Sandbox] || r.Start != nil && f.hasLabels(r.Start.Labels) || r.Open != nil && f.hasLabels(r.Open.Labels)
+	// A warm sandbox gets its labels only when it is handed over.
+	if labelled && (r.Kind == audit.KindStart || r.Kind == audit.KindOpen) {
 		f.labelled[r.Sandbox] = true
 	}
 	switch {

@@ -65,6 +65,7 @@ def test_each_sample_gets_an_unused_sandbox_of_its_own_spec(tmp_path):
     assert of["open"] == [sample.store["paddock"]["sandbox"] for sample in samples]
     assert sorted(of["start"]) == sorted(of["close"]) and len(of["start"]) > len(samples)
     assert [r["open"]["labels"]["sample"] for r in records if r["kind"] == "open"] == list("12345678")
+    assert "/tmp/used" in paddock("audit", "--sample", "8", "--kind", "exec", path)
 
 
 @pytest.mark.parametrize("how", ["file", "config", "operator", "mount"])
