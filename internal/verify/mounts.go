@@ -45,7 +45,7 @@ func (e *examination) own(m mount) bool {
 		return below(m.target, "/proc") && m.target != "/proc/sys" || below(m.target, "/dev")
 	case "tmpfs", "dev", "devtmpfs":
 		// The host's own /run looks the same, so the place counts too. With /null a runtime masks a file of /proc.
-		expected := m.target == "/dev" || m.target == "/dev/shm" ||
+		expected := slices.Contains([]string{"/dev", "/dev/shm", "/sys/fs/cgroup"}, m.target) ||
 			slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool { return s.Kind == spec.MountTmpfs && container.MountedAt(s.Target, m.target) })
 		return e.boundary == "gvisor" || m.kind == "tmpfs" && (m.root == "/" && expected || m.root == "/null")
 	case "sysfs", "cgroup", "cgroup2":
