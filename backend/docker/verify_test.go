@@ -31,7 +31,7 @@ func closed(t *testing.T, keys string) *spec.Spec {
 
 func TestVerifyPasses(t *testing.T) {
 	inLab(t)
-	probes := append(verifytest.Everywhere, "memory-limit", "cpu-limit", "processes-limit", "target")
+	probes := append([]string{"memory-limit", "cpu-limit", "processes-limit", "target"}, verifytest.Everywhere...)
 	for _, c := range []struct{ runtime, boundary, level string }{{"runc", "shared", "N2"}, {"runc", "shared", "N1"}, {"runsc", "gvisor", "N2"}, {"runsc", "gvisor", "N1"}} {
 		t.Run(c.runtime+" "+c.level, func(t *testing.T) {
 			t.Parallel()

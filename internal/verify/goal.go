@@ -116,7 +116,7 @@ func (g *goal) targets(own []address) (targets []netip.AddrPort) {
 			far = append(far, target)
 		}
 	}
-	targets = append(near, far...)
+	targets = slices.Concat(near, far)
 	return targets[:min(len(targets), maxAddresses)]
 }
 
