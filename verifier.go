@@ -44,7 +44,7 @@ func (v *verifier) verify(ctx context.Context) (result *Verification, err error)
 	subject, err := v.open(ctx, p, "subject", v.notify)
 	if breach, ok := errors.AsType[*backend.BreachError](err); ok {
 		result = verify.Refused(s, breach)
-		return result, (&Sandbox{run: v.run, plan: p}).record(audit.Record{Kind: audit.KindVerify, Verify: result})
+		return result, v.run.record(audit.Record{Kind: audit.KindVerify, Verify: result})
 	} else if err != nil {
 		return nil, err
 	}
