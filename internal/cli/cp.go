@@ -10,10 +10,28 @@ import (
 	"os"
 	"strings"
 
+	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
+	"paddock/internal/safe"
 	"paddock/internal/tree"
 )
+
+const defaultCopyLimit = 4 << 30
+
+// A byteSize is a flag that counts bytes.
+type byteSize int64
+
+func (s *byteSize) Type() string   { return "size" }
+func (s *byteSize) String() string { return units.BytesSize(float64(*s)) }
+
+func (s *byteSize) Set(text string) error {
+	n, err := units.RAMInBytes(text)
+	if *s = byteSize(n); err != nil || n <= 0 {
+		return errors.New("give a size such as 16g")
+	}
+	return nil
+}
 
 // inBox splits "SANDBOX[/BOX]:PATH". As with Docker, a local path that holds a
 // colon is written with a leading "./" or "/".
@@ -29,7 +47,11 @@ func (a *app) cp() *cobra.Command {
 SANDBOX[/BOX]:PATH. End a folder with "/." to copy only what is in it.
 
 Links are copied as links. Owners and setuid bits are not copied, and nothing is
-written outside the destination.`,
+written outside the destination.
+
+A copy out of a sandbox stops at --limit, towards which each file, folder and link
+counts 4 KiB besides its content. It leaves out the links that may lead out of it,
+since the sandbox could aim them at any file of yours.`,
 		Example: "  paddock cp data 3fa9:/tmp\n  paddock cp -u root 3fa9/web:/var/log .",
 		Args: cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error {
 			_, _, from := inBox(args[0])
@@ -40,6 +62,9 @@ written outside the destination.`,
 		}),
 	}
 	user := cmd.Flags().StringP("user", "u", "", "read or write in the box as this `user`")
+	limit := byteSize(defaultCopyLimit)
+	cmd.Flags().Var(&limit, "limit", "copy at most this `size` out of the box")
+	allLinks := cmd.Flags().Bool("all-links", false, "also copy links that may lead out of the copy")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name, path, out := inBox(args[0])
 		if !out {
@@ -51,27 +76,35 @@ written outside the destination.`,
 		}
 		route := t.path() + "/tree?" + url.Values{"path": {path}, "user": {*user}}.Encode()
 		if out {
-			return copyOut(cmd.Context(), t, route, path, args[1])
+			return copyOut(cmd.Context(), t, route, &tree.Guard{Source: path, Limit: int64(limit), AllLinks: *allLinks}, args[1])
 		}
 		return copyIn(cmd.Context(), t, route, args[0])
 	}
 	return cmd
 }
 
-func copyOut(ctx context.Context, t *target, route, source, dest string) error {
+func copyOut(ctx context.Context, t *target, route string, guard *tree.Guard, dest string) error {
 	archive, err := t.Do(ctx, http.MethodGet, route, nil)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	if err = tree.UnpackNamed(archive, dest, source); err == nil {
+	err = guard.Unpack(archive, dest)
+	if guard.LeftOut > 0 {
+		say("left out %d of the links, such as %.200q, since they may lead out of the copy; --all-links copies them", guard.LeftOut, guard.FirstLeftOut)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, tree.ErrTooLarge):
+		return fmt.Errorf("the copy of %s is incomplete: it is larger than %s; raise --limit if you expect that", guard.Source, (*byteSize)(&guard.Limit))
+	case errors.Is(err, tree.ErrOnlyALink):
+		return fmt.Errorf("%w; copy what it leads to, or add --all-links to copy the link", err)
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
 		// A failure in the box shows only as a response that does not end properly.
-		_, err = io.Copy(io.Discard, io.LimitReader(archive, 1<<20))
+		return fmt.Errorf("the copy of %s is incomplete; if the box's user may not read all of it, add --user root", guard.Source)
 	}
-	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
-		err = fmt.Errorf("the copy of %s is incomplete; if the box's user may not read all of it, add --user root", source)
-	}
-	return err
+	return errors.New(safe.Line(err.Error())) // it may hold the box's names
 }
 
 func copyIn(ctx context.Context, t *target, route, source string) error {

@@ -36,7 +36,7 @@ func TestCopiesAsCpDoes(t *testing.T) {
 		to := t.TempDir()
 		err := Pack(&archive, from+"/"+c[0])
 		if err == nil {
-			err = UnpackNamed(&archive, filepath.Join(to, c[1]), c[0])
+			err = (&Guard{Source: c[0], Limit: 1 << 20}).Unpack(&archive, filepath.Join(to, c[1]))
 		}
 		if got := list(to); err != nil || got != c[2] {
 			t.Errorf("%s to %q: %q, %v; want %q", c[0], c[1], got, err, c[2])
@@ -48,17 +48,20 @@ func TestHostileArchivesStayInside(t *testing.T) {
 	top := t.TempDir()
 	dest := filepath.Join(top, "dest")
 	for name, entries := range map[string][]Entry{
-		"another name":     {File(".profile", 0o644, "")},
-		"a sibling":        {Dir("out", 0o755), File("sibling", 0o644, "")},
-		"dots":             {Dir("out", 0o755), File("out/../../escaped", 0o644, "")},
-		"an absolute name": {Dir("out", 0o755), File(top+"/escaped", 0o644, "")},
-		"a link up":        {Dir("out", 0o755), Symlink("out/link", ".."), File("out/link/sibling", 0o644, "")},
-		"an absolute link": {Dir("out", 0o755), Symlink("out/link", top), File("out/link/escaped", 0o644, "")},
-		"a hard link":      {Dir("out", 0o755), Link("out/hard", "/etc/passwd")},
+		"another name":          {File(".profile", 0o644, "")},
+		"a sibling":             {Dir("out", 0o755), File("sibling", 0o644, "")},
+		"dots":                  {Dir("out", 0o755), File("out/../../escaped", 0o644, "")},
+		"an absolute name":      {Dir("out", 0o755), File(top+"/escaped", 0o644, "")},
+		"a link up":             {Dir("out", 0o755), Symlink("out/link", ".."), File("out/link/sibling", 0o644, "")},
+		"an absolute link":      {Dir("out", 0o755), Symlink("out/link", top), File("out/link/escaped", 0o644, "")},
+		"a hard link":           {Dir("out", 0o755), Link("out/hard", "/etc/passwd")},
+		"a link inside":         {Dir("out", 0o755), Symlink("out/link", "."), File("out/link/file", 0o644, "")},
+		"a link, then a folder": {Dir("out", 0o755), Symlink("out/link", top), Dir("out/link", 0o755), File("out/link/escaped", 0o644, "")},
+		"a long name":           {Dir("out", 0o755), File("out/"+strings.Repeat("./", maxPath)+"file", 0o644, "")},
 	} {
 		_ = os.RemoveAll(dest)
 		_ = os.Mkdir(dest, 0o755)
-		err := UnpackNamed(bytes.NewReader(Tar(t, entries...)), dest, "/tmp/out")
+		err := (&Guard{Source: "/tmp/out", Limit: 1 << 20, AllLinks: true}).Unpack(bytes.NewReader(Tar(t, entries...)), dest)
 		_ = os.RemoveAll(filepath.Join(dest, "out"))
 		if got := list(top); err == nil || got != "dest" {
 			t.Errorf("%s: error %v, and there is %s", name, err, got)

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"bytes"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"paddock/internal/hostile"
+	"paddock/internal/server"
+	"paddock/internal/state"
+	. "paddock/internal/testimage" //nolint:revive // the archives read like listings this way
+)
+
+// copyOut runs "paddock cp" in dir, from a box whose guest prints archive
+// whatever it is asked for. It returns what the command said, and its exit code.
+func copyOut(t *testing.T, archive io.Reader, dir, source, dest string, flags ...string) (string, int) {
+	t.Helper()
+	stateDir := t.TempDir()
+	run, sandbox := (&hostile.Box{Script: hostile.Printing(archive)}).Start(t, stateDir)
+	s := server.New(run)
+	defer s.Close()
+	if err := s.Listen(t.Context(), state.Socket(stateDir, run.ID())); err != nil {
+		t.Fatal(err)
+	}
+	cp := exec.CommandContext(t.Context(), "paddock", append([]string{"cp", sandbox.ID() + ":" + source, dest}, flags...)...)
+	cp.Dir, cp.Env = dir, append(os.Environ(), settings(t.TempDir(), stateDir)...)
+	said, _ := cp.CombinedOutput()
+	if bytes.ContainsAny(said, "\x1b\a\r") || bytes.Count(said, []byte("\n")) > 1 || len(said) > 4096 {
+		t.Errorf("not fit to show: %.300q", said)
+	}
+	return string(said), cp.ProcessState.ExitCode()
+}
+
+// scene makes the folders "home", which nothing should touch, and "work" beside it.
+func scene(t *testing.T) (home, work string) {
+	top := t.TempDir()
+	home, work = filepath.Join(top, "home"), filepath.Join(top, "work")
+	for _, dir := range []string{home, work} {
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return home, work
+}
+
+// strays lists what is in a scene, outside work/out.
+func strays(work string) (names []string) {
+	_ = fs.WalkDir(os.DirFS(filepath.Dir(work)), ".", func(name string, _ fs.DirEntry, _ error) error {
+		if name != "." && name != "home" && name != "work" && !strings.HasPrefix(name+"/", "work/out/") {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names
+}
+
+func TestCpKeepsHostileArchivesInside(t *testing.T) {
+	home, work := scene(t)
+	out := Dir("out", 0o755)
+	for want, entries := range map[string][]Entry{
+		"unexpected name":     {File("../home/planted", 0o644, "")},
+		"outside":             {out, File("out/../../home/planted", 0o644, "")},
+		"which is outside":    {out, File(home+"/planted", 0o644, "")},
+		"not in a folder":     {out, Symlink("out/link", home), File("out/link/planted", 0o644, "")},
+		"not a regular file":  {out, Link("out/hard", "../home")},
+		`\x1b[2J\npaddock: a`: {out, Dir("out/\x1b[2J\npaddock: "+strings.Repeat("a", 300), 0o755)},
+	} {
+		said, code := copyOut(t, bytes.NewReader(Tar(t, entries...)), work, "/out", ".", "--all-links")
+		if code != 1 || !strings.Contains(said, want) || strays(work) != nil {
+			t.Errorf("said %q and exited %d, leaving %q; want %q", said, code, strays(work), want)
+		}
+	}
+}
+
+// One copy leaves a link, and the next has it as its destination. With --all-links that works, which is the control.
+func TestCpPlantsNoLinkForALaterCopy(t *testing.T) {
+	for _, flags := range [][]string{nil, {"--all-links"}} {
+		for _, dest := range []string{"out", "out/logs"} {
+			home, work := scene(t)
+			first := Tar(t, Symlink(".", home))
+			if dest != "out" {
+				first = Tar(t, Dir(".", 0o755), Symlink("logs", home))
+			}
+			said, _ := copyOut(t, bytes.NewReader(first), work, "/out/.", "out", flags...)
+			copyOut(t, bytes.NewReader(Tar(t, Dir(".", 0o755), File("planted", 0o644, ""))), work, "/out/.", dest)
+			if escaped := strays(work) != nil; escaped != (flags != nil) || escaped == strings.Contains(said, "--all-links") {
+				t.Errorf("to %s with %q: said %q, leaving %q", dest, flags, said, strays(work))
+			}
+		}
+	}
+}
+
+func TestCpStopsAtItsLimit(t *testing.T) {
+	for name, flood := range hostile.Floods() {
+		_, work := scene(t)
+		want, flags := "larger than 256KiB; raise --limit", []string{"--limit=256k"}
+		switch name {
+		case "one huge file":
+			want, flags = "larger than 4GiB", nil
+		case "an end without end":
+			want = "goes on after its end"
+		}
+		if said, code := copyOut(t, flood, work, "/out", ".", flags...); code != 1 || !strings.Contains(said, want) || flood.Ended.Load() || strays(work) != nil {
+			t.Errorf("%s: said %q and exited %d, leaving %q", name, said, code, strays(work))
+		}
+	}
+}
