@@ -12,6 +12,12 @@ import (
 // MaxFileSize bounds how much of either file is worth reading.
 const MaxFileSize = 8 << 20
 
+// MaxHome is the longest path that Linux accepts.
+const MaxHome = 4096
+
+// maxGroups keeps a user short enough for every runtime's request.
+const maxGroups = 1024
+
 // A User is the identity that a process runs with.
 type User struct {
 	UID, GID uint32
@@ -21,6 +27,11 @@ type User struct {
 
 // Root is the superuser of a box that has no account files.
 func Root() User { return User{Groups: []uint32{0}, Home: "/root"} }
+
+// Plausible reports whether a runtime can be asked to act as u, which came from a box.
+func (u User) Plausible() bool {
+	return len(u.Home) <= MaxHome && len(u.Groups) <= maxGroups && slices.Max(append([]uint32{u.UID, u.GID}, u.Groups...)) < 1<<31
+}
 
 // Key is the same for two users exactly when they have the same rights.
 func (u User) Key() string {

@@ -68,6 +68,7 @@ type Guest struct {
 	tags    atomic.Uint64
 
 	dialing chan struct{} // held while connecting
+	mute    atomic.Bool   // it is the guest, and not the runtime, that holds that up
 
 	mu       sync.Mutex
 	stream   *stream
@@ -79,7 +80,7 @@ type Guest struct {
 func Start(ctx context.Context, runtime Runtime) (*Guest, error) {
 	var g *Guest
 	// A key is given once, so each try at a stream is a new guest.
-	err := runtime.retry(ctx, 0, func(ctx context.Context) error {
+	err := runtime.retry(ctx, 0, func(ctx context.Context, due time.Time) error {
 		g = &Guest{runtime: runtime, key: wire.NewKey(), dialing: make(chan struct{}, 1)}
 		if runtime.Exchange != nil {
 			if _, err := runtime.Exchange(ctx, []string{"daemon"}, g.key[:], wire.MaxReply); err != nil {
@@ -93,7 +94,7 @@ func Start(ctx context.Context, runtime Runtime) (*Guest, error) {
 		}
 		g.stream = newStream(conn)
 		if _, err = conn.Write(g.key[:]); err == nil {
-			err = g.greet(g.stream.roundTrip(ctx, g.tags.Add(1), &wire.Request{Op: wire.OpHello}))
+			err = g.greet(g.stream.roundTrip(ctx, due, g.tags.Add(1), &wire.Request{Op: wire.OpHello}))
 		}
 		if err != nil {
 			g.Close()
@@ -116,7 +117,9 @@ func (g *Guest) greet(hello *wire.Reply, err error) error {
 	if hello.Code != wire.Version || len(hello.PIDs) != 1 {
 		return wire.ErrMalformed
 	}
-	g.User, g.pid = hello.User, hello.PIDs[0]
+	if g.User, g.pid = hello.User, hello.PIDs[0]; len(g.User.Home) > account.MaxHome {
+		g.User.Home = "/"
+	}
 	return nil
 }
 
@@ -137,8 +140,8 @@ func (g *Guest) Call(ctx context.Context, r *wire.Request) (reply *wire.Reply, e
 	r.Release, g.releases = g.releases, nil
 	g.mu.Unlock()
 	tries, absent := 0, false
-	err = g.runtime.retry(ctx, r.Wait+g.runtime.carrying(r), func(ctx context.Context) (err error) {
-		reply, err = g.roundTrip(ctx, r)
+	err = g.runtime.retry(ctx, r.Wait+g.runtime.carrying(r), func(ctx context.Context, due time.Time) (err error) {
+		reply, err = g.roundTrip(ctx, due, r)
 		tries++
 		absent = tries == 1 && g.runtime.Exchange != nil && errors.Is(err, wire.ErrGone)
 		return err
@@ -195,14 +198,14 @@ func (g *Guest) relayArgs() []string {
 	return []string{"relay", g.key.Name(), strconv.FormatUint(uint64(g.pid), 10)}
 }
 
-func (g *Guest) roundTrip(ctx context.Context, r *wire.Request) (*wire.Reply, error) {
+func (g *Guest) roundTrip(ctx context.Context, due time.Time, r *wire.Request) (*wire.Reply, error) {
 	tag := g.tags.Add(1)
 	if g.runtime.Exchange == nil {
 		s, err := g.connect(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return s.roundTrip(ctx, tag, r)
+		return s.roundTrip(ctx, due, tag, r)
 	}
 	if _, err := g.current(); err != nil {
 		return nil, err
@@ -218,62 +221,16 @@ func (g *Guest) roundTrip(ctx context.Context, r *wire.Request) (*wire.Reply, er
 	return reply, err
 }
 
-// current returns the stream if it works, and an error if no other can.
-func (g *Guest) current() (*stream, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	switch {
-	case g.lost, g.stream != nil && errors.Is(g.stream.failure(), wire.ErrMalformed):
-		return nil, wire.ErrGone
-	case g.stream != nil && g.stream.failure() == nil:
-		return g.stream, nil
-	}
-	return nil, nil
-}
-
-// connect returns a working stream, attaching again if the last one broke.
-func (g *Guest) connect(ctx context.Context) (*stream, error) {
-	if s, err := g.current(); s != nil || err != nil {
-		return s, err
-	}
-	select {
-	case g.dialing <- struct{}{}:
-		defer func() { <-g.dialing }()
-	case <-ctx.Done():
-		return nil, runtimeError{ctx.Err()}
-	}
-	if s, err := g.current(); s != nil || err != nil {
-		return s, err
-	}
-	conn, err := g.runtime.Stream(ctx, g.relayArgs()...)
-	if err != nil {
-		return nil, runtimeError{err}
-	}
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	err = g.key.Attach(conn)
-	stop()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.lost || errors.Is(err, wire.ErrGone) {
-		g.lost, err = true, wire.ErrGone
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	g.stream = newStream(conn)
-	return g.stream, nil
-}
-
 // retry repeats try, whose answer is due after wait, until it succeeds or it
 // is clear whose fault that is.
-func (r Runtime) retry(ctx context.Context, wait time.Duration, try func(context.Context) error) error {
+func (r Runtime) retry(ctx context.Context, wait time.Duration, try func(ctx context.Context, due time.Time) error) error {
 	var silences, breaks int
 	var downSince time.Time
 	outage := cmp.Or(r.Outage, outage)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		attempt, cancel := context.WithTimeout(ctx, wait+patience<<silences)
-		err := try(attempt)
+		due := time.Now().Add(wait + patience<<silences)
+		attempt, cancel := context.WithDeadline(ctx, due)
+		err := try(attempt, due)
 		silent := attempt.Err() != nil
 		cancel()
 		_, down := errors.AsType[runtimeError](err)

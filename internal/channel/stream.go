@@ -19,7 +19,13 @@ type stream struct {
 
 	mu      sync.Mutex
 	err     error
-	pending map[uint64]chan *wire.Reply
+	pending map[uint64]awaited
+}
+
+// An awaited reply stays so although its caller has left.
+type awaited struct {
+	reply   chan<- *wire.Reply
+	overdue *time.Timer
 }
 
 var errOverdue = errors.New("a reply is overdue")
@@ -27,30 +33,39 @@ var errOverdue = errors.New("a reply is overdue")
 var frames = sync.Pool{New: func() any { return new([]byte) }}
 
 func newStream(conn io.ReadWriteCloser) *stream {
-	s := &stream{conn: conn, writing: make(chan struct{}, 1), broken: make(chan struct{}), pending: map[uint64]chan *wire.Reply{}}
+	s := &stream{conn: conn, writing: make(chan struct{}, 1), broken: make(chan struct{}), pending: map[uint64]awaited{}}
 	go s.read()
 	return s
 }
 
 func (s *stream) read() {
-	reader := bufio.NewReader(s.conn)
-	for {
-		reply := new(wire.Reply)
-		tag, err := wire.ReadFrame(reader, wire.MaxReply, reply)
-		if err != nil {
+	for reader := bufio.NewReader(s.conn); ; {
+		if err := s.deliver(reader); err != nil {
 			s.fail(err)
 			return
 		}
-		s.mu.Lock()
-		waiter := s.pending[tag]
-		delete(s.pending, tag)
-		s.mu.Unlock()
-		if waiter == nil {
-			s.fail(wire.ErrMalformed)
-			return
-		}
-		waiter <- reply
 	}
+}
+
+// deliver makes room for a frame only if it is awaited, and so has to end in time.
+func (s *stream) deliver(reader *bufio.Reader) error {
+	tag, err := wire.NextTag(reader)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	w, asked := s.pending[tag]
+	delete(s.pending, tag)
+	s.mu.Unlock()
+	if !asked {
+		return wire.ErrMalformed
+	}
+	defer w.overdue.Stop()
+	reply := new(wire.Reply)
+	if _, err = wire.ReadFrame(reader, wire.MaxReply, reply); err == nil {
+		w.reply <- reply
+	}
+	return err
 }
 
 func (s *stream) fail(err error) {
@@ -60,6 +75,9 @@ func (s *stream) fail(err error) {
 		s.err = err
 		close(s.broken)
 		s.conn.Close()
+		for _, w := range s.pending {
+			w.overdue.Stop()
+		}
 	}
 }
 
@@ -69,24 +87,35 @@ func (s *stream) failure() error {
 	return s.err
 }
 
-// roundTrip breaks the stream when ctx's deadline passes, so that the next try
-// attaches afresh. Cancelling ctx leaves the stream to its other users.
-func (s *stream) roundTrip(ctx context.Context, tag uint64, r *wire.Request) (*wire.Reply, error) {
-	deadline, _ := ctx.Deadline()
-	overdue := time.AfterFunc(time.Until(deadline), func() { s.fail(errOverdue) })
-	defer overdue.Stop()
+// await expects a reply, and breaks the stream if none has come when it is due,
+// so that the next try attaches afresh.
+func (s *stream) await(tag uint64, due time.Time, reply chan<- *wire.Reply) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.pending[tag] = awaited{reply, s.failAt(due)}
+	}
+}
 
+func (s *stream) failAt(t time.Time) *time.Timer {
+	return time.AfterFunc(time.Until(t), func() { s.fail(errOverdue) })
+}
+
+// roundTrip needs a ctx that ends when the reply is due, if not before. Ending
+// earlier leaves the stream to its other users, unless a frame is half written.
+func (s *stream) roundTrip(ctx context.Context, due time.Time, tag uint64, r *wire.Request) (*wire.Reply, error) {
 	waiter := make(chan *wire.Reply, 1)
 	select {
 	case s.writing <- struct{}{}:
-		s.mu.Lock()
-		s.pending[tag] = waiter
-		s.mu.Unlock()
+		s.await(tag, due, waiter)
 		frame := frames.Get().(*[]byte)
 		*frame = wire.Frame(*frame, tag, r)
+		deadline, _ := ctx.Deadline()
+		stuck := s.failAt(deadline)
 		if _, err := s.conn.Write(*frame); err != nil {
 			s.fail(err)
 		}
+		stuck.Stop()
 		frames.Put(frame)
 		<-s.writing
 	case <-s.broken:
@@ -102,7 +131,7 @@ func (s *stream) roundTrip(ctx context.Context, tag uint64, r *wire.Request) (*w
 	if len(waiter) > 0 {
 		return <-waiter, nil
 	}
-	if time.Now().Before(deadline) {
+	if time.Now().Before(due) {
 		return nil, errors.Join(s.failure(), ctx.Err())
 	}
 	s.fail(errOverdue)

@@ -113,7 +113,11 @@ func (b *Box) answer(c *Call) {
 	c.Reply(hello)
 }
 
-func (s shell) Guest(_ context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
+func (s shell) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
+	if s.Stuck.Load() {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
 	ours, l := s.line(user, args)
 	go func() {
 		defer l.Close()

@@ -15,8 +15,8 @@ import (
 	"paddock/spec"
 )
 
-// A Box stands for a backend, its one sandbox and the box in that. Its runtime
-// always works, so nothing that goes wrong in it is a fault.
+// A Box stands for a backend, its one sandbox and the box in that. Unless it is
+// Stuck its runtime works, so nothing that goes wrong in it is a fault.
 type Box struct {
 	// Polled has requests travel in sealed exchanges, and not on a stream.
 	Polled bool
@@ -26,6 +26,8 @@ type Box struct {
 	Hello func(*wire.Reply)
 	// Relay, if it is set, takes the place of a relay and the guest behind it.
 	Relay func(*Line)
+	// Stuck has the runtime hang when it is asked for a stream.
+	Stuck atomic.Bool
 
 	// Opened counts streams and exchanges, and Open those that the host still holds.
 	Opened, Open atomic.Int64

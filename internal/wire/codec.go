@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bufio"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -24,6 +25,15 @@ func Frame(buf []byte, tag uint64, m Message) []byte {
 	binary.BigEndian.PutUint32(c.buf, uint32(len(c.buf)-headerSize))
 	binary.BigEndian.PutUint64(c.buf[4:], tag)
 	return c.buf
+}
+
+// NextTag returns the tag of the frame that comes next, without reading it.
+func NextTag(r *bufio.Reader) (uint64, error) {
+	header, err := r.Peek(headerSize)
+	if err != nil {
+		return 0, err
+	}
+	return binary.BigEndian.Uint64(header[4:]), nil
 }
 
 // ReadFrame decodes one frame of at most limit bytes into m.
