@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -107,7 +108,10 @@ func (c *Client) send(request *http.Request, out any) error {
 	if _, whole := out.(interface{ whole() }); !whole {
 		out = &Envelope[any]{Data: out}
 	}
-	if err := json.Unmarshal(body, out); err != nil {
+	if err := json.Unmarshal(body, out); err != nil && strings.Contains(request.URL.Path, "/agent/") && json.Valid(body) {
+		// The server passes on whatever a VM says, so this is one more way for its agent to fail.
+		return &Error{Status: http.StatusInternalServerError, Message: "the guest agent's reply is malformed"}
+	} else if err != nil {
 		return fmt.Errorf("%s does not answer %s as Proxmox VE would: %w", c.config.Address, request.URL.Path, err)
 	}
 	return nil

@@ -1,0 +1,22 @@
+package pve
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"unicode"
+)
+
+// FuzzRefusal checks that a refusal, which may quote a guest agent, is one short line without the secret.
+func FuzzRefusal(f *testing.F) {
+	f.Add("500 Agent error: \x1b[2J", []byte("<html>"))
+	f.Add("500", []byte(`{"message": "`+secret+`\n\u009b", "errors": {"pid\r": "`+strings.Repeat("x", 5000)+`"}}`))
+	c := &Client{config: Config{Token: "root@pam!ci=" + secret}}
+	f.Fuzz(func(t *testing.T, status string, body []byte) {
+		err := c.refusal(&http.Response{StatusCode: http.StatusInternalServerError, Status: status}, body)
+		text := err.Error()
+		if Status(err) != http.StatusInternalServerError || len(text) > 2200 || strings.Contains(text, secret) || strings.ContainsFunc(text, func(r rune) bool { return r != '\t' && !unicode.IsPrint(r) }) {
+			t.Errorf("got %q", text)
+		}
+	})
+}
