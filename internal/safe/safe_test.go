@@ -1,6 +1,7 @@
 package safe
 
 import (
+	"bytes"
 	"strings"
 	"testing"
 	"unicode"
@@ -36,6 +37,23 @@ func FuzzWriter(f *testing.F) {
 		}
 		if w.Close(); out.String() != Text(s) {
 			t.Errorf("a byte at a time gives %q, and at once %q", out.String(), Text(s))
+		}
+	})
+}
+
+// FuzzTail checks that no line of a log can act on a terminal, or pass for one of ours.
+func FuzzTail(f *testing.F) {
+	f.Add([]byte("one\r\npaddock: two\u2028\x1b[1A\u202e\xff\n\n\r"), uint8(1))
+	f.Add([]byte("中\n"), uint8(255))
+	f.Fuzz(func(t *testing.T, log []byte, times uint8) {
+		got := Tail(bytes.Repeat(log, int(times)))
+		if !utf8.ValidString(got) || len(got) > 17<<10 || strings.Count(got, "\n") >= 20 {
+			t.Errorf("got %q", got)
+		}
+		for line := range strings.Lines(got) {
+			if !strings.HasPrefix(line, "| ") || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && r != '\n' && !unicode.IsPrint(r) }) {
+				t.Errorf("got the line %q", line)
+			}
 		}
 	})
 }

@@ -1,0 +1,86 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"reflect"
+	"testing"
+	"testing/iotest"
+)
+
+var fuzzKey = Key{1, 2, 3}
+
+// A guest decodes a request before it checks the proof that follows.
+func FuzzRequest(f *testing.F) {
+	f.Add(Frame(nil, 1, &Request{Op: OpStart, Release: []uint64{1}, Command: Command{Args: []string{"a", ""}, Rows: 1}, Data: []byte{0}}))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var first, second Request
+		tag, err := ReadFrame(bytes.NewReader(data), len(data), &first)
+		if err != nil {
+			return
+		}
+		if _, err := ReadFrame(bytes.NewReader(Frame(nil, tag, &first)), MaxRequest, &second); err != nil || !reflect.DeepEqual(first, second) {
+			t.Fatalf("%+v came back as %+v, %v", first, second, err)
+		}
+	})
+}
+
+// FuzzSealed checks that, without the key, nothing opens but what was sealed, and only as what it was.
+func FuzzSealed(f *testing.F) {
+	request := fuzzKey.SealRequest(3, &Request{Op: OpHello})[1:]
+	reply := append([]byte{RelayConnected}, fuzzKey.SealReply(3, &Reply{Code: 9, Output: [2][]byte{{1}}})...)
+	for _, data := range [][]byte{request, reply, reply[:len(reply)-1], append([]byte{RelayConnected}, request[macSize:]...), {RelayRefused}, nil} {
+		f.Add(data, uint64(3))
+		f.Add(data, uint64(4))
+	}
+	f.Fuzz(func(t *testing.T, data []byte, tag uint64) {
+		if _, err := fuzzKey.OpenReply(data, tag); (err == nil) != (tag == 3 && bytes.HasPrefix(data, reply)) {
+			t.Errorf("as a reply: %v", err)
+		}
+		if _, err := fuzzKey.OpenRequest(bytes.NewReader(data), new(Request)); (err == nil) != bytes.HasPrefix(data, request) {
+			t.Errorf("as a request: %v", err)
+		}
+	})
+}
+
+// FuzzHandshake checks that no recording passes, even one made with the key, and that little of it is read.
+func FuzzHandshake(f *testing.F) {
+	var nonce Key
+	f.Add(bytes.Join([][]byte{{RelayConnected}, nonce[:], fuzzKey.mac("guest", nonce[:], nonce[:])}, nil))
+	f.Add(append(append(nonce[:], fuzzKey.mac("host", nonce[:], nonce[:])...), make([]byte, 100)...))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, side := range []func(io.ReadWriter) error{fuzzKey.Attach, fuzzKey.Accept} {
+			in := bytes.NewReader(data)
+			err := side(struct {
+				io.Reader
+				io.Writer
+			}{in, io.Discard})
+			if read := len(data) - in.Len(); err == nil || read > 1+len(nonce)+macSize {
+				t.Errorf("after %d bytes: %v", read, err)
+			}
+		}
+	})
+}
+
+// FuzzPackets checks that a link's bytes are cut where their packets say, and none is lost or made up.
+func FuzzPackets(f *testing.F) {
+	packet := append([]byte{0x45, 0, 0, 22}, make([]byte, 18)...)
+	f.Add(bytes.Repeat(packet, 3))
+	f.Add(append(packet, make([]byte, LinkHeader)...))
+	f.Add(packet[:21])
+	f.Fuzz(func(t *testing.T, data []byte) {
+		rest := data
+		_ = ReadPackets(iotest.HalfReader(bytes.NewReader(data)), func(packet []byte) {
+			var next bool
+			if rest, next = bytes.CutPrefix(rest, packet); !next || len(packet) < LinkHeader || int(binary.BigEndian.Uint16(packet[2:])) != len(packet) {
+				t.Fatalf("got the packet %x", packet)
+			}
+		})
+		if len(rest) >= LinkHeader {
+			if size := int(binary.BigEndian.Uint16(rest[2:])); size >= LinkHeader && size <= len(rest) {
+				t.Errorf("a packet of %d bytes was lost", size)
+			}
+		}
+	})
+}
