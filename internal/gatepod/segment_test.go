@@ -103,7 +103,7 @@ func checkAnswer(t *testing.T, answer header.Ethernet) {
 func FuzzFrame(f *testing.F) {
 	f.Add(arpFrame(router))
 	f.Add(dhcpFrame(nil))
-	f.Add(slices.Concat([]byte(ourMAC), boxMAC, []byte{8, 0}, []byte(egress.IPv4(boxAddress.Addr(), router, header.TCPProtocolNumber, make([]byte, 20)))))
+	f.Add(slices.Concat[[]byte](ourMAC, boxMAC, []byte{8, 0}, egress.IPv4(boxAddress.Addr(), router, header.TCPProtocolNumber, make([]byte, 20))))
 	f.Fuzz(func(t *testing.T, frame []byte) { checkAnswer(t, answerTo(t, frame)) })
 }
 
