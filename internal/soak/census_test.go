@@ -29,12 +29,18 @@ type census struct {
 	mountTable    string
 	sandboxes     sync.Map // the ids of all that were ever begun
 
-	descriptors map[string]string // from before the run, as are these
+	// What there was before the run. "lab/run" hands its own children on.
+	children    map[int]bool
+	descriptors map[string]string
 	goroutines  goleak.Option
 }
 
 func newCensus(stateDir string) *census {
-	return &census{stateDir: stateDir, mountTable: "/proc/self/mountinfo", descriptors: descriptors(), goroutines: goleak.IgnoreCurrent()}
+	c := &census{stateDir: stateDir, mountTable: "/proc/self/mountinfo", children: map[int]bool{}, descriptors: descriptors(), goroutines: goleak.IgnoreCurrent()}
+	for _, p := range allProcesses() {
+		c.children[p.pid] = p.child
+	}
+	return c
 }
 
 func (c *census) own(id string) { c.sandboxes.Store(id, true) }
@@ -113,7 +119,7 @@ func allProcesses() (all []process) {
 func (c *census) processes() (found []string) {
 	for _, p := range allProcesses() {
 		program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.pid))
-		if p.child || c.names(p.command) || strings.HasPrefix(program, cache+"/") {
+		if p.child && !c.children[p.pid] || c.names(p.command) || strings.HasPrefix(program, cache+"/") {
 			found = append(found, fmt.Sprint(p.pid, " ", p.command))
 		}
 	}

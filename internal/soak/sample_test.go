@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"paddock"
 	"paddock/internal/wire"
@@ -47,7 +48,15 @@ func (r *rig) sample(ctx context.Context, number int, f fault) *sample {
 	return &sample{rig: r, Rand: rand.New(rand.NewPCG(*seed, uint64(number))), ctx: ctx, number: number, fault: f, ledger: map[string]bool{}}
 }
 
+// hangTime is far beyond what a sample needs on a crowded machine.
+const hangTime = 15 * time.Minute
+
+var errHung = errors.New("the sample hangs")
+
 func (s *sample) run() error {
+	var cancel context.CancelFunc
+	s.ctx, cancel = context.WithTimeoutCause(s.ctx, hangTime, errHung)
+	defer cancel()
 	err := s.fault.play(s)
 	if s.sandbox != nil {
 		err = errors.Join(err, s.sandbox.Close())

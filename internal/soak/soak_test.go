@@ -29,6 +29,7 @@ var (
 	samples     = flag.Int("samples", len(faults), "how many samples to run; by default, one for each fault")
 	first       = flag.Int("first", 0, "the number of the first sample, to run one again")
 	seed        = flag.Uint64("seed", 1, "what the samples and their faults are drawn from; 0 picks one")
+	only        = flag.String("fault", "", "give every sample the fault with this `name`")
 	concurrency = flag.Int("concurrency", 4, "how many samples run at once")
 )
 
@@ -74,6 +75,9 @@ func newRig(t *testing.T) *rig {
 
 // draw deals the faults from a pack that is shuffled anew each time it runs out, so a short soak has them all.
 func draw(number int) fault {
+	if i := slices.IndexFunc(faults, func(f fault) bool { return f.name == *only }); i >= 0 {
+		return faults[i]
+	}
 	pack := rand.New(rand.NewPCG(^*seed, uint64(number/len(faults)))).Perm(len(faults))
 	return faults[pack[number%len(faults)]]
 }
@@ -84,6 +88,9 @@ const maxFailures = 20
 func TestSoak(t *testing.T) {
 	if *seed == 0 {
 		*seed = rand.Uint64()
+	}
+	if *only != "" && draw(0).name != *only {
+		t.Fatalf("there is no fault %q; -v lists those that a soak met", *only)
 	}
 	r, begun := newRig(t), time.Now()
 	t.Logf("seed %d: %d samples on the %s backend, %d at once", *seed, *samples, r.backend.Name(), *concurrency)
@@ -105,7 +112,7 @@ func TestSoak(t *testing.T) {
 			}
 			if err != nil {
 				failures++
-				t.Errorf("%s (-seed %d -first %d -samples 1): %v", s.fault.name, *seed, number, err)
+				t.Errorf("-fault %q -seed %d -first %d -samples 1: %v", s.fault.name, *seed, number, err)
 			}
 			return nil
 		})
