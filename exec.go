@@ -49,6 +49,7 @@ type Command struct {
 	Trusted bool
 
 	self      bool // Args is for the guest program
+	copies    bool // it has no timeout, but has to keep moving
 	announced bool // the audit log has it as a transfer or a connection
 }
 

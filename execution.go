@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"paddock/internal/wire"
@@ -15,7 +16,15 @@ const (
 	pollTime = 2 * time.Second
 	// overtime is how long past its timeout a guest may claim that a command still runs.
 	overtime = 2 * time.Minute
+	// stallTime is how long a copy may go without taking input or giving a chunk of output.
+	stallTime = 10 * time.Minute
+	// longestPoll is the most that one reply counts towards those. The rest may have been an outage.
+	longestPoll = time.Minute
+	// maxOffset is beyond any real output, and leaves room to add to it.
+	maxOffset = 1 << 60
 )
+
+var errStalled = &UnavailableError{Reason: "the copy was given up: the sandbox has all but stopped taking or sending data"}
 
 // An execution follows one command from its start to its result.
 type execution struct {
@@ -28,6 +37,8 @@ type execution struct {
 
 	offsets [2]int64
 	output  [2]Output
+	// fed is set when the guest has taken input, and starved while the caller has none.
+	fed, starved atomic.Bool
 }
 
 func (e *execution) neverStarted(why string) (*Result, error) {
@@ -83,14 +94,19 @@ func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, erro
 
 // follow collects output until the reply that ends the command.
 func (e *execution) follow(ctx context.Context, reply *wire.Reply) (*wire.Reply, error) {
-	begun := time.Now()
-	for {
+	// Only waiting for the guest counts: a command may be late through its reader's fault.
+	var waited, movedAt time.Duration
+	for moved := int64(0); ; {
 		if err := e.take(reply); err != nil || reply.Done {
 			return reply, err
 		}
-		// A streaming command may be late through its reader's fault.
-		if timeout := e.command.Timeout; timeout > 0 && !e.streams && time.Since(begun)-overtime > timeout {
+		if timeout := e.command.Timeout; timeout > 0 && waited-overtime > timeout {
 			return nil, reject(e.guest)
+		}
+		if e.fed.Swap(false) || e.starved.Load() || e.offsets[0]-moved >= wire.MaxChunk {
+			moved, movedAt = e.offsets[0], waited
+		} else if e.command.copies && waited-movedAt > stallTime {
+			return nil, errStalled
 		}
 		asked := time.Now()
 		var err error
@@ -98,6 +114,7 @@ func (e *execution) follow(ctx context.Context, reply *wire.Reply) (*wire.Reply,
 		if err != nil {
 			return nil, err
 		}
+		waited += min(time.Since(asked), longestPoll)
 		// Only a guest that lies answers early with nothing, or sends a
 		// finished command's output in crumbs. Either would keep the host busy.
 		size := len(reply.Output[0]) + len(reply.Output[1])
@@ -116,7 +133,7 @@ func (e *execution) take(reply *wire.Reply) error {
 		if len(data) == 0 {
 			continue
 		}
-		if skipped < 0 || skipped > 0 && (e.streams || e.offsets[i] > 0) {
+		if reply.Offsets[i] < e.offsets[i] || reply.Offsets[i] > maxOffset || skipped > 0 && (e.streams || e.offsets[i] > 0) {
 			return reject(e.guest)
 		}
 		e.offsets[i] += skipped + int64(len(data))
@@ -143,7 +160,9 @@ func (e *execution) feed(ctx context.Context, fail context.CancelCauseFunc) {
 	}
 	buf := make([]byte, size)
 	for offset, ended := int64(0), false; !ended; {
+		e.starved.Store(true)
 		n, err := e.command.Stdin.Read(buf)
+		e.starved.Store(false)
 		if ended = errors.Is(err, io.EOF); err != nil && !ended {
 			fail(fmt.Errorf("reading the command's input: %w", err))
 			return
@@ -161,6 +180,7 @@ func (e *execution) feed(ctx context.Context, fail context.CancelCauseFunc) {
 			taken = reply.Done
 		}
 		offset += int64(n)
+		e.fed.Store(true)
 	}
 }
 

@@ -101,10 +101,15 @@ type chunkResult struct {
 func (b *Box) read(ctx context.Context, g delegate, path string, limit int64, rootOnly bool) (data []byte, err error) {
 	id := g.NewID()
 	defer g.Release(id)
+	ctx, cancel := context.WithCancel(ctx) // for what was asked ahead in vain
+	defer cancel()
 	fetch := func(offset int64) chunkResult {
 		reply, err := b.call(ctx, g, &wire.Request{Op: wire.OpRead, ID: id, Path: b.resolve(path), Offset: offset, Size: limit, RootOnly: rootOnly})
 		if err == nil {
 			err = refused("read", path, reply)
+		}
+		if err == nil && len(reply.Output[0]) > wire.MaxChunk {
+			return chunkResult{nil, reject(g)}
 		}
 		return chunkResult{reply, err}
 	}
@@ -135,9 +140,12 @@ func (b *Box) read(ctx context.Context, g delegate, path string, limit int64, ro
 			}
 		}
 		if data == nil {
-			data = make([]byte, 0, min(size, DefaultReadLimit))
+			data = make([]byte, 0, min(size, DefaultReadLimit, int64(len(chunk))*DefaultReadLimit/wire.MaxChunk))
 		}
 		if data = append(data, chunk...); next.reply.Done {
+			if cap(data) > 2*len(data) {
+				data = bytes.Clone(data) // the caller should not keep the room for a size that was not true
+			}
 			return data, nil
 		}
 	}
@@ -204,10 +212,11 @@ func (b *Box) writeFile(ctx context.Context, path string, content io.Reader, opt
 }
 
 // ReadTree writes a file, or a folder and all below it, to w as a tar archive.
-// The archive comes from the box, and may hold anything.
+// The archive comes from the box: it may hold anything, and need not end, so w
+// should fail when it has had enough. A copy that stalls is an *UnavailableError.
 func (b *Box) ReadTree(ctx context.Context, path string, w io.Writer, user string) error {
 	return b.transfer(audit.Transfer{Op: "read-tree", Path: path, User: user}, func(moved *tally) error {
-		return b.helper(ctx, path, Command{Args: []string{"pack", b.resolve(path)}, User: user, Stdout: io.MultiWriter(w, moved), announced: true})
+		return b.helper(ctx, path, Command{Args: []string{"pack", b.resolve(path)}, User: user, Stdout: io.MultiWriter(w, moved), copies: true, announced: true})
 	})
 }
 
@@ -215,7 +224,7 @@ func (b *Box) ReadTree(ctx context.Context, path string, w io.Writer, user strin
 // there is none, as path. The files belong to the user.
 func (b *Box) WriteTree(ctx context.Context, path string, r io.Reader, user string) error {
 	return b.transfer(audit.Transfer{Op: "write-tree", Path: path, User: user}, func(moved *tally) error {
-		return b.helper(ctx, path, Command{Args: []string{"unpack", b.resolve(path)}, User: user, Stdin: io.TeeReader(r, moved), announced: true})
+		return b.helper(ctx, path, Command{Args: []string{"unpack", b.resolve(path)}, User: user, Stdin: io.TeeReader(r, moved), copies: true, announced: true})
 	})
 }
 
