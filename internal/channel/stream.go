@@ -101,22 +101,27 @@ func (s *stream) failAt(t time.Time) *time.Timer {
 	return time.AfterFunc(time.Until(t), func() { s.fail(errOverdue) })
 }
 
+func (s *stream) write(ctx context.Context, tag uint64, r *wire.Request) {
+	frame := frames.Get().(*[]byte)
+	defer frames.Put(frame)
+	*frame = wire.Frame(*frame, tag, r)
+	deadline, _ := ctx.Deadline()
+	defer s.failAt(deadline).Stop()
+	if _, err := s.conn.Write(*frame); err != nil {
+		s.fail(err)
+	}
+}
+
 // roundTrip needs a ctx that ends when the reply is due, if not before. Ending
 // earlier leaves the stream to its other users, unless a frame is half written.
 func (s *stream) roundTrip(ctx context.Context, due time.Time, tag uint64, r *wire.Request) (*wire.Reply, error) {
 	waiter := make(chan *wire.Reply, 1)
 	select {
 	case s.writing <- struct{}{}:
-		s.await(tag, due, waiter)
-		frame := frames.Get().(*[]byte)
-		*frame = wire.Frame(*frame, tag, r)
-		deadline, _ := ctx.Deadline()
-		stuck := s.failAt(deadline)
-		if _, err := s.conn.Write(*frame); err != nil {
-			s.fail(err)
+		if ctx.Err() == nil {
+			s.await(tag, due, waiter)
+			s.write(ctx, tag, r)
 		}
-		stuck.Stop()
-		frames.Put(frame)
 		<-s.writing
 	case <-s.broken:
 	case <-ctx.Done():
