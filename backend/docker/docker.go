@@ -3,6 +3,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -59,6 +60,9 @@ type connection struct {
 	endpoint engine.Endpoint
 	info     system.Info
 	pool     netip.Prefix
+	disk     *diskWatch // nil if the engine's disk is out of sight
+	// dir is the owner's folder. Only a run's copy has it, and can create things.
+	dir string
 }
 
 // New returns the backend. It touches nothing until it is used.
@@ -103,6 +107,7 @@ func (d *docker) connect(ctx context.Context) (*connection, error) {
 		} else if c.info.OSType != "linux" {
 			return nil, errors.New("the Docker engine does not run Linux containers; switch it to them")
 		}
+		c.disk = c.newDiskWatch()
 		return c, nil
 	})
 }
@@ -150,7 +155,7 @@ func (d *docker) Sweep(ctx context.Context, owner backend.Owner) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	c := new(connection)
+	c := &connection{dir: owner.Dir}
 	if err = errors.Join(err, json.Unmarshal(data, &c.endpoint)); err == nil {
 		c.Client, err = c.endpoint.Client()
 	}
@@ -158,8 +163,11 @@ func (d *docker) Sweep(ctx context.Context, owner backend.Owner) error {
 		return err
 	}
 	defer c.Close()
-	if err := c.sweep(ctx, runLabel+"="+owner.Run); err != nil {
+	settled, err := c.awaitPending(ctx)
+	if err = cmp.Or(c.sweep(ctx, runLabel+"="+owner.Run), err); err != nil {
 		return fmt.Errorf("on the Docker engine at %s: %w", c.endpoint.Host, err)
+	} else if !settled {
+		return state.ErrUnsettled
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"paddock/internal/container"
 	"paddock/internal/gatehouse"
 	"paddock/internal/once"
+	"paddock/internal/state"
 )
 
 // A run holds what its sandboxes share on the engine: a volume with the guest,
@@ -38,7 +39,9 @@ func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
 	if err := c.remember(owner); err != nil {
 		return nil, err
 	}
-	r, _ := d.runs.LoadOrStore(owner.Run, &run{connection: c, id: owner.Run, gatehouses: map[bool]*gatehouse.Client{}})
+	own := *c
+	own.dir = owner.Dir
+	r, _ := d.runs.LoadOrStore(owner.Run, &run{connection: &own, id: owner.Run, gatehouses: map[bool]*gatehouse.Client{}})
 	return r.(*run), nil
 }
 
@@ -63,10 +66,9 @@ func (c *connection) fill(ctx context.Context, name string, labels map[string]st
 		return "", err
 	}
 	carrier, err := c.ContainerCreate(create, client.ContainerCreateOptions{
-		Config: &moby.Config{Image: img.id, Entrypoint: []string{"unused"}, Labels: labels},
-		HostConfig: &moby.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{
-			{Type: mount.TypeVolume, Source: name, Target: container.GuestFolder, VolumeOptions: &mount.VolumeOptions{NoCopy: true}},
-		}},
+		Name:       name + "-" + state.NewID(),
+		Config:     &moby.Config{Image: img.id, Entrypoint: []string{"unused"}, Labels: labels},
+		HostConfig: &moby.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{guestMount(name, labels, false)}},
 	})
 	if err != nil {
 		return "", err
@@ -120,8 +122,11 @@ func (r *run) guestVolume(ctx context.Context, img *imageInfo) (string, error) {
 	})
 }
 
-func guestMount(volume string) mount.Mount {
-	return mount.Mount{Type: mount.TypeVolume, Source: volume, Target: container.GuestFolder, ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true}}
+// guestMount has labels, since the engine makes the volume anew if a sweep has removed it.
+func guestMount(volume string, labels map[string]string, readOnly bool) mount.Mount {
+	return mount.Mount{
+		Type: mount.TypeVolume, Source: volume, Target: container.GuestFolder, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: labels},
+	}
 }
 
 func isGVisor(runtime string) bool {

@@ -21,6 +21,8 @@ import (
 
 type sandbox struct {
 	*plan
+	*connection // the run's
+
 	run     *run
 	id      string
 	layouts map[string]container.Layout
@@ -45,7 +47,8 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notif
 	if err != nil {
 		return nil, err
 	}
-	s := &sandbox{plan: p, run: r, id: id, layouts: map[string]container.Layout{}}
+	p.warnOfDefaults(notify)
+	s := &sandbox{plan: p, connection: r.connection, run: r, id: id, layouts: map[string]container.Layout{}}
 	if err := s.create(ctx, notify); err != nil {
 		ctx, cancel := finishing(ctx)
 		defer cancel()
@@ -147,14 +150,17 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &box{
+	b := &box{
 		connection: s.connection, id: created.ID, terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
-		limited: from.Limits.Processes > 0 || from.Limits.Memory > 0,
 		config: backend.Config{
 			Env: container.Environment(from, img.env, found.Container.Config.Hostname), WorkDir: path.Join("/", cmp.Or(from.WorkDir, img.workDir)),
 			Idle: idle(from, img), Health: img.health, Ports: published(found.Container.NetworkSettings), Container: options.Name,
 		},
-	}, nil
+	}
+	if s.disk == nil || from.Limits.Disk > 0 {
+		return interim{b}, nil
+	}
+	return &writer{interim: interim{b}}, nil
 }
 
 func published(settings *moby.NetworkSettings) (ports []backend.Port) {

@@ -53,7 +53,7 @@ func (s *sandbox) containerOptions(b *spec.Box, guestVolume string) (client.Cont
 		CapAdd: sec.CapAdd, CapDrop: sec.CapDrop, Privileged: sec.Privileged, SecurityOpt: slices.Clone(sec.Options),
 		Runtime: sec.Runtime, Sysctls: sec.Sysctls, CgroupnsMode: moby.CgroupnsMode(sec.Cgroup),
 		PidMode: moby.PidMode(s.namespace(sec.PID)), IpcMode: moby.IpcMode(s.namespace(sec.IPC)),
-		Resources: s.resources(b), Mounts: []mount.Mount{guestMount(guestVolume)}, Tmpfs: map[string]string{},
+		Resources: s.resources(b), Mounts: []mount.Mount{guestMount(guestVolume, s.run.labels(), true)}, Tmpfs: map[string]string{},
 	}
 	if b.Init && !idle(b, img) {
 		host.Init = new(true)
@@ -110,6 +110,7 @@ func (s *sandbox) resources(b *spec.Box) moby.Resources {
 			Driver: g.Driver, Count: g.Count, DeviceIDs: g.IDs, Capabilities: [][]string{g.Capabilities}, Options: g.Options,
 		})
 	}
+	s.addDefaults(&r, b)
 	return r
 }
 

@@ -3,24 +3,19 @@ package docker
 import (
 	"context"
 	"encoding/binary"
-	"fmt"
 	"io"
 
 	"github.com/moby/moby/client"
-
-	"paddock/backend"
-	"paddock/internal/safe"
 )
 
 // A stream is a process's standard input and output. The engine puts a header
 // before each piece of the output.
 type stream struct {
 	client.HijackedResponse
-	left int
-	// limited says that the box has limits, and so can keep a process from starting.
-	limited bool
-	// fresh is set for a guest until it has said something.
-	fresh bool
+	left           int
+	limited, fresh bool
+	// notStarted, which is set for a guest until it has said something, turns the engine's complaint into an error.
+	notStarted func(complaint string) error
 }
 
 func (s *stream) Read(p []byte) (int, error) {
@@ -31,16 +26,13 @@ func (s *stream) Read(p []byte) (int, error) {
 		}
 		s.left = int(binary.BigEndian.Uint32(header[4:]))
 	}
-	if s.fresh {
+	if s.notStarted != nil {
 		// When it cannot run a program, the engine says so in place of its
 		// output. The guest never starts with a letter.
 		if start, _ := s.Reader.Peek(min(s.left, 500)); len(start) > 0 && start[0] >= 'A' {
-			if s.limited {
-				return 0, io.ErrUnexpectedEOF
-			}
-			return 0, fmt.Errorf("%w: %s", backend.ErrNotStarted, safe.Line(string(start)))
+			return 0, s.notStarted(string(start))
 		}
-		s.fresh = false
+		s.notStarted = nil
 	}
 	n, err := s.Reader.Read(p[:min(len(p), s.left)])
 	s.left -= n

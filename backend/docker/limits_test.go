@@ -1,0 +1,154 @@
+package docker
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	moby "github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/system"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/spec"
+)
+
+func boxWith(t *testing.T, settings string) *spec.Spec {
+	return load(t, "c.yaml", "services: {default: {image: paddock-lab, network_mode: none, init: true, command: sleep infinity, "+settings+"}}")
+}
+
+// runOn begins a run on the lab's engine, after change has altered what the backend knows of it.
+func runOn(t *testing.T, change func(*connection)) *paddock.Run {
+	inLab(t)
+	d := New(Options{}).(*docker)
+	c, err := d.connect(t.Context())
+	must(t, err)
+	change(c)
+	return runOf(t, d)
+}
+
+// inForce prints the kernel's limits on the box: processes, memory, and swap.
+const inForce = `cd /sys/fs/cgroup; if [ -d memory ]; then m=$(<memory/memory.limit_in_bytes)
+	echo $(<pids/pids.max) $m $(($(<memory/memory.memsw.limit_in_bytes) - m)); else echo $(cat pids.max memory.max memory.swap.max); fi`
+
+func TestDefaultLimitsAreInForce(t *testing.T) {
+	run := newRun(t, Options{})
+	total, err := strconv.ParseInt(cli(t, nil, "info", "--format={{.MemTotal}}"), 10, 64)
+	must(t, err)
+	half := total / 2 &^ 4095
+	for settings, limits := range map[string]string{
+		"":               fmt.Sprint("4096 ", half, " 0"),
+		"pids_limit: -1": fmt.Sprint("max ", half, " 0"),
+		"pids_limit: 50, mem_limit: 64m, memswap_limit: 96m": fmt.Sprint("50 ", 64<<20, " ", 32<<20),
+	} {
+		want(t, "with "+settings, sh(t, open(t, run, boxWith(t, settings)).Default(), inForce), limits)
+	}
+	s := open(t, run, boxWith(t, "runtime: runsc"))
+	want(t, "under gVisor", sh(t, s.Default(), "ulimit -Hu"), "4096")
+	tasks, err := strconv.Atoi(cli(t, nil, "inspect", "--format={{.HostConfig.PidsLimit}}", s.Info().Boxes[0].Container))
+	if err != nil || tasks < 4*4096 {
+		t.Errorf("gVisor may have %d of the host's tasks (%v)", tasks, err)
+	}
+}
+
+func TestDefaultMemoryFitsWhatIsStated(t *testing.T) {
+	c := &connection{info: system.Info{MemTotal: 1000, MemoryLimit: true, SwapLimit: true}}
+	for _, test := range []struct{ reservation, withSwap, wantMemory, wantWithSwap int64 }{
+		{0, 0, 500, 500}, {800, 0, 800, 800}, {0, -1, 500, -1}, {0, 300, 300, 300}, {0, 900, 500, 900},
+	} {
+		r := moby.Resources{MemoryReservation: test.reservation, MemorySwap: test.withSwap}
+		if c.addDefaults(&r, new(spec.Box)); r.Memory != test.wantMemory || r.MemorySwap != test.wantWithSwap {
+			t.Errorf("%+v: got %d, and %d with swap", test, r.Memory, r.MemorySwap)
+		}
+	}
+}
+
+func TestDefaultsThatCannotBeEnforcedOnlyWarn(t *testing.T) {
+	warnings := func(change func(*connection)) (said []string) {
+		_, err := runOn(t, change).Open(t.Context(), boxWith(t, ""), paddock.OpenOptions{Notify: func(n backend.Notice) {
+			if what, found := strings.CutPrefix(n.Text, "boxes have no limit on "); found && n.Kind == backend.Warning {
+				said = append(said, strings.Split(what, ",")[0])
+			}
+		}})
+		must(t, err)
+		return said
+	}
+	want(t, "the control", fmt.Sprint(warnings(func(*connection) {})), "[]")
+	want(t, "warnings", fmt.Sprint(warnings(func(c *connection) { c.info.MemoryLimit, c.info.PidsLimit, c.disk = false, false, nil })), "[memory processes disk]")
+}
+
+func TestWhoKeptAGuestFromStarting(t *testing.T) {
+	t.Parallel()
+	run := newRun(t, Options{})
+	another := func(s *paddock.Sandbox) error {
+		_, err := s.Default().Exec(t.Context(), paddock.Command{Args: []string{"true"}, User: "1234"})
+		return err
+	}
+	for _, script := range []string{"rm /dev/null", `printf '%200000s' >>/etc/passwd; kill -KILL $PPID`, "ln -sf /etc/group /etc/g; mv /etc/g /etc/group; kill -KILL $PPID"} {
+		s := open(t, run, boxWith(t, ""))
+		_ = try(t, s, script)
+		if err := another(s); isFault(err) {
+			t.Errorf("after %s: %v", script, err)
+		}
+	}
+	// A limit is no reason to blame a box that is far from it.
+	s := open(t, run, boxWith(t, "mem_limit: 1g, pids_limit: 1000"))
+	cli(t, nil, "run", "--rm", "--network=none", "--volume=paddock-"+run.ID()+"-guest-"+cli(t, nil, "version", "--format={{.Server.Arch}}")+":/v", labImage, "rm", "/v/paddock-guest")
+	if err := another(s); !isFault(err) {
+		t.Errorf("with the guest's program gone: %v", err)
+	}
+}
+
+func TestABoxThatFillsTheDiskIsStopped(t *testing.T) {
+	// The free space is made up, since others use the real disk too. What boxes wrote is real.
+	var free, looks atomic.Int64
+	run := runOn(t, func(c *connection) {
+		if real, err := c.disk.free(); err != nil || real <= 0 {
+			t.Fatalf("the engine's disk has %d bytes free (%v)", real, err)
+		}
+		c.disk.limit, c.disk.reserve, c.disk.period = 20<<20, 5<<20, 10*time.Millisecond
+		c.disk.free = func() (int64, error) {
+			looks.Add(1)
+			return free.Load(), nil
+		}
+	})
+	free.Store(100 << 20)
+	var boxes []*paddock.Sandbox
+	for _, size := range []string{"30M", "10M", "1M"} {
+		boxes = append(boxes, open(t, run, boxWith(t, "")))
+		sh(t, boxes[len(boxes)-1].Default(), "head -c "+size+" /dev/zero >/file")
+	}
+	running := func() string {
+		for since := looks.Load(); looks.Load() < since+20; {
+			time.Sleep(10 * time.Millisecond)
+		}
+		return fmt.Sprint(len(slices.DeleteFunc(slices.Clone(boxes), func(s *paddock.Sandbox) bool { return try(t, s, "true") != nil })))
+	}
+	want(t, "running while their files take no room", running(), "3")
+
+	free.Store(59 << 20)
+	err := try(t, boxes[0], "sleep 120")
+	if dead, ok := errors.AsType[*paddock.UnavailableError](err); !ok || isFault(err) || !strings.Contains(dead.Reason, "disk limit") {
+		t.Errorf("over its limit: %v", err)
+	}
+	want(t, "running after that", running(), "2")
+
+	free.Store(4 << 20)
+	err = try(t, boxes[1], "sleep 120")
+	if says(t, err, "make room"); !isFault(err) {
+		t.Errorf("within its limit, on a full disk: %v", err)
+	}
+	want(t, "running in the end", running(), "1")
+}
+
+func runOf(t *testing.T, b backend.Backend) *paddock.Run {
+	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{b}, StateDir: t.TempDir()})
+	must(t, err)
+	t.Cleanup(func() { must(t, run.Close()) })
+	return run
+}
