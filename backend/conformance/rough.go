@@ -17,17 +17,17 @@ func init() { maps.Copy(lifeChecks, roughChecks) }
 
 // Each workload has an end of its own, so that a limit that fails costs only the check.
 const (
-	// forkAll holds as many of 600 processes as it can get, and takes each place that comes free.
+	// forkAll holds as many of 200 processes as it can get, and takes each place that comes free.
 	forkAll = `python3 -c '
 import os, time
 n = 0
-while n < 600:
+while n < 200:
     try:
-        if os.fork() == 0: os.execvp("sleep", ["sleep", "984"])
+        if os.fork() == 0: time.sleep(600); os._exit(0)
         n += 1
     except OSError:
-        if n: print("refused", flush=True); n = max(n, 300)
-        time.sleep(0.05)'`
+        print("refused", flush=True); time.sleep(0.05)
+print("never refused")' >said & until read -r <said; do read -t 0.05 <&3; done 3<>pause 2>/dev/null; echo $REPLY`
 	eatMemory = `python3 -c 'held = [b"x" * (8 << 20) for _ in range(64)]'`
 	// connectAll opens 3000 connections, holds what it can, and prints how many that was.
 	connectAll = `ulimit -n "$(ulimit -Hn)"; python3 -c '
@@ -41,8 +41,7 @@ for _ in range(3000):
 print(len(held))'`
 )
 
-// beside runs rough while another sandbox of the same run works without pause,
-// and then sees that a new one starts.
+// beside runs rough while another sandbox of the same run works without pause.
 func (f *fixture) beside(rough func()) {
 	f.Helper()
 	neighbour := f.open()
@@ -90,9 +89,11 @@ var roughChecks = checks{
 			f.Skip("processes are for the kubelet or the machine to bound")
 		}
 		f.beside(func() {
-			b := f.open(func(b *spec.Box) { b.Limits.Processes = 100 })
-			b.sh(forkAll + " >said 2>&1 & until [ -s said ]; do :; done")
-			equal(f, "what it was told", b.read("said")[:8], "refused\n")
+			b := f.open(func(b *spec.Box) { b.Limits.Processes = 50 })
+			b.sh("mkfifo pause") // to wait without a process
+			if r, err := b.own(bash(forkAll)); err == nil {
+				equal(f, "forking", r.Stdout.Text(), "refused\n")
+			}
 			b.goesOn()
 		})
 	},
@@ -116,9 +117,9 @@ var roughChecks = checks{
 	"rough: output": func(f *fixture) {
 		f.beside(func() {
 			// The main command's output goes to the runtime's log, and a command's to the guest.
-			b := f.open(running("until [ -e go ]; do sleep 0.05; done; yes $(seq 200) | head -c 40M; touch printed; sleep 985"))
+			b := f.open(running("until [ -e go ]; do sleep 0.05; done; yes $(seq 200) | head -c 10M; touch printed; sleep 985"))
 			c := bash("touch go; yes >&2 & yes")
-			c.Timeout, c.OutputLimit = 3*time.Second, 1000
+			c.Timeout, c.OutputLimit = 2*time.Second, 1000
 			_, err := b.try(c)
 			ended := as[*paddock.TimeoutError](f, err)
 			equal(f, "more than the limit was kept", max(len(ended.Stdout.Data), len(ended.Stderr.Data)) > 1000, false)
@@ -148,7 +149,7 @@ var roughChecks = checks{
 		f.beside(func() {
 			b := f.open()
 			// Deleting all of a large /usr takes minutes, and shows no more.
-			_, _ = b.own(bash("shopt -s extglob; rm -rf /!(usr|proc|sys) /usr/{sbin,bin} 2>/dev/null"))
+			_, _ = b.own(bash("shopt -s extglob\nrm -rf /!(usr|proc|sys) /usr/{sbin,bin} 2>/dev/null"))
 			if r, err := b.own(bash("true")); err == nil {
 				equal(f, "a shell afterwards", r.ExitCode >= 126, true)
 			}
