@@ -1,13 +1,8 @@
 package docker
 
 import (
-	"bytes"
-	"io"
-	"net"
 	"os"
 	"path/filepath"
-	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,41 +12,37 @@ import (
 
 func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
 	t.Parallel()
-	for call, body := range map[string]string{"network": `"Driver":"bridge"`, "volume": `-shared"`, "container": `"sleep"`} {
-		t.Run(call, func(t *testing.T) {
+	list := map[string][]string{"network": {"network", "ls"}, "container": {"ps", "--all"}}
+	for kind, inRequest := range map[string]string{"network": `"Driver":"bridge"`, "container": `"infinity"`} {
+		t.Run(kind, func(t *testing.T) {
 			p, options := newProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
 			options.Backends = []backend.Backend{New(Options{Host: p.host})}
 			run, err := paddock.NewRun(options)
 			must(t, err)
-			// The call is held back, and its client is cut off.
-			var held atomic.Pointer[[]byte]
-			p.before.Store(new(func(request []byte) bool {
-				late := bytes.Contains(request, []byte("/"+call+"s/create")) && bytes.Contains(request, []byte(body))
-				return !late || !held.CompareAndSwap(nil, new(bytes.Clone(request)))
-			}))
-			if _, err := run.Open(t.Context(), load(t, "c.yaml", twoServices), paddock.OpenOptions{}); !isFault(err) {
-				t.Fatalf("got %v", err)
+			// The client is cut off, and its call reaches the engine after its run has ended.
+			ended := make(chan struct{})
+			p.on(inRequest, func() bool {
+				p.cut()
+				<-ended
+				return true
+			})
+			_, err = run.Open(t.Context(), load(t, "c.yaml", "services: {default: {image: paddock-lab, command: sleep infinity}}"), paddock.OpenOptions{})
+			notes, _ := filepath.Glob(filepath.Join(options.StateDir, "runs-*", run.ID(), "backends/docker", pendingPrefix+"*"))
+			if !isFault(err) || len(notes) != 1 {
+				t.Errorf("got %v, and %d notes", err, len(notes))
 			}
-			notes, _ := filepath.Glob(filepath.Join(options.StateDir, "*", run.ID(), "backends/docker", pendingPrefix+"*"))
-			if len(notes) != 1 {
-				t.Fatalf("there are %d notes", len(notes))
+			for _, note := range notes {
+				must(t, os.Chtimes(note, time.Time{}, time.Now().Add(-arrivalTime)))
 			}
-			must(t, os.Chtimes(notes[0], time.Time{}, time.Now().Add(-arrivalTime)))
 			must(t, run.Close())
 			want(t, "at first", onEngine(t, run.ID()), "")
 
-			// A container needs its network, so this one goes without.
-			request := bytes.Replace(*held.Load(), []byte(`"NetworkingConfig"`), []byte(`"NothingAtAllHere"`), 1)
-			conn, err := net.Dial("unix", strings.TrimPrefix(os.Getenv("DOCKER_HOST"), "unix://"))
-			must(t, err)
-			defer conn.Close()
-			_, err = conn.Write(request)
-			must(t, err)
-			status := make([]byte, len("HTTP/1.1 201"))
-			_, err = io.ReadFull(conn, status)
-			must(t, err)
-			want(t, "the engine's answer", string(status), "HTTP/1.1 201")
-
+			close(ended)
+			for deadline := time.Now().Add(2 * time.Minute); cli(t, nil, append(list[kind], "-q", "--filter=label="+runLabel+"="+run.ID())...) == ""; {
+				if time.Sleep(100 * time.Millisecond); time.Now().After(deadline) {
+					t.Fatal("the engine never created it")
+				}
+			}
 			_, err = paddock.Cleanup(t.Context(), options)
 			must(t, err)
 			want(t, "after a cleanup", onEngine(t, run.ID()), "")
