@@ -51,14 +51,22 @@ def noted():
 def example():
     return Task(
         dataset=[Sample(input="go", target="once 300000 end") for _ in range({SAMPLES})],
-        model=scripted("echo once >>n; sleep 0.3", "head -c 300000 /dev/urandom >f; echo $(<n) $(wc -c <f) end"),
+        model=scripted("echo once >>n; sleep 0.3", "yes | head -c 300000 >f; echo $(<n) $(wc -c <f) end"),
         solver=[held(), use_tools(bash()), generate()], scorer=noted(), sandbox=("paddock", "compose.yaml"),
     )
 """
-BOX = {"image": IMAGE, "command": "sleep infinity", "init": True, "working_dir": "/tmp", "volumes": ["data:/data"]}
+BOX = {
+    "image": IMAGE,
+    "command": "sleep infinity",
+    "init": True,
+    "working_dir": "/tmp",
+    "volumes": ["data:/data"],
+}
 COMPOSE = {"services": {"default": BOX}, "networks": {"default": {"internal": True}}, "volumes": {"data": {}}}
 # About how long each phase takes, in seconds.
-PHASES = {"start": 1, "exec": 0.4, "removal": 0.4} if ON_DOCKER else {"start": 0.2, "exec": 0.4, "removal": 0.04}
+PHASES = (
+    {"start": 1, "exec": 0.4, "removal": 0.4} if ON_DOCKER else {"start": 0.2, "exec": 0.4, "removal": 0.04}
+)
 
 
 def docker(*args):
@@ -132,7 +140,9 @@ class Evaluation:
 
     def faults(self):
         """Count the samples that failed, and check that no other is the worse for it."""
-        samples = [s for log in list_eval_logs(str(self.folder / "logs")) for s in read_eval_log(log).samples or []]
+        samples = [
+            s for log in list_eval_logs(str(self.folder / "logs")) for s in read_eval_log(log).samples or []
+        ]
         for sample in samples:
             if sample.scores:
                 said = [(m.text, m.error) for m in tool_messages(sample)]

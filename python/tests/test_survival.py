@@ -5,6 +5,7 @@ PADDOCK_TEST_SEEDS=100-199 runs those seeds in place of the usual few.
 
 import contextlib
 import errno
+import json
 import os
 import random
 import signal
@@ -14,9 +15,20 @@ from pathlib import Path
 
 import psutil
 import pytest
+from mayhem import BOX, COMPOSE, PHASES, SAMPLES, Evaluation, bystanders
 
-from mayhem import PHASES, SAMPLES, Evaluation, bystanders
-from support import IMAGE, IN_LAB, ON_CLUSTER, ON_DOCKER, ON_PROXMOX, REPO
+from inspect_paddock._server import program
+from support import (
+    IMAGE,
+    IN_LAB,
+    ON_CLUSTER,
+    ON_DOCKER,
+    ON_PROXMOX,
+    REPO,
+    eventually,
+    paddock,
+    processes_with,
+)
 
 pytestmark = [
     pytest.mark.lab,
@@ -54,6 +66,21 @@ def test_kills(tmp_path, seed):
             with contextlib.suppress(psutil.NoSuchProcess):
                 server.kill()
             evaluation.leaves_nothing(*chance.choice([["cleanup"], ["run", "--image", IMAGE, "true"]]))
+
+
+@pytest.mark.skipif(ON_DOCKER, reason="containers outlive their owner")
+def test_boxes_on_a_network_die_with_their_owner(tmp_path):
+    (tmp_path / "compose.yaml").write_text(
+        json.dumps(COMPOSE | {"services": dict.fromkeys(["default", *"abcde"], BOX)})
+    )
+    command = [program(), "run", "--", "sh", "-c", "echo up; sleep 600"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as owner:
+        assert owner.stdout.readline() == b"up\n"
+        running = processes_with(str(tmp_path))
+        owner.kill()
+    assert running
+    eventually(lambda: not processes_with(str(tmp_path)))
+    paddock("cleanup")
 
 
 @seeds(0, 1)

@@ -1,0 +1,39 @@
+//go:build linux
+
+package embedded
+
+import (
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"paddock/backend"
+)
+
+// The moment in which gVisor outlives runsc cannot be hit at will, so shells stand in for it.
+func TestASweepEndsStraysOfItsRunOnly(t *testing.T) {
+	dir := t.TempDir()
+	stray := func(name, run string) (ending func() string) {
+		cmd := exec.Command("sh", "-c", "echo; read line", "--panic-log="+filepath.Join(run, "sandbox", "box", panicLog))
+		cmd.Args[0] = name
+		input, err := cmd.StdinPipe()
+		must(t, err)
+		output, err := cmd.StdoutPipe()
+		must(t, err)
+		must(t, cmd.Start())
+		_, err = output.Read(make([]byte, 1))
+		must(t, err)
+		return func() string {
+			input.Close()
+			_ = cmd.Wait()
+			return cmd.ProcessState.String()
+		}
+	}
+	ours, others, reader := stray("runsc-sandbox", dir), stray("runsc-sandbox", dir+"2"), stray("grep", dir)
+	must(t, syscall.Mkdir(filepath.Join(dir, "sandbox"), 0o700))
+	must(t, newBackend().Sweep(t.Context(), backend.Owner{Dir: dir}))
+	want(t, "its own", ours(), "signal: killed")
+	want(t, "another run's", others(), "exit status 1")
+	want(t, "another program", reader(), "exit status 1")
+}
