@@ -66,6 +66,7 @@ func Cleanup(ctx context.Context, options Options) ([]Info, error) {
 	removed := []Info{}
 	for _, run := range runs {
 		if !run.Claim() {
+			run.Prune()
 			continue
 		}
 		records := state.Records[Info](run)
@@ -89,16 +90,21 @@ func allRuns(options *Options) ([]*state.Run, error) {
 // sweep ends a run that the caller holds, or leaves it on record if anything survives.
 func sweep(ctx context.Context, options *Options, run *state.Run) error {
 	names, err := run.Backends()
+	settled := true
 	for _, name := range names {
 		if b := options.backend(name); b == nil {
 			err = errors.Join(err, fmt.Errorf("this program lacks the %s backend", name))
+		} else if sweepErr := b.Sweep(ctx, backend.Owner{Run: run.ID, Dir: run.BackendDir(name)}); errors.Is(sweepErr, state.ErrUnsettled) {
+			settled = false
 		} else {
-			err = errors.Join(err, b.Sweep(ctx, backend.Owner{Run: run.ID, Dir: run.BackendDir(name)}))
+			err = errors.Join(err, sweepErr)
 		}
 	}
 	if err != nil {
 		run.Abandon()
 		return fmt.Errorf("run %s left something behind; run \"paddock cleanup\" once this is fixed: %w", run.ID, err)
+	} else if !settled {
+		return run.Shelve()
 	}
 	return run.End()
 }

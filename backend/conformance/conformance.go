@@ -43,7 +43,7 @@ type checks map[string]func(*fixture)
 // exchanges of which some are lost.
 func Run(t *testing.T, config Config) {
 	t.Run("direct", func(t *testing.T) {
-		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks, snapshotChecks, auditChecks)
+		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, roughChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks, snapshotChecks, auditChecks)
 	})
 	if config.StreamsOnly {
 		return

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strconv"
 	"sync"
 	"time"
@@ -12,8 +11,6 @@ import (
 	"paddock"
 	"paddock/spec"
 )
-
-func init() { maps.Copy(lifeChecks, roughChecks) }
 
 // Each workload has an end of its own, so that a limit that fails costs only the check.
 const (
@@ -115,6 +112,7 @@ var roughChecks = checks{
 		})
 	},
 	"rough: output": func(f *fixture) {
+		f.containersOnly("an emulated machine is too slow")
 		f.beside(func() {
 			// The main command's output goes to the runtime's log, and a command's to the guest.
 			b := f.open(running("until [ -e go ]; do sleep 0.05; done; yes $(seq 200) | head -c 10M; touch printed; sleep 985"))
@@ -158,6 +156,7 @@ var roughChecks = checks{
 		})
 	},
 	"rough: connections": func(f *fixture) {
+		f.containersOnly("they stay in the machine's own kernel")
 		f.beside(func() {
 			b := f.open()
 			equal(f, "to itself", b.sh(fmt.Sprintf(connectAll, "127.0.0.1", 8001)), "3000")

@@ -25,10 +25,12 @@ type box struct {
 	*connection
 	id, started string
 	terminal    bool
-	limited     bool // in processes or memory
 	extraGroups int
 	config      backend.Config
 	entered     atomic.Bool // a guest has run, so the agent may have
+	alarm       *container.DiskAlarm
+	quota       bool                  // the engine bounds its disk, so it needs no watch
+	stopped     atomic.Pointer[error] // why the watch stopped it
 }
 
 func (b *box) Config() backend.Config { return b.config }
@@ -41,7 +43,8 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 	} else if user != nil {
 		options.User = fmt.Sprintf("%d:%d", user.UID, user.GID)
 	}
-	if b.entered.Swap(true) && b.obstructed(ctx) {
+	entered := b.entered.Swap(true)
+	if entered && b.obstructed(ctx) {
 		return nil, backend.ErrObstructed
 	}
 	created, err := b.ExecCreate(ctx, b.id, options)
@@ -55,8 +58,10 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 	if err != nil {
 		return nil, err
 	}
-	s.fresh, s.limited = true, b.limited
-	return s, nil
+	if s.notStarted = engineFailed; entered {
+		s.notStarted = func(complaint string) error { return b.notStarted(ctx, complaint) }
+	}
+	return b.alarm.Guard(s), nil
 }
 
 // obstructed reports whether the agent has put a pipe or the like where the
@@ -79,6 +84,13 @@ func (b *box) obstructed(ctx context.Context) bool {
 const outage = 30 * time.Second
 
 func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
+	if b.disk != nil && !b.quota {
+		defer b.disk.watch(b)()
+	}
+	return b.alarm.Wait(ctx, b.wait)
+}
+
+func (b *box) wait(ctx context.Context) (backend.Exit, error) {
 	// Set while the engine cannot be reached. A container that stopped
 	// meanwhile probably stopped with the engine.
 	var downSince time.Time
@@ -122,6 +134,11 @@ func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
 // exit asks the engine whether it signalled the container, as it does for
 // "docker stop" and when it shuts down. The exit code cannot tell.
 func (b *box) exit(ctx context.Context, state *moby.State) (backend.Exit, error) {
+	if why := b.stopped.Load(); why != nil && errors.Is(*why, errOverLimit) {
+		return backend.Exit{Code: state.ExitCode, OutOfDisk: true}, nil
+	} else if why != nil {
+		return backend.Exit{}, *why
+	}
 	exit := backend.Exit{Code: state.ExitCode, OutOfMemory: state.OOMKilled && state.ExitCode != 0}
 	info, err := b.Info(ctx, client.InfoOptions{})
 	if err != nil {

@@ -111,6 +111,11 @@ func TestSettingsEqualThoseOfDockerCompose(t *testing.T) {
 				if !s.Online(&s.Boxes[i]) && ours["HostConfig.Dns"] == "127.0.0.1" {
 					delete(ours, "HostConfig.Dns") // documented too
 				}
+				for _, key := range []string{"HostConfig.Memory", "HostConfig.MemorySwap", "HostConfig.PidsLimit", "HostConfig.Ulimits"} {
+					if both[key] == "" && (key != "HostConfig.Ulimits" || isGVisor(s.Boxes[i].Security.Runtime)) {
+						delete(ours, key) // and the default limits
+					}
+				}
 				maps.Copy(both, ours)
 				for _, key := range slices.Sorted(maps.Keys(both)) {
 					// Paddock chooses an address where the file does not.

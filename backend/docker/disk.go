@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/moby/moby/client"
-	"golang.org/x/sys/unix"
 
-	"paddock/backend"
 	"paddock/internal/container"
 )
 
@@ -31,22 +28,8 @@ type diskWatch struct {
 
 // A writer is a box under watch.
 type writer struct {
-	interim
-	began, measured int64                 // the free space at those times
-	stopped         atomic.Pointer[error] // why, if the watch did it
-}
-
-func (w *writer) Wait(ctx context.Context) (backend.Exit, error) {
-	defer w.disk.watch(w)()
-	exit, err := w.box.Wait(ctx)
-	switch why := w.stopped.Load(); {
-	case why == nil || !exit.Outside:
-		return exit, err
-	case errors.Is(*why, errOverLimit):
-		return backend.Exit{Code: exit.Code, OutOfDisk: true}, nil
-	default:
-		return exit, *why
-	}
+	*box
+	began, measured int64 // the free space at those times
 }
 
 var (
@@ -54,23 +37,27 @@ var (
 	errDiskFull  = errors.New("it was stopped, as it was filling the last of the Docker engine's disk; make room there")
 )
 
+// root is the engine's folder on this machine, or empty if the engine is elsewhere.
+func (c *connection) root() string {
+	if !c.endpoint.Local() {
+		return ""
+	}
+	return c.info.DockerRootDir
+}
+
 // newDiskWatch returns nil if the engine's disk is not this machine's.
 func (c *connection) newDiskWatch() *diskWatch {
-	free := func() (int64, error) {
-		var fs unix.Statfs_t
-		err := unix.Statfs(c.info.DockerRootDir, &fs)
-		return int64(fs.Bavail * uint64(fs.Bsize)), err
-	}
-	if _, err := free(); err != nil || !c.endpoint.Local() {
+	free := func() (int64, error) { return container.FreeSpace(c.root()) }
+	if _, err := free(); err != nil {
 		return nil
 	}
 	return &diskWatch{free: free, limit: container.DefaultDisk, reserve: 2 << 30, period: time.Second, boxes: map[*writer]bool{}}
 }
 
-// watch watches w until the function that it returns is called.
-func (d *diskWatch) watch(w *writer) (done func()) {
-	w.began, _ = d.free()
-	w.measured = w.began
+// watch watches b until the function that it returns is called.
+func (d *diskWatch) watch(b *box) (done func()) {
+	free, _ := d.free()
+	w := &writer{b, free, free}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.boxes[w] = true; len(d.boxes) == 1 {

@@ -57,7 +57,11 @@ func onEngine(t *testing.T, run string) string {
 // newRun begins a run that must leave nothing on the engine.
 func newRun(t *testing.T, options Options) *paddock.Run {
 	inLab(t)
-	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{New(options)}, StateDir: t.TempDir()})
+	return runOf(t, New(options))
+}
+
+func runOf(t *testing.T, b backend.Backend) *paddock.Run {
+	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{b}, StateDir: t.TempDir()})
 	must(t, err)
 	t.Cleanup(func() {
 		must(t, run.Close())

@@ -145,10 +145,3 @@ func TestABoxThatFillsTheDiskIsStopped(t *testing.T) {
 	}
 	want(t, "running in the end", running(), "1")
 }
-
-func runOf(t *testing.T, b backend.Backend) *paddock.Run {
-	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{b}, StateDir: t.TempDir()})
-	must(t, err)
-	t.Cleanup(func() { must(t, run.Close()) })
-	return run
-}

@@ -150,17 +150,14 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &box{
+	return &box{
 		connection: s.connection, id: created.ID, terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
+		alarm: container.NewDiskAlarm(s.root()), quota: from.Limits.Disk > 0,
 		config: backend.Config{
 			Env: container.Environment(from, img.env, found.Container.Config.Hostname), WorkDir: path.Join("/", cmp.Or(from.WorkDir, img.workDir)),
 			Idle: idle(from, img), Health: img.health, Ports: published(found.Container.NetworkSettings), Container: options.Name,
 		},
-	}
-	if s.disk == nil || from.Limits.Disk > 0 {
-		return interim{b}, nil
-	}
-	return &writer{interim: interim{b}}, nil
+	}, nil
 }
 
 func published(settings *moby.NetworkSettings) (ports []backend.Port) {

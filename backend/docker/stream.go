@@ -12,8 +12,7 @@ import (
 // before each piece of the output.
 type stream struct {
 	client.HijackedResponse
-	left           int
-	limited, fresh bool
+	left int
 	// notStarted, which is set for a guest until it has said something, turns the engine's complaint into an error.
 	notStarted func(complaint string) error
 }

@@ -19,6 +19,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/cgroup"
+	"paddock/internal/container"
 	"paddock/internal/image"
 	"paddock/internal/ring"
 	"paddock/internal/safe"
@@ -37,6 +38,7 @@ type box struct {
 	nameFiles          []spec.File
 	resolved           []spec.Mount // with volumes turned into bind mounts
 	group              cgroup.Group
+	alarm              *container.DiskAlarm
 	runtime            *os.Process
 	ended              chan struct{} // closed once runsc has exited and its output is read
 	runtimeEnd         *os.ProcessState
@@ -84,7 +86,7 @@ func (b *box) boot(ctx context.Context) error {
 	}
 	if n := b.spec.Limits.Processes; n > 0 {
 		// RLIMIT_NPROC counts each user apart, and root can become any of them.
-		if err := b.control(ctx, nil, "write-control", b.id, "pids", "/"+b.id, "pids.max", strconv.FormatInt(n+guestRoom, 10)); err != nil {
+		if err := b.control(ctx, nil, "write-control", b.id, "pids", "/"+b.id, "pids.max", strconv.FormatInt(n+container.GuestRoom, 10)); err != nil {
 			return fmt.Errorf("setting the process limit: %w", err)
 		}
 	}
@@ -219,7 +221,9 @@ func (b *box) panicked() []byte {
 // runsc's exit code cannot tell "exit 137" from SIGKILL, but its log can.
 var waitStatus = regexp.MustCompile(`(?m)\] Exiting with status: (\d+)$`)
 
-func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
+func (b *box) Wait(ctx context.Context) (backend.Exit, error) { return b.alarm.Wait(ctx, b.wait) }
+
+func (b *box) wait(ctx context.Context) (backend.Exit, error) {
 	select {
 	case <-b.ended:
 	case <-ctx.Done():

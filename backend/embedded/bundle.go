@@ -40,9 +40,7 @@ func (b *box) prepare(s *sandbox) error {
 	}
 	limits := cgroup.Limits{CPUs: b.spec.Limits.CPUs, Shares: b.spec.Limits.CPUShares, Memory: memoryLimit(b.spec)}
 	if n := processLimit(b.spec); n > 0 {
-		// Only a backstop for the host: gVisor spends several of the host's
-		// tasks on each process, and counts the box's own limit itself.
-		limits.Tasks = min((n+guestRoom)*4+int64(64*runtime.NumCPU())+512, 1<<22)
+		limits.Tasks = container.GVisorTasks(n, runtime.NumCPU())
 	}
 	return b.group.Create(limits)
 }

@@ -118,6 +118,9 @@ func checkNamespaces() error {
 // Sweep finds little to do, since gVisor dies with the process that started it.
 func (e *embedded) Sweep(_ context.Context, owner backend.Owner) error {
 	sandboxes, err := os.ReadDir(owner.Dir)
+	if len(sandboxes) > 0 {
+		killStrays(owner.Dir)
+	}
 	for _, s := range sandboxes {
 		err = errors.Join(err, removeSandbox(filepath.Join(owner.Dir, s.Name())))
 	}

@@ -16,6 +16,7 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/cgroup"
+	"paddock/internal/container"
 	"paddock/internal/image"
 	"paddock/spec"
 )
@@ -76,7 +77,7 @@ func TestProcessLimit(t *testing.T) {
 	if n := count(limited(t, spec.Limits{Processes: 30}), "1"); n < 20 || n > 30 {
 		t.Errorf("with a limit of 30, %d started", n)
 	}
-	if n := count(limited(t, spec.Limits{Processes: 30}), "10"); n > 30+guestRoom {
+	if n := count(limited(t, spec.Limits{Processes: 30}), "10"); n > 30+container.GuestRoom {
 		t.Errorf("root got round the limit by changing user: %d started", n)
 	}
 }

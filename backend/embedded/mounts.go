@@ -15,7 +15,7 @@ import (
 	"paddock/spec"
 )
 
-func (b *box) diskLimit() int64 { return cmp.Or(b.spec.Limits.Disk, defaultDisk) }
+func (b *box) diskLimit() int64 { return cmp.Or(b.spec.Limits.Disk, container.DefaultDisk) }
 
 // hostFolderLimit is each host folder's part of the disk limit. They have
 // overlays of their own, and share a quarter of it.

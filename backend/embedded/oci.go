@@ -26,9 +26,6 @@ func capabilities(sec *spec.Security) (names []string) {
 	return names
 }
 
-// guestRoom is how many more tasks the guests may have than the box's limit.
-const guestRoom = 64
-
 // process describes the guest program, run with the rights of user in the box.
 func (b *box) process(user backend.User, args ...string) *oci.Process {
 	granted := capabilities(&b.spec.Security)
@@ -53,7 +50,7 @@ func (b *box) process(user backend.User, args ...string) *oci.Process {
 		}
 	}
 	if n := processLimit(b.spec); n > 0 {
-		p.Rlimits = append(p.Rlimits, oci.POSIXRlimit{Type: "RLIMIT_NPROC", Soft: uint64(n + guestRoom), Hard: uint64(n + guestRoom)})
+		p.Rlimits = append(p.Rlimits, oci.POSIXRlimit{Type: "RLIMIT_NPROC", Soft: uint64(n + container.GuestRoom), Hard: uint64(n + container.GuestRoom)})
 	}
 	return p
 }

@@ -16,14 +16,8 @@ import (
 	"paddock/spec"
 )
 
-// Limits for a box whose spec states none. Memory defaults to half the
-// machine's, and CPU to an equal share.
-const (
-	defaultProcesses = 4096
-	defaultDisk      = 32 << 30
-	// idleMemory is reserved for a box that says nothing about its memory.
-	idleMemory = 32 << 20
-)
+// idleMemory is reserved for a box that says nothing about its memory.
+const idleMemory = 32 << 20
 
 type plan struct {
 	*embedded
@@ -80,7 +74,7 @@ func (p *plan) Memory() int64 { return container.Reservation(p.spec, idleMemory)
 
 // processLimit is zero for none.
 func processLimit(b *spec.Box) int64 {
-	limit := cmp.Or(b.Limits.Processes, defaultProcesses)
+	limit := cmp.Or(b.Limits.Processes, container.DefaultProcesses)
 	for _, r := range b.Limits.Rlimits {
 		if r.Name == "nproc" && r.Hard > 0 && (b.Limits.Processes <= 0 || r.Hard < limit) {
 			limit = r.Hard
@@ -89,4 +83,6 @@ func processLimit(b *spec.Box) int64 {
 	return max(limit, 0)
 }
 
-func memoryLimit(b *spec.Box) int64 { return cmp.Or(b.Limits.Memory, admit.MachineMemory()/2) }
+func memoryLimit(b *spec.Box) int64 {
+	return cmp.Or(b.Limits.Memory, container.DefaultMemory(admit.MachineMemory()))
+}

@@ -113,7 +113,7 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 		b.first = nil
 		b.mu.Unlock()
 		if first != nil && args[0] == "serve" {
-			return guardedStream{first, b}, nil
+			return b.alarm.Guard(guardedStream{first, b}), nil
 		} else if first != nil {
 			first.Close()
 		}
@@ -128,7 +128,7 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 		ours.Close()
 		return nil, err
 	}
-	return guardedStream{ours, b}, nil
+	return b.alarm.Guard(guardedStream{ours, b}), nil
 }
 
 func socketPair() (ours, theirs *os.File, err error) {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"paddock/backend"
 	"paddock/internal/cgroup"
@@ -61,7 +62,7 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	b := &box{
 		spec: from, image: s.images[name], programs: s.programs, hostname: cmp.Or(from.Hostname, s.id),
 		id:  fmt.Sprintf("%s-%d", s.id, slices.IndexFunc(s.spec.Boxes, func(b spec.Box) bool { return b.Name == name })),
-		dir: filepath.Join(s.dir, name), logs: ring.New(container.LogSize),
+		dir: filepath.Join(s.dir, name), logs: ring.New(container.LogSize), alarm: container.NewDiskAlarm(s.dir),
 	}
 	b.group = s.cgroups().Child("paddock-" + b.id)
 	s.mu.Lock()
@@ -79,14 +80,10 @@ func (s *sandbox) Remove(ctx context.Context) error {
 		b.kill()
 	}
 	for _, b := range s.boxes {
-		if b.ended == nil {
-			continue
-		}
-		select {
-		case <-b.ended:
-			b.watching.Wait()
-		case <-ctx.Done():
-			return fmt.Errorf("gVisor's process %d does not end", b.runtime.Pid)
+		if b.ended != nil {
+			if err := b.awaitEnd(ctx); err != nil {
+				return err
+			}
 		}
 	}
 	if s.gateway != nil {
@@ -97,6 +94,20 @@ func (s *sandbox) Remove(ctx context.Context) error {
 		delete(s.networks, name)
 	}
 	return removeSandbox(s.dir)
+}
+
+func (b *box) awaitEnd(ctx context.Context) error {
+	for {
+		select {
+		case <-b.ended:
+			b.watching.Wait()
+			return nil
+		case <-time.After(time.Second):
+			killStrays(b.dir)
+		case <-ctx.Done():
+			return fmt.Errorf("gVisor's process %d does not end", b.runtime.Pid)
+		}
+	}
 }
 
 func removeSandbox(dir string) error {

@@ -60,27 +60,7 @@ type Run struct {
 func newRun(root, id string) *Run {
 	dir := filepath.Join(root, runsFolder, id)
 	// Without O_CREATE, so that looking at a run never revives it.
-	return &Run{ID: id, dir: dir, lock: flock.New(filepath.Join(dir, "lock"), flock.SetFlag(os.O_RDWR))}
-}
-
-// Begin creates a run that is alive until End or the end of the process.
-func Begin(root string) (*Run, error) {
-	r := newRun(root, NewID())
-	// Others take a run without a lock file to be alive, so the file gets its
-	// name only once it is locked.
-	pending := filepath.Join(r.dir, "lock.new")
-	r.lock = flock.New(pending)
-	err := os.MkdirAll(filepath.Join(r.dir, "sandboxes"), 0o700)
-	if err == nil {
-		err = r.lock.Lock()
-	}
-	if err == nil {
-		err = os.Rename(pending, filepath.Join(r.dir, "lock"))
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%w; set PADDOCK_STATE_DIR to a folder of yours on a local disk", err), r.End())
-	}
-	return r, nil
+	return &Run{ID: id, dir: dir, lock: flock.New(filepath.Join(dir, lockFile), flock.SetFlag(os.O_RDWR))}
 }
 
 // Runs lists every run under root, alive or not.
@@ -96,34 +76,6 @@ func Runs(root string) ([]*Run, error) {
 		}
 	}
 	return runs, err
-}
-
-// Claim takes over a dead run, to be followed by End or Abandon. It reports
-// false for a run that is, or may be, alive.
-func (r *Run) Claim() bool {
-	claimed, _ := r.lock.TryLock()
-	return claimed
-}
-
-// Alive reports whether the run's owner, or someone cleaning up after it, is at work.
-func (r *Run) Alive() bool {
-	dead, _ := r.lock.TryRLock()
-	r.Abandon()
-	return !dead
-}
-
-// Abandon lets go of the run and leaves its folder for a later cleanup.
-func (r *Run) Abandon() { _ = r.lock.Unlock() }
-
-// End deletes the run. The lock goes last, so that an interrupted End can be claimed.
-func (r *Run) End() error {
-	defer r.Abandon()
-	for _, name := range []string{"backends", "sandboxes", ""} {
-		if err := os.RemoveAll(filepath.Join(r.dir, name)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Socket is where the run serves its API, if it does.

@@ -1,0 +1,66 @@
+package state
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// tidy does what a cleanup does, and returns how many runs it claimed.
+func tidy(root string) (claimed int) {
+	runs, _ := Runs(root)
+	for _, r := range runs {
+		if !r.Claim() {
+			r.Prune()
+		} else if r.End() == nil {
+			claimed++
+		}
+	}
+	return claimed
+}
+
+func TestARunThatDiedInBeginOrEndIsPruned(t *testing.T) {
+	root := t.TempDir()
+	live, err := Begin(root)
+	must(t, err)
+	for _, id := range []string{"empty", "pending"} {
+		must(t, os.Mkdir(newRun(root, id).dir, 0o700))
+	}
+	must(t, os.WriteFile(filepath.Join(newRun(root, "pending").dir, pendingLock), nil, 0o600))
+	tidy(root)
+	if runs, _ := Runs(root); len(runs) != 1 || runs[0].ID != live.ID {
+		t.Errorf("%d runs are left", len(runs))
+	}
+	must(t, live.End())
+}
+
+func TestCleanupsLeaveRunsThatBeginAlone(t *testing.T) {
+	root := t.TempDir()
+	ctx, stop := context.WithCancel(t.Context())
+	var tidying sync.WaitGroup
+	defer tidying.Wait()
+	defer stop()
+	tidying.Go(func() {
+		for ctx.Err() == nil {
+			tidy(root)
+		}
+	})
+	for range 300 {
+		r, err := Begin(root)
+		must(t, err)
+		must(t, r.Save("sandbox", 1))
+		if !newRun(root, r.ID).Alive() || len(Records[int](r)) != 1 {
+			t.Fatal("a live run lost its lock or its record")
+		}
+		must(t, r.End())
+	}
+}
