@@ -5,22 +5,19 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 
 	"golang.org/x/sys/unix"
 
 	"paddock/backend"
 )
 
-// FreeSpace returns how many bytes this user may still write to the disk that holds dir.
+// FreeSpace returns how many bytes a user other than root may still write to the disk that holds dir.
 func FreeSpace(dir string) (int64, error) {
 	var fs unix.Statfs_t
 	if err := unix.Statfs(dir, &fs); err != nil {
 		return 0, err
 	} else if fs.Blocks == 0 {
 		return math.MaxInt64, nil // it does not count them
-	} else if os.Geteuid() == 0 {
-		fs.Bavail = fs.Bfree
 	}
 	return int64(fs.Bavail * uint64(fs.Bsize)), nil
 }

@@ -34,7 +34,7 @@ def note(phase):
 @solver
 def held():
     async def solve(state, generate):
-        while state.sample_id == {SAMPLES} and not Path(__file__).with_name("finish").exists():
+        while state.sample_id > 2 and not Path(__file__).with_name("finish").exists():
             await anyio.sleep(0.05)
         note("exec")
         return state
@@ -74,7 +74,7 @@ def docker(*args):
 
 
 class Evaluation:
-    """Runs `inspect eval`. Its last sample waits for `finish`, so that it is still there to be harmed."""
+    """Runs `inspect eval`. Samples 3 and 4 wait for `finish`, and keep sample 5 from starting."""
 
     def __init__(self, folder, state=None, enter=()):
         self.folder, self.enter = folder, list(enter)
@@ -116,14 +116,14 @@ class Evaluation:
         return names
 
     def reach(self, phase, chance):
-        """Return at a random moment of that phase in one of the first three samples."""
+        """Return at a random moment of that phase in one of the first two samples."""
 
         def count():
             if phase == "start":
                 return sum(r["kind"] == "start" and r["sandbox"] not in self.others for r in self._records())
             return (self.folder / phase).stat().st_size if (self.folder / phase).exists() else 0
 
-        turn, deadline = chance.randint(1, 3), time.monotonic() + 240
+        turn, deadline = chance.randint(1, 2), time.monotonic() + 240
         while count() < turn:
             assert self.process.poll() is None and time.monotonic() < deadline, f"it never came to {phase}"
             time.sleep(0.005)

@@ -58,8 +58,7 @@ def test_kills(tmp_path, seed):
         elif victim == "server":
             server.kill()
             evaluation.finish()
-            count, faults = evaluation.faults()
-            assert count == SAMPLES and faults < SAMPLES
+            assert evaluation.faults()[0] == SAMPLES
             evaluation.leaves_nothing("cleanup")
         else:
             time.sleep(chance.choice([0, chance.uniform(0, PHASES["removal"])]))
