@@ -108,8 +108,8 @@ func TestABoxThatFillsTheDiskIsStopped(t *testing.T) {
 	// The free space is made up, since others use the real disk too. What boxes wrote is real.
 	var free, looks atomic.Int64
 	run := runOn(t, func(c *connection) {
-		if real, err := c.disk.free(); err != nil || real <= 0 {
-			t.Fatalf("the engine's disk has %d bytes free (%v)", real, err)
+		if size, err := c.disk.free(); err != nil || size <= 0 {
+			t.Fatalf("the engine's disk has %d bytes free (%v)", size, err)
 		}
 		c.disk.limit, c.disk.reserve, c.disk.period = 20<<20, 5<<20, 10*time.Millisecond
 		c.disk.free = func() (int64, error) {

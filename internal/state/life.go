@@ -27,7 +27,7 @@ func Begin(root string) (*Run, error) {
 			return r, nil
 		}
 		// What is missing, somebody's Prune took.
-		if endErr := r.End(); !errors.Is(err, fs.ErrNotExist) || tries == 100 {
+		if endErr := r.End(); !errors.Is(err, fs.ErrNotExist) || tries == 1000 {
 			return nil, errors.Join(fmt.Errorf("%w; set PADDOCK_STATE_DIR to a folder of yours on a local disk that has room", err), endErr)
 		}
 	}

@@ -15,17 +15,16 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// tidy does what a cleanup does, and returns how many runs it claimed.
-func tidy(root string) (claimed int) {
+// tidy does what a cleanup does.
+func tidy(root string) {
 	runs, _ := Runs(root)
 	for _, r := range runs {
 		if !r.Claim() {
 			r.Prune()
-		} else if r.End() == nil {
-			claimed++
+		} else {
+			_ = r.End()
 		}
 	}
-	return claimed
 }
 
 func TestARunThatDiedInBeginOrEndIsPruned(t *testing.T) {
