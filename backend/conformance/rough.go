@@ -38,6 +38,12 @@ for _ in range(3000):
 print(len(held))'`
 )
 
+func (f *fixture) localOnly(why string) {
+	if f.onCluster() || f.onMachines() {
+		f.Skip(why)
+	}
+}
+
 // beside runs rough while another sandbox of the same run works without pause.
 func (f *fixture) beside(rough func()) {
 	f.Helper()
@@ -82,9 +88,7 @@ func (b *box) goesOn() {
 
 var roughChecks = checks{
 	"rough: forking": func(f *fixture) {
-		if f.onCluster() || f.onMachines() {
-			f.Skip("processes are for the kubelet or the machine to bound")
-		}
+		f.localOnly("processes are for the kubelet or the machine to bound")
 		f.beside(func() {
 			b := f.open(func(b *spec.Box) { b.Limits.Processes = 50 })
 			b.sh("mkfifo pause") // to wait without a process
@@ -156,14 +160,14 @@ var roughChecks = checks{
 		})
 	},
 	"rough: connections": func(f *fixture) {
-		f.containersOnly("they stay in the machine's own kernel")
+		f.localOnly("they stay in the pod's or the machine's own network stack")
 		f.beside(func() {
 			b := f.open()
 			equal(f, "to itself", b.sh(fmt.Sprintf(connectAll, "127.0.0.1", 8001)), "3000")
 		})
 	},
 	"rough: connections to the gateway": func(f *fixture) {
-		f.containersOnly("an emulated machine is too slow")
+		f.localOnly("a pod or a machine has a gateway process of its own")
 		b, other := f.allowing("['allowed.test:7']"), f.allowing("['allowed.test:7']")
 		outcome := background(func() (*paddock.Result, error) { return b.try(bash(fmt.Sprintf(connectAll, "allowed.test", 7))) })
 		equal(f, "the neighbour meanwhile", other.reaches("allowed.test", 7), true)
