@@ -120,7 +120,7 @@ def test_a_restart_of_the_engine(tmp_path, monkeypatch, second_lab, seed):
     monkeypatch.setenv("DOCKER_HOST", host)
     with Evaluation(tmp_path) as evaluation:
         evaluation.reach(phase(seed), random.Random(seed))
-        lab("restart", "docker", ("TERM", "KILL")[seed % 2])
+        lab("restart", "docker")
         evaluation.finish()
         count, faults = evaluation.faults()
         assert count == SAMPLES and faults > 0
