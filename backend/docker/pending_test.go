@@ -1,0 +1,55 @@
+package docker
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"paddock"
+	"paddock/backend"
+)
+
+func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
+	t.Parallel()
+	list := map[string][]string{"network": {"network", "ls"}, "container": {"ps", "--all"}}
+	for kind, inRequest := range map[string]string{"network": `"Driver":"bridge"`, "container": `"infinity"`} {
+		t.Run(kind, func(t *testing.T) {
+			p, options := newProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
+			options.Backends = []backend.Backend{New(Options{Host: p.host})}
+			run, err := paddock.NewRun(options)
+			must(t, err)
+			// The client is cut off, and its call reaches the engine after its run has ended.
+			ended := make(chan struct{})
+			p.on(inRequest, func() bool {
+				p.cut()
+				<-ended
+				return true
+			})
+			_, err = run.Open(t.Context(), load(t, "c.yaml", "services: {default: {image: paddock-lab, command: sleep infinity}}"), paddock.OpenOptions{})
+			notes, _ := filepath.Glob(filepath.Join(options.StateDir, "runs-*", run.ID(), "backends/docker", pendingPrefix+"*"))
+			if !isFault(err) || len(notes) != 1 {
+				t.Errorf("got %v, and %d notes", err, len(notes))
+			}
+			for _, note := range notes {
+				must(t, os.Chtimes(note, time.Time{}, time.Now().Add(-arrivalTime)))
+			}
+			must(t, run.Close())
+			want(t, "at first", onEngine(t, run.ID()), "")
+
+			close(ended)
+			for deadline := time.Now().Add(2 * time.Minute); cli(t, nil, append(list[kind], "-q", "--filter=label="+runLabel+"="+run.ID())...) == ""; {
+				if time.Sleep(100 * time.Millisecond); time.Now().After(deadline) {
+					t.Fatal("the engine never created it")
+				}
+			}
+			_, err = paddock.Cleanup(t.Context(), options)
+			must(t, err)
+			want(t, "after a cleanup", onEngine(t, run.ID()), "")
+			want(t, "volumes without a label", cli(t, nil, "volume", "ls", "-q", "--filter=name="+run.ID()), "")
+			if left, _ := filepath.Glob(filepath.Join(options.StateDir, "runs-*", "*")); left != nil {
+				t.Errorf("still on record: %v", left)
+			}
+		})
+	}
+}
