@@ -6,7 +6,7 @@ GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go ba
 GOLANGCI := .cache/golangci-lint-v2.15.0
 VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
-.PHONY: build assets demo test test-go test-python test-lab test-proxmox test-cgroup2 lint bench clean bin/paddock
+.PHONY: build assets demo test test-go test-python test-lab test-proxmox test-cgroup2 lint bench soak fuzz clean bin/paddock
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
@@ -25,7 +25,7 @@ $(ASSETS)/gateway-%.gz: $(GATEWAY_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-gateway
 	gzip -nf $(@:.gz=)
 
-$(ASSETS)/plug.gz: cmd/paddock-plug/main.go go.mod
+$(ASSETS)/plug.gz: $(wildcard cmd/paddock-plug/*.go) go.mod
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-plug
 	gzip -nf $(@:.gz=)
 
@@ -62,6 +62,12 @@ test-proxmox: build
 
 test-cgroup2: assets
 	lab/cgroup2
+
+soak: assets
+	go test -count=1 -timeout 0 -v ./internal/soak -run '^TestSoak$$' -samples 10000 -seed 0
+
+fuzz: assets
+	scripts/fuzz
 
 .cache/k8s-plugin: .venv/installed
 	rm -rf $@

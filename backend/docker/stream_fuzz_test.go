@@ -26,7 +26,7 @@ func FuzzStream(f *testing.F) {
 		for piece := range slices.Chunk(printed, int(size)+1) {
 			framed = append(binary.BigEndian.AppendUint32(append(framed, 1, 0, 0, 0), uint32(len(piece))), piece...)
 		}
-		got, err := io.ReadAll(&stream{HijackedResponse: client.HijackedResponse{Reader: bufio.NewReader(bytes.NewReader(framed))}, fresh: true})
+		got, err := io.ReadAll(&stream{HijackedResponse: client.HijackedResponse{Reader: bufio.NewReader(bytes.NewReader(framed))}, notStarted: engineFailed})
 		if len(printed) == 0 || printed[0] < 'A' {
 			if err != nil || !bytes.Equal(got, printed) {
 				t.Errorf("got %q, %v", got, err)
