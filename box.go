@@ -188,7 +188,8 @@ func (b *Box) guestFor(ctx context.Context, name string) (delegate, error) {
 		return delegate{}, err
 	} else if reply.Errno != "" {
 		return delegate{}, fmt.Errorf("%w: %s", ErrUnknownUser, safe.Line(reply.Message))
-	} else if !reply.User.Plausible() {
+	}
+	if !reply.User.Plausible() {
 		return delegate{}, fmt.Errorf("%w: the entry of %s in the box's account files is too large", ErrUnknownUser, safe.Line(name))
 	}
 	if !b.config.OneUser {

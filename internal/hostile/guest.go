@@ -121,12 +121,13 @@ func (s shell) Guest(ctx context.Context, user *backend.User, args ...string) (i
 	ours, l := s.line(user, args)
 	go func() {
 		defer l.Close()
-		if args[0] != "relay" {
+		switch {
+		case args[0] != "relay":
 			s.takeKey(l, l)
-		} else if s.Relay != nil {
+		case s.Relay != nil:
 			s.Relay(l)
 			return
-		} else if !l.Attach() {
+		case !l.Attach():
 			return
 		}
 		for {
