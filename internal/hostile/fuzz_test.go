@@ -29,6 +29,7 @@ func FuzzGuest(f *testing.F) {
 		f.Add(i, i%2 == 0, append(frames(wire.Reply{Errno: "E\x1b", Message: "\x1b[2J\n"}), 0, 0, 1))
 	}
 	f.Fuzz(func(t *testing.T, which uint8, polled bool, script []byte) {
+		restingHeap = liveHeap() // the fuzzer keeps large buffers of its own
 		var turn sync.Mutex
 		rest := bytes.NewReader(script)
 		b := &Box{Polled: polled, Script: func(c *Call) {
