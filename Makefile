@@ -64,7 +64,7 @@ test-cgroup2: assets
 	lab/cgroup2
 
 soak: assets
-	go test -count=1 -timeout 0 -v ./internal/soak -run '^TestSoak$$' -samples 10000 -seed 0
+	go test -count=1 -timeout 0 -v ./internal/soak -run '^TestSoak$$' -samples 10000 -seed 0 -concurrency 8
 
 fuzz: assets
 	scripts/fuzz
