@@ -38,6 +38,12 @@ func TestScripts(t *testing.T) {
 			})
 			return nil
 		},
+		Condition: func(name string) (bool, error) {
+			if name != "lab" {
+				return false, fmt.Errorf("unknown condition %q", name)
+			}
+			return os.Getenv("PADDOCK_LAB_IMAGE") != "", nil
+		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			// exits CODE ARG... runs paddock and checks its exit code.
 			"exits": func(ts *testscript.TestScript, _ bool, args []string) {

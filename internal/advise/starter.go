@@ -68,7 +68,9 @@ func (a *Advice) Starter(cgroups bool) ([]File, error) {
 
 // Command returns the line that runs a starter, from its folder.
 func (a *Advice) Command() string {
-	if a.levels.H > 1 {
+	if a.levels.T == 2 {
+		return "PADDOCK_PROFILE=T2 inspect eval task.py" // there is no config to say so
+	} else if a.levels.H > 1 {
 		return "PADDOCK_BACKEND=" + a.Backends[0] + " inspect eval task.py"
 	}
 	return "inspect eval task.py"

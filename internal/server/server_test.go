@@ -127,7 +127,10 @@ func TestResponsesFollowTheDescription(t *testing.T) {
 	call("POST", api.SandboxPath(limited.ID)+"/tools", `{"name": "bash", "verdict": "rejected"}`, 204, "")
 	call("POST", api.SandboxPath(limited.ID)+"/tools", `{"name": "bash", "verdict": "outside"}`, 400, "provider")
 	call("GET", "/v1/audit", "", 200, ".jsonl")
-	call("POST", "/v1/verify", host, 200, `"verified":"T0.H1.N2"`)
+	call("POST", "/v1/verify", `{"image": "localhost/paddock-host", "profile": "H3"}`, 400, "no more than H1")
+	if os.Getenv("PADDOCK_LAB_IMAGE") != "" { // the probes aim at this machine's own addresses
+		call("POST", "/v1/verify", host, 200, `"verified":"T0.H1.N2"`)
+	}
 
 	var gated paddock.Info
 	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", `{"image": "localhost/paddock-host", "allow": []}`, 200, `"gated":true`), &gated))
