@@ -10,7 +10,7 @@ from inspect_ai.util._sandbox.docker import docker
 from inspect_ai.util._sandbox.lifecycle import sandbox_lifecycle_scope
 
 from inspect_paddock import PaddockSandboxEnvironment
-from inspect_paddock._errors import ServerError
+from paddock._errors import ServerError
 
 Provider = type[SandboxEnvironment]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from inspect_ai.log import list_eval_logs, read_eval_log
 
-from inspect_paddock._server import program
+from paddock._server import program
 from support import IMAGE, ON_DOCKER, paddock, processes_with, tool_messages
 
 SAMPLES = 5

@@ -18,8 +18,8 @@ from inspect_ai.tool import bash
 from inspect_ai.util import sandbox
 
 from inspect_paddock import PaddockSandboxEnvironment as Provider
-from inspect_paddock._server import program
 from inspect_paddock.proxmox import ProxmoxSandboxEnvironmentConfig, VmConfig, VmSourceConfig
+from paddock._server import program
 
 REPO = Path(__file__).parents[2]
 IN_LAB = "PADDOCK_LAB_IMAGE" in os.environ

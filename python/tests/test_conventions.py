@@ -11,7 +11,7 @@ from inspect_ai import eval as inspect_eval
 from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.log import list_eval_logs, read_eval_log
 
-from inspect_paddock._server import program
+from paddock._server import program
 from support import IMAGE, IN_LAB, ON_DOCKER, REPO, compose, open_box, task_file
 
 WHICH = "echo -n $WHICH"

@@ -17,15 +17,15 @@ from inspect_ai.util import ComposeConfig, SandboxEnvironmentSpec, sandbox
 from pydantic import ValidationError, create_model
 
 from inspect_paddock import PaddockConfig, PaddockFault, _proxmox_schema
-from inspect_paddock._errors import ServerError
-from inspect_paddock._http import Client
-from inspect_paddock._server import Server
 from inspect_paddock.proxmox import (
     HttpHeader,
     ProxmoxInstanceConfig,
     ProxmoxSandboxEnvironment,
 )
 from inspect_paddock.proxmox import ProxmoxSandboxEnvironmentConfig as Config
+from paddock._errors import ServerError
+from paddock._http import Client
+from paddock._server import Server
 from support import IMAGE, REPO, check_escape_example, compose, evaluate, open_box, task_file
 
 SUBNET = {"cidr": "10.5.0.0/24", "gateway": "10.5.0.1", "snat": False}

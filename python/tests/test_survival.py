@@ -17,7 +17,7 @@ import psutil
 import pytest
 from mayhem import BOX, COMPOSE, PHASES, SAMPLES, Evaluation, bystanders
 
-from inspect_paddock._server import program
+from paddock._server import program
 from support import (
     IMAGE,
     IN_LAB,

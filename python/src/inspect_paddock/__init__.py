@@ -4,10 +4,11 @@ Installing this package registers the sandbox type `paddock`, and `k8s` and `pro
 package has them.
 """
 
+from paddock._errors import PaddockConfigError, PaddockFault
+
 from . import k8s, proxmox
 from ._box import PaddockConnection
 from ._config import PaddockConfig
-from ._errors import PaddockConfigError, PaddockFault
 from ._network import allow, set_allow
 from ._phase import trusted
 from ._provider import PaddockSandboxEnvironment

@@ -14,7 +14,8 @@ from inspect_ai.hooks import Hooks, hooks
 from inspect_ai.model import ChatMessageAssistant, execute_tools
 from inspect_ai.tool import ToolCall, ToolDef
 
-from ._errors import PaddockConfigError
+from paddock._errors import PaddockConfigError
+
 from ._outside import runs_at_provider
 from ._sandbox import Sandbox
 

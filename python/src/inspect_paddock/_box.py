@@ -1,6 +1,5 @@
 """Commands and files in one box."""
 
-import base64
 import json
 from contextlib import nullcontext
 from logging import getLogger
@@ -17,28 +16,15 @@ from inspect_ai.util import (
 )
 from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
 
-from ._errors import ContainerRestartedError, PaddockFault, ServerError, StoppedFromOutside
+from paddock._errors import PaddockFault, ServerError
+from paddock._requests import as_bytes, exec_request
+from paddock._server import command_line
+
+from ._errors import ContainerRestartedError, StoppedFromOutside, for_inspect
 from ._phase import in_setup_script, in_tool_call, is_trusted
 from ._sandbox import Sandbox
-from ._server import command_line
 
 logger = getLogger(__name__)
-
-
-def _text(value: str) -> str | dict[str, str]:
-    """Python keeps bytes that are not UTF-8 as lone surrogates, which JSON would lose."""
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        return {"base64": base64.b64encode(_bytes(value)).decode()}
-    return value
-
-
-def _bytes(value: str | bytes) -> bytes:
-    try:
-        return value.encode(errors="surrogateescape") if isinstance(value, str) else value
-    except UnicodeEncodeError:  # half a character, as a model may write
-        return str(value).encode(errors="replace")
 
 
 class PaddockConnection(SandboxConnection):
@@ -73,7 +59,7 @@ class Box(SandboxEnvironment):
                     sandbox.deny(f"box {self._name} was denied a command: {error}")
                 if sandbox.stop_is_fault and str(error).startswith("the sandbox stopped"):
                     raise ContainerRestartedError(f"box {self._name}: {error}") from None
-                raise error.in_box(path) from None
+                raise for_inspect(error, path) from None
         except PaddockFault as fault:
             sandbox.fail(fault)
             if isinstance(fault, StoppedFromOutside) and in_tool_call():
@@ -92,12 +78,8 @@ class Box(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         # Nothing is run twice and no subprocess is spent, so the last two have no meaning here.
-        request = {
-            "args": [_text(str(arg)) for arg in cmd],
-            "env": {name: _text(str(value)) for name, value in (env or {}).items()},
-            "dir": _text(str(cwd or "")),
+        request = exec_request(cmd, input, cwd, env) | {
             "user": str(user or self._paddock.default_user or ""),
-            "stdin": base64.b64encode(_bytes(input or b"")).decode(),
             "timeout": timeout or 0,
             "output_limit": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
             "trusted": self._paddock.limited and is_trusted(self._paddock.setup),
@@ -113,11 +95,11 @@ class Box(SandboxEnvironment):
     async def _file(self, method: str, file: str, user: str | None, body: bytes = b"", **more: Any) -> bytes:
         if user == "":
             raise SandboxUserUnsupportedError("the user must not be empty")
-        query = urlencode({"path": _bytes(str(file)), "user": user or "", **more})
+        query = urlencode({"path": as_bytes(str(file)), "user": user or "", **more})
         return await self._call(method, f"{self._route}/file?{query}", body, file)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        await self._file("PUT", file, user, _bytes(contents))
+        await self._file("PUT", file, user, as_bytes(contents))
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -144,7 +126,7 @@ class Box(SandboxEnvironment):
         await self._snapshots("restore", name, whole_sandbox)
 
     async def _snapshots(self, verb: str, name: str, whole_sandbox: bool) -> None:
-        query = urlencode({"name": _bytes(name)})
+        query = urlencode({"name": as_bytes(name)})
         await self._call("POST", f"{'' if whole_sandbox else self._route}/{verb}?{query}", b"", name)
 
     async def connection(self, *, user: str | None = None) -> PaddockConnection:

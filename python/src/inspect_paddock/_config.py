@@ -10,7 +10,8 @@ from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType
 from inspect_ai.util._sandbox.environment import sandbox_prebuilt
 from pydantic import BaseModel, model_validator
 
-from ._errors import PaddockConfigError
+from paddock._errors import PaddockConfigError
+
 from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox, proxmox_text
 
 CONFIG_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]

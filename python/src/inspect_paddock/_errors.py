@@ -2,7 +2,6 @@
 
 import errno
 import os
-from typing import Any
 
 from inspect_ai.util import (
     OutputLimitExceededError,
@@ -14,13 +13,7 @@ from inspect_ai.util import (
 # From here, because the last release of Inspect for Python 3.10 does not export it.
 from inspect_ai.util._sandbox.events import SandboxTimeoutError  # type: ignore[attr-defined]
 
-
-class PaddockFault(Exception):
-    """Paddock or the infrastructure failed, so the sample must not be scored.
-
-    It derives from nothing that tools catch. The sample ends in an error, and
-    `--retry-on-error` runs it again.
-    """
+from paddock._errors import PaddockFault, ServerError
 
 
 class StoppedFromOutside(PaddockFault, SandboxUnavailableError):
@@ -31,45 +24,22 @@ class ContainerRestartedError(PaddockFault):
     """A box stopped from within, and the config asks for that to end the sample."""
 
 
-class PaddockConfigError(Exception):
-    """The sandbox's configuration cannot be used as it is written."""
-
-
-class ServerError(Exception):
-    """An error as the server reported it."""
-
-    def __init__(self, body: dict[str, Any]) -> None:
-        super().__init__(body["message"])
-        self.body = body
-
-    def starting(self) -> Exception:
-        """The exception for a sandbox that did not start."""
-        wrong = self.body["kind"] in ("spec", "invalid")
-        return (PaddockConfigError if wrong else PaddockFault)(str(self))
-
-    def in_box(self, path: str) -> Exception:
-        """The exception for a call about the file or program at `path`."""
-        match self.body["kind"]:
-            case "file":
-                number = getattr(errno, self.body["errno"], errno.EIO)
-                if number == errno.EROFS:
-                    # Tools report this one to the model; a bare OSError would end the sample.
-                    return PermissionError(number, os.strerror(number), path)
-                return OSError(number, str(self).rpartition(": ")[2].capitalize(), path)
-            case "forbidden":
-                return PermissionError(errno.EPERM, str(self))
-            case "too_large":
-                return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
-            case "timeout":
-                timeout = SandboxTimeoutError(str(self), self.body.get("output"))
-                timeout.reason = "command"
-                return timeout
-            case "unavailable":
-                return SandboxUnavailableError(str(self))
-            case "unknown_user":
-                return SandboxUserUnsupportedError(str(self))
-            case "invalid":
-                return ValueError(str(self))
-            case "fault" if self.body.get("stopped"):
-                return StoppedFromOutside(str(self))
-        return PaddockFault(str(self))
+def for_inspect(error: ServerError, path: str) -> Exception:
+    """The exception for a call about the file or program at `path`."""
+    match error.body["kind"]:
+        case "file" if error.body["errno"] == "EROFS":
+            # Tools report this one to the model; a bare OSError would end the sample.
+            return PermissionError(errno.EROFS, os.strerror(errno.EROFS), path)
+        case "too_large":
+            return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        case "timeout":
+            timeout = SandboxTimeoutError(str(error), error.body.get("output"))
+            timeout.reason = "command"
+            return timeout
+        case "unavailable":
+            return SandboxUnavailableError(str(error))
+        case "unknown_user":
+            return SandboxUserUnsupportedError(str(error))
+        case "fault" if error.body.get("stopped"):
+            return StoppedFromOutside(str(error))
+    return error.in_box(path)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import sandbox
 
-from ._errors import PaddockConfigError
+from paddock._errors import PaddockConfigError
+
 from ._provider import PaddockSandboxEnvironment
 
 

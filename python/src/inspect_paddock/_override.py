@@ -20,8 +20,9 @@ from inspect_ai.dataset import Sample
 from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType
 from rich.markup import escape
 
+from paddock._errors import PaddockConfigError
+
 from ._config import CONFIG_FILES, K8S_DEFAULTS, K8S_FILES
-from ._errors import PaddockConfigError
 from ._proxmox_schema import is_proxmox, proxmox_text
 
 _FILE_TYPES = ("docker", "paddock", "proxmox")

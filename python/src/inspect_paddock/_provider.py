@@ -19,15 +19,16 @@ from inspect_ai.util import (
 from pydantic import BaseModel
 from rich.markup import escape
 
+from paddock._errors import PaddockConfigError, PaddockFault
+from paddock._server import Server, command_line, run_command
+
 from ._approver import limit_tools
 from ._box import Box
 from ._config import PaddockConfig, backend_of_type, depends_on_sample, spec_request
-from ._errors import PaddockConfigError, PaddockFault
 from ._override import check_sample, files_to_discover, replace_docker
 from ._phase import setup_solvers
 from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox
 from ._sandbox import Sandbox
-from ._server import Server, command_line, run_command
 
 logger = getLogger(__name__)
 

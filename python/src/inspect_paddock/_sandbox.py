@@ -10,9 +10,10 @@ import anyio
 from inspect_ai.log import transcript
 from inspect_ai.util import Store
 
-from ._errors import PaddockFault, ServerError
+from paddock._errors import PaddockFault, ServerError
+from paddock._server import Server
+
 from ._outside import outside_tools
-from ._server import Server
 
 logger = getLogger(__name__)
 

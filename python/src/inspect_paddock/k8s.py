@@ -10,8 +10,10 @@ from inspect_ai.log._samples import sample_active
 from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType
 from pydantic import AliasChoices, BaseModel, Field
 
+from paddock._errors import PaddockConfigError, PaddockFault
+
 from ._config import K8S_DEFAULTS, K8S_FILES, backend_of_type, depends_on_sample, spec_request
-from ._errors import ContainerRestartedError, PaddockConfigError, PaddockFault, StoppedFromOutside
+from ._errors import ContainerRestartedError, StoppedFromOutside
 from ._provider import PaddockSandboxEnvironment
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""The `paddock serve` process that owns an evaluation's sandboxes."""
+"""The `paddock serve` process that owns a run's sandboxes."""
 
 import contextlib
 import json
@@ -27,8 +27,8 @@ def program() -> str:
     found = shutil.which(named) if named else shutil.which("paddock", path=search)
     if found is None:
         raise PaddockConfigError(
-            f"cannot find the program {named or 'paddock'}; run 'make build' in Paddock's source, "
-            "and put bin/paddock on PATH or its path in PADDOCK_BIN"
+            f"cannot find the program {named or 'paddock'}; install this package again with pip, "
+            "or put the program on PATH or its path in PADDOCK_BIN"
         )
     return os.path.abspath(found)
 
