@@ -24,6 +24,13 @@ func settings(cache, state string) []string {
 	return []string{"PADDOCK_BACKEND=embedded", "PADDOCK_CACHE_DIR=" + cache, "PADDOCK_STATE_DIR=" + state, "GORACE=atexit_sleep_ms=0"}
 }
 
+func freshFolders(t *testing.T) {
+	for _, v := range settings(t.TempDir(), t.TempDir()) {
+		name, value, _ := strings.Cut(v, "=")
+		t.Setenv(name, value)
+	}
+}
+
 func TestScripts(t *testing.T) {
 	cache := t.TempDir()
 	testscript.Run(t, testscript.Params{
@@ -104,10 +111,7 @@ func (s *screen) expect(keys, want string) {
 }
 
 func TestTerminal(t *testing.T) {
-	for _, v := range settings(t.TempDir(), t.TempDir()) {
-		name, value, _ := strings.Cut(v, "=")
-		t.Setenv(name, value)
-	}
+	freshFolders(t)
 	out, err := exec.Command("paddock", "up", "--image", "localhost/paddock-host").Output()
 	if err != nil {
 		t.Fatal(err)

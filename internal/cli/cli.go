@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -58,18 +59,12 @@ func Main(args []string, backends []backend.Backend) int {
 	logrus.SetOutput(io.Discard)
 	a := &app{options: paddock.Options{Backends: backends}, forward: make(chan chan<- syscall.Signal)}
 	started := false
-	root := &cobra.Command{
-		Use: "paddock", Short: "Sandboxes for evaluating AI agents", Version: version,
-		SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			err := cmd.ValidateFlagGroups()
-			started = err == nil
-			return err
-		},
+	root := a.root()
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmd.ValidateFlagGroups()
+		started = err == nil
+		return err
 	}
-	root.AddCommand(a.run(), a.up(), a.exec(), a.shell(), a.cp(), a.forwardPort(), a.network(), a.allow(), a.learn(), a.ps(), a.logs(),
-		a.snapshot(), a.restore(), a.down(), a.cleanup(), imageCommand(), a.serve(), a.doctor(),
-		a.advise(), a.check(), a.verify(), a.audit(), a.report(), versionCommand())
 	root.SetArgs(args)
 	ctx := a.handleSignals()
 	cmd, err := root.ExecuteContextC(ctx)
@@ -92,6 +87,29 @@ func Main(args []string, backends []backend.Backend) int {
 		fmt.Fprintln(os.Stderr, safe.Text(failure.Logs))
 	}
 	return end.code
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use: "paddock", Short: "Sandboxes for evaluating AI agents", Version: version, SilenceErrors: true, SilenceUsage: true,
+		Example: `  paddock doctor
+  paddock run --image localhost/paddock-host -- uname -a
+  paddock check compose.yaml --profile H1.N1`,
+	}
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Sandboxes", a.run(), a.up(), a.exec(), a.shell(), a.cp(), a.forwardPort(), a.ps(), a.logs(), a.snapshot(), a.restore(), a.down(), a.cleanup(), imageCommand())
+	group("Allowlists", a.network(), a.allow(), a.learn())
+	group("Profiles and evidence", a.advise(), a.check(), a.verify(), a.audit(), a.report())
+	group("For other programs", a.mcp(), a.serve(), schemaCommand())
+	root.AddCommand(a.doctor(), versionCommand())
+	a.addCompletions(root)
+	return root
 }
 
 // handleSignals returns a context that a signal cancels, unless a running
@@ -151,14 +169,14 @@ func printTable(rows [][]string) error {
 }
 
 func versionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print the versions of Paddock and of its gVisor", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "version", Short: "Print the versions of Paddock and of its gVisor", Example: "  paddock version --json", Args: cobra.NoArgs}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		platform := runtime.GOOS + "/" + runtime.GOARCH
 		if *asJSON {
 			return printJSON(map[string]string{"version": version, "gvisor": assets.GVisorVersion(), "platform": platform})
 		}
-		_, err := fmt.Printf("paddock %s %s\ngVisor %s\n", version, platform, assets.GVisorVersion())
+		_, err := fmt.Printf("paddock %s %s\ngVisor %s\n", version, platform, cmp.Or(assets.GVisorVersion(), "is not built in"))
 		return err
 	}
 	return cmd

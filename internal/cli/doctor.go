@@ -35,15 +35,21 @@ func found(check string, err error, detail string) diagnosis {
 func (a *app) doctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Say what works on this machine, and how to fix what does not", Args: cobra.NoArgs,
-		Long: "Say what works on this machine, and how to fix what does not. It exits 0 if any backend works, and the policies can be read.",
+		Long:    "Say what works on this machine, and how to fix what does not. It exits 0 if any backend works, and the policies can be read.",
+		Example: "  paddock doctor",
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var findings []diagnosis
-		usable := false
+		var usable []string
 		for _, b := range a.options.Backends {
 			more := a.examine(cmd.Context(), b)
-			findings, usable = append(findings, more...), usable || more[0].OK
+			if findings = append(findings, more...); more[0].OK {
+				usable = append(usable, b.Name())
+			}
+		}
+		if usable != nil {
+			findings = append(findings, found("backends that work", nil, strings.Join(usable, ", ")))
 		}
 		all, err := paddock.List(a.options)
 		if left := len(slices.DeleteFunc(all, func(info paddock.Info) bool { return !info.Abandoned })); left > 0 {
@@ -60,10 +66,10 @@ func (a *app) doctor() *cobra.Command {
 		switch err := printFindings(findings, *asJSON); {
 		case err == nil && broken != nil:
 			return errors.New("nothing starts until the policy can be read")
-		case err != nil || usable:
+		case err != nil || usable != nil:
 			return err
 		}
-		return errors.New("no backend works on this machine")
+		return errors.New("no backend works on this machine; the lines above say how to get each")
 	}
 	return cmd
 }

@@ -77,6 +77,7 @@ func (a *app) shell() *cobra.Command {
 		Long: `Open a login shell, bash or else sh, in a running sandbox.
 
 The box draws on your terminal, as it would over ssh.`,
+		Example: "  paddock shell 3fa9\n  paddock shell -u root 3fa9/victim",
 	}
 	how := addExecFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

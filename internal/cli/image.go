@@ -16,7 +16,7 @@ import (
 
 func imageCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "image", Short: "Manage the embedded backend's images", Args: cobra.NoArgs,
+		Use: "image", Short: "Manage the embedded backend's images", Example: "  paddock image ls", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(imageList(), imageLoad(), imageRemove())
@@ -34,7 +34,7 @@ func withStore(do func(*cobra.Command, *image.Store, []string) error) func(*cobr
 }
 
 func imageList() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List cached images", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List cached images", Example: "  paddock image ls --json", Args: cobra.NoArgs}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = withStore(func(_ *cobra.Command, store *image.Store, _ []string) error {
 		all, err := store.List()
@@ -86,7 +86,7 @@ func imageLoad() *cobra.Command {
 
 func imageRemove() *cobra.Command {
 	return &cobra.Command{
-		Use: "rm IMAGE...", Short: "Remove images by name or id", Args: cobra.MinimumNArgs(1),
+		Use: "rm IMAGE...", Short: "Remove images by name or id", Example: "  paddock image rm my-image", Args: cobra.MinimumNArgs(1),
 		RunE: withStore(func(_ *cobra.Command, store *image.Store, args []string) (err error) {
 			for _, name := range args {
 				err = errors.Join(err, store.Remove(name))

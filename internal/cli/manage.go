@@ -32,7 +32,7 @@ func status(info paddock.Info) string {
 }
 
 func (a *app) ps() *cobra.Command {
-	cmd := &cobra.Command{Use: "ps", Short: "List your sandboxes", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "ps", Aliases: []string{"ls"}, Short: "List your sandboxes", Example: "  paddock ps\n  paddock ps --json", Args: cobra.NoArgs}
 	asJSON, quiet := jsonFlag(cmd), cmd.Flags().BoolP("quiet", "q", false, "print only ids")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		all, err := paddock.List(a.options)
@@ -60,7 +60,7 @@ func (a *app) ps() *cobra.Command {
 }
 
 func (a *app) logs() *cobra.Command {
-	cmd := &cobra.Command{Use: "logs SANDBOX[/BOX]", Short: "Print the end of a box's own output", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "logs SANDBOX[/BOX]", Short: "Print the end of a box's own output", Example: "  paddock logs 3fa9/victim", Args: cobra.ExactArgs(1)}
 	raw := cmd.Flags().Bool("raw", false, "do not escape control characters")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := a.findLive(args[0])
@@ -84,7 +84,8 @@ func (a *app) logs() *cobra.Command {
 
 func (a *app) down() *cobra.Command {
 	return &cobra.Command{
-		Use: "down SANDBOX...", Short: "Remove sandboxes", Args: cobra.MinimumNArgs(1),
+		Use: "down SANDBOX...", Aliases: []string{"rm"}, Short: "Remove sandboxes", Args: cobra.MinimumNArgs(1),
+		Example: "  paddock down 3fa9",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			for _, name := range args {
 				err = errors.Join(err, a.remove(cmd.Context(), name, func(info paddock.Info) { fmt.Println(info.ID) }))
@@ -117,7 +118,8 @@ func (a *app) remove(ctx context.Context, name string, removed func(paddock.Info
 func (a *app) cleanup() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "cleanup", Short: "Remove what dead runs left behind", Args: cobra.NoArgs,
-		Long: "Remove what dead runs left behind. Sandboxes that a live run is using are never touched.",
+		Long:    "Remove what dead runs left behind. Sandboxes that a live run is using are never touched.",
+		Example: "  paddock cleanup\n  paddock cleanup --kept",
 	}
 	kept := cmd.Flags().Bool("kept", false, `also remove sandboxes kept by "paddock up" or --no-sandbox-cleanup`)
 	asJSON := jsonFlag(cmd)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"paddock"
 	"paddock/backend"
 	"paddock/internal/api"
 	"paddock/internal/exits"
@@ -32,6 +33,7 @@ func (t *target) sayDenials(ctx context.Context, after uint64) {
 
 func (a *app) network() *cobra.Command {
 	cmd := &cobra.Command{Use: "network SANDBOX", Short: "Show a sandbox's allowlist, lookups and connections", Args: cobra.ExactArgs(1)}
+	cmd.Example = "  paddock network 3fa9"
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := a.findLive(args[0])
@@ -115,7 +117,7 @@ allowlist that it needed, as lines for a compose file. Its own output goes to st
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
 		from.learn, from.allow, how.quiet = true, []string{"*"}, true
-		return a.inNewSandbox(ctx, from, func(t *target) (int, error) {
+		return a.inNewSandbox(ctx, from, func(t *target, _ *paddock.Sandbox) (int, error) {
 			code, err := a.attach(ctx, t, how, args)
 			if t.sayDenials(ctx, 0); err != nil {
 				return 0, err

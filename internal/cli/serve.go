@@ -63,6 +63,7 @@ func (a *app) serve() *cobra.Command {
 
 It prints one line of JSON with the socket's path when it is ready, and
 describes itself at /v1/openapi.yaml. SIGINT or SIGTERM removes its sandboxes.`,
+		Example: "  paddock serve --socket api.sock",
 	}
 	socket := cmd.Flags().String("socket", "", "also listen at this `path`")
 	attached := cmd.Flags().Bool("attached", false, "when the parent or standard input ends, remove the sandboxes that are not kept")

@@ -82,7 +82,7 @@ func (a *app) run() *cobra.Command {
 	}
 	from, how := addSpecFlags(cmd), addExecFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return a.inNewSandbox(cmd.Context(), from, func(t *target) (int, error) {
+		return a.inNewSandbox(cmd.Context(), from, func(t *target, _ *paddock.Sandbox) (int, error) {
 			defer t.sayDenials(cmd.Context(), 0)
 			return a.attach(cmd.Context(), t, how, args)
 		})
@@ -91,7 +91,7 @@ func (a *app) run() *cobra.Command {
 }
 
 // inNewSandbox calls do, which returns a command's exit code, and then removes the sandbox.
-func (a *app) inNewSandbox(ctx context.Context, from *specFlags, do func(*target) (int, error)) error {
+func (a *app) inNewSandbox(ctx context.Context, from *specFlags, do func(*target, *paddock.Sandbox) (int, error)) error {
 	o, err := a.own(ctx)
 	if err != nil {
 		return commandExit(0, err)
@@ -99,7 +99,7 @@ func (a *app) inNewSandbox(ctx context.Context, from *specFlags, do func(*target
 	client, code := api.NewClient(o.hello.Socket), 0
 	info, err := from.open(ctx, client)
 	if err == nil {
-		code, err = do(&target{client, info, info.Boxes[0].Name})
+		code, err = do(&target{client, info, info.Boxes[0].Name}, o.run.Sandbox(info.ID))
 	}
 	return commandExit(code, errors.Join(err, o.Close()))
 }
