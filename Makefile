@@ -3,15 +3,20 @@ ASSETS := internal/assets/files
 HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz) $(ASSETS)/guest-windows-amd64.gz
 GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addprefix internal/,$(addsuffix /*.go,guest wire ring account tree))))
 GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go $(addprefix internal/,$(addsuffix /*.go,gatehouse gatepod vnet wire egress allow))))
+# GOOS and GOARCH choose the platform, as they do for go.
+PLATFORM := $(shell go env GOOS GOARCH)
+GVISOR := internal/assets/gvisor/$(lastword $(PLATFORM))
 GOLANGCI := .cache/golangci-lint-v2.15.0
-VERSION := $(shell git describe --always --dirty 2>/dev/null || echo unknown)
+RELEASE := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+VERSION := $(RELEASE)$(addprefix +,$(shell git describe --always --dirty --exclude '*' 2>/dev/null))
+PROGRAM ?= bin/paddock
 
-.PHONY: build assets demo test test-go test-python test-lab test-proxmox test-cgroup2 lint bench soak fuzz clean bin/paddock
+.PHONY: build assets demo dist docs test test-go test-python test-install test-lab test-proxmox test-cgroup2 lint bench soak fuzz clean $(PROGRAM)
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
 
-assets: $(HELPERS) $(ASSETS)/plug.gz $(ASSETS)/gvisor-version
+assets: $(HELPERS) $(if $(filter linux,$(PLATFORM)),$(GVISOR)/plug.gz $(GVISOR)/version)
 
 $(ASSETS)/guest-%.gz: $(GUEST_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
@@ -25,24 +30,30 @@ $(ASSETS)/gateway-%.gz: $(GATEWAY_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-gateway
 	gzip -nf $(@:.gz=)
 
-$(ASSETS)/plug.gz: $(wildcard cmd/paddock-plug/*.go) go.mod
+$(GVISOR)/plug.gz: $(wildcard cmd/paddock-plug/*.go) go.mod
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-plug
 	gzip -nf $(@:.gz=)
 
-$(ASSETS)/gvisor-version: third_party/gvisor/go.mod scripts/build-gvisor
-	scripts/build-gvisor $(ASSETS)
+$(GVISOR)/version: third_party/gvisor/go.mod scripts/build-gvisor
+	scripts/build-gvisor $(GVISOR)
 
-bin/paddock: assets
-	CGO_ENABLED=0 go build -ldflags '-X paddock/internal/cli.version=$(VERSION)' -o $@ ./cmd/paddock
+$(PROGRAM): assets
+	CGO_ENABLED=0 go build -ldflags '$(GO_LDFLAGS) -X paddock/internal/cli.version=$(VERSION)' -o $@ ./cmd/paddock
 
-.venv/installed: python/pyproject.toml
+.venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable 'python[dev]'
+	.venv/bin/pip install --quiet --editable '.[dev]'
 	ln -sf ../../bin/paddock .venv/bin/paddock
 	touch $@
 
 demo: build
 	.venv/bin/inspect eval examples/demo/task.py --display plain --log-dir logs
+
+dist: .venv/installed
+	scripts/dist
+
+docs:
+	go test ./internal/cli -run TestTheReferenceIsCurrent -update
 
 test: test-go test-python
 
@@ -51,6 +62,9 @@ test-go: bin/paddock
 
 test-python: build
 	.venv/bin/pytest python/tests
+
+test-install: build
+	scripts/test-install
 
 test-lab: build
 	lab/test
@@ -89,12 +103,12 @@ $(GOLANGCI):
 	mv .cache/golangci-lint $@
 
 lint: $(GOLANGCI) .venv/installed
-	$(GOLANGCI) run
+	CGO_ENABLED=0 $(GOLANGCI) run
 	GOOS=windows $(GOLANGCI) run ./cmd/paddock-guest ./internal/guest
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy --config-file python/pyproject.toml python/src examples
-	MYPYPATH=bench .venv/bin/mypy --config-file python/pyproject.toml bench
+	.venv/bin/mypy python/src examples scripts
+	MYPYPATH=bench .venv/bin/mypy bench
 
 clean:
-	rm -rf bin .venv .cache logs $(ASSETS)/*.gz $(ASSETS)/gvisor-version
+	rm -rf bin dist .venv .cache logs $(ASSETS)/*.gz internal/assets/gvisor/*/*.gz internal/assets/gvisor/*/version

@@ -1,7 +1,5 @@
 //go:build linux
 
-// Package embedded runs each box in gVisor, which is built into the program.
-// It needs no daemon and no root.
 package embedded
 
 import (
@@ -22,16 +20,6 @@ import (
 	"paddock/internal/once"
 	"paddock/internal/state"
 )
-
-// Options configure the backend.
-type Options struct {
-	// CacheDir holds images and gVisor's programs. It defaults to
-	// $PADDOCK_CACHE_DIR, then to paddock under $XDG_CACHE_HOME.
-	CacheDir string
-	// WaiveLimits names stated limits ("cpu", "memory" or "all") to go without
-	// where they cannot be enforced. It defaults to $PADDOCK_WAIVE_LIMITS.
-	WaiveLimits []string
-}
 
 type embedded struct {
 	options Options
@@ -112,7 +100,7 @@ func checkNamespaces() error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("this machine forbids the user namespaces that gVisor needs; an administrator can allow them with \"sysctl %s\"", fix)
+	return fmt.Errorf("this machine forbids the user namespaces that gVisor needs; an administrator can allow them with \"sysctl %s\". The other backends need none", fix)
 }
 
 // Sweep finds little to do, since gVisor dies with the process that started it.

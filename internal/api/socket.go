@@ -7,18 +7,22 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
-// maxSocketPath fits sockaddr_un.
-const maxSocketPath = 100
+const (
+	maxSocketPath = 100  // fits sockaddr_un
+	backlog       = 4096 // the system may lower it
+)
 
 // withShortPath calls use with a name for the socket at path that is not too long.
 func withShortPath[T any](path string, use func(string) (T, error)) (none T, err error) {
 	if len(path) <= maxSocketPath {
 		return use(path)
+	}
+	if runtime.GOOS != "linux" {
+		return none, fmt.Errorf("its path has more than %d bytes; choose a shorter one, or a shorter PADDOCK_STATE_DIR", maxSocketPath)
 	}
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
@@ -42,16 +46,37 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 			_ = os.Remove(path)
 		}
 	}
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		// The file takes its mode from the socket, so it is never open to others.
-		return errors.Join(raw.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) }), err)
-	}}
-	l, err := withShortPath(path, func(name string) (net.Listener, error) { return config.Listen(ctx, "unix", name) })
+	l, err := withShortPath(path, listenPrivately)
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s; choose a free name in a folder of yours: %w", path, err)
 	}
-	l.(*net.UnixListener).SetUnlinkOnClose(false)
 	return listener{l, path}, nil
+}
+
+// listenPrivately sets the mode between bind and listen, when nobody can connect
+// yet. Only Linux lets it be set any earlier.
+func listenPrivately(name string) (net.Listener, error) {
+	syscall.ForkLock.RLock()
+	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fd)
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, err
+	}
+	socket := os.NewFile(uintptr(fd), name)
+	defer socket.Close()
+	if err := syscall.Bind(fd, &syscall.SockaddrUnix{Name: name}); err != nil {
+		return nil, err
+	}
+	if err = os.Chmod(name, 0o600); err == nil {
+		err = syscall.Listen(fd, backlog)
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(name))
+	}
+	return net.FileListener(socket)
 }
 
 type listener struct {

@@ -25,10 +25,21 @@ var files embed.FS
 
 var errMissing = errors.New(`this program was built without the guest and gVisor; run "make assets" in Paddock's source, and build again`)
 
+const gvisorFolder = "gvisor/" + runtime.GOARCH + "/"
+
+func open(name string) (fs.File, error) {
+	if f, err := files.Open("files/" + name + ".gz"); err == nil {
+		return f, nil
+	} else if f, err := gvisor.Open(gvisorFolder + name + ".gz"); err == nil {
+		return f, nil
+	}
+	return nil, errMissing
+}
+
 func unpack(name string) ([]byte, error) {
-	packed, err := files.Open("files/" + name + ".gz")
+	packed, err := open(name)
 	if err != nil {
-		return nil, errMissing
+		return nil, err
 	}
 	defer packed.Close()
 	r, err := gzip.NewReader(packed)
@@ -52,9 +63,9 @@ func Packed(name, arch string) (packed, plain []byte, err error) {
 	return packed, plain, err
 }
 
-// GVisorVersion is the version of the gVisor module that was built in.
+// GVisorVersion is the version of the gVisor module that was built in, if any was.
 func GVisorVersion() string {
-	version, _ := files.ReadFile("files/gvisor-version")
+	version, _ := gvisor.ReadFile(gvisorFolder + "version")
 	return string(bytes.TrimSpace(version))
 }
 
@@ -86,9 +97,9 @@ var programs = []struct {
 var fingerprint = sync.OnceValues(func() (string, error) {
 	sum := sha256.New()
 	for _, p := range programs {
-		f, err := files.Open("files/" + p.asset + ".gz")
+		f, err := open(p.asset)
 		if err != nil {
-			return "", errMissing
+			return "", err
 		}
 		if _, err := f.(io.Seeker).Seek(-8, io.SeekEnd); err != nil {
 			return "", err

@@ -24,7 +24,7 @@ build_containerd() (
 
 build_shim() (
 	export GOTOOLCHAIN=go$(awk '$1 == "go" { print $2 }' "$repo/third_party/gvisor/go.mod")
-	in_copy_of "gvisor.dev/gvisor@$(cat "$repo/internal/assets/files/gvisor-version")" "$2"
+	in_copy_of "gvisor.dev/gvisor@$(cat "$repo/internal/assets/gvisor/$(go env GOARCH)/version")" "$2"
 	if lacks_oom_rights; then
 		sed -i -E 's/(oomScoreMax += )-999/\10/' pkg/shim/v1/manager.go
 	fi

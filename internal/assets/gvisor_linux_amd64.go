@@ -1,0 +1,6 @@
+package assets
+
+import "embed"
+
+//go:embed gvisor/amd64
+var gvisor embed.FS

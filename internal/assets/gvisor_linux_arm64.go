@@ -1,0 +1,6 @@
+package assets
+
+import "embed"
+
+//go:embed gvisor/arm64
+var gvisor embed.FS
