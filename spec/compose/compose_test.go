@@ -160,3 +160,18 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestHostGatewayLeadsNowhereFromAClosedNetwork(t *testing.T) {
+	s := mustLoad(t, nil, "compose.yaml", `
+x-box: &box {image: a, extra_hosts: ["host.test:host-gateway", "other.test:203.0.113.10"]}
+services:
+  default: {<<: *box, networks: [inner]}
+  both: {<<: *box, networks: [inner, outer]}
+  bridged: {<<: *box, network_mode: bridge}
+  sharing: {<<: *box, network_mode: host}
+networks: {inner: {internal: true}, outer: {}}
+`)
+	for name, want := range map[string]string{"default": nowhere, "both": "host-gateway", "bridged": "host-gateway", "sharing": "host-gateway"} {
+		same(t, s.Box(name).Hosts, []spec.Host{{Name: "host.test", Address: want}, {Name: "other.test", Address: "203.0.113.10"}})
+	}
+}

@@ -58,6 +58,26 @@ func (t *translator) networking(b *spec.Box, s types.ServiceConfig) {
 	}
 }
 
+// nowhere is a reserved address, which no allowlist can open.
+const nowhere = "240.0.0.1"
+
+// hostAliases settles "host-gateway" for a box that no backend would let reach the host, so that
+// the file also runs where there is no such address. The name still resolves, as some servers need.
+func (t *translator) hostAliases() {
+	for i := range t.Boxes {
+		b := &t.Boxes[i]
+		if t.Online(b) || b.NetworkMode != "" {
+			continue
+		}
+		for j, h := range b.Hosts {
+			if h.Address == "host-gateway" {
+				b.Hosts[j].Address = nowhere
+				t.note(b.Key("extra_hosts"), "%s leads nowhere: no network of this service reaches the host", h.Name)
+			}
+		}
+	}
+}
+
 // applyLinks makes "links: [db:database]" an alias of db.
 func (t *translator) applyLinks() {
 	for _, b := range t.Boxes {

@@ -52,6 +52,7 @@ func (t *translator) translate() {
 		t.private("volumes."+name, name, v.Name, bool(v.External), v.Driver, "local")
 		t.Volumes = append(t.Volumes, name)
 	}
+	t.hostAliases()
 	t.allowlists()
 	t.placeK8sRules()
 	t.cluster()
