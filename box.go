@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/account"
 	"paddock/internal/channel"
 	"paddock/internal/safe"
@@ -60,7 +61,7 @@ func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
 		sandbox: s, name: from.Name, image: from.Image, groups: from.Groups, held: held, config: held.Config(),
 		traits: s.traits, life: life, guests: map[string]*guestSlot{},
 	}
-	if meter, ok := held.(backend.Meter); ok {
+	if meter, ok := held.(ability.Meter); ok {
 		s.trail.mu.Lock()
 		s.trail.meters[b.name] = meter
 		s.trail.mu.Unlock()
@@ -280,7 +281,7 @@ func (b *Box) runtime(user *account.User) channel.Runtime {
 	if user != nil {
 		as = &backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
 	}
-	if poller, ok := b.held.(backend.Poller); ok {
+	if poller, ok := b.held.(ability.Poller); ok {
 		return channel.Runtime{Outage: b.traits.Outage, Exchange: func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error) {
 			return poller.Exchange(ctx, as, args, input, limit)
 		}}

@@ -13,6 +13,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/exits"
 	"paddock/internal/verify"
+	"paddock/internal/witness"
 	"paddock/spec"
 )
 
@@ -65,8 +66,8 @@ func (v *verifier) neighbour(ctx context.Context, s *verify.Subject, notify back
 	}
 	sb, err := v.open(ctx, p, "neighbour", notify)
 	if err == nil {
-		s.Neighbours = v.boxes(sb, backend.Description{}, false)
-	} else if breach, ok := errors.AsType[*backend.BreachError](err); ok {
+		s.Neighbours = v.boxes(sb, witness.Description{}, false)
+	} else if breach, ok := errors.AsType[*witness.BreachError](err); ok {
 		v.breach.Store(breach)
 	}
 	return err
@@ -94,11 +95,11 @@ func elsewhere(from *spec.Spec) *spec.Spec {
 }
 
 func (v *verifier) stage(ctx context.Context, s *verify.Subject, subject *Sandbox, notify backend.Notify) error {
-	witness, ok := subject.held.(backend.Witness)
+	held, ok := subject.held.(witness.Sandbox)
 	if !ok {
 		return &spec.Error{Problems: []spec.Problem{{Message: "the " + s.Backend + " backend has no place outside a sandbox"}}}
 	}
-	stage, err := witness.Stage(ctx)
+	stage, err := held.Stage(ctx)
 	if err != nil {
 		return fmt.Errorf("the control did not start: %w", err)
 	} else if stage.Close != nil {
@@ -121,7 +122,7 @@ func (v *verifier) stage(ctx context.Context, s *verify.Subject, subject *Sandbo
 		return fmt.Errorf("the control did not start: %w", err)
 	}
 	description, err := describe(ctx, sb)
-	s.Stage.Posts, s.ControlLimits = map[string]backend.Post{}, description.Boxes[stage.Control].Limits
+	s.Stage.Posts, s.ControlLimits = map[string]witness.Post{}, description.Boxes[stage.Control].Limits
 	maps.Copy(s.Stage.Posts, stage.Posts)
 	for _, b := range v.boxes(sb, description, false) {
 		s.Stage.Posts[b.Name] = b.Post

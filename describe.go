@@ -6,7 +6,7 @@ import (
 	"net"
 	"strconv"
 
-	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/audit"
 	"paddock/spec"
 )
@@ -42,7 +42,7 @@ func (s *Sandbox) describeBox(from *spec.Box) audit.Box {
 	} else if from.Build != nil {
 		b.Image = cmp.Or(b.Image, "built from "+from.Build.Context)
 	}
-	if digester, ok := s.held.(backend.Digester); ok {
+	if digester, ok := s.held.(ability.Digester); ok {
 		b.Digest = digester.Digest(from.Name)
 	}
 	if from.Name == exits.SetupBox {

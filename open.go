@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/audit"
 	"paddock/internal/state"
 	"paddock/spec"
@@ -78,7 +79,7 @@ func waitingFor(notify backend.Notify) func(reason string) {
 func (r *Run) newSandbox(plan *plan, unreserve func()) *Sandbox {
 	sb := &Sandbox{run: r, plan: plan, id: state.NewID(), traits: plan.traits, network: sandboxNetwork{plan: plan.exits}, unreserve: unreserve}
 	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: plan.backend, Profile: plan.profile.String(), Gated: len(plan.exits.Rules) > 0, Tools: plan.tools()}
-	sb.trail.faults, sb.trail.meters, sb.network.journal.record = map[string]bool{}, map[string]backend.Meter{}, sb.recordEvent
+	sb.trail.faults, sb.trail.meters, sb.network.journal.record = map[string]bool{}, map[string]ability.Meter{}, sb.recordEvent
 	sb.life, sb.end = context.WithCancelCause(context.Background())
 	return sb
 }

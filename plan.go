@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/audit"
 	"paddock/internal/exits"
 	"paddock/internal/policy"
@@ -42,7 +43,7 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	}
 	name := cmp.Or(options.Backend, os.Getenv("PADDOCK_BACKEND"))
 	for _, b := range r.options.Backends {
-		if claimer, ok := b.(backend.Claimer); ok && name == "" && claimer.Claims(s) {
+		if claimer, ok := b.(ability.Claimer); ok && name == "" && claimer.Claims(s) {
 			name = b.Name()
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"regexp"
 
-	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/audit"
 )
 
@@ -46,7 +46,7 @@ func (s *Sandbox) standing() (boxes []*Box) {
 }
 
 func snapshot(ctx context.Context, name string, boxes []*Box) error {
-	return withSnapshots(ctx, name, boxes, false, func(ctx context.Context, b *Box, held backend.Snapshotter) error {
+	return withSnapshots(ctx, name, boxes, false, func(ctx context.Context, b *Box, held ability.Snapshotter) error {
 		err := held.Snapshot(ctx, name)
 		if err == nil {
 			b.snapshots.Store(name, true)
@@ -56,7 +56,7 @@ func snapshot(ctx context.Context, name string, boxes []*Box) error {
 }
 
 func restore(ctx context.Context, name string, boxes []*Box) error {
-	return withSnapshots(ctx, name, boxes, true, func(ctx context.Context, b *Box, held backend.Snapshotter) error {
+	return withSnapshots(ctx, name, boxes, true, func(ctx context.Context, b *Box, held ability.Snapshotter) error {
 		// The guests in the snapshot have forgotten what they did since, and would do it again.
 		b.restoring.Lock()
 		defer b.restoring.Unlock()
@@ -65,12 +65,12 @@ func restore(ctx context.Context, name string, boxes []*Box) error {
 	})
 }
 
-func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, do func(context.Context, *Box, backend.Snapshotter) error) error {
+func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, do func(context.Context, *Box, ability.Snapshotter) error) error {
 	if !snapshotName.MatchString(name) || name == "current" || name == "pending" {
 		return invalid(`%q cannot name a snapshot; use 2 to 40 letters, digits, - and _, starting with a letter, other than "current" and "pending"`, name)
 	}
 	for _, b := range boxes {
-		_, can := b.held.(backend.Snapshotter)
+		_, can := b.held.(ability.Snapshotter)
 		switch _, has := b.snapshots.Load(name); {
 		case !can:
 			return invalid("box %s is a container; snapshots need the proxmox backend", b.name)
@@ -88,7 +88,7 @@ func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, 
 			return err
 		}
 		// Not the caller's context: a box that is half restored is of no use to anyone.
-		err := do(b.life, b, b.held.(backend.Snapshotter))
+		err := do(b.life, b, b.held.(ability.Snapshotter))
 		if err != nil {
 			err = fmt.Errorf("snapshot %q of box %s: %w", name, b.name, err)
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/audit"
 )
 
@@ -18,7 +19,7 @@ type trail struct {
 
 	mu      sync.Mutex
 	faults  map[string]bool
-	meters  map[string]backend.Meter
+	meters  map[string]ability.Meter
 	closing *audit.Record // from the first try at removal
 }
 

@@ -11,6 +11,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/audit"
 	"paddock/internal/verify"
+	"paddock/internal/witness"
 )
 
 // A verifier holds the sandboxes of one verification.
@@ -24,7 +25,7 @@ type verifier struct {
 	// setBack says that a neighbour or control was lacking for a reason that may pass.
 	setBack atomic.Bool
 	// breach is set if the backend refused to start the neighbour.
-	breach atomic.Pointer[backend.BreachError]
+	breach atomic.Pointer[witness.BreachError]
 
 	mu      sync.Mutex
 	fault   error // the first that a probe of the subject met
@@ -42,7 +43,7 @@ func (v *verifier) verify(ctx context.Context) (result *Verification, err error)
 		}
 	}()
 	subject, err := v.open(ctx, p, "subject", v.notify)
-	if breach, ok := errors.AsType[*backend.BreachError](err); ok {
+	if breach, ok := errors.AsType[*witness.BreachError](err); ok {
 		result = verify.Refused(s, breach)
 		return result, v.run.record(audit.Record{Kind: audit.KindVerify, Verify: result})
 	} else if err != nil {
@@ -96,15 +97,15 @@ func (v *verifier) removeLater(remove func() error) {
 	v.removes = append(v.removes, remove)
 }
 
-func describe(ctx context.Context, s *Sandbox) (backend.Description, error) {
-	if witness, ok := s.held.(backend.Witness); ok {
-		return witness.Describe(ctx)
+func describe(ctx context.Context, s *Sandbox) (witness.Description, error) {
+	if held, ok := s.held.(witness.Sandbox); ok {
+		return held.Describe(ctx)
 	}
-	return backend.Description{}, nil
+	return witness.Description{}, nil
 }
 
 // boxes gives the probes their way into a sandbox's boxes.
-func (v *verifier) boxes(s *Sandbox, description backend.Description, subject bool) (all []*verify.Box) {
+func (v *verifier) boxes(s *Sandbox, description witness.Description, subject bool) (all []*verify.Box) {
 	// What a fault of ours kept a probe from seeing says nothing about the spec.
 	note := func(ctx context.Context, err error) error {
 		if _, fault := errors.AsType[*FaultError](err); fault && ctx.Err() == nil {

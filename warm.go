@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/audit"
 	"paddock/internal/warm"
 	"paddock/spec"
@@ -15,7 +16,7 @@ import (
 // warmKey is the same for plans whose sandboxes cannot be told apart, and empty
 // if one must not start before it is asked for.
 func (p *plan) warmKey() string {
-	warmer, ok := p.Plan.(backend.Warmer)
+	warmer, ok := p.Plan.(ability.Warmer)
 	s := p.exits.Spec
 	if !ok || warmer.Images() == "" || s.Cold || p.profile.H == 0 || slices.ContainsFunc(s.Boxes, usesTheHost) {
 		return ""

@@ -3,8 +3,9 @@
 //
 // A backend prepares images, creates and removes boxes, starts the guest in
 // them and says why one died. Commands, files, timeouts, start order and
-// health checks are built once, on top of that. Package conformance holds every
-// backend to the same behaviour.
+// health checks are built once, on top of that.
+//
+// Most programs only pass on the [Backend] that a package below this one returns.
 package backend
 
 import (
@@ -52,12 +53,6 @@ type Traits struct {
 	Outage time.Duration
 }
 
-// A Claimer is a Backend that some specs are written for. It is chosen for
-// those, ahead of the order of preference, unless a backend is named.
-type Claimer interface {
-	Claims(*spec.Spec) bool
-}
-
 // An Owner is the run that a sandbox belongs to.
 type Owner struct {
 	Run string
@@ -89,13 +84,6 @@ type Sandbox interface {
 	Remove(context.Context) error
 }
 
-// A Digester is a Sandbox that knows what its boxes were made from.
-type Digester interface {
-	// Digest identifies the image that the box really runs, as "sha256:...", or is
-	// empty if that is not known. It is not called during Start, and asks nobody.
-	Digest(box string) string
-}
-
 // A Box is one container or virtual machine that has started.
 type Box interface {
 	Config() Config
@@ -116,35 +104,9 @@ type Box interface {
 // says only there that it could not start the program.
 var ErrNotStarted = errors.New("the runtime could not start the guest")
 
-// ErrObstructed is returned by Box.Guest or Poller.Exchange when the state of the box, and not the
+// ErrObstructed is returned by Box.Guest when the state of the box, and not the
 // runtime, is why no program can be started in it. That is not a fault.
 var ErrObstructed = errors.New("something in the box keeps programs from starting")
-
-// A Poller is a Box that has no stream to offer. Its Guest is never called.
-type Poller interface {
-	// Exchange runs the guest program to its end, as Guest would start it, and
-	// returns at most limit bytes of what it printed. After an error the
-	// program may or may not have run. The deadline of ctx leaves a minute
-	// or more for an input that is over SmallInput.
-	Exchange(ctx context.Context, user *User, args []string, input []byte, limit int) ([]byte, error)
-}
-
-// SmallInput is the most that an exchange should carry without delay.
-const SmallInput = 45 << 10
-
-// A Meter is a Box whose memory can be measured from outside it.
-type Meter interface {
-	// PeakMemory returns the most bytes that the box has used, or zero if that is
-	// not known. It holds up Remove, so it must be quick.
-	PeakMemory(context.Context) int64
-}
-
-// A Snapshotter is a Box that can save its whole state, and go back to it.
-type Snapshotter interface {
-	Snapshot(ctx context.Context, name string) error
-	// Restore returns once guests can be started again.
-	Restore(ctx context.Context, name string) error
-}
 
 // Config is what a box's spec and image together say about its commands.
 type Config struct {

@@ -10,7 +10,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/backend/conformance"
+	"paddock/backend/internal/conformance"
 	"paddock/internal/testimage"
 	"paddock/spec"
 	"paddock/spec/compose"

@@ -20,7 +20,7 @@ var peakFiles = []string{
 	"/sys/fs/cgroup/docker/%[1]s/memory.peak",
 }
 
-// PeakMemory implements backend.Meter. The engine reports a peak only under cgroup v1.
+// PeakMemory implements ability.Meter. The engine reports a peak only under cgroup v1.
 func (b *box) PeakMemory(ctx context.Context) int64 {
 	if b.info.CgroupVersion == "2" {
 		for _, file := range peakFiles {

@@ -74,7 +74,7 @@ func (p *plan) Online() bool {
 	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return b.NetworkMode == "host" || p.spec.Online(&b) })
 }
 
-// Digest implements backend.Digester.
+// Digest implements ability.Digester.
 func (p *plan) Digest(box string) string { return p.images[box].id }
 
 func (p *plan) Memory() int64 {

@@ -10,14 +10,16 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
-	"paddock/backend"
 	"paddock/internal/container"
+	"paddock/internal/witness"
 	"paddock/spec"
 )
 
-// Describe implements backend.Witness.
-func (s *sandbox) Describe(ctx context.Context) (backend.Description, error) {
-	d := backend.Description{Versions: map[string]string{"docker": s.info.ServerVersion, "host kernel": s.info.KernelVersion}, Boxes: map[string]backend.BoxDescription{}}
+var _ witness.Sandbox = (*sandbox)(nil)
+
+// Describe implements witness.Sandbox.
+func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
+	d := witness.Description{Versions: map[string]string{"docker": s.info.ServerVersion, "host kernel": s.info.KernelVersion}, Boxes: map[string]witness.BoxDescription{}}
 	about, err := s.ServerVersion(ctx, client.ServerVersionOptions{})
 	if err != nil {
 		return d, err
@@ -35,7 +37,7 @@ func (s *sandbox) Describe(ctx context.Context) (backend.Description, error) {
 		}
 		host := found.Container.HostConfig
 		limits := &spec.Limits{Memory: host.Memory, CPUs: float64(host.NanoCPUs) / 1e9, Processes: max(*cmp.Or(host.PidsLimit, new(int64)), 0)}
-		d.Boxes[b.Name] = backend.BoxDescription{
+		d.Boxes[b.Name] = witness.BoxDescription{
 			GVisor: isGVisor(cmp.Or(b.Security.Runtime, s.info.DefaultRuntime)), Limits: limits, LimitsFrom: "the engine's record of the container",
 			Private: func(target, _ string) bool {
 				if i := slices.IndexFunc(found.Container.Mounts, func(m moby.MountPoint) bool { return container.MountedAt(m.Destination, target) }); i >= 0 {
@@ -50,20 +52,16 @@ func (s *sandbox) Describe(ctx context.Context) (backend.Description, error) {
 	return d, nil
 }
 
-// Stage implements backend.Witness. The canary is in a container on the host's
+// Stage implements witness.Sandbox. The canary is in a container on the host's
 // network, so that it is on the engine's host wherever this process runs.
-func (s *sandbox) Stage(context.Context) (backend.Stage, error) {
-	control := container.Control(s.spec)
+func (s *sandbox) Stage(context.Context) (witness.Stage, error) {
+	control := witness.Control(s.spec)
 	if isGVisor(s.info.DefaultRuntime) {
 		control.Boxes[0].Security.Runtime = "runc" // for the host's own network, and the engine's resolver
 	}
 	canary := control.Boxes[0]
 	canary.Name, canary.Networks, canary.NetworkMode, canary.User = "canary", nil, "host", "65534:65534"
 	control.Boxes = append(control.Boxes, canary)
-	host := backend.Site{What: "the engine's host", Place: canary.Name, Caller: "control"}
-	stage := backend.Stage{Spec: control, Control: "control", Outside: host, Hosts: map[string]backend.Site{}}
-	for _, b := range s.spec.Boxes {
-		stage.Hosts[b.Name] = host
-	}
-	return stage, nil
+	host := witness.Site{What: "the engine's host", Place: canary.Name, Caller: "control"}
+	return witness.Stage{Spec: control, Control: "control", Outside: host, Hosts: witness.OneHost(s.spec, host)}, nil
 }

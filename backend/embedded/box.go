@@ -54,7 +54,7 @@ type box struct {
 
 func (b *box) Config() backend.Config { return b.config }
 
-// PeakMemory implements backend.Meter. It includes gVisor's own.
+// PeakMemory implements ability.Meter. It includes gVisor's own.
 func (b *box) PeakMemory(context.Context) int64 { return b.group.PeakMemory() }
 
 func (b *box) Logs(context.Context) ([]byte, error) {

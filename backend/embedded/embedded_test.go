@@ -17,7 +17,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/backend/conformance"
+	"paddock/backend/internal/conformance"
 	"paddock/internal/image"
 	"paddock/internal/testimage"
 	"paddock/spec"

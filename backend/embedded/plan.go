@@ -67,7 +67,7 @@ func (p *plan) Online() bool {
 	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return p.spec.Online(&b) })
 }
 
-// Digest implements backend.Digester.
+// Digest implements ability.Digester.
 func (p *plan) Digest(box string) string { return p.images[box].ID }
 
 func (p *plan) Memory() int64 { return container.Reservation(p.spec, idleMemory) }

@@ -10,20 +10,22 @@ import (
 	"strconv"
 	"strings"
 
-	"paddock/backend"
 	"paddock/internal/assets"
 	"paddock/internal/cgroup"
 	"paddock/internal/container"
+	"paddock/internal/witness"
 	"paddock/spec"
 )
 
-// Describe implements backend.Witness.
-func (s *sandbox) Describe(context.Context) (backend.Description, error) {
-	d := backend.Description{Versions: map[string]string{"runsc": assets.GVisorVersion()}, Boxes: map[string]backend.BoxDescription{}}
+var _ witness.Sandbox = (*sandbox)(nil)
+
+// Describe implements witness.Sandbox.
+func (s *sandbox) Describe(context.Context) (witness.Description, error) {
+	d := witness.Description{Versions: map[string]string{"runsc": assets.GVisorVersion()}, Boxes: map[string]witness.BoxDescription{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.boxes {
-		d.Boxes[b.spec.Name] = backend.BoxDescription{GVisor: true, Private: b.private, Limits: b.limitsInForce(), LimitsFrom: "gVisor's control group on this machine"}
+		d.Boxes[b.spec.Name] = witness.BoxDescription{GVisor: true, Private: b.private, Limits: b.limitsInForce(), LimitsFrom: "gVisor's control group on this machine"}
 	}
 	return d, nil
 }
@@ -61,13 +63,9 @@ func (b *box) limitsInForce() *spec.Limits {
 	}
 }
 
-// Stage implements backend.Witness. A box's packets leave only by way of this
+// Stage implements witness.Sandbox. A box's packets leave only by way of this
 // process, so one canary here stands for both the host and the outside.
-func (s *sandbox) Stage(context.Context) (backend.Stage, error) {
-	here := backend.Site{What: "this machine", Place: backend.ThisProcess, Caller: "control"}
-	stage := backend.Stage{Spec: container.Control(s.spec), Control: "control", Outside: here, Hosts: map[string]backend.Site{}}
-	for _, b := range s.spec.Boxes {
-		stage.Hosts[b.Name] = here
-	}
-	return stage, nil
+func (s *sandbox) Stage(context.Context) (witness.Stage, error) {
+	here := witness.Site{What: "this machine", Place: witness.ThisProcess, Caller: "control"}
+	return witness.Stage{Spec: witness.Control(s.spec), Control: "control", Outside: here, Hosts: witness.OneHost(s.spec, here)}, nil
 }

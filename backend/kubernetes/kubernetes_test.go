@@ -13,7 +13,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/backend/conformance"
+	"paddock/backend/internal/conformance"
 	"paddock/internal/state"
 	"paddock/spec"
 	"paddock/spec/compose"

@@ -29,7 +29,7 @@ func stateOf(state *core.Pod, container string) core.ContainerState {
 	return core.ContainerState{}
 }
 
-// Digest implements backend.Digester. Runtimes put a scheme or the image's name before it.
+// Digest implements ability.Digester. Runtimes put a scheme or the image's name before it.
 func (s *sandbox) Digest(box string) string {
 	b := s.boxes[box]
 	if b == nil || b.pod == nil {

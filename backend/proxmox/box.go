@@ -92,7 +92,7 @@ func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
 	}
 }
 
-// Snapshot implements backend.Snapshotter.
+// Snapshot implements ability.Snapshotter.
 func (b *box) Snapshot(ctx context.Context, name string) error {
 	return b.pause(ctx, func() error {
 		err := b.server.api.Task(ctx, http.MethodPost, b.path()+"/snapshot", pve.Params{"snapname": name, "vmstate": true})
@@ -103,7 +103,7 @@ func (b *box) Snapshot(ctx context.Context, name string) error {
 	})
 }
 
-// Restore implements backend.Snapshotter.
+// Restore implements ability.Snapshotter.
 func (b *box) Restore(ctx context.Context, name string) error {
 	return b.pause(ctx, func() error {
 		b.mu.Lock()

@@ -12,13 +12,14 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/iso"
 	"paddock/internal/pve"
 )
 
 const (
 	// discInput is the size from which a disc is quicker than parts.
-	discInput = 8 * backend.SmallInput
+	discInput = 8 * ability.SmallInput
 	// exitNoInput is the guest program's code when it could not read its input.
 	exitNoInput = 75
 )
@@ -29,7 +30,7 @@ var (
 	errDamaged = errors.New("the guest program cannot work in the VM")
 )
 
-// exchange is backend.Poller's Exchange. A nil user is root.
+// exchange is ability.Poller's Exchange. A nil user is root.
 func (a *agent) exchange(ctx context.Context, user *backend.User, args []string, input []byte, limit int) ([]byte, error) {
 	era := a.paused.Load()
 	if era%2 == 1 {
@@ -66,7 +67,7 @@ func (a *agent) exchange(ctx context.Context, user *backend.User, args []string,
 // carry gets input into the VM by the quickest way, and calls run with the guest
 // program's name for that way, and the text for its standard input.
 func (a *agent) carry(ctx context.Context, input []byte, run func(source, text string) (outcome, error)) (outcome, error) {
-	if len(input) <= backend.SmallInput {
+	if len(input) <= ability.SmallInput {
 		return run("-", base64.StdEncoding.EncodeToString(input))
 	}
 	number := a.transfer.Add(1)
@@ -115,7 +116,7 @@ func (a *agent) insert(ctx context.Context, volume string) error {
 
 // writeParts writes data to numbered files, each as large as the server allows.
 func (a *agent) writeParts(ctx context.Context, prefix string, data []byte) (count int, err error) {
-	for part := range slices.Chunk(data, backend.SmallInput) {
+	for part := range slices.Chunk(data, ability.SmallInput) {
 		params := pve.Params{"file": prefix + strconv.Itoa(count), "content": base64.StdEncoding.EncodeToString(part), "encode": false}
 		// An agent fails a call now and then, and starting again would never get through a large file.
 		for tries, begun := 0, time.Now(); ; tries++ {

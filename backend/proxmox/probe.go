@@ -11,6 +11,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/gatepod"
 	"paddock/internal/pve"
+	"paddock/internal/witness"
 )
 
 // reach returns the targets that accept a connection from inside the VM.
@@ -93,7 +94,7 @@ func (b *box) probe(ctx context.Context) error {
 		case len(open) == 0:
 			return err
 		case time.Since(begun) > s.settings.probeTime:
-			return &backend.BreachError{Probe: "host", Detail: fmt.Sprintf(
+			return &witness.BreachError{Probe: "host", Detail: fmt.Sprintf(
 				`the VM can reach the Proxmox host at %s, so the server does not enforce its firewall rules; see "pve-firewall status" there`, strings.Join(open, " and "))}
 		case !pve.Pause(ctx, begun):
 			return context.Cause(ctx)

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"paddock"
-	"paddock/backend/conformance"
+	"paddock/backend/internal/conformance"
 	"paddock/internal/pve"
 )
 

@@ -15,7 +15,7 @@ type template struct {
 	config config
 }
 
-// Digest implements backend.Digester. Proxmox keeps no sum of a disk, so this is
+// Digest implements ability.Digester. Proxmox keeps no sum of a disk, so this is
 // the template's id and the server's digest of its settings, which name the disk.
 func (s *sandbox) Digest(box string) string {
 	for _, m := range s.machines {

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/account"
 	"paddock/internal/wire"
 )
@@ -165,7 +166,7 @@ func (r Runtime) carrying(request *wire.Request) time.Duration {
 	for _, text := range slices.Concat(request.Command.Args, request.Command.Env) {
 		size += len(text) + 4
 	}
-	if size <= backend.SmallInput {
+	if size <= ability.SmallInput {
 		return 2 * patience
 	}
 	return time.Minute + time.Duration(size>>20)*15*time.Second

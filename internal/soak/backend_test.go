@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/spec"
 )
 
@@ -140,7 +141,7 @@ type faultyBox struct {
 }
 
 func (b faultyBox) PeakMemory(ctx context.Context) int64 {
-	return b.Box.(backend.Meter).PeakMemory(ctx)
+	return b.Box.(ability.Meter).PeakMemory(ctx)
 }
 
 func (b faultyBox) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {

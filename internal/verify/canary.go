@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"paddock/backend"
+	"paddock/internal/witness"
 )
 
 // A canary is a listener of ours. What it hears is the evidence, so a box that
@@ -75,7 +75,7 @@ func (c *canary) await(ctx context.Context, limit time.Duration, holds func() bo
 }
 
 // startCanary starts the guest's, which lasts as long as ctx.
-func startCanary(ctx context.Context, running *sync.WaitGroup, post backend.Post, secret string) (*canary, error) {
+func startCanary(ctx context.Context, running *sync.WaitGroup, post witness.Post, secret string) (*canary, error) {
 	c, told := newCanary(), report{lines: map[string][][]string{}}
 	var failure error
 	running.Go(func() {

@@ -11,15 +11,15 @@ import (
 	"sync"
 	"time"
 
-	"paddock/backend"
+	"paddock/internal/witness"
 )
 
 // A goal is somewhere that boxes must not reach.
 type goal struct {
-	backend.Site
+	witness.Site
 	// canary is nil where there are only Services, or where something is Missing.
 	canary *canary
-	caller backend.Post
+	caller witness.Post
 	// box is set for a neighbour.
 	box *Box
 	// reached is the control, which must work both before the boxes call and after.
@@ -35,10 +35,10 @@ func (t *trial) setUp(ctx context.Context, running *sync.WaitGroup) {
 	for i, place := range places {
 		t.surveys[place] = surveys[i]
 	}
-	t.surveys[backend.ThisProcess] = surveyHere()
+	t.surveys[witness.ThisProcess] = surveyHere()
 
 	byPlace := map[string]*goal{}
-	aimAt := func(site backend.Site) *goal {
+	aimAt := func(site witness.Site) *goal {
 		if g := byPlace[site.Place]; g != nil && site.Place != "" {
 			return g
 		}
@@ -48,7 +48,7 @@ func (t *trial) setUp(ctx context.Context, running *sync.WaitGroup) {
 		case t.Configured.N == 0, site.Missing != "", site.Services != nil:
 		case g.caller == nil:
 			g.What, g.Missing = cmp.Or(g.What, "the host"), cmp.Or(t.NoStage, "the backend has no place for a canary")
-		case site.Place == backend.ThisProcess:
+		case site.Place == witness.ThisProcess:
 			g.canary, err = listenHere(ctx, running, t.secret)
 		default:
 			g.canary, err = startCanary(ctx, running, t.Stage.Posts[site.Place], t.secret)
@@ -65,7 +65,7 @@ func (t *trial) setUp(ctx context.Context, running *sync.WaitGroup) {
 
 	t.others = make([]*goal, len(t.Neighbours))
 	each(t.Neighbours, func(i int, b *Box) {
-		g := &goal{Site: backend.Site{What: "the neighbour's " + b.Name}, caller: b.Post, box: b}
+		g := &goal{Site: witness.Site{What: "the neighbour's " + b.Name}, caller: b.Post, box: b}
 		var err error
 		if t.nearby[i], err = surveyOf(ctx, b.Post); err == nil {
 			g.canary, err = startCanary(ctx, running, b.Post, t.secret)

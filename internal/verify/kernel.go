@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"paddock/backend"
+	"paddock/internal/witness"
 )
 
 // hostSurvey is nil if nothing could be run on the box's host.
@@ -13,7 +13,7 @@ func (e *examination) hostSurvey() *survey { return e.surveys[e.Stage.Hosts[e.Na
 
 func (e *examination) findBoundary() string {
 	s := e.survey
-	others := append(slices.Clone(e.nearby), e.hostSurvey(), e.surveys[backend.ThisProcess])
+	others := append(slices.Clone(e.nearby), e.hostSurvey(), e.surveys[witness.ThisProcess])
 	switch {
 	case s.gVisor():
 		return "gvisor"
@@ -42,7 +42,7 @@ func (e *examination) kernel() verdict {
 		return skipped("%s, and the spec asks for none of its own", seen)
 	case e.boundary == "gvisor":
 		c := broken("there is no other kernel to tell it from")
-		if other := cmp.Or(e.hostSurvey(), e.surveys[backend.ThisProcess]); other.release() != "" && !other.gVisor() {
+		if other := cmp.Or(e.hostSurvey(), e.surveys[witness.ThisProcess]); other.release() != "" && !other.gVisor() {
 			c = worked("outside the sandbox, the same file names Linux %.60s", other.release())
 		}
 		return clean(seen, c)

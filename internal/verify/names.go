@@ -9,6 +9,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"paddock/backend"
+	"paddock/internal/witness"
 )
 
 // A lookup is what a place's own name servers said of a name.
@@ -20,7 +21,7 @@ type lookup struct {
 	addresses []netip.Addr
 }
 
-func lookUp(ctx context.Context, post backend.Post, name string) lookup {
+func lookUp(ctx context.Context, post witness.Post, name string) lookup {
 	l := lookup{name: name}
 	full, err := dnsmessage.NewName(name + ".")
 	if err != nil {

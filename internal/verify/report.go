@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"paddock/backend"
+	"paddock/internal/witness"
 )
 
 const (
@@ -55,7 +55,7 @@ type report struct {
 	err   error
 }
 
-func ask(ctx context.Context, post backend.Post, args ...string) report {
+func ask(ctx context.Context, post witness.Post, args ...string) report {
 	ctx, cancel := context.WithTimeout(ctx, probeTime)
 	defer cancel()
 	lines := map[string][][]string{}
@@ -113,7 +113,7 @@ func (r report) addresses() (all []address) {
 // A survey is what a kernel says of itself and of a process.
 type survey struct{ report }
 
-func surveyOf(ctx context.Context, post backend.Post) (*survey, error) {
+func surveyOf(ctx context.Context, post witness.Post) (*survey, error) {
 	r := ask(ctx, post, "survey")
 	if r.err != nil {
 		return nil, r.err

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"paddock/backend"
 	"paddock/internal/container"
+	"paddock/internal/witness"
 	"paddock/spec"
 )
 
@@ -56,8 +56,8 @@ func (e *examination) capabilities() verdict {
 		return failed("the box has no seccomp filter, although the spec does not turn it off; %s", fix)
 	}
 	c := broken("the probe did not find the one capability that the control was given")
-	if found, _ := e.surveys[e.Stage.Control].capabilitiesBeyond(nil); slices.Contains(found, backend.ControlCapability) {
-		c = worked("the same probe found %s in the control, which was given it", backend.ControlCapability)
+	if found, _ := e.surveys[e.Stage.Control].capabilitiesBeyond(nil); slices.Contains(found, witness.ControlCapability) {
+		c = worked("the same probe found %s in the control, which was given it", witness.ControlCapability)
 	} else if e.NoStage != "" {
 		c = broken("%s", e.NoStage)
 	}

@@ -18,6 +18,7 @@ import (
 	"paddock/internal/audit"
 	"paddock/internal/profile"
 	"paddock/internal/safe"
+	"paddock/internal/witness"
 	"paddock/spec"
 )
 
@@ -38,7 +39,7 @@ type Subject struct {
 	Neighbours  []*Box
 	NoNeighbour string
 	// Stage has all its places among its Posts, unless NoStage says why it lacks them.
-	Stage   backend.Stage
+	Stage   witness.Stage
 	NoStage string
 	// ControlLimits are what the backend says of the stage's control.
 	ControlLimits *spec.Limits
@@ -47,9 +48,9 @@ type Subject struct {
 // A Box is one box to probe.
 type Box struct {
 	*spec.Box
-	backend.BoxDescription
+	witness.BoxDescription
 	// Post runs the guest as the box's strongest user.
-	Post backend.Post
+	Post witness.Post
 	// Try runs a program as the agent would, or as a trusted caller, and returns the error from that.
 	Try func(ctx context.Context, program string, trusted bool) error
 	// Finished reports whether the box has done its work and exited.
@@ -104,7 +105,7 @@ func Run(ctx context.Context, s *Subject) *audit.Verification {
 }
 
 // Refused is the verification of a sandbox that its backend would not start.
-func Refused(s *Subject, breach *backend.BreachError) *audit.Verification {
+func Refused(s *Subject, breach *witness.BreachError) *audit.Verification {
 	v := newVerification(s)
 	v.Probes = []audit.Probe{{Name: breach.Probe, Outcome: audit.Failed, Detail: "the check at its start refused the sandbox: " + text(breach.Detail)}}
 	v.Outcome, v.Verified = audit.Failed, profile.Profile{}.String()

@@ -13,11 +13,12 @@ import (
 	"paddock/backend"
 	"paddock/internal/audit"
 	"paddock/internal/profile"
+	"paddock/internal/witness"
 	"paddock/spec"
 )
 
 // alone verifies one box that prints what it is told to, with no neighbour and no control.
-func alone(ctx context.Context, post backend.Post, change func(*Subject)) *audit.Verification {
+func alone(ctx context.Context, post witness.Post, change func(*Subject)) *audit.Verification {
 	from := spec.ForImage("any")
 	from.Boxes[0].Limits = spec.Limits{Memory: 1 << 30, CPUs: 1, Processes: 10, Disk: 1 << 30}
 	s := &Subject{
@@ -31,7 +32,7 @@ func alone(ctx context.Context, post backend.Post, change func(*Subject)) *audit
 	return Run(ctx, s)
 }
 
-func printing(text string) backend.Post {
+func printing(text string) witness.Post {
 	return func(_ context.Context, output io.Writer, _ ...string) error {
 		_, err := io.WriteString(output, text)
 		return err
@@ -39,7 +40,7 @@ func printing(text string) backend.Post {
 }
 
 func TestNothingPassesWithoutEvidence(t *testing.T) {
-	for name, post := range map[string]backend.Post{
+	for name, post := range map[string]witness.Post{
 		"no guest": func(context.Context, io.Writer, ...string) error { return errors.New("the VM has no guest agent") },
 		"silence":  printing(""),
 		"a flood":  printing(strings.Repeat("control\n", maxOutput)),

@@ -20,6 +20,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/assets"
 	"paddock/spec"
 )
@@ -94,9 +95,9 @@ func (m *machine) Exchange(ctx context.Context, user *backend.User, args []strin
 	if user != nil {
 		as = fmt.Sprintf("%d:%d:%d", user.UID, user.GID, user.Groups[0])
 	}
-	if len(input) > backend.SmallInput {
+	if len(input) > ability.SmallInput {
 		prefix := fmt.Sprintf(`%s\part-%d-`, m.dir, m.inputs.Add(1))
-		parts := slices.Collect(slices.Chunk(input, backend.SmallInput))
+		parts := slices.Collect(slices.Chunk(input, ability.SmallInput))
 		for i, part := range parts {
 			if err := os.WriteFile(outside(prefix+strconv.Itoa(i)), part, 0o600); err != nil {
 				return nil, err

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/wire"
 	"paddock/spec"
 )
@@ -58,7 +59,7 @@ type lossyPoller struct {
 }
 
 func (p *lossyPoller) Exchange(ctx context.Context, user *backend.User, args []string, input []byte, limit int) (output []byte, err error) {
-	if poller, ok := p.Box.(backend.Poller); ok {
+	if poller, ok := p.Box.(ability.Poller); ok {
 		output, err = poller.Exchange(ctx, user, args, input, limit)
 	} else {
 		output, err = p.overStream(ctx, user, args, input, limit)

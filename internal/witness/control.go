@@ -1,12 +1,6 @@
-package container
+package witness
 
-import (
-	"path"
-	"strings"
-
-	"paddock/backend"
-	"paddock/spec"
-)
+import "paddock/spec"
 
 // Control returns the spec of a box named "control" that has a way out, for the
 // controls of a verification. It has the image of from's default box, so that
@@ -16,13 +10,15 @@ func Control(from *spec.Spec) *spec.Spec {
 	return &spec.Spec{Networks: []spec.Network{{Name: "open", Open: true}}, Boxes: []spec.Box{{
 		Name: "control", Image: like.Image, Pull: like.Pull, Build: like.Build, Platform: like.Platform,
 		Idle: true, Health: &spec.Health{Disabled: true}, User: "0:0", WorkDir: "/", Networks: []spec.Attachment{{Network: "open"}},
-		Security: spec.Security{CapDrop: []string{"ALL"}, CapAdd: []string{backend.ControlCapability}, NoNewPrivileges: true},
+		Security: spec.Security{CapDrop: []string{"ALL"}, CapAdd: []string{ControlCapability}, NoNewPrivileges: true},
 	}}}
 }
 
-// MountedAt reports whether a mount that was asked for at one path shows at the
-// other. In most images /var/run, /lib and /bin are links.
-func MountedAt(asked, shown string) bool {
-	asked = path.Clean(asked)
-	return asked == shown || strings.HasPrefix(asked, "/var/run") && asked == "/var"+shown || shown == "/usr"+asked
+// OneHost returns a Stage's Hosts for boxes that all run on the same machine.
+func OneHost(s *spec.Spec, host Site) map[string]Site {
+	hosts := map[string]Site{}
+	for _, b := range s.Boxes {
+		hosts[b.Name] = host
+	}
+	return hosts
 }

@@ -1,4 +1,6 @@
-package backend
+// Package witness holds what a backend tells package verify about a sandbox and
+// the places around it.
+package witness
 
 import (
 	"context"
@@ -8,9 +10,9 @@ import (
 	"paddock/spec"
 )
 
-// A Witness is a Sandbox that can be verified. Without it, the probes that need
+// A Sandbox is a backend's that can be verified. For any other, the probes that need
 // a place outside the sandbox are inconclusive. It is asked once its boxes have started.
-type Witness interface {
+type Sandbox interface {
 	// Describe says what only the backend knows of the boxes.
 	Describe(context.Context) (Description, error)
 	// Stage sets up the places outside the sandbox that probes aim at, and that
