@@ -84,7 +84,7 @@ func reviewOf(ctx context.Context, b backend.Backend, s *spec.Spec) backend.Revi
 	if reviewer, ok := b.(backend.Reviewer); ok {
 		return reviewer.Review(ctx, s)
 	}
-	return backend.Review{Online: slices.ContainsFunc(s.Boxes, func(b spec.Box) bool { return b.NetworkMode == "host" || s.Online(&b) })}
+	return backend.Review{Online: exits.Online(s)}
 }
 
 // examine collects the findings that refuse nothing by themselves.

@@ -26,6 +26,7 @@ import (
 	"paddock/internal/audit"
 	"paddock/internal/metrics"
 	"paddock/internal/once"
+	"paddock/internal/parallel"
 	"paddock/internal/state"
 	"paddock/internal/warm"
 	"paddock/spec"
@@ -242,7 +243,7 @@ func (r *Run) shutDown() error {
 	r.mu.Unlock()
 	r.opening.Wait()
 	r.StopWarming()
-	err := inParallel(r.Sandboxes(), (*Sandbox).Close)
+	err := parallel.Try(atOnce, r.Sandboxes(), (*Sandbox).Close)
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	if sweepErr := sweep(ctx, &r.options, r.state); sweepErr != nil {
@@ -252,21 +253,8 @@ func (r *Run) shutDown() error {
 	return r.log.close()
 }
 
-// inParallel calls do for every item, a few at a time, and returns all the errors.
-func inParallel[T any](items []T, do func(T) error) error {
-	errs := make([]error, len(items))
-	slots := make(chan struct{}, 16)
-	var wg sync.WaitGroup
-	for i, item := range items {
-		slots <- struct{}{}
-		wg.Go(func() {
-			errs[i] = do(item)
-			<-slots
-		})
-	}
-	wg.Wait()
-	return errors.Join(errs...)
-}
+// atOnce bounds the removals or snapshots that one call has under way.
+const atOnce = 16
 
 // within returns a context that ends with either parent, and with its cause.
 func within(ctx, life context.Context) (context.Context, context.CancelFunc) {

@@ -8,6 +8,7 @@ import (
 
 	"paddock/internal/ability"
 	"paddock/internal/audit"
+	"paddock/internal/parallel"
 )
 
 var snapshotName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{1,39}$`)
@@ -82,7 +83,7 @@ func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, 
 			return invalid("box %s has a snapshot %q already; choose another name", b.name, name)
 		}
 	}
-	return inParallel(boxes, func(b *Box) error {
+	return parallel.Try(atOnce, boxes, func(b *Box) error {
 		about := &audit.Snapshot{Op: map[bool]string{false: "save", true: "restore"}[exists], Name: name}
 		if _, err := b.announce(audit.Record{Kind: audit.KindSnapshot, Snapshot: about}); err != nil {
 			return err

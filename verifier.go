@@ -10,6 +10,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/audit"
+	"paddock/internal/parallel"
 	"paddock/internal/verify"
 	"paddock/internal/witness"
 )
@@ -38,7 +39,7 @@ func (v *verifier) verify(ctx context.Context) (result *Verification, err error)
 		Backend: p.backend, Traits: p.traits, Required: p.required, Configured: p.profile, Spec: p.exits.Spec, Rules: p.exits.Rules, Targets: v.targets,
 	}
 	defer func() {
-		if left := inParallel(v.removes, func(remove func() error) error { return remove() }); left != nil {
+		if left := parallel.Try(atOnce, v.removes, func(remove func() error) error { return remove() }); left != nil {
 			result, err = nil, errors.Join(err, classify(context.WithoutCancel(ctx), left))
 		}
 	}()

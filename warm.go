@@ -18,15 +18,19 @@ import (
 func (p *plan) warmKey() string {
 	warmer, ok := p.Plan.(ability.Warmer)
 	s := p.exits.Spec
-	if !ok || warmer.Images() == "" || s.Cold || p.profile.H == 0 || slices.ContainsFunc(s.Boxes, usesTheHost) {
+	if !ok || !warmer.Warmable() || s.Cold || p.profile.H == 0 || slices.ContainsFunc(s.Boxes, usesTheHost) {
 		return ""
 	}
 	rules := map[string][]string{"": p.exits.Setup.Strings()}
 	for box, list := range p.exits.Rules {
 		rules[box] = list.Strings()
 	}
+	var images []string
+	for _, b := range s.Boxes {
+		images = append(images, warmer.Digest(b.Name))
+	}
 	sum := sha256.New()
-	if json.NewEncoder(sum).Encode([]any{p.backend, warmer.Images(), s, rules, p.required, p.policies, p.waivers}) != nil {
+	if json.NewEncoder(sum).Encode([]any{p.backend, images, s, rules, p.required, p.policies, p.waivers}) != nil {
 		return ""
 	}
 	return string(sum.Sum(nil))

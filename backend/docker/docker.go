@@ -23,6 +23,7 @@ import (
 	"paddock/internal/container"
 	"paddock/internal/engine"
 	"paddock/internal/once"
+	"paddock/internal/parallel"
 	"paddock/internal/state"
 )
 
@@ -196,20 +197,12 @@ func (c *connection) sweep(ctx context.Context, label string) error {
 
 func (c *connection) remove(ctx context.Context, containers, networks, volumes []string) error {
 	each := func(kind string, names []string, remove func(string) error) error {
-		errs := make([]error, len(names))
-		var wg sync.WaitGroup
-		slots := make(chan struct{}, 8)
-		for i, name := range names {
-			slots <- struct{}{}
-			wg.Go(func() {
-				if err := remove(name); err != nil {
-					errs[i] = fmt.Errorf("%s %s: %w", kind, name, err)
-				}
-				<-slots
-			})
-		}
-		wg.Wait()
-		return errors.Join(errs...)
+		return parallel.Try(8, names, func(name string) error {
+			if err := remove(name); err != nil {
+				return fmt.Errorf("%s %s: %w", kind, name, err)
+			}
+			return nil
+		})
 	}
 	return errors.Join(
 		each("container", containers, func(id string) error { return c.removeContainer(ctx, id) }),

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"slices"
 
 	"github.com/containerd/errdefs"
 	moby "github.com/moby/moby/api/types/container"
@@ -19,9 +18,9 @@ import (
 	"paddock/internal/assets"
 	"paddock/internal/container"
 	"paddock/internal/egress"
+	"paddock/internal/exits"
 	"paddock/internal/gatehouse"
 	"paddock/internal/state"
-	"paddock/spec"
 )
 
 const gatewayProgram = "paddock-gateway"
@@ -111,9 +110,7 @@ func (r *run) startGatehouse(ctx context.Context, gates bool) (io.ReadWriteClose
 	return attached, nil
 }
 
-func (s *sandbox) gated() bool {
-	return slices.ContainsFunc(s.spec.Networks, func(n spec.Network) bool { return n.Exit != "" })
-}
+func (s *sandbox) gated() bool { return len(exits.Gated(s.spec)) > 0 }
 
 // wall cuts the closed networks among those named off from the engine's host.
 func (s *sandbox) wall(ctx context.Context, named func(network string) bool) error {
@@ -140,11 +137,10 @@ func (s *sandbox) wall(ctx context.Context, named func(network string) bool) err
 }
 
 func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
-	config := egress.Config{GatewayOptions: options, Sandboxes: []netip.Prefix{s.pool, container.DefaultPool}}
+	config := egress.Config{GatewayOptions: options, Boxes: exits.Gated(s.spec), Sandboxes: []netip.Prefix{s.pool, container.DefaultPool}}
 	var links []gatehouse.Link
 	for i, n := range s.spec.Networks {
 		if layout := s.layouts[n.Name]; n.Exit != "" {
-			config.Boxes = append(config.Boxes, n.Exit)
 			links = append(links, gatehouse.Link{
 				Box: n.Exit, Bridge: s.bridge(i), Address: netip.PrefixFrom(layout.Gateway, layout.Subnet.Bits()), From: layout.Boxes[n.Exit],
 			})

@@ -19,6 +19,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/build"
+	"paddock/internal/container"
 	"paddock/spec"
 )
 
@@ -76,7 +77,7 @@ func platform(text string) *oci.Platform {
 	if text == "" {
 		return nil
 	}
-	parts := append(strings.Split(strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(text), "/"), "", "")
+	parts := append(strings.Split(container.GoPlatform(text), "/"), "", "")
 	if parts[1] == "" {
 		parts[0], parts[1] = "linux", parts[0]
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client/pkg/versions"
 
+	"paddock/internal/container"
 	"paddock/spec"
 )
 
@@ -114,10 +115,8 @@ func (s *sandbox) addMounts(host *moby.HostConfig, b *spec.Box) error {
 			recursive := !versions.LessThan(s.ClientVersion(), "1.44") && cmp.Or(b.Security.Runtime, s.info.DefaultRuntime) == "runc"
 			made.BindOptions = &mount.BindOptions{NonRecursive: !recursive, ReadOnlyForceRecursive: recursive}
 		default:
-			if _, err := os.Stat(m.Source); err != nil {
-				if err := os.MkdirAll(m.Source, 0o755); err != nil {
-					return err
-				}
+			if err := container.MakeSource(m.Source); err != nil {
+				return err
 			}
 		}
 		host.Mounts = append(host.Mounts, made)

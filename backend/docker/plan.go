@@ -8,8 +8,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
+	"paddock/internal/build"
 	"paddock/internal/container"
 	"paddock/internal/egress"
+	"paddock/internal/exits"
 	"paddock/spec"
 )
 
@@ -29,18 +31,16 @@ func (d *docker) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notif
 		return nil, err
 	}
 	images := make([]*imageInfo, len(s.Boxes))
-	// Builds come first, since another service may name the image that one makes.
-	for _, builds := range []bool{true, false} {
+	for _, round := range build.Rounds(s) {
 		group, ctx := errgroup.WithContext(ctx)
-		for i := range s.Boxes {
-			if b := &s.Boxes[i]; (b.Build != nil) == builds {
-				group.Go(func() (err error) {
-					if images[i], err = d.image(ctx, c, s, b, notify); err == nil && images[i].arch != "amd64" && images[i].arch != "arm64" {
-						err = s.Origin.Refuse(s.Origin.Problem(b.Key("image"), "the image is for %s; use one for amd64 or arm64", images[i].arch))
-					}
-					return err
-				})
-			}
+		for _, i := range round {
+			b := &s.Boxes[i]
+			group.Go(func() (err error) {
+				if images[i], err = d.image(ctx, c, s, b, notify); err == nil && images[i].arch != "amd64" && images[i].arch != "arm64" {
+					err = s.Origin.Refuse(s.Origin.Problem(b.Key("image"), "the image is for %s; use one for amd64 or arm64", images[i].arch))
+				}
+				return err
+			})
 		}
 		if err := group.Wait(); err != nil {
 			return nil, err
@@ -70,9 +70,7 @@ func (c *connection) withResolvers(from *spec.Spec) *spec.Spec {
 	return &s
 }
 
-func (p *plan) Online() bool {
-	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return b.NetworkMode == "host" || p.spec.Online(&b) })
-}
+func (p *plan) Online() bool { return exits.Online(p.spec) }
 
 // Digest implements ability.Digester.
 func (p *plan) Digest(box string) string { return p.images[box].id }

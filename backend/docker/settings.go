@@ -35,13 +35,10 @@ func (s *sandbox) containerOptions(b *spec.Box, guestVolume string) (client.Cont
 	config := &moby.Config{
 		Image: img.id, Entrypoint: b.Entrypoint, Cmd: b.Command, Tty: b.Terminal, OpenStdin: b.OpenStdin,
 		User: b.User, WorkingDir: b.WorkDir, Hostname: b.Hostname, Domainname: b.Domain,
-		Labels: map[string]string{}, Healthcheck: noHealthCheck,
+		Labels: map[string]string{}, Healthcheck: noHealthCheck, Env: container.Variables(b.Env),
 	}
 	maps.Copy(config.Labels, b.Labels)
 	maps.Copy(config.Labels, s.labels())
-	for _, name := range slices.Sorted(maps.Keys(b.Env)) {
-		config.Env = append(config.Env, name+"="+b.Env[name])
-	}
 	if idle(b, img) {
 		config.Entrypoint, config.Cmd = []string{container.GuestPath, "idle"}, nil
 	} else if b.Entrypoint != nil && len(b.Entrypoint) == 0 {

@@ -21,6 +21,7 @@ import (
 	"paddock/internal/assets"
 	"paddock/internal/container"
 	"paddock/internal/egress"
+	"paddock/internal/exits"
 	"paddock/internal/vnet"
 	"paddock/spec"
 )
@@ -59,15 +60,14 @@ func (s *sandbox) createNetworks() (err error) {
 
 // Gateway runs in this process, so it cannot die and leave the boxes running.
 func (s *sandbox) Gateway(_ context.Context, options backend.GatewayOptions, record func(backend.Event)) (_ backend.Gateway, err error) {
-	gated := slices.DeleteFunc(slices.Clone(s.spec.Networks), func(n spec.Network) bool { return n.Exit == "" })
-	config := egress.Config{GatewayOptions: options, Sandboxes: []netip.Prefix{container.DefaultPool}}
-	for _, n := range gated {
-		config.Boxes = append(config.Boxes, n.Exit)
-	}
+	config := egress.Config{GatewayOptions: options, Boxes: exits.Gated(s.spec), Sandboxes: []netip.Prefix{container.DefaultPool}}
 	if s.gateway, err = egress.New(config, record); err != nil {
 		return nil, err
 	}
-	for _, n := range gated {
+	for _, n := range s.spec.Networks {
+		if n.Exit == "" {
+			continue
+		}
 		network, err := vnet.NewGatedSwitch(s.layouts[n.Name].Gateway, s.layouts[n.Name].Boxes[n.Exit], s.gateway.Exit(n.Exit))
 		if err != nil {
 			return nil, err

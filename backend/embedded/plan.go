@@ -9,9 +9,12 @@ import (
 	"strings"
 
 	"paddock/backend"
+	"paddock/internal/ability"
 	"paddock/internal/admit"
+	"paddock/internal/build"
 	"paddock/internal/cgroup"
 	"paddock/internal/container"
+	"paddock/internal/exits"
 	"paddock/internal/image"
 	"paddock/spec"
 )
@@ -30,17 +33,15 @@ func (e *embedded) Prepare(ctx context.Context, s *spec.Spec, notify backend.Not
 		return nil, err
 	}
 	p := &plan{embedded: e, spec: s, images: map[string]*image.Image{}}
-	// Builds come first, since another service may name the image that one makes.
-	for _, builds := range []bool{true, false} {
-		for i := range s.Boxes {
-			if b := &s.Boxes[i]; (b.Build != nil) == builds {
-				img, err := e.image(ctx, s, b, notify)
-				if err != nil {
-					return nil, err
-				}
-				p.images[b.Name] = img
-				p.warn(b, notify)
+	for _, round := range build.Rounds(s) {
+		for _, i := range round {
+			b := &s.Boxes[i]
+			img, err := e.image(ctx, s, b, notify)
+			if err != nil {
+				return nil, err
 			}
+			p.images[b.Name] = img
+			p.warn(b, notify)
 		}
 	}
 	return p, nil
@@ -63,9 +64,12 @@ func (p *plan) warn(b *spec.Box, notify backend.Notify) {
 	about(b.Security.Runtime == "runc", "runtime", "ignored: the embedded backend always uses gVisor")
 }
 
-func (p *plan) Online() bool {
-	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return p.spec.Online(&b) })
-}
+func (p *plan) Online() bool { return exits.Online(p.spec) }
+
+var _ ability.Warmer = (*plan)(nil)
+
+// Warmable implements ability.Warmer.
+func (*plan) Warmable() bool { return true }
 
 // Digest implements ability.Digester.
 func (p *plan) Digest(box string) string { return p.images[box].ID }

@@ -16,6 +16,7 @@ import (
 
 	reader "github.com/erofs/go-erofs"
 
+	"paddock/internal/container"
 	"paddock/spec"
 )
 
@@ -50,9 +51,7 @@ func (s *sandbox) resolveMounts(b *box, u *upper) error {
 		var err error
 		switch {
 		case m.Kind == spec.MountBind && !m.ReadOnly:
-			if _, missing := os.Stat(m.Source); missing != nil {
-				err = os.MkdirAll(m.Source, 0o755)
-			}
+			err = container.MakeSource(m.Source)
 		case m.Kind != spec.MountVolume:
 		case !onHost(s.spec, b.spec, m):
 			if _, err := u.folder(m.Target); err != nil {

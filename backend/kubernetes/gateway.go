@@ -15,6 +15,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/container"
 	"paddock/internal/egress"
+	"paddock/internal/exits"
 	"paddock/internal/gatepod"
 )
 
@@ -56,12 +57,10 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 	g.Owner = gatepod.NewOwner(g, record, outage)
 	// This machine's proxy says nothing about the cluster's way out.
 	options.HTTPProxy, options.HTTPSProxy = s.run.Proxy, s.run.Proxy
-	first := gatepod.Request{Config: &egress.Config{GatewayOptions: options}, Tokens: map[string]string{}}
-	for _, n := range s.spec.Networks {
-		if n.Exit != "" {
-			g.tokens[n.Exit] = rand.Text()[:gatepod.TokenSize]
-			first.Tokens[g.tokens[n.Exit]], first.Config.Boxes = n.Exit, append(first.Config.Boxes, n.Exit)
-		}
+	first := gatepod.Request{Config: &egress.Config{GatewayOptions: options, Boxes: exits.Gated(s.spec)}, Tokens: map[string]string{}}
+	for _, box := range first.Config.Boxes {
+		g.tokens[box] = rand.Text()[:gatepod.TokenSize]
+		first.Tokens[g.tokens[box]] = box
 	}
 	// The cluster's own addresses may be public ones.
 	server, _ := url.Parse(s.run.config.Host)

@@ -65,7 +65,7 @@ func (s *sandbox) basePod(name string, b *spec.Box) *core.Pod {
 
 func architecture(platform string) string {
 	arch, _, _ := strings.Cut(strings.TrimPrefix(platform, "linux/"), "/")
-	return strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(arch)
+	return container.GoPlatform(arch)
 }
 
 // settle makes a pod one that is never restarted or moved, and that can take the guest.

@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 
@@ -55,10 +53,7 @@ func (b *box) Config() backend.Config {
 		Console: fmt.Sprintf("https://%s/?console=kvm&novnc=1&vmid=%d&node=%s", net.JoinHostPort(v.Host, strconv.Itoa(v.Port)), b.id, v.Node),
 	}
 	if b.windows {
-		c.Env, c.WorkDir = nil, cmp.Or(from.WorkDir, `C:\`)
-		for _, name := range slices.Sorted(maps.Keys(from.Env)) {
-			c.Env = append(c.Env, name+"="+from.Env[name])
-		}
+		c.Env, c.WorkDir = container.Variables(from.Env), cmp.Or(from.WorkDir, `C:\`)
 	}
 	return c
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"paddock/backend"
+	"paddock/internal/exits"
 	"paddock/internal/pve"
 	"paddock/spec"
 )
@@ -55,9 +56,7 @@ func (p *proxmox) Prepare(ctx context.Context, s *spec.Spec, notify backend.Noti
 
 func (*plan) Memory() int64 { return 0 }
 
-func (p *plan) Online() bool {
-	return slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return p.spec.Online(&b) })
-}
+func (p *plan) Online() bool { return exits.Online(p.spec) }
 
 // preferred puts the servers that failed lately last. To spread, it puts the least used first.
 func (p *plan) preferred(spread bool) []*server {

@@ -18,12 +18,13 @@ type Claimer interface {
 
 // A Warmer is a Plan whose sandboxes may be started before they are asked for.
 type Warmer interface {
-	// Images identifies what the boxes would run, so that one that was started from
-	// other images is not handed over. It is empty if none should start early.
-	Images() string
+	// Digester keeps a sandbox that was started from other images from being handed over.
+	Digester
+	// Warmable reports whether this plan's may.
+	Warmable() bool
 }
 
-// A Digester is a Sandbox that knows what its boxes were made from.
+// A Digester is a Sandbox, or a Plan, that knows what its boxes were made from.
 type Digester interface {
 	// Digest identifies the image that the box really runs, as "sha256:...", or is
 	// empty if that is not known. It is not called during Start, and asks nobody.

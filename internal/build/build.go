@@ -43,6 +43,20 @@ func Tag(b *spec.Box) string {
 	return "paddock-build:" + Key(b)
 }
 
+// Rounds returns the indexes of a spec's boxes in two groups, whose images are to be got one
+// group after the other. Builds come first, since another service may name the image that one makes.
+func Rounds(s *spec.Spec) [2][]int {
+	var built, named []int
+	for i, b := range s.Boxes {
+		if b.Build != nil {
+			built = append(built, i)
+		} else {
+			named = append(named, i)
+		}
+	}
+	return [2][]int{built, named}
+}
+
 // Missing says why nothing can be built on this machine, or returns nil.
 func Missing() error {
 	if _, err := exec.LookPath("docker"); err != nil {

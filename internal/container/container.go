@@ -42,7 +42,7 @@ func MainCommand(b *spec.Box, entrypoint, command []string) []string {
 }
 
 // Environment lays the box's variables over the image's.
-func Environment(b *spec.Box, image []string, hostname string) (list []string) {
+func Environment(b *spec.Box, image []string, hostname string) []string {
 	env := map[string]string{"PATH": defaultPath, "HOSTNAME": hostname}
 	for _, v := range image {
 		if name, value, ok := strings.Cut(v, "="); ok {
@@ -50,10 +50,20 @@ func Environment(b *spec.Box, image []string, hostname string) (list []string) {
 		}
 	}
 	maps.Copy(env, b.Env)
+	return Variables(env)
+}
+
+// Variables writes each as NAME=value, in the order of their names.
+func Variables(env map[string]string) (list []string) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])
 	}
 	return list
+}
+
+// GoPlatform spells the architecture in a platform as Go and images do, and not as a kernel does.
+func GoPlatform(platform string) string {
+	return strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(platform)
 }
 
 // NameFiles returns /etc/hostname, /etc/hosts and /etc/resolv.conf. They hold

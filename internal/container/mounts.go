@@ -1,9 +1,18 @@
 package container
 
 import (
+	"os"
 	"path"
 	"strings"
 )
+
+// MakeSource makes a folder at the source of a writable bind mount, if nothing is there.
+func MakeSource(source string) error {
+	if _, err := os.Stat(source); err == nil {
+		return nil
+	}
+	return os.MkdirAll(source, 0o755)
+}
 
 // MountedAt reports whether a mount that was asked for at one path shows at the
 // other. In most images /var/run, /lib and /bin are links.

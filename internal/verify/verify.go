@@ -16,6 +16,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/allow"
 	"paddock/internal/audit"
+	"paddock/internal/parallel"
 	"paddock/internal/profile"
 	"paddock/internal/safe"
 	"paddock/internal/witness"
@@ -151,18 +152,7 @@ func conclude(v *audit.Verification, configured profile.Profile) {
 }
 
 // each calls do for a few items at a time.
-func each[T any](items []T, do func(int, T)) {
-	var all sync.WaitGroup
-	slots := make(chan struct{}, 8)
-	for i, item := range items {
-		slots <- struct{}{}
-		all.Go(func() {
-			do(i, item)
-			<-slots
-		})
-	}
-	all.Wait()
-}
+func each[T any](items []T, do func(int, T)) { parallel.Each(8, items, do) }
 
 // A verdict is a probe without its name.
 type verdict struct {
