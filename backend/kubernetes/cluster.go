@@ -98,6 +98,9 @@ func (c *cluster) String() string {
 	return fmt.Sprintf("namespace %s of context %s", c.namespace, cmp.Or(c.context, "in-cluster"))
 }
 
+// serverHost is the API server's name or address. A kubeconfig may give that without a scheme.
+func (c *cluster) serverHost() string { return c.client.Get().URL().Hostname() }
+
 // quiet keeps client-go's own log off the user's terminal.
 func quiet(ctx context.Context) context.Context { return klog.NewContext(ctx, logr.Discard()) }
 

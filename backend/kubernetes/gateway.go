@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"net/url"
 	"time"
 
 	core "k8s.io/api/core/v1"
@@ -63,8 +62,7 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 		first.Tokens[g.tokens[box]] = box
 	}
 	// The cluster's own addresses may be public ones.
-	server, _ := url.Parse(s.run.config.Host)
-	own := []string{server.Hostname()}
+	own := []string{s.run.serverHost()}
 	for _, p := range s.pods {
 		state, _, _ := p.latest()
 		own = append(own, state.Status.HostIP)
