@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -91,7 +92,11 @@ func (b *box) chores() (chores []chore, err error) {
 			add(`mkdir -p "$1" && { [ "$2" = false ] || "$0" protect "$1"; }`, nil, m.Target, strconv.FormatBool(m.ReadOnly))
 		case spec.MountBind:
 			var archive limitedBuffer
-			if err := tree.Pack(&archive, m.Source); err != nil {
+			source, err := filepath.EvalSymlinks(m.Source)
+			if err == nil {
+				err = tree.Pack(&archive, source)
+			}
+			if err != nil {
 				return nil, b.sandbox.refuse(from.Key("volumes"), "copying %s: %v", m.Source, err)
 			}
 			add(`mkdir -p "${1%/*}/" && rm -rf "$1" && "$0" unpack "$1" && "$0" protect "$1"`, archive.data, strings.TrimRight(m.Target, "/"))

@@ -1,0 +1,27 @@
+package proxmox
+
+import (
+	"archive/tar"
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"paddock/spec"
+)
+
+func TestABindMountFollowsALinkAtItsSource(t *testing.T) {
+	file, link := filepath.Join(t.TempDir(), "file"), filepath.Join(t.TempDir(), "link")
+	must(t, os.WriteFile(file, []byte("content"), 0o600))
+	must(t, os.Symlink(file, link))
+	from := &spec.Box{Mounts: []spec.Mount{{Kind: spec.MountBind, Source: link, Target: "/data", ReadOnly: true}}}
+	chores, err := (&box{machine: &machine{sandbox: new(sandbox), box: from}}).chores()
+	must(t, err)
+	archive := tar.NewReader(bytes.NewReader(chores[0].input))
+	_, err = archive.Next()
+	must(t, err)
+	content, err := io.ReadAll(archive)
+	must(t, err)
+	want(t, "the copy", string(content), "content")
+}
