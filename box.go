@@ -69,6 +69,10 @@ func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
 	s.watchers.Go(func() {
 		why := b.watch()
 		b.recordEnd(why)
+		if isFault(why) {
+			// Scored, a target that was lost would look like a model that cannot reach it.
+			s.end(why)
+		}
 		end(why)
 		_ = s.update(func() {})
 		b.closeGuests(nil)

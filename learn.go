@@ -2,6 +2,7 @@ package paddock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"sync"
@@ -17,6 +18,8 @@ type notebook struct {
 	services bool // some sandbox had several boxes
 }
 
+var errUnlearnt = errors.New("what was learnt cannot be written")
+
 // learn adds a sandbox that is about to be removed to the run's file.
 func (s *Sandbox) learn(ctx context.Context) error {
 	n, book := &s.network, &s.run.notebook
@@ -31,7 +34,7 @@ func (s *Sandbox) learn(ctx context.Context) error {
 	n.journal.mu.Unlock()
 	book.services = book.services || len(n.plan.Spec.Boxes) > 1
 	if err := state.WriteFile(s.run.options.LearnFile, []byte(exits.Compose(byBox(book.needed), book.services))); err != nil {
-		return fmt.Errorf("writing what was learnt: %w", err)
+		return fmt.Errorf("%w: %w", errUnlearnt, err)
 	}
 	return nil
 }

@@ -183,8 +183,8 @@ type NetworkInfo struct {
 	Denials []string `json:"denials"`
 	// Last is the latest event's Sequence.
 	Last uint64 `json:"last"`
-	// Fault, if it is set, says that the gateway was lost. A command may have
-	// failed for that reason just before calls began to return a *FaultError.
+	// Fault, if it is set, says that the gateway or a box was lost. A command may
+	// have failed for that reason just before calls began to return a *FaultError.
 	Fault string `json:"fault,omitempty"`
 }
 

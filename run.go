@@ -234,7 +234,7 @@ func (r *Run) notifier(to backend.Notify) backend.Notify {
 
 // Close removes every sandbox, kept or not, and ends the run. What it cannot
 // remove it names in its error and leaves on record for [Cleanup]. It also
-// fails if the audit log lacks a record that could not be written.
+// fails if the audit log lacks a record, or LearnFile a sandbox, that could not be written.
 func (r *Run) Close() error { return r.close() }
 
 func (r *Run) shutDown() error {
@@ -249,8 +249,10 @@ func (r *Run) shutDown() error {
 	if sweepErr := sweep(ctx, &r.options, r.state); sweepErr != nil {
 		_ = r.record(audit.Record{Kind: audit.KindFault, Error: logged(sweepErr)})
 		return errors.Join(err, sweepErr, r.log.close())
+	} else if !errors.Is(err, errUnlearnt) {
+		err = nil // the sweep has removed what the sandboxes could not
 	}
-	return r.log.close()
+	return errors.Join(err, r.log.close())
 }
 
 // atOnce bounds the removals or snapshots that one call has under way.

@@ -476,7 +476,7 @@ components:
           description: The smallest rules that permit every connection so far, by box.
           additionalProperties: {$ref: "#/components/schemas/Rules"}
         denials: {type: array, items: {type: string}, description: "Each distinct refusal among the events, in words for the user."}
-        fault: {type: string, description: "Set if the gateway was lost, so that the sample must not be scored."}
+        fault: {type: string, description: "Set if the gateway or a box was lost, so that the sample must not be scored."}
         last: {type: integer, description: The latest event's sequence number.}
         events:
           type: array
