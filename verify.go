@@ -17,9 +17,22 @@ import (
 	"paddock/spec"
 )
 
-// A Verification is what probes showed from inside a sandbox. Its Outcome is
-// "passed", "failed" or "inconclusive". See docs/verify.md.
+// A Verification is what probes showed from inside a sandbox. See docs/verify.md.
 type Verification = audit.Verification
+
+// A Probe is one of a Verification's tests, in one box.
+type Probe = audit.Probe
+
+// An Outcome is the verdict on a Probe or a Verification.
+type Outcome = audit.Outcome
+
+// The outcomes. Only a Probe is skipped, when the profile does not claim what it tests.
+const (
+	Passed       = audit.Passed
+	Failed       = audit.Failed
+	Inconclusive = audit.Inconclusive
+	Skipped      = audit.Skipped
+)
 
 // Verify starts s and tests from inside that its profile holds. It also starts a
 // second copy and a control, and removes them all. It aims only at canaries of its
