@@ -4,7 +4,7 @@ import "paddock/backend"
 
 // The bounds of a log's size, in bytes.
 const (
-	DefaultLimit = 4 << 30
+	defaultLimit = 4 << 30
 	MinLimit     = 1 << 20
 )
 

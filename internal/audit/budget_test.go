@@ -55,7 +55,7 @@ func TestTheLimitHoldsAndEveryRecordIsCounted(t *testing.T) {
 		var floods sync.WaitGroup
 		for range atOnce {
 			id := fmt.Sprint("sandbox", started)
-			if _, err := w.Append(starting(id)); errors.Is(err, ErrFull) {
+			if _, err := w.Append(starting(id)); errors.Is(err, errFull) {
 				full = true
 				break
 			}

@@ -30,8 +30,8 @@ func (e *BrokenError) Error() string {
 	return fmt.Sprintf("the log is broken at line %d: %s", e.Line, e.Problem)
 }
 
-// ErrNewer is returned for a log in a format that came after this one.
-var ErrNewer = errors.New("use a newer Paddock to read it")
+// errNewer is returned for a log in a format that came after this one.
+var errNewer = errors.New("use a newer Paddock to read it")
 
 // Read checks a log and calls each, unless it is nil, for one record after
 // another. It stops at the first error. A record is vouched for by the next, so
@@ -87,7 +87,7 @@ func (c *Chain) next(line []byte) (*Record, error) {
 	if number == 1 {
 		var format struct{ V int }
 		if json.Unmarshal(line, &format) == nil && format.V > Version {
-			return nil, fmt.Errorf("the log is in format %d, and this Paddock knows %d: %w", format.V, Version, ErrNewer)
+			return nil, fmt.Errorf("the log is in format %d, and this Paddock knows %d: %w", format.V, Version, errNewer)
 		}
 	}
 	switch err := json.Unmarshal(line, r); {

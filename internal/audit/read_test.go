@@ -100,7 +100,7 @@ func TestTamperingIsFoundAtItsLine(t *testing.T) {
 }
 
 func TestWhatIsNotALogIsRefused(t *testing.T) {
-	if _, err := verify([]string{`{"v":2,"seq":"one"}` + "\n"}); !errors.Is(err, ErrNewer) {
+	if _, err := verify([]string{`{"v":2,"seq":"one"}` + "\n"}); !errors.Is(err, errNewer) {
 		t.Errorf("a newer format: got %v", err)
 	}
 	hollow := fmt.Sprintf(`{"v":1,"seq":1,"prev":%q,"kind":"begin"}`+"\n", origin)

@@ -16,8 +16,8 @@ import (
 // syncDelay is how long a record may wait for the disk.
 const syncDelay = time.Second
 
-// ErrFull is returned for a KindStart when the log has no room for another sandbox.
-var ErrFull = errors.New("it has no room for another sandbox; raise PADDOCK_AUDIT_LIMIT")
+// errFull is returned for a KindStart when the log has no room for another sandbox.
+var errFull = errors.New("it has no room for another sandbox; raise PADDOCK_AUDIT_LIMIT")
 
 // A Writer adds to one run's log. It is safe for concurrent use.
 type Writer struct {
@@ -33,11 +33,11 @@ type Writer struct {
 }
 
 // Create begins the log of begin.Run in dir. It will not outgrow limit, or
-// DefaultLimit if that is zero.
+// defaultLimit if that is zero.
 func Create(dir string, begin Begin, limit int64) (*Writer, error) {
 	w := &Writer{
 		path:   filepath.Join(dir, begin.Run+suffix),
-		budget: budget{limit: cmp.Or(limit, DefaultLimit), accounts: map[string]*[shares]account{"": {}}},
+		budget: budget{limit: cmp.Or(limit, defaultLimit), accounts: map[string]*[shares]account{"": {}}},
 	}
 	first, err := encode(Record{Time: time.Now().UTC(), Kind: KindBegin, Begin: &begin}, maxClose)
 	if err == nil {
@@ -107,7 +107,7 @@ func (w *Writer) appendLocked(r *Record, body []byte) (uint64, error) {
 		_ = w.tellAllLocked(owner)
 	}
 	if !fits && r.Kind == KindStart {
-		return 0, ErrFull
+		return 0, errFull
 	} else if !fits {
 		// The first is told at once, so that a crash cannot hide the gap.
 		if a.spent, a.omitted = true, a.omitted+1; a.omitted >= 4*a.told && w.budget.room(&Record{}, w.file.size) > minLine {

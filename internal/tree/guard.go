@@ -18,9 +18,9 @@ var (
 )
 
 const (
-	// EntrySize is what a file, folder or link counts for besides its content, so
+	// entrySize is what a file, folder or link counts for besides its content, so
 	// that a Limit bounds their number too. It is about what one takes on a disk.
-	EntrySize = 4096
+	entrySize = 4096
 	// maxPath is the longest that Pack can meet.
 	maxPath = 4096
 	// maxTrailer is the most that may follow an archive's last entry.
@@ -65,10 +65,10 @@ func (g *Guard) Unpack(r io.Reader, dest string) error {
 
 func (g *Guard) admit(name string, h *tar.Header) (wanted bool, err error) {
 	// A sparse file's Size includes its holes, which are written as zeros.
-	if h.Size < 0 || h.Size > g.Limit-g.written-EntrySize {
+	if h.Size < 0 || h.Size > g.Limit-g.written-entrySize {
 		return false, ErrTooLarge
 	}
-	g.written += h.Size + EntrySize
+	g.written += h.Size + entrySize
 	link := h.Typeflag == tar.TypeSymlink && !g.AllLinks
 	above, _ := path.Split(name)
 	switch {

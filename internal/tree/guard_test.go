@@ -21,7 +21,7 @@ import (
 func weight(dir string) (total int64) {
 	_ = filepath.Walk(dir, func(name string, info fs.FileInfo, err error) error {
 		if err == nil && name != dir {
-			if total += EntrySize; info.Mode().IsRegular() {
+			if total += entrySize; info.Mode().IsRegular() {
 				total += info.Size()
 			}
 		}
@@ -58,7 +58,7 @@ func TestHolesAreWrittenOut(t *testing.T) {
 
 func TestTheLimitIsExact(t *testing.T) {
 	archive := Tar(t, Dir("out", 0o755), File("out/file", 0o644, "12345"))
-	for limit, want := range map[int64]error{2*EntrySize + 5: nil, 2*EntrySize + 4: ErrTooLarge, 1<<63 - 1: nil} {
+	for limit, want := range map[int64]error{2*entrySize + 5: nil, 2*entrySize + 4: ErrTooLarge, 1<<63 - 1: nil} {
 		if err := (&Guard{Source: "out", Limit: limit}).Unpack(bytes.NewReader(archive), t.TempDir()); !errors.Is(err, want) {
 			t.Errorf("with %d: got %v, want %v", limit, err, want)
 		}

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// MaxAge is how long a spare waits to be taken, and how long demand is remembered.
-const MaxAge = time.Minute
+// maxAge is how long a spare waits to be taken, and how long demand is remembered.
+const maxAge = time.Minute
 
 // A Maker makes spares of one kind.
 type Maker[T any] struct {
@@ -94,7 +94,7 @@ func (p *Pool[T]) claim(key string, maker Maker[T]) (*kind[T], *spare[T]) {
 	} else if !known {
 		// The maker is not kept yet, since most kinds that are asked for once never are again.
 		p.kinds[key] = &kind[T]{asked: time.Now()}
-		time.AfterFunc(MaxAge, func() { p.forget(key) })
+		time.AfterFunc(maxAge, func() { p.forget(key) })
 		return nil, nil
 	}
 	k.Maker, k.asked = maker, time.Now()
@@ -113,12 +113,12 @@ func (p *Pool[T]) claim(key string, maker Maker[T]) (*kind[T], *spare[T]) {
 	return k, s
 }
 
-// forget drops a kind once nobody has asked for it for MaxAge.
+// forget drops a kind once nobody has asked for it for maxAge.
 func (p *Pool[T]) forget(key string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	k := p.kinds[key]
-	if left := MaxAge - time.Since(k.asked); left > 0 && !p.closed {
+	if left := maxAge - time.Since(k.asked); left > 0 && !p.closed {
 		time.AfterFunc(left, func() { p.forget(key) })
 		return
 	}
@@ -162,7 +162,7 @@ func (p *Pool[T]) started(k *kind[T], s *spare[T]) {
 		p.dropLocked(k, s)
 		return
 	}
-	s.expiry = time.AfterFunc(MaxAge, func() {
+	s.expiry = time.AfterFunc(maxAge, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if slices.Contains(k.spares, s) {

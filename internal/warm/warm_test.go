@@ -93,7 +93,7 @@ func TestSparesFollowDemandAndFallToZero(t *testing.T) {
 		if f.series(20, 50*time.Second, same); f.Len() > 2 {
 			t.Errorf("slow again: %d spares", f.Len())
 		}
-		time.Sleep(MaxAge)
+		time.Sleep(maxAge)
 		if synctest.Wait(); len(f.live) > 0 || len(f.kinds) > 0 {
 			t.Errorf("without demand: %v, %v", f.live, f.kinds)
 		}
