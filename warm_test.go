@@ -1,0 +1,36 @@
+package paddock
+
+import (
+	"testing"
+
+	"paddock/backend"
+	"paddock/internal/exits"
+	"paddock/internal/profile"
+	"paddock/spec"
+)
+
+type warmPlan struct {
+	backend.Plan
+	warmable bool
+	target   string
+}
+
+func (p warmPlan) Warmable() bool           { return p.warmable }
+func (p warmPlan) Digest(box string) string { return map[string]string{"target": p.target}[box] }
+
+func TestAWarmSandboxIsOnlyForTheSameImages(t *testing.T) {
+	key := func(p warmPlan) string {
+		s := &spec.Spec{Boxes: []spec.Box{{Name: "default"}, {Name: "target"}}}
+		return (&plan{Plan: p, exits: &exits.Plan{Spec: s}, profile: profile.Profile{H: 1}}).warmKey()
+	}
+	first := key(warmPlan{warmable: true, target: "sha256:1"})
+	if first == "" || first != key(warmPlan{warmable: true, target: "sha256:1"}) {
+		t.Error("the same images do not share a key")
+	}
+	if first == key(warmPlan{warmable: true, target: "sha256:2"}) {
+		t.Error("another image has the same key")
+	}
+	if key(warmPlan{target: "sha256:1"}) != "" {
+		t.Error("a plan that may not start early has a key")
+	}
+}
