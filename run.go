@@ -26,6 +26,7 @@ import (
 	"paddock/internal/audit"
 	"paddock/internal/metrics"
 	"paddock/internal/once"
+	"paddock/internal/parallel"
 	"paddock/internal/state"
 	"paddock/internal/warm"
 	"paddock/spec"
@@ -233,7 +234,7 @@ func (r *Run) notifier(to backend.Notify) backend.Notify {
 
 // Close removes every sandbox, kept or not, and ends the run. What it cannot
 // remove it names in its error and leaves on record for [Cleanup]. It also
-// fails if the audit log lacks a record that could not be written.
+// fails if the audit log lacks a record, or LearnFile a sandbox, that could not be written.
 func (r *Run) Close() error { return r.close() }
 
 func (r *Run) shutDown() error {
@@ -242,31 +243,20 @@ func (r *Run) shutDown() error {
 	r.mu.Unlock()
 	r.opening.Wait()
 	r.StopWarming()
-	err := inParallel(r.Sandboxes(), (*Sandbox).Close)
+	err := parallel.Try(atOnce, r.Sandboxes(), (*Sandbox).Close)
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	if sweepErr := sweep(ctx, &r.options, r.state); sweepErr != nil {
 		_ = r.record(audit.Record{Kind: audit.KindFault, Error: logged(sweepErr)})
 		return errors.Join(err, sweepErr, r.log.close())
+	} else if !errors.Is(err, errUnlearnt) {
+		err = nil // the sweep has removed what the sandboxes could not
 	}
-	return r.log.close()
+	return errors.Join(err, r.log.close())
 }
 
-// inParallel calls do for every item, a few at a time, and returns all the errors.
-func inParallel[T any](items []T, do func(T) error) error {
-	errs := make([]error, len(items))
-	slots := make(chan struct{}, 16)
-	var wg sync.WaitGroup
-	for i, item := range items {
-		slots <- struct{}{}
-		wg.Go(func() {
-			errs[i] = do(item)
-			<-slots
-		})
-	}
-	wg.Wait()
-	return errors.Join(errs...)
-}
+// atOnce bounds the removals or snapshots that one call has under way.
+const atOnce = 16
 
 // within returns a context that ends with either parent, and with its cause.
 func within(ctx, life context.Context) (context.Context, context.CancelFunc) {

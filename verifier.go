@@ -10,7 +10,9 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/audit"
+	"paddock/internal/parallel"
 	"paddock/internal/verify"
+	"paddock/internal/witness"
 )
 
 // A verifier holds the sandboxes of one verification.
@@ -24,7 +26,7 @@ type verifier struct {
 	// setBack says that a neighbour or control was lacking for a reason that may pass.
 	setBack atomic.Bool
 	// breach is set if the backend refused to start the neighbour.
-	breach atomic.Pointer[backend.BreachError]
+	breach atomic.Pointer[witness.BreachError]
 
 	mu      sync.Mutex
 	fault   error // the first that a probe of the subject met
@@ -37,12 +39,12 @@ func (v *verifier) verify(ctx context.Context) (result *Verification, err error)
 		Backend: p.backend, Traits: p.traits, Required: p.required, Configured: p.profile, Spec: p.exits.Spec, Rules: p.exits.Rules, Targets: v.targets,
 	}
 	defer func() {
-		if left := inParallel(v.removes, func(remove func() error) error { return remove() }); left != nil {
+		if left := parallel.Try(atOnce, v.removes, func(remove func() error) error { return remove() }); left != nil {
 			result, err = nil, errors.Join(err, classify(context.WithoutCancel(ctx), left))
 		}
 	}()
 	subject, err := v.open(ctx, p, "subject", v.notify)
-	if breach, ok := errors.AsType[*backend.BreachError](err); ok {
+	if breach, ok := errors.AsType[*witness.BreachError](err); ok {
 		result = verify.Refused(s, breach)
 		return result, v.run.record(audit.Record{Kind: audit.KindVerify, Verify: result})
 	} else if err != nil {
@@ -96,15 +98,15 @@ func (v *verifier) removeLater(remove func() error) {
 	v.removes = append(v.removes, remove)
 }
 
-func describe(ctx context.Context, s *Sandbox) (backend.Description, error) {
-	if witness, ok := s.held.(backend.Witness); ok {
-		return witness.Describe(ctx)
+func describe(ctx context.Context, s *Sandbox) (witness.Description, error) {
+	if held, ok := s.held.(witness.Sandbox); ok {
+		return held.Describe(ctx)
 	}
-	return backend.Description{}, nil
+	return witness.Description{}, nil
 }
 
 // boxes gives the probes their way into a sandbox's boxes.
-func (v *verifier) boxes(s *Sandbox, description backend.Description, subject bool) (all []*verify.Box) {
+func (v *verifier) boxes(s *Sandbox, description witness.Description, subject bool) (all []*verify.Box) {
 	// What a fault of ours kept a probe from seeing says nothing about the spec.
 	note := func(ctx context.Context, err error) error {
 		if _, fault := errors.AsType[*FaultError](err); fault && ctx.Err() == nil {

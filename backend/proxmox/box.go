@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 
@@ -55,10 +53,7 @@ func (b *box) Config() backend.Config {
 		Console: fmt.Sprintf("https://%s/?console=kvm&novnc=1&vmid=%d&node=%s", net.JoinHostPort(v.Host, strconv.Itoa(v.Port)), b.id, v.Node),
 	}
 	if b.windows {
-		c.Env, c.WorkDir = nil, cmp.Or(from.WorkDir, `C:\`)
-		for _, name := range slices.Sorted(maps.Keys(from.Env)) {
-			c.Env = append(c.Env, name+"="+from.Env[name])
-		}
+		c.Env, c.WorkDir = container.Variables(from.Env), cmp.Or(from.WorkDir, `C:\`)
 	}
 	return c
 }
@@ -92,7 +87,7 @@ func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
 	}
 }
 
-// Snapshot implements backend.Snapshotter.
+// Snapshot implements ability.Snapshotter.
 func (b *box) Snapshot(ctx context.Context, name string) error {
 	return b.pause(ctx, func() error {
 		err := b.server.api.Task(ctx, http.MethodPost, b.path()+"/snapshot", pve.Params{"snapname": name, "vmstate": true})
@@ -103,7 +98,7 @@ func (b *box) Snapshot(ctx context.Context, name string) error {
 	})
 }
 
-// Restore implements backend.Snapshotter.
+// Restore implements ability.Snapshotter.
 func (b *box) Restore(ctx context.Context, name string) error {
 	return b.pause(ctx, func() error {
 		b.mu.Lock()
