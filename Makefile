@@ -2,7 +2,8 @@ PYTHON ?= python3
 ASSETS := internal/assets/files
 HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz) $(ASSETS)/guest-windows-amd64.gz
 GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addprefix internal/,$(addsuffix /*.go,guest wire ring account tree))))
-GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go $(addprefix internal/,$(addsuffix /*.go,gatehouse gatepod vnet wire egress allow))))
+GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go spec/*.go \
+	$(addprefix internal/,$(addsuffix /*.go,gatehouse gatepod vnet wire egress allow container safe account))))
 # GOOS and GOARCH choose the platform, as they do for go.
 PLATFORM := $(shell go env GOOS GOARCH)
 GVISOR := internal/assets/gvisor/$(lastword $(PLATFORM))
@@ -60,7 +61,11 @@ test: test-go test-python
 test-go: bin/paddock
 	go test -race -timeout 20m ./...
 
-test-python: build
+.cache/inspect-evals: docs/compatibility.md | .venv/installed
+	rm -rf $@
+	.venv/bin/pip install --quiet --target $@ --no-deps inspect-evals==$(shell sed -n 's/.*with inspect-evals \([0-9.]*[0-9]\).*/\1/p' $<)
+
+test-python: build .cache/inspect-evals
 	.venv/bin/pytest python/tests
 
 test-install: build

@@ -17,7 +17,7 @@ from inspect_ai import eval as inspect_eval
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.util import SandboxEnvironmentSpec
 
-from inspect_paddock._server import program
+from paddock._server import program
 from support import IMAGE, REPO, tool_messages
 
 # It is kept out of .venv, where every evaluation would import all of it through its entry point.
