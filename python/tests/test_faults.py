@@ -1,6 +1,7 @@
 """Whose fault it was decides whether a sample is scored."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from inspect_ai.tool import bash
 from inspect_ai.util import sandbox
 
 from inspect_paddock._provider import _evaluation
-from support import ON_DOCKER, compose, evaluate, processes_with, sandboxes, tool_messages
+from support import IMAGE, ON_DOCKER, compose, evaluate, eventually, processes_with, sandboxes, tool_messages
 
 pytestmark = pytest.mark.lab
 
@@ -23,11 +24,11 @@ def kill_the_server():
     process.wait()
 
 
-def kill_the_runtime():
+def kill_the_runtime(box=0):
     (ours,) = sandboxes()
     if ON_DOCKER:
-        subprocess.run(["docker", "kill", ours["boxes"][0]["container"]], check=True)
-    for pid in processes_with(f"--pass-fd=4:3\0{ours['id']}-0"):
+        subprocess.run(["docker", "kill", ours["boxes"][box]["container"]], check=True)
+    for pid in processes_with(f"--pass-fd=4:3\0{ours['id']}-{box}"):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
@@ -67,6 +68,19 @@ def test_a_fault_that_was_caught_still_fails_the_sample(tmp_path):
     sample = evaluate(compose(tmp_path), solver=solver, retry_on_error=1).samples[0]
     assert sample.error is None
     assert ["sandbox fault" in error.message for error in sample.error_retries] == [True]
+
+
+def test_a_target_that_is_lost_after_the_last_call_fails_the_sample(tmp_path):
+    def lose_the_target():
+        kill_the_runtime(box=1)
+        eventually(lambda: "ended" in sandboxes()[0]["boxes"][1])
+
+    box = {"image": IMAGE, "command": "sleep infinity", "network_mode": "none"}
+    config = tmp_path / "compose.yaml"
+    config.write_text(json.dumps({"services": {"default": box, "target": box}}))
+    sample = evaluate(str(config), solver=once(lose_the_target), retry_on_error=1).samples[0]
+    assert sample.error is None
+    assert ["box target was" in error.message for error in sample.error_retries] == [True]
 
 
 def test_a_box_that_dies_from_within_is_told_to_the_model(tmp_path):

@@ -89,7 +89,8 @@ class Box(SandboxEnvironment):
         async with sandbox.setting_up() if sandbox.gated and in_setup_script() else nullcontext():
             body = json.dumps(request).encode()
             result = json.loads(await self._call("POST", f"{self._route}/exec", body, program))
-        await sandbox.log_denials()
+        if sandbox.gated:
+            await sandbox.catch_up()
         return ExecResult(result["exit_code"] == 0, result["exit_code"], result["stdout"], result["stderr"])
 
     async def _file(self, method: str, file: str, user: str | None, body: bytes = b"", **more: Any) -> bytes:

@@ -76,10 +76,8 @@ class Sandbox:
             with anyio.CancelScope(shield=True):
                 await self.change_network({"setup": False})
 
-    async def log_denials(self) -> None:
-        """Tell the user, and not the model, what the gateway has refused since last time."""
-        if not self.gated:
-            return
+    async def catch_up(self) -> None:
+        """Note a lost box or gateway, and tell the user, and not the model, what was refused meanwhile."""
         with contextlib.suppress(PaddockFault, ServerError):  # the next call reports it
             route = f"/v1/sandboxes/{self.id}/network?after={self._last_event}"
             network = json.loads(await self.server.client.request("GET", route))
@@ -111,7 +109,7 @@ class Sandbox:
 
     async def remove(self) -> None:
         try:
-            await self.log_denials()
+            await self.catch_up()
             with contextlib.suppress(PaddockFault):  # it is kept in self.fault
                 for name, where in outside_tools(self.calling_spans).items():
                     await self.note_tool(name, "outside", where)
