@@ -211,20 +211,26 @@ func (b *Box) writeFile(ctx context.Context, path string, content io.Reader, opt
 	return nil
 }
 
+// TreeOptions adjust ReadTree and WriteTree.
+type TreeOptions struct {
+	// User is as in [Command].
+	User string
+}
+
 // ReadTree writes a file, or a folder and all below it, to w as a tar archive.
 // The archive comes from the box: it may hold anything, and need not end, so w
 // should fail when it has had enough. A copy that stalls is an *UnavailableError.
-func (b *Box) ReadTree(ctx context.Context, path string, w io.Writer, user string) error {
-	return b.transfer(audit.Transfer{Op: "read-tree", Path: path, User: user}, func(moved *tally) error {
-		return b.helper(ctx, path, Command{Args: []string{"pack", b.resolve(path)}, User: user, Stdout: io.MultiWriter(w, moved), copies: true, announced: true})
+func (b *Box) ReadTree(ctx context.Context, path string, w io.Writer, options TreeOptions) error {
+	return b.transfer(audit.Transfer{Op: "read-tree", Path: path, User: options.User}, func(moved *tally) error {
+		return b.helper(ctx, path, Command{Args: []string{"pack", b.resolve(path)}, User: options.User, Stdout: io.MultiWriter(w, moved), copies: true, announced: true})
 	})
 }
 
 // WriteTree unpacks an archive like ReadTree's into the folder at path or, if
 // there is none, as path. The files belong to the user.
-func (b *Box) WriteTree(ctx context.Context, path string, r io.Reader, user string) error {
-	return b.transfer(audit.Transfer{Op: "write-tree", Path: path, User: user}, func(moved *tally) error {
-		return b.helper(ctx, path, Command{Args: []string{"unpack", b.resolve(path)}, User: user, Stdin: io.TeeReader(r, moved), copies: true, announced: true})
+func (b *Box) WriteTree(ctx context.Context, path string, r io.Reader, options TreeOptions) error {
+	return b.transfer(audit.Transfer{Op: "write-tree", Path: path, User: options.User}, func(moved *tally) error {
+		return b.helper(ctx, path, Command{Args: []string{"unpack", b.resolve(path)}, User: options.User, Stdin: io.TeeReader(r, moved), copies: true, announced: true})
 	})
 }
 

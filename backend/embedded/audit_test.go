@@ -191,9 +191,9 @@ func TestAuditOfALife(t *testing.T) {
 	})
 	b := sandbox.Default()
 	var archive bytes.Buffer
-	must(t, b.ReadTree(ctx, "/run/secret", &archive, ""))
+	must(t, b.ReadTree(ctx, "/run/secret", &archive, paddock.TreeOptions{}))
 	size := archive.Len()
-	must(t, b.WriteTree(ctx, "/tmp/copy", &archive, ""))
+	must(t, b.WriteTree(ctx, "/tmp/copy", &archive, paddock.TreeOptions{}))
 	data, err := b.ReadFile(ctx, "/tmp/copy", paddock.ReadOptions{})
 	must(t, err)
 	want(t, "the copy", string(data), secret)

@@ -12,6 +12,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/build"
 	"paddock/internal/cgroup"
+	"paddock/internal/container"
 	"paddock/internal/image"
 	"paddock/spec"
 )
@@ -75,7 +76,7 @@ func (*embedded) Review(_ context.Context, s *spec.Spec) backend.Review {
 }
 
 func runsOn(b *spec.Box, architecture string) bool {
-	return b.Platform == "" || strings.HasPrefix(strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(b.Platform)+"/", "linux/"+architecture+"/")
+	return b.Platform == "" || strings.HasPrefix(container.GoPlatform(b.Platform)+"/", "linux/"+architecture+"/")
 }
 
 func (e *embedded) Check(ctx context.Context, s *spec.Spec) []spec.Problem {

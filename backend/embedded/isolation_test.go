@@ -98,7 +98,7 @@ func TestLayersAsTheBoxSeesThem(t *testing.T) {
 	box := open(t, "layers:1", nil).Default()
 
 	var archive strings.Builder
-	must(t, box.ReadTree(t.Context(), "/data", &archive, ""))
+	must(t, box.ReadTree(t.Context(), "/data", &archive, paddock.TreeOptions{}))
 	var names []string
 	for r := tar.NewReader(strings.NewReader(archive.String())); ; {
 		h, err := r.Next()

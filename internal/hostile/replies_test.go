@@ -93,8 +93,10 @@ func TestWhatIsSlowAndHonestGoesOn(t *testing.T) {
 		script func(*Call)
 		do     call
 	}{
-		"a long copy":   {printing(150, chunk[:64<<10]), calls["read-tree"]},
-		"a slow writer": {printing(2, chunk[:1]), func(ctx context.Context, b *paddock.Box) error { return b.ReadTree(ctx, "tree", new(slow), "") }},
+		"a long copy": {printing(150, chunk[:64<<10]), calls["read-tree"]},
+		"a slow writer": {printing(2, chunk[:1]), func(ctx context.Context, b *paddock.Box) error {
+			return b.ReadTree(ctx, "tree", new(slow), paddock.TreeOptions{})
+		}},
 		"a late reader": {printing(2, chunk[:1]), exec(paddock.Command{Stdout: new(slow)})},
 		"a slow reader": {func(c *Call) {
 			if c.EOF && c.Op == wire.OpInput {
@@ -102,7 +104,9 @@ func TestWhatIsSlowAndHonestGoesOn(t *testing.T) {
 			}
 			c.Sleep(c.Wait)
 			c.Reply(wire.Reply{Done: c.Op == wire.OpInput || fed.Load()})
-		}, func(ctx context.Context, b *paddock.Box) error { return b.WriteTree(ctx, "tree", &slow{1}, "") }},
+		}, func(ctx context.Context, b *paddock.Box) error {
+			return b.WriteTree(ctx, "tree", &slow{1}, paddock.TreeOptions{})
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			want(t, tryWithin(t, 24*time.Hour, maxHeap, &Box{Script: c.script}, c.do), "success")

@@ -65,9 +65,11 @@ var calls = map[string]call{
 	"write": func(ctx context.Context, b *paddock.Box) error {
 		return b.WriteFile(ctx, "file", strings.NewReader("content"), paddock.WriteOptions{})
 	},
-	"read-tree": func(ctx context.Context, b *paddock.Box) error { return b.ReadTree(ctx, "tree", io.Discard, "") },
+	"read-tree": func(ctx context.Context, b *paddock.Box) error {
+		return b.ReadTree(ctx, "tree", io.Discard, paddock.TreeOptions{})
+	},
 	"write-tree": func(ctx context.Context, b *paddock.Box) error {
-		return b.WriteTree(ctx, "tree", bytes.NewReader(chunk[:1<<18]), "")
+		return b.WriteTree(ctx, "tree", bytes.NewReader(chunk[:1<<18]), paddock.TreeOptions{})
 	},
 }
 

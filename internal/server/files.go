@@ -54,7 +54,9 @@ func writeFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 }
 
 func writeTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	return upload(w, r, func(path, user string) error { return box.WriteTree(r.Context(), path, r.Body, user) })
+	return upload(w, r, func(path, user string) error {
+		return box.WriteTree(r.Context(), path, r.Body, paddock.TreeOptions{User: user})
+	})
 }
 
 func readTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
@@ -64,7 +66,7 @@ func readTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	}
 	w.Header().Set("Content-Type", octets)
 	out := &noticingWriter{Writer: w}
-	if err = box.ReadTree(r.Context(), path, out, user); err != nil && out.used {
+	if err = box.ReadTree(r.Context(), path, out, paddock.TreeOptions{User: user}); err != nil && out.used {
 		panic(http.ErrAbortHandler)
 	}
 	return err

@@ -166,7 +166,7 @@ func (s *sample) do(ctx context.Context, j job) error {
 	}
 	data, err := s.box.ReadFile(ctx, j.dir+"/out", paddock.ReadOptions{})
 	if err == nil && j.streams && bytes.Equal(data, joined) {
-		if err = s.box.ReadTree(ctx, j.dir+"/out", &archive, ""); err == nil {
+		if err = s.box.ReadTree(ctx, j.dir+"/out", &archive, paddock.TreeOptions{}); err == nil {
 			entries := tar.NewReader(&archive)
 			_, _ = entries.Next()
 			data, _ = io.ReadAll(entries)

@@ -115,10 +115,10 @@ var fileChecks = checks{
 		b := f.open()
 		b.sh("mkdir -p from/sub; echo x >from/sub/file; chmod 750 from/sub/file; ln -s sub/file from/link; mkfifo from/pipe")
 		var archive bytes.Buffer
-		f.must(b.ReadTree(f.Context(), "from", &archive, ""))
-		f.must(b.WriteTree(f.Context(), "to", &archive, "nobody"))
+		f.must(b.ReadTree(f.Context(), "from", &archive, paddock.TreeOptions{}))
+		f.must(b.WriteTree(f.Context(), "to", &archive, paddock.TreeOptions{User: "nobody"}))
 		equal(f, "copy", b.sh("cd to; ls; cat link; stat -c '%a %U' sub/file"), "link\nsub\nx\n750 nobody")
-		err := b.ReadTree(f.Context(), "missing", io.Discard, "")
+		err := b.ReadTree(f.Context(), "missing", io.Discard, paddock.TreeOptions{})
 		f.contains("missing", errors.Unwrap(as[*fs.PathError](f, err)).Error(), "no such file")
 	},
 }
