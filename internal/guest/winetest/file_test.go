@@ -24,8 +24,8 @@ func TestFiles(t *testing.T) {
 
 	var archive bytes.Buffer
 	b.write(`new\folders\file`, "copied")
-	b.must(b.ReadTree(t.Context(), "new", &archive, ""))
-	b.must(b.WriteTree(t.Context(), "copy", &archive, ""))
+	b.must(b.ReadTree(t.Context(), "new", &archive, paddock.TreeOptions{}))
+	b.must(b.WriteTree(t.Context(), "copy", &archive, paddock.TreeOptions{}))
 	b.equal("copy", b.read(`copy\folders\file`), "copied")
 }
 
