@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"paddock/internal/safe"
 )
 
 // unchained is how a record starts before it has a place in a log.
@@ -50,25 +50,7 @@ func marshal(r *Record) ([]byte, error) {
 	if err := encoder.Encode(r); err != nil {
 		return nil, err
 	}
-	return printable(out.Bytes()[len(unchained) : out.Len()-1]), nil
-}
-
-// printable escapes what package json leaves for a terminal to act on, so that a log is safe to print.
-func printable(body []byte) []byte {
-	if !slices.ContainsFunc(body, func(b byte) bool { return b > '~' }) {
-		return body
-	}
-	out := make([]byte, 0, len(body))
-	for _, r := range string(body) {
-		if unicode.IsPrint(r) {
-			out = utf8.AppendRune(out, r)
-			continue
-		}
-		for _, half := range utf16.AppendRune(nil, r) {
-			out = fmt.Appendf(out, `\u%04x`, half)
-		}
-	}
-	return out
+	return safe.JSON(out.Bytes()[len(unchained) : out.Len()-1]), nil
 }
 
 // A clipper copies values, keeping so many bytes of each text and items of each list.

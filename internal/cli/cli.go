@@ -152,9 +152,11 @@ func say(format string, args ...any) {
 func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
 func printJSON(value any) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err == nil {
+		_, err = fmt.Printf("%s\n", safe.JSON(text))
+	}
+	return err
 }
 
 func printTable(rows [][]string) error {

@@ -2,9 +2,12 @@
 package safe
 
 import (
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -33,6 +36,24 @@ func Line(s string) string {
 		s = s[:limit] + "..."
 	}
 	return strings.ReplaceAll(Text(s), "\n", `\n`)
+}
+
+// JSON escapes what package json leaves for a terminal to act on. The value stays the same.
+func JSON(body []byte) []byte {
+	if !slices.ContainsFunc(body, func(b byte) bool { return b > '~' }) {
+		return body
+	}
+	out := make([]byte, 0, len(body))
+	for _, r := range string(body) {
+		if r <= '~' || unicode.IsPrint(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, half := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, half)
+		}
+	}
+	return out
 }
 
 // Tail is Text for the last few lines of a log, each set off by a bar so that

@@ -2,6 +2,7 @@ package safe
 
 import (
 	"bytes"
+	"encoding/json"
 	"strings"
 	"testing"
 	"unicode"
@@ -15,6 +16,18 @@ func TestEscapes(t *testing.T) {
 	if got, want := Tail([]byte("one\ntwo\n")), "| one\n| two"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func FuzzJSON(f *testing.F) {
+	f.Add("é\n\x1b[2J\u009b2J\x7f\u202e\U000e0041")
+	f.Fuzz(func(t *testing.T, s string) {
+		want := []string{strings.ToValidUTF8(s, "?")}
+		text, err := json.MarshalIndent(want, "", "  ")
+		var got []string
+		if text = JSON(text); err != nil || json.Unmarshal(text, &got) != nil || got[0] != want[0] || Text(string(text)) != string(text) {
+			t.Errorf("%q became %q: %v", s, text, err)
+		}
+	})
 }
 
 func FuzzLine(f *testing.F) {
