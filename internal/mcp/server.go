@@ -69,9 +69,10 @@ func Serve(ctx context.Context, transport sdk.Transport, sandbox *paddock.Sandbo
 
 func instructions(level profile.Profile) string {
 	text := []string{"These tools work in one sandbox, whose files and background processes last until you disconnect."}
-	if level.N == 1 {
+	switch level.N {
+	case 1:
 		text = append(text, "It can reach only the hosts on its allowlist.")
-	} else if level.N == 2 {
+	case 2:
 		text = append(text, "It has no access to the internet.")
 	}
 	if level.T == 1 {
