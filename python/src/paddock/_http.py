@@ -8,12 +8,13 @@ import contextlib
 import io
 import json
 import os
+import re
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import anyio
-import h11
+import httptools
 
 from ._errors import PaddockFault, ServerError
 
@@ -23,6 +24,29 @@ _LARGE = 1 << 20
 _MAX_IDLE = 64
 _MAX_SOCKET_PATH = 100
 _CANCEL_SECONDS = 25
+_TARGET = re.compile(r"/[!-~]*")
+
+
+class _Response:
+    """What the parser has found so far."""
+
+    def __init__(self) -> None:
+        self.parts: list[bytes] = []
+        self.size = 0
+        self.in_body = self.complete = self.closes = False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name == b"Content-Length":
+            self.size = int(value)
+        elif name == b"Connection":
+            self.closes = value == b"close"
+
+    def on_body(self, part: bytes) -> None:
+        self.in_body = True
+        self.parts.append(part)
+
+    def on_message_complete(self) -> None:
+        self.complete = True
 
 
 class _Connection:
@@ -30,7 +54,6 @@ class _Connection:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.setblocking(False)
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-        self.http = h11.Connection(h11.CLIENT)
 
     async def connect(self, path: str) -> None:
         with contextlib.ExitStack() as stack:
@@ -44,12 +67,8 @@ class _Connection:
                 except BlockingIOError:  # the server's backlog is full
                     await anyio.sleep(0.01)
 
-    async def send(self, method: str, target: str, headers: list[tuple[str, str]], body: bytes) -> None:
-        headers = [("Host", "paddock"), ("Content-Length", str(len(body))), *headers]
-        parts = [self.http.send(h11.Request(method=method, target=target, headers=headers))]
-        parts += self.http.send_with_data_passthrough(h11.Data(data=body)) or []
-        self.http.send(h11.EndOfMessage())
-        for part in [b"".join(parts)] if len(body) < 1 << 16 else parts:
+    async def send(self, head: bytes, body: bytes) -> None:
+        for part in [head + body] if len(body) < 1 << 16 else [head, body]:
             rest = memoryview(part)
             while rest:
                 try:
@@ -57,30 +76,27 @@ class _Connection:
                 except BlockingIOError:
                     await anyio.wait_writable(self.socket)
 
-    async def receive(self, on_data: Callable[[bytes], Awaitable[None]]) -> int:
-        status = 0
-        while True:
-            event = self.http.next_event()
-            if event is h11.NEED_DATA:
-                await anyio.wait_readable(self.socket)
-                with contextlib.suppress(BlockingIOError):
-                    self.http.receive_data(self.socket.recv(1 << 18))
-            elif isinstance(event, h11.Response):
-                status = event.status_code
-                if (size := int(dict(event.headers).get(b"content-length", 0))) > _LARGE:
-                    await on_data(await self._receive_large(size))
-                    return status
-            elif isinstance(event, h11.Data):
-                await on_data(event.data)
-            elif isinstance(event, h11.EndOfMessage):
-                return status
-            else:
-                raise ConnectionError("the connection closed")
+    async def receive(self, on_data: Callable[[bytes], Awaitable[None]]) -> tuple[int, bool]:
+        """Return the status, and whether the connection can serve again."""
+        response = _Response()
+        parser = httptools.HttpResponseParser(response)
+        while not response.complete:
+            await anyio.wait_readable(self.socket)
+            with contextlib.suppress(BlockingIOError):
+                if not (data := self.socket.recv(1 << 18)):
+                    raise ConnectionError("the connection closed")
+                parser.feed_data(data)
+            if response.in_body and response.size > _LARGE:
+                await on_data(await self._receive_large(b"".join(response.parts), response.size))
+                break
+            while response.parts:
+                await on_data(response.parts.pop(0))
+        return parser.get_status_code(), not response.closes
 
-    async def _receive_large(self, size: int) -> bytes:
-        """Read a body straight into place. This goes past h11, so the connection is not used again."""
+    async def _receive_large(self, start: bytes, size: int) -> bytes:
+        """Read the rest of a body straight into place."""
         body = io.BytesIO(bytes(size))
-        filled = body.write(self.http.trailing_data[0])
+        filled = body.write(start)
         with body.getbuffer() as view:
             while filled < size:
                 await anyio.wait_readable(self.socket)
@@ -126,21 +142,17 @@ class Client:
                     if notice := json.loads(line).get("notice"):
                         await notify(notice)
 
-        headers = [("Accept", "application/x-ndjson")] if notify else []
-        status = await self._exchange(method, target, headers, body, on_data)
+        if not _TARGET.fullmatch(target):
+            raise PaddockFault(f"sandbox fault: {target!r} is not a route")
+        accept = "Accept: application/x-ndjson\r\n" if notify else ""
+        head = f"{method} {target} HTTP/1.1\r\nHost: paddock\r\nContent-Length: {len(body)}\r\n{accept}\r\n"
+        status = await self._exchange(head.encode(), body, on_data)
         content = b"".join(chunks)
         if status >= 400:
             raise ServerError(json.loads(content))
         return content
 
-    async def _exchange(
-        self,
-        method: str,
-        target: str,
-        headers: list[tuple[str, str]],
-        body: bytes,
-        on_data: Callable[[bytes], Awaitable[None]],
-    ) -> int:
+    async def _exchange(self, head: bytes, body: bytes, on_data: Callable[[bytes], Awaitable[None]]) -> int:
         await anyio.lowlevel.checkpoint_if_cancelled()
         connection = self._idle.pop() if self._idle else None
         reusable = False
@@ -148,19 +160,17 @@ class Client:
             if connection is None:
                 connection = _Connection()
                 await connection.connect(self._path)
-            await connection.send(method, target, headers, body)
-            status = await connection.receive(on_data)
-            reusable = connection.http.their_state is h11.DONE and len(self._idle) < _MAX_IDLE
+            await connection.send(head, body)
+            status, reusable = await connection.receive(on_data)
             return status
-        except (OSError, h11.ProtocolError) as error:
+        except (OSError, httptools.HttpParserError) as error:
             raise PaddockFault(f"sandbox fault: lost the Paddock server: {error}") from error
         except anyio.get_cancelled_exc_class():
             if connection:
                 await connection.cancel()
             raise
         finally:
-            if connection and reusable:
-                connection.http.start_next_cycle()
+            if connection and reusable and len(self._idle) < _MAX_IDLE:
                 self._idle.append(connection)
             elif connection:
                 connection.socket.close()
