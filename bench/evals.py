@@ -4,6 +4,7 @@
 target is missed.
 """
 
+import gc
 import json
 import os
 import statistics
@@ -19,7 +20,6 @@ from common import SERVICE, Provider, inspects_provider, run, sample, task
 from inspect_ai import Task
 from inspect_ai import eval as inspect_eval
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalLog
 from inspect_ai.model import ChatMessage, ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import bash
@@ -69,9 +69,9 @@ async def starts(config: str, warm: bool) -> list[float]:
     return [statistics.median(taken[2:]) for taken in times]
 
 
-def evaluate(
-    sandbox: tuple[str, str], commands: int, metadata: list[dict[str, int]]
-) -> tuple[float, EvalLog]:
+def evaluate(sandbox: tuple[str, str], commands: int, metadata: list[dict[str, int]]) -> tuple[float, str]:
+    """The seconds that it takes, and how many of its sandboxes were warm."""
+
     def reply(messages: list[ChatMessage], *_: Any) -> ModelOutput:
         output = ModelOutput.from_content("scripted", "done")
         if len(messages) < 2 * commands:
@@ -79,6 +79,7 @@ def evaluate(
         output.usage = ModelUsage()
         return output
 
+    gc.collect()  # or this one would pay for the last one's log
     began = time.perf_counter()
     (log,) = inspect_eval(
         Task(
@@ -95,11 +96,8 @@ def evaluate(
     took = time.perf_counter() - began
     assert log.status == "success", log.error
     assert sum(m.text == "hi\n" for s in log.samples or [] for m in s.messages) == commands * len(metadata)
-    return took, log
-
-
-def hit_rate(log: EvalLog) -> str:
-    return f"{statistics.mean(s.store['paddock']['warm'] for s in log.samples or []):.0%} warm"
+    warm = statistics.mean(s.store.get("paddock", {}).get("warm", False) for s in log.samples or [])
+    return took, f"{warm:.0%} warm"
 
 
 def measure(config: str) -> list[tuple[str, float, float, float]]:
@@ -116,10 +114,8 @@ def measure(config: str) -> list[tuple[str, float, float, float]]:
     for backend in BACKENDS:
         for warm in ("0", ""):
             os.environ |= {"PADDOCK_BACKEND": backend, "PADDOCK_WARM": warm}
-            took, log = evaluate(("paddock", config), COMMANDS, plain)
-            rows.append(
-                (f"An evaluation: {backend}, {'cold' if warm else hit_rate(log)}, s", theirs, took, 5)
-            )
+            took, hits = evaluate(("paddock", config), COMMANDS, plain)
+            rows.append((f"An evaluation: {backend}, {'cold' if warm else hits}, s", theirs, took, 5))
     return rows
 
 
@@ -132,8 +128,8 @@ def main(chart: Path) -> int:
         varied = SERVICE | {"environment": {"KIND": "${SAMPLE_METADATA_KIND}"}}
         config.write_text(json.dumps({"services": {"default": varied}}))
         for kinds in (4, SAMPLES):
-            _, log = evaluate(("paddock", str(config)), 2, [{"kind": i % kinds} for i in range(SAMPLES)])
-            print(f"A file that uses metadata with {kinds} values: {hit_rate(log)}")
+            _, hits = evaluate(("paddock", str(config)), 2, [{"kind": i % kinds} for i in range(SAMPLES)])
+            print(f"A file that uses metadata with {kinds} values: {hits}")
     print(f"{'':50}{'Inspect':>9}{'Paddock':>9}{'ratio':>9}{'target':>8}")
     for name, theirs, ours, target in rows:
         verdict = "met" if theirs / ours >= target else "MISSED"
