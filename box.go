@@ -290,7 +290,8 @@ func (b *Box) runtime(user *account.User) channel.Runtime {
 			return poller.Exchange(ctx, as, args, input, limit)
 		}}
 	}
-	return channel.Runtime{Outage: b.traits.Outage, Stream: func(ctx context.Context, args ...string) (io.ReadWriteCloser, error) {
+	starved := func() bool { return !b.traits.Remote && b.sandbox.run.gate.Overloaded() }
+	return channel.Runtime{Outage: b.traits.Outage, Starved: starved, Stream: func(ctx context.Context, args ...string) (io.ReadWriteCloser, error) {
 		return b.held.Guest(ctx, as, args...)
 	}}
 }

@@ -87,6 +87,13 @@ func (b *Box) execAfresh(ctx context.Context, c Command) (result *Result, err er
 		}
 		c.Stdin = nil
 	}
+	if !b.traits.Remote {
+		done, err := b.sandbox.run.gate.Command(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer done()
+	}
 	err = afresh(func() (err error) {
 		result, err = b.exec(ctx, c, input)
 		return err

@@ -20,7 +20,10 @@ type Gate struct {
 	memory, starts   *semaphore.Weighted
 	available        func() int64
 	overloaded       func() bool
+	crowded          func() bool
 	queued, starting atomic.Int64
+	commands         atomic.Int64
+	turn             chan struct{} // held by the next command to start
 }
 
 // floor is the free memory below which nothing starts, whoever is using the rest.
@@ -40,7 +43,7 @@ func New(budget int64) *Gate {
 	slots := int64(2 * runtime.GOMAXPROCS(0))
 	return &Gate{
 		budget: budget, slots: slots, memory: semaphore.NewWeighted(budget), starts: semaphore.NewWeighted(slots),
-		available: availableMemory, overloaded: overloaded,
+		available: availableMemory, overloaded: overloaded, crowded: crowded, turn: make(chan struct{}, 1),
 	}
 }
 

@@ -72,20 +72,31 @@ func availableMemory() int64 {
 	return free
 }
 
-// overloaded reports whether many threads are ready to run for each CPU, both now and over the last minute.
-func overloaded() bool {
-	text, _ := os.ReadFile("/proc/loadavg")
-	return tooMany(string(text), runtime.NumCPU())
+// crowded reports whether many threads are ready to run for each CPU just now.
+func crowded() bool {
+	_, now := tooMany(loadavg(), runtime.NumCPU())
+	return now
 }
 
-func tooMany(loadavg string, cpus int) bool {
+// overloaded reports whether that was also so over the last minute.
+func overloaded() bool {
+	minute, now := tooMany(loadavg(), runtime.NumCPU())
+	return minute && now
+}
+
+func loadavg() string {
+	text, _ := os.ReadFile("/proc/loadavg")
+	return string(text)
+}
+
+func tooMany(loadavg string, cpus int) (minute, now bool) {
 	f := strings.Fields(strings.ReplaceAll(loadavg, "/", " "))
 	if len(f) < 4 {
-		return false
+		return false, false
 	}
-	minute, _ := strconv.ParseFloat(f[0], 64)
-	now, _ := strconv.ParseFloat(f[3], 64)
-	return min(minute, now) > float64(32*cpus)
+	average, _ := strconv.ParseFloat(f[0], 64)
+	runnable, _ := strconv.ParseFloat(f[3], 64)
+	return average > float64(32*cpus), runnable > float64(32*cpus)
 }
 
 func meminfo(name string) int64 { return field("/proc/meminfo", name, unknownMemory>>10) << 10 }

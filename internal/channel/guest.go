@@ -36,6 +36,8 @@ type Runtime struct {
 	Exchange func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error)
 	// Outage, if it is set, is how long the runtime may be unreachable.
 	Outage time.Duration
+	// Starved, if it is set, reports whether the box's machine is so busy that a guest's silence proves nothing.
+	Starved func() bool
 }
 
 // A runtimeError is a failure to start the guest program at all.
@@ -55,6 +57,8 @@ var (
 const (
 	maxSilences = 3
 	maxBreaks   = 8
+	// famine is how long a busy machine excuses a guest. The box itself may be what keeps it busy.
+	famine = 10 * time.Minute
 )
 
 // A Guest is one guest process. It is safe for concurrent use.
@@ -227,6 +231,7 @@ func (g *Guest) roundTrip(ctx context.Context, due time.Time, r *wire.Request) (
 func (r Runtime) retry(ctx context.Context, wait time.Duration, try func(ctx context.Context, due time.Time) error) error {
 	var silences, breaks int
 	var downSince time.Time
+	began := time.Now()
 	outage := cmp.Or(r.Outage, outage)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		due := time.Now().Add(wait + patience<<silences)
@@ -257,7 +262,10 @@ func (r Runtime) retry(ctx context.Context, wait time.Duration, try func(ctx con
 			silences++
 		}
 		if !down && (silences >= maxSilences || breaks >= maxBreaks) {
-			return ErrLost
+			if r.Starved == nil || !r.Starved() || time.Since(began) > famine {
+				return ErrLost
+			}
+			breaks = 0
 		}
 		silences = min(silences, maxSilences-1)
 		select {
