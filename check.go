@@ -37,7 +37,7 @@ func Check(ctx context.Context, s *spec.Spec, run Options, open OpenOptions, pol
 	if err != nil {
 		return Assessment{}, err
 	}
-	name := cmp.Or(open.Backend, os.Getenv("PADDOCK_BACKEND"), implied(s, run.Backends))
+	name := cmp.Or(run.settled(s, open.Backend), implied(s, run.Backends))
 	b := run.backend(name)
 	if b == nil {
 		return Assessment{}, run.unknownBackend(name)

@@ -41,13 +41,7 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 	if err != nil {
 		return nil, err
 	}
-	name := cmp.Or(options.Backend, os.Getenv("PADDOCK_BACKEND"))
-	for _, b := range r.options.Backends {
-		if claimer, ok := b.(ability.Claimer); ok && name == "" && claimer.Claims(s) {
-			name = b.Name()
-		}
-	}
-	b, err := r.choose(ctx, name)
+	b, err := r.choose(ctx, r.options.settled(s, options.Backend))
 	if err != nil {
 		return nil, err
 	}
@@ -99,6 +93,17 @@ func classify(ctx context.Context, err error) error {
 		return err
 	}
 	return &FaultError{err}
+}
+
+// settled names the backend that the caller, the operator or the spec itself leaves no choice of, if any.
+func (o *Options) settled(s *spec.Spec, asked string) string {
+	name := cmp.Or(asked, os.Getenv("PADDOCK_BACKEND"))
+	for _, b := range o.Backends {
+		if claimer, ok := b.(ability.Claimer); ok && name == "" && claimer.Claims(s) {
+			name = b.Name()
+		}
+	}
+	return name
 }
 
 func (r *Run) choose(ctx context.Context, name string) (backend.Backend, error) {
