@@ -119,6 +119,9 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 		}
 		user = &b.user
 	}
+	if args[0] == "serve" {
+		args = []string{"orphan"} // or killing the guest could end the box, as if from outside
+	}
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -92,4 +93,22 @@ func runSeal(mounts []string) error {
 		}
 	}
 	return nil
+}
+
+// runOrphan is "serve" as a child of the box's first process, for a runtime that
+// starts it with no parent. It returns at once, and leaves the guest its stream.
+//
+// gVisor takes a process that exits and finds neither a living reaper nor process 1
+// among its ancestors for process 1 itself, and kills the whole box.
+func runOrphan(args []string) error {
+	if len(args) == 0 {
+		_, err := syscall.ForkExec(self(), []string{self(), "orphan", "left"}, &syscall.ProcAttr{
+			Dir: "/", Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: true},
+		})
+		return err
+	}
+	for os.Getppid() != 1 {
+		time.Sleep(time.Millisecond)
+	}
+	return runServe(nil)
 }

@@ -19,6 +19,7 @@ func prepare(commands map[string]func([]string) error) {
 	maps.Copy(commands, map[string]func([]string) error{
 		"init":    runInit,
 		"idle":    runIdle,
+		"orphan":  runOrphan,
 		"seal":    runSeal,
 		"protect": runProtect,
 

@@ -121,6 +121,15 @@ var streamChecks = checks{
 			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, reason)
 		}
 	},
+	"a box outlives guests that die together with their commands": func(f *fixture) {
+		f.localOnly("under a cluster's gVisor the box may go too, and a machine has no gVisor")
+		b := f.open(asNobody)
+		for range 8 {
+			_, err := b.try(bash("for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0"))
+			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "helper process")
+		}
+		equal(f, "afterwards", b.sh("echo works"), "works")
+	},
 	"a stopped guest is woken": func(f *fixture) {
 		equal(f, "result", f.open().sh("kill -STOP $PPID; echo done"), "done")
 	},
