@@ -23,9 +23,7 @@ func startDaemonAs(key *wire.Key, as *syscall.Credential) error {
 		return err
 	}
 	theirs := uintptr(pair[1])
-	if _, err := syscall.ForkExec(self(), []string{self(), "serve"}, &syscall.ProcAttr{
-		Dir: "/", Files: []uintptr{theirs, theirs, theirs}, Sys: &syscall.SysProcAttr{Setsid: true, Credential: as},
-	}); err != nil {
+	if _, err := startSelf([]uintptr{theirs, theirs, theirs}, as, "serve"); err != nil {
 		return err
 	}
 	_ = unix.Close(pair[1])

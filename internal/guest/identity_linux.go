@@ -44,9 +44,7 @@ func runAs(args []string) error {
 	if err != nil {
 		return err
 	}
-	child, err := syscall.ForkExec(self(), append([]string{self()}, args[2:]...), &syscall.ProcAttr{
-		Dir: "/", Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: true, Credential: as},
-	})
+	child, err := startSelf([]uintptr{0, 1, 2}, as, args[2:]...)
 	for err == nil {
 		if _, err = unix.Wait4(child, nil, 0, nil); !errors.Is(err, unix.EINTR) {
 			return err

@@ -33,9 +33,7 @@ func runInit(args []string) error {
 	if n, err := syscall.Read(hostFD, gate); n != 1 {
 		return errors.Join(errors.New("the host did not release the box"), err)
 	}
-	if _, err := syscall.ForkExec(self(), []string{self(), "serve"}, &syscall.ProcAttr{
-		Dir: "/", Files: []uintptr{hostFD, hostFD, 2}, Sys: &syscall.SysProcAttr{Setsid: true},
-	}); err != nil {
+	if _, err := startSelf([]uintptr{hostFD, hostFD, 2}, nil, "serve"); err != nil {
 		return err
 	}
 	_ = syscall.Close(hostFD)
@@ -102,9 +100,7 @@ func runSeal(mounts []string) error {
 // among its ancestors for process 1 itself, and kills the whole box.
 func runOrphan(args []string) error {
 	if len(args) == 0 {
-		_, err := syscall.ForkExec(self(), []string{self(), "orphan", "left"}, &syscall.ProcAttr{
-			Dir: "/", Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setsid: true},
-		})
+		_, err := startSelf([]uintptr{0, 1, 2}, nil, "orphan", "left")
 		return err
 	}
 	for os.Getppid() != 1 {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -58,3 +59,10 @@ func spareThreads() {
 // self is the path that this program was started by. The host always uses an
 // absolute one, in a place that the agent cannot write.
 func self() string { return os.Args[0] }
+
+// startSelf starts a subcommand in a session of its own. It takes nil for the present user.
+func startSelf(stdio []uintptr, as *syscall.Credential, args ...string) (pid int, err error) {
+	return syscall.ForkExec(self(), append([]string{self()}, args...), &syscall.ProcAttr{
+		Dir: "/", Files: stdio, Sys: &syscall.SysProcAttr{Setsid: true, Credential: as},
+	})
+}
