@@ -43,7 +43,7 @@ type box struct {
 	ended              chan struct{} // closed once runsc has exited and its output is read
 	runtimeEnd         *os.ProcessState
 	keepStdin, logPipe *os.File
-	gofer              syscall.RawConn // a pidfd
+	goferMemory        *os.File // its statm
 	lostGofer          atomic.Bool
 	watching           sync.WaitGroup
 

@@ -4,12 +4,17 @@ package embedded
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"paddock"
 	"paddock/internal/cgroup"
@@ -47,6 +52,48 @@ func TestKilledFromOutsideIsAFault(t *testing.T) {
 				t.Errorf("got %v, want a fault", err)
 			}
 		})
+	}
+}
+
+// A killed process closes its sockets some time before the kernel reports its exit.
+// Tracing one of its threads holds it in that state.
+func TestADyingGoferIsAFault(t *testing.T) {
+	if rootless() {
+		t.Skip("not every kernel lets an ordinary user trace it")
+	}
+	box := open(t, image.HostName, nil)
+	want(t, "the control", sh(t, box, "sleep 0"), "")
+	var gofer, thread int
+	for pid, command := range hostProcesses(box) {
+		tasks, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+		if strings.Contains(command, " gofer ") && len(tasks) > 1 {
+			gofer = pid
+			for _, task := range tasks {
+				if id, _ := strconv.Atoi(task.Name()); id != pid {
+					thread = id
+				}
+			}
+		}
+	}
+	if thread == 0 {
+		t.Fatal("found no gofer")
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	must(t, unix.PtraceSeize(thread))
+	must(t, unix.Kill(gofer, unix.SIGKILL))
+
+	answer := make(chan error)
+	go func() {
+		_, err := box.Default().Exec(t.Context(), paddock.Command{Args: []string{"cat", "/usr/bin/env"}})
+		answer <- err
+	}()
+	time.Sleep(time.Second)
+	_, err := unix.Wait4(thread, nil, unix.WALL, nil)
+	must(t, err)
+	err = <-answer
+	if _, fault := errors.AsType[*paddock.FaultError](err); !fault {
+		t.Errorf("got %v, want a fault", err)
 	}
 }
 

@@ -38,12 +38,18 @@ func (b *box) watchGofer() error {
 	}
 	_ = unix.SetNonblock(fd, true)
 	gofer := os.NewFile(uintptr(fd), "gofer")
-	if b.gofer, err = gofer.SyscallConn(); err != nil {
-		return err
+	exit, err := gofer.SyscallConn()
+	if err == nil {
+		b.goferMemory, err = os.Open(fmt.Sprintf("/proc/%d/statm", saved.PID))
+	}
+	if err != nil {
+		gofer.Close()
+		return fmt.Errorf("watching gVisor's file server: %w", err)
 	}
 	b.watching.Go(func() {
 		defer gofer.Close()
-		_ = b.gofer.Read(exited)
+		defer b.goferMemory.Close()
+		_ = exit.Read(exited)
 		// It also exits when the box does, a moment before runsc says how.
 		select {
 		case <-b.ended:
@@ -60,9 +66,11 @@ func exited(pidfd uintptr) bool {
 	return n > 0
 }
 
+// checkGofer goes by the gofer's size. A dying process gives up its memory, then its
+// sockets, and only then signals its pidfd, by when files may have failed already.
 func (b *box) checkGofer() error {
-	gone := true
-	if _ = b.gofer.Control(func(fd uintptr) { gone = exited(fd) }); gone {
+	var size [1]byte
+	if _, err := b.goferMemory.ReadAt(size[:], 0); err != nil || size[0] == '0' {
 		return errNoGofer
 	}
 	return nil
