@@ -21,6 +21,9 @@ import (
 	"paddock/internal/safe"
 )
 
+// complaintSize is how much of the end of a program's standard error is kept.
+const complaintSize = 1 << 10
+
 // A stream is the standard input and output of a program in a pod. It uses the
 // protocol that an API server passes straight on to the node.
 type stream struct {
@@ -46,7 +49,7 @@ func (p *pod) exec(ctx context.Context, container string, command ...string) (*s
 	} else if err != nil {
 		return nil, err
 	}
-	return &stream{conn: conn, complaints: ring.New(1 << 10)}, nil
+	return &stream{conn: conn, complaints: ring.New(complaintSize)}, nil
 }
 
 func (s *stream) Read(p []byte) (int, error) {
