@@ -48,6 +48,17 @@ func TestWhoEndedTheContainer(t *testing.T) {
 	}
 }
 
+// gVisor may end the box then, which is still the agent's doing.
+func TestKillingGuestsUnderGVisorIsNoFault(t *testing.T) {
+	s := open(t, newRun(t, Options{}), boxWith(t, "runtime: runsc"))
+	for range 8 {
+		err := try(t, s, "for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0")
+		if _, unavailable := errors.AsType[*paddock.UnavailableError](err); !unavailable || isFault(err) {
+			t.Fatalf("got %v", err)
+		}
+	}
+}
+
 func TestALostGatewayClosesTheNetworkAndIsAFault(t *testing.T) {
 	run, gated := newRun(t, Options{}), spec.ForImage("paddock-lab")
 	gated.Allow = []string{"allowed.test"}

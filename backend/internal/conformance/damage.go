@@ -122,13 +122,23 @@ var streamChecks = checks{
 		}
 	},
 	"a box outlives guests that die together with their commands": func(f *fixture) {
-		f.localOnly("under a cluster's gVisor the box may go too, and a machine has no gVisor")
+		if f.onMachines() {
+			f.Skip("a machine has no gVisor")
+		}
 		b := f.open(asNobody)
+		mayEnd := b.inGVisorPod()
 		for range 8 {
 			_, err := b.try(bash("for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0"))
-			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "helper process")
+			if _, fault := errors.AsType[*paddock.FaultError](err); fault {
+				f.Fatalf("the agent caused a fault: %v", err)
+			}
+			if reason := as[*paddock.UnavailableError](f, err).Reason; !mayEnd {
+				f.contains("reason", reason, "helper process")
+			}
 		}
-		equal(f, "afterwards", b.sh("echo works"), "works")
+		if !mayEnd {
+			equal(f, "afterwards", b.sh("echo works"), "works")
+		}
 	},
 	"a stopped guest is woken": func(f *fixture) {
 		equal(f, "result", f.open().sh("kill -STOP $PPID; echo done"), "done")
