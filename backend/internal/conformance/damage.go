@@ -122,9 +122,7 @@ var streamChecks = checks{
 		}
 	},
 	"a box outlives guests that die together with their commands": func(f *fixture) {
-		if f.onMachines() {
-			f.Skip("a machine has no gVisor")
-		}
+		f.containersOnly("a machine has no gVisor")
 		b := f.open(asNobody)
 		mayEnd := b.inGVisorPod()
 		for range 8 {
