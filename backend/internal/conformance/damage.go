@@ -115,9 +115,7 @@ var streamChecks = checks{
 		}
 		b.sh("setsid bash -c 'until [ -e go ]; do sleep 0.02; done; while :; do kill -KILL -1; done' >/dev/null 2>&1 &")
 		for range 2 {
-			_, err := b.try(bash("touch go; sleep 60"))
-			_, fault := errors.AsType[*paddock.FaultError](err)
-			equal(f, "a fault", fault, false)
+			_, err := b.own(bash("touch go; sleep 60"))
 			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, reason)
 		}
 	},
@@ -126,10 +124,7 @@ var streamChecks = checks{
 		b := f.open(asNobody)
 		mayEnd := b.inGVisorPod()
 		for range 8 {
-			_, err := b.try(bash("for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0"))
-			if _, fault := errors.AsType[*paddock.FaultError](err); fault {
-				f.Fatalf("the agent caused a fault: %v", err)
-			}
+			_, err := b.own(bash("for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0"))
 			if reason := as[*paddock.UnavailableError](f, err).Reason; !mayEnd {
 				f.contains("reason", reason, "helper process")
 			}
