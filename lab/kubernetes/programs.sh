@@ -1,7 +1,7 @@
 # Fetches and builds a cluster's programs, once, into the lab's cache.
 
-# These say whether this machine needs the lab's two changes to other
-# projects' programs. They are made on copies in the cache.
+# These say whether this machine needs two of the lab's changes to other
+# projects' programs. All are made on copies in the cache.
 lacks_nft_queue() { ! zgrep -qE '^CONFIG_NFT_QUEUE=[ym]' /proc/config.gz "/boot/config-$(uname -r)" 2>/dev/null; }
 lacks_oom_rights() { ! (echo -999 >/proc/self/oom_score_adj) 2>/dev/null; }
 
@@ -33,6 +33,22 @@ build_shim() (
 
 build_policy_agent() (
 	in_copy_of sigs.k8s.io/kube-network-policies@v0.8.0 "$2"
+	# Unchanged, it deletes its table at each change to a pod, and the kernel then drops the packets
+	# that await a verdict: a control would fail by chance. This replaces only what is in the table.
+	sed -i -e '/^func (c \*Controller) syncNFTablesRules/,/^}/ { s/nft.DelTable(/nft.FlushTable(/; s/nft.AddSet(/refill(nft, /; }' pkg/networkpolicy/controller.go
+	cat >pkg/networkpolicy/refill.go <<-'END'
+		package networkpolicy
+
+		import "github.com/google/nftables"
+
+		func refill(nft *nftables.Conn, set *nftables.Set, elements []nftables.SetElement) error {
+			if err := nft.AddSet(set, nil); err != nil {
+				return err
+			}
+			nft.FlushSet(set)
+			return nft.AddSet(set, elements)
+		}
+	END
 	if lacks_nft_queue; then
 		# Unchanged, it would run and enforce nothing. This queues through xtables, and never fails open.
 		sed -i -e '/^\tqueue := &expr.Queue/,+3c\\tqueue := legacyQueue(c.config.QueueID)' pkg/networkpolicy/controller.go
@@ -65,12 +81,14 @@ make_programs() {
 		command -v micromamba >/dev/null || fail "Kubernetes comes from conda-forge; install micromamba"
 		micromamba create --quiet --yes --prefix "$1" --channel conda-forge kubernetes{-server,-node,-client}=1.34 etcd coredns >&2
 	fi
-	local step
-	for step in containerd:containerd-shim-runc-v2 shim:containerd-shim-runsc-v1 policy_agent:kube-network-policies; do
-		[ -x "$1/bin/${step#*:}" ] && continue
-		echo "lab: building ${step#*:}" >&2
+	local step recipe
+	for step in containerd shim policy_agent; do
+		recipe=$(declare -f "build_$step")
+		[ "$recipe" != "$(cat "$1/$step.recipe" 2>/dev/null)" ] || continue
+		echo "lab: building the cluster's ${step/_/ }" >&2
 		rm -rf "$1/source"
-		CGO_ENABLED=0 "build_${step%:*}" "$1/bin" "$1/source" 2>&1 | { grep -v '^go: \(downloading\|added\|finding\)' >&2 || true; }
+		CGO_ENABLED=0 "build_$step" "$1/bin" "$1/source" 2>&1 | { grep -v '^go: \(downloading\|added\|finding\)' >&2 || true; }
+		echo "$recipe" >"$1/$step.recipe"
 	done
 	rm -rf "$1/source"
 }
