@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -49,6 +50,19 @@ func TestACommandAndItsGatewaySurviveAnAPIServerRestart(t *testing.T) {
 	network, err := sandbox.Network(t.Context(), 0)
 	must(t, err)
 	contains(t, network.Denials, "before.test")
+}
+
+func TestAGatewayRepeatsLookupsThatTheClusterLoses(t *testing.T) {
+	s := parallelSite(t)
+	sandbox := s.open(s.run(), composed(t, "services: {default: *box}\nx-paddock: {allow: [allowed.test]}"))
+	gateway := s.kubectl("", "get", "pod", s.podOf(sandbox, gatewayName), "-o", "jsonpath={.status.podIP}")
+	// Three tries, each for two kinds of address.
+	loss := strings.Fields("FORWARD -s " + gateway + " -p udp --dport 53 -m limit --limit 1/hour --limit-burst 6 -j DROP")
+	nodeFirewall(t, append([]string{"-I"}, loss...)...)
+	defer nodeFirewall(t, append([]string{"-D"}, loss...)...)
+	want(t, "the answer", s.sh(sandbox.Default(), "curl -sS -m 60 http://allowed.test/"), "hello from allowed.test")
+	rules := nodeFirewall(t, "-v", "-S", "FORWARD")
+	want(t, "six were lost by "+rules, regexp.MustCompile(`-s `+gateway+`/32 .*-c 6 `).MatchString(rules), true)
 }
 
 func TestWhatTheClusterDoesToAPodIsAFault(t *testing.T) {

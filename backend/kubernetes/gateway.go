@@ -27,7 +27,13 @@ func (s *sandbox) gatewayPod() *blueprint {
 	c := s.run.holder(gatewayPath, "pod")
 	c.Resources.Requests[core.ResourceMemory], c.Resources.Limits[core.ResourceMemory] = resource.MustParse("64Mi"), resource.MustParse("512Mi")
 	c.Env = []core.EnvVar{{Name: "GOMEMLIMIT", Value: "300MiB"}}
-	return s.helperPod(gatewayName, "the gateway", c)
+	b := s.helperPod(gatewayName, "the gateway", c)
+	// A busy network plugin loses datagrams, and a failed lookup fails the box's
+	// connection. These take as long in all as the usual two tries of five seconds.
+	b.manifest.(*core.Pod).Spec.DNSConfig = &core.PodDNSConfig{Options: []core.PodDNSConfigOption{
+		{Name: "timeout", Value: new("2")}, {Name: "attempts", Value: new("5")},
+	}}
+	return b
 }
 
 // launchGateway starts the program in the gateway's pod.

@@ -234,6 +234,16 @@ func order(t *testing.T, what string) {
 	must(t, err)
 }
 
+// nodeFirewall runs iptables in the network namespace of the lab's node.
+func nodeFirewall(t *testing.T, args ...string) string {
+	t.Helper()
+	out, err := exec.Command("nsenter", append([]string{"--net=" + os.Getenv("PADDOCK_LAB_NODE"), "iptables"}, args...)...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("iptables %s: %v: %s", args, err, out)
+	}
+	return string(out)
+}
+
 func TestConformance(t *testing.T) {
 	for _, class := range []string{"runc", "gvisor"} {
 		t.Run(class, func(t *testing.T) {
