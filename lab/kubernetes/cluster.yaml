@@ -51,7 +51,9 @@ spec:
     - name: coredns
       image: localhost/coredns:lab
       args: [-conf, /config/Corefile]
-      readinessProbe: {httpGet: {port: 8181, path: /ready}, periodSeconds: 1}
+      # Tests keep every core busy. That must neither starve it nor take it out of its service.
+      resources: {requests: {cpu: 100m}}
+      startupProbe: {httpGet: {port: 8181, path: /ready}, periodSeconds: 1, failureThreshold: 120}
       volumeMounts: [{name: config, mountPath: /config}]
   volumes: [{name: config, configMap: {name: coredns}}]
 ---
