@@ -22,11 +22,14 @@ need() {
 	if [ ! -e $policy ]; then
 		printf '#!/bin/sh\nexit 101\n' >$policy && chmod +x $policy && ours=yes
 	fi
-	{
-		apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"
-	} >"$state/apt.log" 2>&1 || status=$?
+	(
+		export DEBIAN_FRONTEND=noninteractive
+		# apt refuses to run after an install that was cut short. It repairs what this cannot.
+		dpkg --configure --pending || true
+		apt-get update && apt-get install -y --fix-broken --no-remove --no-install-recommends "$@"
+	) >"$state/apt.log" 2>&1 || status=$?
 	[ -z "$ours" ] || rm $policy
-	[ $status = 0 ] || fail "cannot install $*; see $state/apt.log"
+	[ $status = 0 ] || fail "cannot install $*:"$'\n'"$(tail -n 20 "$state/apt.log")"
 }
 
 # A process is known by its id and start time, so that a reused id is never signalled.
