@@ -16,7 +16,7 @@ import (
 	"paddock/internal/state"
 )
 
-// An engine goes on creating a thing after its client has died, and lists it
+// An engine goes on creating a thing after its client has died, and can remove it
 // only when that is done. So each such call is noted in the owner's folder until
 // it is answered, in a file that holds "KIND NAME".
 const pendingPrefix = "pending-"

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -38,7 +39,14 @@ func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
 			want(t, "at first", onEngine(t, run.ID()), "")
 
 			close(ended)
-			for deadline := time.Now().Add(2 * time.Minute); cli(t, nil, append(list[kind], "-q", "--filter=label="+runLabel+"="+run.ID())...) == ""; {
+			// A container is listed before it is whole, and until then the run rightly stays on record.
+			created := func() bool {
+				id := cli(t, nil, append(list[kind], "-q", "--filter=label="+runLabel+"="+run.ID())...)
+				inspect := exec.Command("docker", kind, "inspect", id)
+				inspect.Env = labEnv
+				return id != "" && inspect.Run() == nil
+			}
+			for deadline := time.Now().Add(2 * time.Minute); !created(); {
 				if time.Sleep(100 * time.Millisecond); time.Now().After(deadline) {
 					t.Fatal("the engine never created it")
 				}
