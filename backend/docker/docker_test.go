@@ -35,12 +35,18 @@ func inLab(t *testing.T) {
 // labEnv is the environment before any test changed it.
 var labEnv = os.Environ()
 
+func cliCommand(args ...string) *exec.Cmd {
+	cmd := exec.Command("docker", args...)
+	cmd.Env = labEnv
+	return cmd
+}
+
 // cli runs the docker command on the lab's engine.
 func cli(t *testing.T, stdin io.Reader, args ...string) string {
 	t.Helper()
 	var complaint strings.Builder
-	cmd := exec.Command("docker", args...)
-	cmd.Stdin, cmd.Stderr, cmd.Env = stdin, &complaint, labEnv
+	cmd := cliCommand(args...)
+	cmd.Stdin, cmd.Stderr = stdin, &complaint
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("docker %s: %v: %s", args, err, &complaint)

@@ -2,7 +2,6 @@ package docker
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -42,9 +41,7 @@ func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
 			// A container is listed before it is whole, and until then the run rightly stays on record.
 			created := func() bool {
 				id := cli(t, nil, append(list[kind], "-q", "--filter=label="+runLabel+"="+run.ID())...)
-				inspect := exec.Command("docker", kind, "inspect", id)
-				inspect.Env = labEnv
-				return id != "" && inspect.Run() == nil
+				return id != "" && cliCommand(kind, "inspect", id).Run() == nil
 			}
 			for deadline := time.Now().Add(2 * time.Minute); !created(); {
 				if time.Sleep(100 * time.Millisecond); time.Now().After(deadline) {

@@ -57,9 +57,7 @@ func TestAGatewayRepeatsLookupsThatTheClusterLoses(t *testing.T) {
 	sandbox := s.open(s.run(), composed(t, "services: {default: *box}\nx-paddock: {allow: [allowed.test]}"))
 	gateway := s.kubectl("", "get", "pod", s.podOf(sandbox, gatewayName), "-o", "jsonpath={.status.podIP}")
 	// Three tries, each for two kinds of address.
-	loss := strings.Fields("FORWARD -s " + gateway + " -p udp --dport 53 -m limit --limit 1/hour --limit-burst 6 -j DROP")
-	nodeFirewall(t, append([]string{"-I"}, loss...)...)
-	defer nodeFirewall(t, append([]string{"-D"}, loss...)...)
+	nodeRule(t, "FORWARD -s "+gateway+" -p udp --dport 53 -m limit --limit 1/hour --limit-burst 6 -j DROP")
 	want(t, "the answer", s.sh(sandbox.Default(), "curl -sS -m 60 http://allowed.test/"), "hello from allowed.test")
 	rules := nodeFirewall(t, "-v", "-S", "FORWARD")
 	want(t, "six were lost by "+rules, regexp.MustCompile(`-s `+gateway+`/32 .*-c 6 `).MatchString(rules), true)

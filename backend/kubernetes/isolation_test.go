@@ -48,8 +48,7 @@ func TestAnOpenNodeIsRefusedUnlessWaived(t *testing.T) {
 	s := newSite(t)
 	closed := s.open(s.run(), spec.ForImage(labImage)).Default()
 	want(t, "the API server", s.reaches(closed, "10.96.0.1", 443), false)
-	nodeFirewall(t, "-I", "PODS-TO-NODE", "-j", "RETURN")
-	defer nodeFirewall(t, "-D", "PODS-TO-NODE", "-j", "RETURN")
+	nodeRule(t, "PODS-TO-NODE -j RETURN")
 	_, err := s.try(s.run(), spec.ForImage(labImage))
 	contains(t, err, "10.96.0.1:443", "198.51.100.2:10250", "PADDOCK_K8S_ALLOW_NODE")
 	s.options.AllowNode = true

@@ -244,6 +244,13 @@ func nodeFirewall(t *testing.T, args ...string) string {
 	return string(out)
 }
 
+// nodeRule puts a rule first in its chain on the lab's node, until the test ends.
+func nodeRule(t *testing.T, rule string) {
+	t.Helper()
+	nodeFirewall(t, strings.Fields("-I "+rule)...)
+	t.Cleanup(func() { nodeFirewall(t, strings.Fields("-D "+rule)...) })
+}
+
 func TestConformance(t *testing.T) {
 	for _, class := range []string{"runc", "gvisor"} {
 		t.Run(class, func(t *testing.T) {
