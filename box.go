@@ -17,7 +17,6 @@ import (
 	"paddock/internal/channel"
 	"paddock/internal/safe"
 	"paddock/internal/wire"
-	"paddock/spec"
 )
 
 // A Box is one container or virtual machine in a sandbox. It is safe for
@@ -32,7 +31,10 @@ type Box struct {
 
 	// life ends when the box does. Its cause is the error for every call after that.
 	life      context.Context
-	succeeded atomic.Bool // it ended with exit code 0
+	succeeded atomic.Bool           // it ended with exit code 0
+	verdict   atomic.Pointer[error] // why Paddock halted it, if it did
+	// revived says that this Box runs on the files of one that has ended.
+	revived bool
 	// checking is set while its health is awaited, and checked once that is on record.
 	checking, checked atomic.Bool
 
@@ -54,57 +56,6 @@ type guestSlot struct {
 // maxGuests bounds the identities in use in one box. The box's own account
 // files decide how many there could be.
 const maxGuests = 64
-
-func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
-	life, end := context.WithCancelCause(s.life)
-	b := &Box{
-		sandbox: s, name: from.Name, image: from.Image, groups: from.Groups, held: held, config: held.Config(),
-		traits: s.traits, life: life, guests: map[string]*guestSlot{},
-	}
-	if meter, ok := held.(ability.Meter); ok {
-		s.trail.mu.Lock()
-		s.trail.meters[b.name] = meter
-		s.trail.mu.Unlock()
-	}
-	s.watchers.Go(func() {
-		why := b.watch()
-		b.recordEnd(why)
-		if isFault(why) {
-			// Scored, a target that was lost would look like a model that cannot reach it.
-			s.end(why)
-		}
-		end(why)
-		_ = s.update(func() {})
-		b.closeGuests(nil)
-	})
-	return b
-}
-
-// watch waits for the box to end, and says whose fault that was.
-func (b *Box) watch() error {
-	exit, err := b.held.Wait(b.life)
-	if err != nil {
-		return &FaultError{fmt.Errorf("box %s was lost: %w", b.name, err)}
-	}
-	ctx, cancel := context.WithTimeout(b.life, 5*time.Second)
-	defer cancel()
-	logs, _ := b.held.Logs(ctx)
-	reason := fmt.Sprintf("the sandbox stopped: its main process exited with code %d", exit.Code)
-	switch {
-	case exit.OutOfMemory:
-		reason = "the sandbox stopped: it ran out of memory"
-	case exit.OutOfDisk:
-		reason = "the sandbox stopped: it wrote more than its disk limit"
-	case exit.PoweredOff:
-		reason = "the sandbox stopped: its machine was shut down"
-	}
-	b.succeeded.Store(exit == backend.Exit{})
-	stopped := &UnavailableError{Reason: reason, Logs: safe.Tail(logs)}
-	if exit.Outside {
-		return &FaultError{fmt.Errorf("box %s was stopped from outside: %w", b.name, stopped)}
-	}
-	return stopped
-}
 
 // closeGuests gives up every guest. With next nil, there will be no others.
 func (b *Box) closeGuests(next map[string]*guestSlot) {
