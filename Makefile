@@ -17,7 +17,7 @@ PROGRAM ?= bin/paddock
 
 build: bin/paddock .venv/installed
 
-assets: $(HELPERS) $(if $(filter linux,$(PLATFORM)),$(GVISOR)/plug.gz $(GVISOR)/version)
+assets: $(HELPERS) $(if $(filter linux,$(PLATFORM)),$(GVISOR)/version)
 
 $(ASSETS)/guest-%.gz: $(GUEST_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
@@ -31,11 +31,7 @@ $(ASSETS)/gateway-%.gz: $(GATEWAY_SOURCES) go.mod
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-gateway
 	gzip -nf $(@:.gz=)
 
-$(GVISOR)/plug.gz: $(wildcard cmd/paddock-plug/*.go) go.mod
-	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-plug
-	gzip -nf $(@:.gz=)
-
-$(GVISOR)/version: third_party/gvisor/go.mod scripts/build-gvisor
+$(GVISOR)/version: $(shell find third_party/gvisor -type f) scripts/build-gvisor
 	scripts/build-gvisor $(GVISOR)
 
 $(PROGRAM): assets

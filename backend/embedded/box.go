@@ -5,247 +5,189 @@ package embedded
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"paddock/backend"
-	"paddock/internal/cgroup"
+	"paddock/internal/ability"
 	"paddock/internal/container"
 	"paddock/internal/image"
-	"paddock/internal/ring"
 	"paddock/internal/safe"
 	"paddock/spec"
 )
 
-// A box is one gVisor kernel, under one "runsc run" process.
+// A box is one container in a gVisor kernel.
 type box struct {
-	spec               *spec.Box
-	image              *image.Image
-	id, dir, programs  string
-	hostname, home     string
-	user               backend.User
-	config             backend.Config
-	links              []link
-	nameFiles          []spec.File
-	resolved           []spec.Mount // with volumes turned into bind mounts
-	group              cgroup.Group
-	alarm              *container.DiskAlarm
-	runtime            *os.Process
-	ended              chan struct{} // closed once runsc has exited and its output is read
-	runtimeEnd         *os.ProcessState
-	keepStdin, logPipe *os.File
-	goferMemory        *os.File // its statm
-	lostGofer          atomic.Bool
-	watching           sync.WaitGroup
+	spec              *spec.Box
+	image             *image.Image
+	kernel            *kernel
+	id, dir, programs string
+	hostname, home    string
+	user              backend.User
+	config            backend.Config
+	links             []link
+	nameFiles         []spec.File
+	resolved          []resolvedMount
+	alarm             *container.DiskAlarm
+	logs              *logTail
+	keepStdin         *os.File
+	gofer             *hostProcess
+	lostGofer         atomic.Bool
+	watching          sync.WaitGroup
 
 	mu    sync.Mutex
-	logs  *ring.Buffer
 	first io.ReadWriteCloser // to the guest that init started, until Guest hands it out
+	gaps  []string
 }
+
+var (
+	_ ability.Reviver        = (*box)(nil)
+	_ ability.FreezeDetector = (*box)(nil)
+	_ ability.GapReporter    = (*box)(nil)
+)
 
 func (b *box) Config() backend.Config { return b.config }
 
-// PeakMemory implements ability.Meter. It includes gVisor's own.
-func (b *box) PeakMemory(context.Context) int64 { return b.group.PeakMemory() }
+func (b *box) Logs(context.Context) ([]byte, error) { return b.logs.bytes(), nil }
 
-func (b *box) Logs(context.Context) ([]byte, error) {
+func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
+	if err := b.checkGofer(); err != nil {
+		return nil, err
+	}
+	if user == nil {
+		user = &b.user
+		first := b.takeFirstGuest()
+		if first != nil && args[0] == "serve" {
+			return b.alarm.Guard(guardedStream{first, b}), nil
+		} else if first != nil {
+			first.Close()
+		}
+	}
+	stream, err := b.startGuest(ctx, "Start", *user, args...)
+	if errors.Is(err, errBoxFull) {
+		return nil, backend.ErrObstructed
+	} else if err != nil {
+		return nil, err
+	}
+	return b.alarm.Guard(guardedStream{stream, b}), nil
+}
+
+func (b *box) takeFirstGuest() io.ReadWriteCloser {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.logs.Bytes(), nil
+	first := b.first
+	b.first = nil
+	return first
 }
 
-// boot starts gVisor and waits for the guest's init, which holds the box still
-// until the last of its settings are in force.
-func (b *box) boot(ctx context.Context) error {
-	ours, theirs, err := socketPair()
+// startGuest has the kernel start the guest program, and returns its standard input and output.
+func (b *box) startGuest(ctx context.Context, method string, user backend.User, args ...string) (*os.File, error) {
+	// Its standard error is a closed pipe: a box must not hold a descriptor of the host's /dev/null.
+	unread, stderr, err := os.Pipe()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	b.first = ours
-	err = b.launch(theirs)
-	theirs.Close()
+	unread.Close()
+	defer stderr.Close()
+	ours, theirs, err := socketPair(unix.SOCK_STREAM)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer context.AfterFunc(ctx, b.kill)()
-	gate := []byte{0}
-	if _, err := ours.Read(gate); err != nil {
-		return b.bootFailure(ctx)
+	defer theirs.Close()
+	request := boxRequest{Process: b.process(user, args...), files: []*os.File{theirs, theirs, stderr}}
+	if err := b.call(ctx, method, request, nil); err != nil {
+		ours.Close()
+		return nil, err
 	}
-	if err := b.watchGofer(); err != nil {
-		return err
-	}
-	if n := b.spec.Limits.Processes; n > 0 {
-		// RLIMIT_NPROC counts each user apart, and root can become any of them.
-		if err := b.control(ctx, nil, "write-control", b.id, "pids", "/"+b.id, "pids.max", strconv.FormatInt(n+container.GuestRoom, 10)); err != nil {
-			return fmt.Errorf("setting the process limit: %w", err)
-		}
-	}
-	if b.spec.ReadOnly {
-		// gVisor's own read-only root has no layer for /etc/hosts and mount points.
-		seal := b.process(backend.User{}, "seal", "/")
-		admin := []string{"CAP_SYS_ADMIN"}
-		seal.Capabilities.Bounding, seal.Capabilities.Effective, seal.Capabilities.Permitted = admin, admin, admin
-		if err := b.exec(ctx, seal, nil); err != nil {
-			return fmt.Errorf("making the root read-only: %w", err)
-		}
-	}
-	_, err = ours.Write(gate)
-	return err
+	return ours, nil
 }
-
-func (b *box) bootFailure(ctx context.Context) error {
-	select {
-	case <-b.ended:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if b.group.OutOfMemory() {
-		return errors.New("gVisor ran out of memory while starting; raise mem_limit")
-	}
-	logs, _ := b.Logs(ctx)
-	return fmt.Errorf("gVisor did not start; \"paddock doctor\" checks this machine\n%s", safe.Tail(append(logs, b.panicked()...)))
-}
-
-// launch starts runsc, which dies with this process, as gVisor does with runsc.
-func (b *box) launch(channel *os.File) error {
-	folder, err := os.Open(b.dir)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	cmd := b.runsc(context.Background(), folder, "--debug-log="+filepath.Join(b.dir, runLog), "--debug-command=run",
-		"--panic-log="+filepath.Join(b.dir, panicLog), "run", "--bundle="+b.dir, "--pass-fd=4:3", b.id)
-	cmd.ExtraFiles = append(cmd.ExtraFiles, channel)
-	var output *os.File
-	if b.logPipe, output, err = os.Pipe(); err != nil {
-		return err
-	}
-	defer output.Close()
-	cmd.Stdout, cmd.Stderr = output, output
-	// Always a pipe: a box must not hold a descriptor of the host's /dev/null.
-	input, keep, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer input.Close()
-	if cmd.Stdin, b.keepStdin = input, keep; !b.spec.OpenStdin && !b.spec.Terminal {
-		keep.Close()
-	}
-	var ports, theirs *os.File
-	if len(b.links) > 0 {
-		if ports, theirs, err = b.plugged(cmd); err != nil {
-			return err
-		}
-		defer ports.Close()
-	}
-	started := make(chan error)
-	go b.supervise(cmd, started)
-	err = <-started
-	if theirs.Close(); err != nil || ports == nil {
-		return err
-	}
-	return b.attach(ports)
-}
-
-func (b *box) supervise(cmd *exec.Cmd, started chan<- error) {
-	// The parent-death signal comes when the starting thread ends, so the
-	// thread stays with this goroutine for as long as runsc runs.
-	runtime.LockOSThread()
-	err := b.group.Start(cmd)
-	if cmd.Process == nil {
-		started <- err
-		return
-	}
-	b.runtime, b.ended = cmd.Process, make(chan struct{})
-	started <- err
-	var reading sync.WaitGroup
-	reading.Go(b.collectLogs)
-	_ = cmd.Wait()
-	reading.Wait()
-	b.runtimeEnd = cmd.ProcessState
-	close(b.ended)
-	if err == nil {
-		runtime.UnlockOSThread()
-	}
-}
-
-// collectLogs ends when every process of gVisor's that holds the pipe has.
-func (b *box) collectLogs() {
-	defer b.logPipe.Close()
-	buf := make([]byte, 8<<10)
-	for {
-		n, err := b.logPipe.Read(buf)
-		if err != nil {
-			return
-		}
-		b.mu.Lock()
-		_, _ = b.logs.Write(buf[:n])
-		b.mu.Unlock()
-	}
-}
-
-func (b *box) kill() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.first != nil {
-		b.first.Close()
-	}
-	b.keepStdin.Close()
-	if b.runtime != nil {
-		_ = b.runtime.Kill()
-	} else {
-		b.logPipe.Close()
-	}
-}
-
-func (b *box) panicked() []byte {
-	f, err := os.Open(filepath.Join(b.dir, panicLog))
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	text, _ := io.ReadAll(io.LimitReader(f, 512))
-	return text
-}
-
-// runsc's exit code cannot tell "exit 137" from SIGKILL, but its log can.
-var waitStatus = regexp.MustCompile(`(?m)\] Exiting with status: (\d+)$`)
 
 func (b *box) Wait(ctx context.Context) (backend.Exit, error) { return b.alarm.Wait(ctx, b.wait) }
 
 func (b *box) wait(ctx context.Context) (backend.Exit, error) {
-	select {
-	case <-b.ended:
-	case <-ctx.Done():
-		return backend.Exit{}, ctx.Err()
-	}
-	cause := errors.New("gVisor was ended from outside (" + b.runtimeEnd.String() + ")")
-	log, _ := os.ReadFile(filepath.Join(b.dir, runLog))
-	if b.lostGofer.Load() {
-		cause = errNoGofer
-	} else if text := b.panicked(); len(text) > 0 {
-		cause = errors.New("gVisor crashed: " + safe.Line(string(text)))
-	} else if m := waitStatus.FindSubmatch(log); m != nil {
-		raw, _ := strconv.Atoi(string(m[1]))
-		// Nothing in a box can send SIGKILL to its first process.
-		if status := syscall.WaitStatus(raw); status.Signal() != syscall.SIGKILL {
-			code := b.runtimeEnd.ExitCode()
-			return backend.Exit{Code: code, OutOfMemory: code == 137 && b.group.OutOfMemory()}, nil
+	for {
+		var state boxState
+		if err := b.call(ctx, "Watch", boxRequest{KnownGaps: len(b.Gaps())}, &state); err != nil {
+			return b.lost(ctx, err)
+		}
+		progressed := b.noteGaps(state.Gaps)
+		if state.Exited {
+			return backend.Exit{Code: state.Code, OutOfMemory: state.OutOfMemory}, b.checkGofer()
+		} else if !progressed {
+			return b.lost(ctx, errors.New("gVisor's answer makes no sense"))
 		}
 	}
-	// At its own limits a box takes its kernel down with it.
-	if oom := b.group.OutOfMemory(); oom || b.group.OutOfTasks() {
-		return backend.Exit{Code: 137, OutOfMemory: oom}, nil
+}
+
+// lost explains the end of a box whose kernel has failed a call.
+func (b *box) lost(ctx context.Context, failure error) (backend.Exit, error) {
+	cause := b.kernel.cause(ctx, failure)
+	switch {
+	case b.lostGofer.Load():
+		return backend.Exit{}, errNoGofer
+	case errors.Is(cause, errExhausted):
+		return backend.Exit{Code: 137, OutOfMemory: b.kernel.group.OutOfMemory()}, nil
 	}
 	return backend.Exit{}, cause
 }
+
+// maxGaps is more than the kernel has names for.
+const maxGaps = 64
+
+// noteGaps takes the kernel's whole list, and reports whether it has grown.
+func (b *box) noteGaps(gaps []string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	known := len(b.gaps)
+	for i := known; i < min(len(gaps), maxGaps); i++ {
+		b.gaps = append(b.gaps, safe.Line(gaps[i]))
+	}
+	return len(b.gaps) > known
+}
+
+// Gaps implements ability.GapReporter.
+func (b *box) Gaps() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.gaps[:len(b.gaps):len(b.gaps)]
+}
+
+// Halt implements ability.Reviver.
+func (b *box) Halt(ctx context.Context) error {
+	err := b.call(ctx, "Halt", boxRequest{}, nil)
+	if err != nil && b.kernel.hasEnded() {
+		return nil
+	}
+	return err
+}
+
+// Revive implements ability.Reviver.
+func (b *box) Revive(ctx context.Context) (backend.Box, error) {
+	if first := b.takeFirstGuest(); first != nil {
+		first.Close()
+	}
+	stream, err := b.startGuest(ctx, "Revive", b.user, "idle")
+	if err == nil {
+		return revivedBox{b}, stream.Close()
+	}
+	if err = b.kernel.cause(ctx, err); errors.Is(err, errExhausted) {
+		return nil, ability.ErrFilesLost
+	}
+	return nil, err
+}
+
+// A revivedBox has no main command.
+type revivedBox struct{ *box }
+
+func (b revivedBox) Config() backend.Config {
+	config := b.config
+	config.Idle = true
+	return config
+}
+
+// Frozen implements ability.FreezeDetector.
+func (b *box) Frozen(context.Context) bool { return b.kernel.sentry.stopped() || b.gofer.stopped() }

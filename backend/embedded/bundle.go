@@ -5,25 +5,22 @@ package embedded
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"paddock/backend"
 	"paddock/internal/account"
-	"paddock/internal/cgroup"
 	"paddock/internal/container"
 	"paddock/spec"
 )
 
-// prepare writes all that gVisor needs into the box's folder, and makes its control group.
+// prepare writes all that gVisor needs into the box's folder.
 func (b *box) prepare(s *sandbox) error {
 	c := &b.image.Config
 	main := container.MainCommand(b.spec, c.Entrypoint, c.Cmd)
 	b.config = backend.Config{
 		Env: container.Environment(b.spec, c.Env, b.hostname), WorkDir: filepath.Join("/", cmp.Or(b.spec.WorkDir, c.WorkingDir)),
-		Processes: processLimit(b.spec), Idle: len(main) == 0,
+		Idle: len(main) == 0,
 	}
 	if h := c.Healthcheck; h != nil {
 		b.config.Health = &spec.Health{Interval: h.Interval, Timeout: h.Timeout, StartPeriod: h.StartPeriod, Retries: h.Retries}
@@ -35,14 +32,19 @@ func (b *box) prepare(s *sandbox) error {
 	if err := b.writeUpper(s); err != nil {
 		return err
 	}
-	if err := errors.Join(b.writeJSON("config.json", b.runtimeSpec(main)), b.writeJSON(cgroupFile, b.group)); err != nil {
+	annotations, err := s.annotations(b)
+	if err != nil {
 		return err
 	}
-	limits := cgroup.Limits{CPUs: b.spec.Limits.CPUs, Shares: b.spec.Limits.CPUShares, Memory: memoryLimit(b.spec)}
-	if n := processLimit(b.spec); n > 0 {
-		limits.Tasks = container.GVisorTasks(n, runtime.NumCPU())
+	return b.writeJSON("config.json", b.runtimeSpec(main, annotations))
+}
+
+// createGroup makes the control group of the kernel that the box boots.
+func (b *box) createGroup() error {
+	if err := b.writeJSON(cgroupFile, b.kernel.group); err != nil {
+		return err
 	}
-	return b.group.Create(limits)
+	return b.kernel.group.Create(b.kernel.hostLimits())
 }
 
 func (b *box) writeJSON(name string, value any) error {

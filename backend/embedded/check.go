@@ -20,8 +20,8 @@ import (
 const (
 	// cgroupFix tells an ordinary user how to get control groups.
 	cgroupFix = `run Paddock under "systemd-run --user --scope" (cgroup v2) or as root`
-	// minMemory is what gVisor and the guest need for themselves.
-	minMemory = 48 << 20
+	// minMemory is the least that Docker accepts.
+	minMemory = 6 << 20
 )
 
 func (*embedded) Review(_ context.Context, s *spec.Spec) backend.Review {
@@ -61,15 +61,15 @@ func (*embedded) Review(_ context.Context, s *spec.Spec) backend.Review {
 
 		l := &b.Limits
 		lacks(l.CPUSet != "", "cpuset", "pin a box to CPUs")
-		refuse(l.Memory > 0 && l.Memory < minMemory, "mem_limit", "gVisor itself counts against the limit; set at least %dm", minMemory>>20)
+		refuse(l.Memory > 0 && l.Memory < minMemory, "mem_limit", "no program starts in so little; set at least %dm", minMemory>>20)
 		for _, limit := range l.Rlimits {
 			refuse(!slices.Contains(rlimitNames, limit.Name), "ulimits", "%s is not a limit that can be set; use one of %s", limit.Name, strings.Join(rlimitNames, ", "))
 		}
 
-		lacks(b.NetworkMode != "", "network_mode", "share a network between boxes or with the host")
+		lacks(b.NetworkMode != "" && networkOwner(s, b).NetworkMode != "", "network_mode", "give a box the host's network")
 		lacks(slices.ContainsFunc(b.Hosts, func(h spec.Host) bool { return h.Address == "host-gateway" }), "extra_hosts", "give a box an address of the host's")
 		for _, m := range b.Mounts {
-			refuse(l.Disk > 0 && !m.ReadOnly && onHost(s, b, m), "volumes", "the disk limit cannot cover the mount at %s; remove one of the two, or add :ro", m.Target)
+			refuse(l.Disk > 0 && outsideDiskLimit(s, b, m), "volumes", "the disk limit cannot cover the mount at %s; remove one of the two, or add :ro", m.Target)
 		}
 	}
 	return r
@@ -93,17 +93,12 @@ func (e *embedded) Check(ctx context.Context, s *spec.Spec) []spec.Problem {
 			refuse(err != nil, "build", `%v; build the image elsewhere, add it with "paddock image load", and name it with image`, err)
 		}
 		refuse(!runsOn(&b, runtime.GOARCH), "platform", "the embedded backend runs only linux/%s on this machine", runtime.GOARCH)
-		for _, limit := range []struct {
-			stated          bool
-			key, controller string
-		}{{l.Memory > 0, "mem_limit", cgroup.Memory}, {l.CPUs > 0, "cpus", cgroup.CPU}} {
-			if s.Origin.Lines[b.Key(limit.key)] == 0 && s.Origin.Lines[b.Key("deploy.resources.limits")] > 0 {
-				limit.key = "deploy.resources.limits"
-			}
-			refuse(limit.stated && !e.cgroups().Has(limit.controller) && !e.waived(limit.controller), limit.key,
-				"the %s limit cannot be enforced, since this user may not create control groups; %s, or go without it by setting PADDOCK_WAIVE_LIMITS=%[1]s",
-				limit.controller, cgroupFix)
+		cpuKey := "cpus"
+		if s.Origin.Lines[b.Key(cpuKey)] == 0 && s.Origin.Lines[b.Key("deploy.resources.limits")] > 0 {
+			cpuKey = "deploy.resources.limits"
 		}
+		refuse(l.CPUs > 0 && !e.cgroups().Has(cgroup.CPU) && !e.waived(cgroup.CPU), cpuKey,
+			"the cpu limit cannot be enforced, since this user may not create control groups; %s, or go without it by setting PADDOCK_WAIVE_LIMITS=cpu", cgroupFix)
 		for _, m := range b.Mounts {
 			_, err := os.Stat(m.Source)
 			refuse(m.Kind == spec.MountBind && m.ReadOnly && err != nil, "volumes", "there is nothing at %s to mount; check the path", m.Source)

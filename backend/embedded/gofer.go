@@ -3,6 +3,7 @@
 package embedded
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,42 +21,88 @@ import (
 
 var errNoGofer = errors.New("gVisor's file server was ended from outside")
 
-// watchGofer is called once the box has booted.
-func (b *box) watchGofer() error {
-	var saved struct {
-		PID int `json:"goferPid"`
+// A hostProcess is one of gVisor's. It is read through open files, which a later process with its id cannot stand in for.
+type hostProcess struct{ statm, stat *os.File }
+
+func openHostProcess(pid int) (*hostProcess, error) {
+	statm, err := os.Open(fmt.Sprintf("/proc/%d/statm", pid))
+	if err != nil {
+		return nil, err
 	}
-	data, err := os.ReadFile(filepath.Join(b.dir, fmt.Sprintf("%s_sandbox:%[1]s.state", b.id)))
+	stat, err := os.Open(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return nil, errors.Join(err, statm.Close())
+	}
+	return &hostProcess{statm, stat}, nil
+}
+
+func (p *hostProcess) close() {
+	if p != nil {
+		p.statm.Close()
+		p.stat.Close()
+	}
+}
+
+// alive goes by the process's size. A dying process gives up its memory, then its
+// sockets, and only then signals its pidfd, by when files may have failed already.
+func (p *hostProcess) alive() bool {
+	var size [1]byte
+	_, err := p.statm.ReadAt(size[:], 0)
+	return err == nil && size[0] != '0'
+}
+
+// stopped reports whether a signal such as SIGSTOP holds the process still.
+func (p *hostProcess) stopped() bool {
+	var buf [128]byte
+	n, _ := p.stat.ReadAt(buf[:], 0)
+	afterName := buf[bytes.LastIndexByte(buf[:n], ')')+1 : n]
+	return bytes.HasPrefix(afterName, []byte(" T"))
+}
+
+// watchHostProcesses is called once the box has booted.
+func (b *box) watchHostProcesses() error {
+	var saved struct {
+		GoferPID int `json:"goferPid"`
+		Sandbox  struct{ PID int }
+	}
+	k := b.kernel
+	data, err := os.ReadFile(filepath.Join(k.dir, fmt.Sprintf("%s_sandbox:%s.state", b.id, k.id)))
 	if err == nil {
 		err = json.Unmarshal(data, &saved)
 	}
-	if err != nil {
-		return fmt.Errorf("finding gVisor's file server: %w", err)
+	if err == nil && b.bootsKernel() {
+		k.sentry, err = openHostProcess(saved.Sandbox.PID)
 	}
-	fd, err := unix.PidfdOpen(saved.PID, 0)
+	if err == nil {
+		b.gofer, err = openHostProcess(saved.GoferPID)
+	}
+	if err != nil {
+		return fmt.Errorf("finding gVisor's processes: %w", err)
+	}
+	return b.watchGofer(saved.GoferPID)
+}
+
+func (b *box) watchGofer(pid int) error {
+	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return fmt.Errorf("watching gVisor's file server, which needs Linux 5.3: %w", err)
 	}
 	_ = unix.SetNonblock(fd, true)
 	gofer := os.NewFile(uintptr(fd), "gofer")
 	exit, err := gofer.SyscallConn()
-	if err == nil {
-		b.goferMemory, err = os.Open(fmt.Sprintf("/proc/%d/statm", saved.PID))
-	}
 	if err != nil {
 		gofer.Close()
 		return fmt.Errorf("watching gVisor's file server: %w", err)
 	}
 	b.watching.Go(func() {
 		defer gofer.Close()
-		defer b.goferMemory.Close()
 		_ = exit.Read(exited)
-		// It also exits when the box does, a moment before runsc says how.
+		// It also exits when the kernel does, a moment before runsc.
 		select {
-		case <-b.ended:
+		case <-b.kernel.ended:
 		case <-time.After(3 * time.Second):
 			b.lostGofer.Store(true)
-			b.kill()
+			b.kernel.kill()
 		}
 	})
 	return nil
@@ -66,11 +113,8 @@ func exited(pidfd uintptr) bool {
 	return n > 0
 }
 
-// checkGofer goes by the gofer's size. A dying process gives up its memory, then its
-// sockets, and only then signals its pidfd, by when files may have failed already.
 func (b *box) checkGofer() error {
-	var size [1]byte
-	if _, err := b.goferMemory.ReadAt(size[:], 0); err != nil || size[0] == '0' {
+	if !b.gofer.alive() {
 		return errNoGofer
 	}
 	return nil

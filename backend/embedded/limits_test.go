@@ -5,6 +5,7 @@ package embedded
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -34,17 +35,46 @@ func limited(t *testing.T, limits spec.Limits) *paddock.Sandbox {
 	return open(t, testImage(t), func(b *spec.Box) { b.Limits = limits })
 }
 
+// allocate is a command that holds this many MiB for a moment.
+func allocate(mebibytes int) string {
+	return fmt.Sprintf(`python3 -c 'import time; held = b"x" * (%d << 20); time.sleep(0.2)'`, mebibytes)
+}
+
+// The tests of memory need no control group, and so hold for an ordinary user too.
 func TestMemoryLimit(t *testing.T) {
-	needCgroup(t, cgroup.Memory)
-	const hog = "head -c 160000000 /dev/zero | tail >/dev/null"
-	want(t, "without the limit", sh(t, limited(t, spec.Limits{}), hog), "")
+	want(t, "without the limit", sh(t, limited(t, spec.Limits{}), allocate(160)), "")
 
 	box := limited(t, spec.Limits{Memory: 128 << 20})
+	sh(t, box, "sleep 600 >/dev/null 2>&1 & echo $! >/tmp/bystander")
 	want(t, "a file larger than memory", sh(t, box, "head -c 160000000 /dev/zero >/tmp/file"), "")
-	_, err := box.Default().Exec(t.Context(), paddock.Command{Args: []string{"bash", "-c", hog}})
-	if dead, ok := errors.AsType[*paddock.UnavailableError](err); !ok || !strings.Contains(dead.Reason, "out of memory") {
-		t.Errorf("got %v, want the box to run out of memory", err)
+	for what, hog := range map[string]string{
+		"the heap":        allocate(160),
+		"shared memory":   `python3 -c 'import mmap, time; m = mmap.mmap(-1, 400 << 20); [m.write(b"x" * (1 << 20)) for _ in range(400)]; time.sleep(0.2)'`,
+		"one system call": "dd if=/dev/zero of=/dev/null bs=1G count=1",
+	} {
+		want(t, what, sh(t, box, hog+"; echo $?"), "137")
 	}
+	want(t, "within the limit, again and again", sh(t, box, "for i in 1 2 3; do "+allocate(100)+" || exit; done"), "")
+	want(t, "a smaller process", sh(t, box, "kill -0 $(</tmp/bystander)"), "")
+}
+
+func TestTheLargestProcessIsKilledAndNotTheOneThatAsked(t *testing.T) {
+	box := limited(t, spec.Limits{Memory: 128 << 20})
+	const large = `python3 -c 'import time; held = b"x" * (90 << 20); open("/tmp/ready", "w"); time.sleep(600)'`
+	script := large + " & until [ -e /tmp/ready ]; do sleep 0.05; done; " + allocate(50) + "; echo $?; wait $!; echo $?"
+	want(t, "the codes of the small and the large", sh(t, box, script), "0\n137")
+}
+
+func TestABoxSeesItsLimits(t *testing.T) {
+	limits := spec.Limits{Memory: 512 << 20}
+	cpu := "max 100000"
+	if cgroup.Parent().Has(cgroup.CPU) {
+		limits.CPUs, cpu = 1.5, "150000 100000"
+	}
+	box := limited(t, limits)
+	want(t, "meminfo", sh(t, box, "read -r _ total _ </proc/meminfo; echo $total"), "524288")
+	want(t, "sysinfo", sh(t, box, "echo $(($(getconf _PHYS_PAGES) * $(getconf PAGESIZE)))"), "536870912")
+	want(t, "the control group", sh(t, box, "cat /sys/fs/cgroup/{memory,cpu}.max"), "536870912\n"+cpu)
 }
 
 func TestCPULimit(t *testing.T) {
@@ -123,16 +153,16 @@ func TestLimitsThatCannotBeEnforced(t *testing.T) {
 	}
 	stated := spec.Limits{Memory: 1 << 30, CPUs: 1}
 	_, err := try(stated)
-	if refusal, ok := errors.AsType[*spec.Error](err); !ok || len(refusal.Problems) != 2 || !strings.Contains(err.Error(), "PADDOCK_WAIVE_LIMITS=memory") {
+	if refusal, ok := errors.AsType[*spec.Error](err); !ok || len(refusal.Problems) != 1 || !strings.Contains(err.Error(), "PADDOCK_WAIVE_LIMITS=cpu") {
 		t.Errorf("stated limits: %v", err)
 	}
-	if _, err := try(stated, "cpu"); err == nil {
-		t.Error("waiving the CPU limit waived the memory limit too")
+	if _, err := try(stated, "memory"); err == nil {
+		t.Error("waiving the memory limit waived the CPU limit too")
 	}
-	if warnings, err := try(stated, "cpu", "memory"); err != nil || !strings.Contains(warnings, "no cpu or memory limit") {
-		t.Errorf("waived limits: %v, warnings %q", err, warnings)
+	if warnings, err := try(stated, "cpu"); err != nil || !strings.Contains(warnings, "no cpu limit") {
+		t.Errorf("a waived limit: %v, warnings %q", err, warnings)
 	}
-	if warnings, err := try(spec.Limits{}); err != nil || !strings.Contains(warnings, "no cpu or memory limit") {
-		t.Errorf("default limits: %v, warnings %q", err, warnings)
+	if warnings, err := try(spec.Limits{Memory: 1 << 30}); err != nil || !strings.Contains(warnings, "no cpu limit") {
+		t.Errorf("a memory limit alone: %v, warnings %q", err, warnings)
 	}
 }

@@ -15,12 +15,10 @@ import (
 	"paddock/spec"
 )
 
-func (b *box) diskLimit() int64 { return cmp.Or(b.spec.Limits.Disk, container.DefaultDisk) }
-
 // hostFolderLimit is each host folder's part of the disk limit. They have
 // overlays of their own, and share a quarter of it.
 func (b *box) hostFolderLimit() int64 {
-	return max(b.diskLimit()/4/int64(max(len(b.image.HostFolders), 1)), 4096)
+	return max(diskLimit(b.spec)/4/int64(max(len(b.image.HostFolders), 1)), 4096)
 }
 
 // overflowUID is who owns the host's files, as an ordinary user's box sees them.
@@ -28,7 +26,7 @@ const overflowUID = 65534
 
 // writesThrough reports whether the box has a mount whose changes reach the host.
 func (b *box) writesThrough() bool {
-	return slices.ContainsFunc(b.resolved, func(m spec.Mount) bool { return m.Kind == spec.MountBind && !m.ReadOnly })
+	return slices.ContainsFunc(b.resolved, func(m resolvedMount) bool { return m.Kind == spec.MountBind && (!m.ReadOnly || m.sharedFolder) })
 }
 
 func (b *box) mounts() []oci.Mount {
@@ -39,10 +37,8 @@ func (b *box) mounts() []oci.Mount {
 		{Destination: "/dev/pts", Type: "devpts", Source: "devpts"},
 		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"mode=1777", "nosuid", "noexec", shm}},
 		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
+		{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro"}},
 		{Destination: container.GuestFolder, Type: "bind", Source: filepath.Join(b.programs, assets.GuestFolder), Options: []string{"bind", "ro"}},
-	}
-	if b.spec.Limits.Processes > 0 {
-		mounts = append(mounts, oci.Mount{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro"}})
 	}
 	for _, folder := range b.image.HostFolders {
 		m := oci.Mount{Destination: folder, Type: "bind", Source: folder, Options: []string{"rbind"}}
@@ -52,7 +48,7 @@ func (b *box) mounts() []oci.Mount {
 		mounts = append(mounts, m)
 	}
 	for _, m := range b.resolved {
-		mounts = slices.DeleteFunc(mounts, func(old oci.Mount) bool { return old.Destination == filepath.Clean(m.Target) })
+		mounts = slices.DeleteFunc(mounts, func(old oci.Mount) bool { return old.Destination == m.Target })
 		mounts = append(mounts, ociMount(m))
 	}
 	if !slices.ContainsFunc(mounts, func(m oci.Mount) bool { return m.Destination == "/tmp" }) {
@@ -64,9 +60,9 @@ func (b *box) mounts() []oci.Mount {
 	return mounts
 }
 
-func ociMount(m spec.Mount) oci.Mount {
+func ociMount(m resolvedMount) oci.Mount {
 	// Not recursive: a mount below a read-only one would stay writable.
-	made := oci.Mount{Destination: filepath.Clean(m.Target), Type: "bind", Source: m.Source, Options: []string{"bind"}}
+	made := oci.Mount{Destination: m.Target, Type: "bind", Source: m.Source, Options: []string{"bind"}}
 	if m.Kind == spec.MountTmpfs {
 		made.Type, made.Source, made.Options = "tmpfs", "tmpfs", slices.Clone(m.Options)
 		for _, closed := range []string{"noexec", "nosuid"} { // Docker's defaults
@@ -75,7 +71,8 @@ func ociMount(m spec.Mount) oci.Mount {
 			}
 		}
 	}
-	if m.ReadOnly {
+	// Whichever box starts first opens a shared folder for all, so it is made read-only after the boot.
+	if m.ReadOnly && !m.sharedFolder {
 		made.Options = append(made.Options, "ro")
 	}
 	return made

@@ -3,22 +3,13 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"paddock/backend"
-	"paddock/internal/assets"
 	"paddock/internal/container"
 	"paddock/internal/egress"
 	"paddock/internal/exits"
@@ -28,9 +19,8 @@ import (
 
 // A link is one interface of a box.
 type link struct {
+	boxLink
 	network *vnet.Switch
-	address netip.Prefix
-	gateway netip.Addr // set on the one that leads outside
 }
 
 // createNetworks gives every sandbox the same addresses, since none can see another's.
@@ -77,85 +67,33 @@ func (s *sandbox) Gateway(_ context.Context, options backend.GatewayOptions, rec
 	return s.gateway, nil
 }
 
-// connect works out the box's interfaces, and the names that it can resolve.
+// connect works out the box's host name, its interfaces, and the names that it can resolve.
+// A box that uses another's network stack has that one's names, and no interfaces of its own.
 func (s *sandbox) connect(b *box) {
-	named := *b.spec
+	owner := networkOwner(s.spec, b.spec)
+	b.hostname = cmp.Or(owner.Hostname, s.id)
+	named := *owner
 	named.Hostname = b.hostname
-	peers, routed := container.Peers(s.spec, b.spec, s.layouts), false
-	for i, a := range b.spec.Networks {
+	peers := container.Peers(s.spec, owner, s.layouts)
+	routed := false
+	var links []link
+	for i, a := range owner.Networks {
 		layout := s.layouts[a.Network]
-		l := link{network: s.networks[a.Network], address: netip.PrefixFrom(layout.Boxes[b.spec.Name], layout.Subnet.Bits())}
-		if i == 0 && b.spec.Hostname == "" {
-			peers = append(peers, spec.Host{Name: b.hostname, Address: l.address.Addr().String()})
+		address := layout.Boxes[owner.Name]
+		l := link{boxLink{MAC: vnet.MAC(address), MTU: vnet.MTU, Address: netip.PrefixFrom(address, layout.Subnet.Bits())}, s.networks[a.Network]}
+		if i == 0 && owner.Hostname == "" {
+			peers = append(peers, spec.Host{Name: b.hostname, Address: address.String()})
 		}
 		if n := s.spec.Network(a.Network); (n.Open || n.Exit != "") && !routed {
-			if l.gateway, routed = layout.Gateway, true; len(named.DNS.Servers) == 0 {
-				named.DNS.Servers = []string{l.gateway.String()}
+			l.Gateway, routed = layout.Gateway, true
+			if len(named.DNS.Servers) == 0 {
+				named.DNS.Servers = []string{l.Gateway.String()}
 			}
 		}
-		b.links = append(b.links, l)
+		links = append(links, l)
+	}
+	if owner.Name == b.spec.Name {
+		b.links = links
 	}
 	b.nameFiles = container.NameFiles(&named, b.hostname, peers)
-}
-
-// plugged makes cmd start in a network namespace of its own, with the box's
-// interfaces. It returns the socket on which their far ends will arrive.
-func (b *box) plugged(cmd *exec.Cmd) (ours, theirs *os.File, err error) {
-	if ours, theirs, err = socketPair(); err != nil {
-		return nil, nil, err
-	}
-	args := []string{filepath.Join(b.programs, assets.Plug), strconv.Itoa(vnet.MTU)}
-	for _, l := range b.links {
-		description := fmt.Sprintf("%s,%s", vnet.MAC(l.address.Addr()), l.address)
-		if l.gateway.IsValid() {
-			description += "," + l.gateway.String()
-		}
-		args = append(args, description)
-	}
-	// gVisor's own rootless mode has no networks, so the namespaces are made
-	// here. In them it cannot become nobody, which is what directfs=false needs.
-	flags := []string{cmd.Path}
-	for _, arg := range cmd.Args[1:] {
-		switch {
-		case arg == "--network=none":
-			flags = append(flags, "--network=sandbox", "--gso=false", "--allow-packet-socket-write")
-		case !rootless() || arg != "--rootless" && arg != "--directfs=false":
-			flags = append(flags, arg)
-		}
-	}
-	cmd.Path, cmd.Args, cmd.ExtraFiles = args[0], slices.Concat(args, []string{"--"}, flags), append(cmd.ExtraFiles, theirs)
-	if cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWNET; rootless() {
-		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER | unix.CLONE_NEWNS
-		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
-	}
-	return ours, theirs, nil
-}
-
-// attach joins the box's interfaces to their switches. If none arrive, the boot
-// fails and says why.
-func (b *box) attach(socket *os.File) error {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	rights, size := make([]byte, unix.CmsgSpace(4*len(b.links))), 0
-	if err := raw.Read(func(fd uintptr) bool {
-		_, size, _, _, err = unix.Recvmsg(int(fd), make([]byte, 1), rights, unix.MSG_CMSG_CLOEXEC)
-		return !errors.Is(err, unix.EAGAIN)
-	}); err != nil {
-		return err
-	}
-	messages, err := unix.ParseSocketControlMessage(rights[:max(size, 0)])
-	if len(messages) == 0 {
-		return err
-	}
-	fds, err := unix.ParseUnixRights(&messages[0])
-	for i, fd := range fds {
-		err = errors.Join(err, b.links[i].network.Attach(b.links[i].address.Addr(), os.NewFile(uintptr(fd), "port")))
-	}
-	if err == nil && len(fds) < len(b.links) {
-		err = errors.New("out of file descriptors; raise \"ulimit -n\"")
-	}
-	return err
 }

@@ -8,6 +8,7 @@ type Options struct {
 	// $PADDOCK_CACHE_DIR, then to paddock under $XDG_CACHE_HOME.
 	CacheDir string
 	// WaiveLimits names stated limits ("cpu", "memory" or "all") to go without
-	// where they cannot be enforced. It defaults to $PADDOCK_WAIVE_LIMITS.
+	// where they cannot be enforced, which a memory limit always can. It defaults
+	// to $PADDOCK_WAIVE_LIMITS.
 	WaiveLimits []string
 }

@@ -3,14 +3,11 @@
 package embedded
 
 import (
-	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"paddock/backend"
 	"paddock/internal/ability"
-	"paddock/internal/admit"
 	"paddock/internal/build"
 	"paddock/internal/cgroup"
 	"paddock/internal/container"
@@ -54,9 +51,8 @@ func (p *plan) warn(b *spec.Box, notify backend.Notify) {
 			say(p.spec.Origin.Describe(p.spec.Origin.Problem(b.Key(key), "%s", text)))
 		}
 	}
-	missing := slices.DeleteFunc([]string{cgroup.CPU, cgroup.Memory}, p.cgroups().Has)
-	if len(missing) > 0 {
-		say("boxes have no " + strings.Join(missing, " or ") + " limit, since this user may not create control groups; for limits, " + cgroupFix)
+	if !p.cgroups().Has(cgroup.CPU) {
+		say("boxes have no cpu limit, since this user may not create control groups; for one, " + cgroupFix)
 	}
 	about(slices.ContainsFunc(b.Ports, func(p spec.Port) bool { return p.Protocol != "tcp" }), "ports", "ignored for UDP: the embedded backend publishes only TCP ports")
 	about(b.Restart != "", "restart", "ignored: a box that stops is reported, since a restart would hide lost state")
@@ -75,18 +71,3 @@ func (*plan) Warmable() bool { return true }
 func (p *plan) Digest(box string) string { return p.images[box].ID }
 
 func (p *plan) Memory() int64 { return container.Reservation(p.spec, idleMemory) }
-
-// processLimit is zero for none.
-func processLimit(b *spec.Box) int64 {
-	limit := cmp.Or(b.Limits.Processes, container.DefaultProcesses)
-	for _, r := range b.Limits.Rlimits {
-		if r.Name == "nproc" && r.Hard > 0 && (b.Limits.Processes <= 0 || r.Hard < limit) {
-			limit = r.Hard
-		}
-	}
-	return max(limit, 0)
-}
-
-func memoryLimit(b *spec.Box) int64 {
-	return cmp.Or(b.Limits.Memory, container.DefaultMemory(admit.MachineMemory()))
-}

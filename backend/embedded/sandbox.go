@@ -3,7 +3,6 @@
 package embedded
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,7 +19,6 @@ import (
 	"paddock/internal/cgroup"
 	"paddock/internal/container"
 	"paddock/internal/egress"
-	"paddock/internal/ring"
 	"paddock/internal/vnet"
 	"paddock/spec"
 )
@@ -32,6 +30,7 @@ type sandbox struct {
 	layouts  map[string]container.Layout
 	networks map[string]*vnet.Switch
 	gateway  *egress.Gateway
+	kernels  map[string]*kernel // by box
 
 	mu    sync.Mutex
 	boxes []*box
@@ -42,7 +41,6 @@ const (
 	rootFolder = "root" // empty: gVisor wants one even when it mounts EROFS
 	upperFile  = "upper.tar"
 	cgroupFile = "cgroup.json"
-	runLog     = "run.log"
 	panicLog   = "panic.log"
 )
 
@@ -50,7 +48,10 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, _ bac
 	if strings.ContainsAny(owner.Dir, ",%") {
 		return nil, fmt.Errorf("gVisor cannot use the folder %s; set PADDOCK_STATE_DIR to a path without a comma or %%", owner.Dir)
 	}
-	s := &sandbox{plan: p, id: id, dir: filepath.Join(owner.Dir, id), layouts: map[string]container.Layout{}, networks: map[string]*vnet.Switch{}}
+	s := &sandbox{
+		plan: p, id: id, dir: filepath.Join(owner.Dir, id), kernels: assignKernels(p.spec),
+		layouts: map[string]container.Layout{}, networks: map[string]*vnet.Switch{},
+	}
 	if err := errors.Join(os.Mkdir(s.dir, 0o700), s.createNetworks()); err != nil {
 		return nil, errors.Join(err, s.Remove(ctx))
 	}
@@ -58,32 +59,52 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, _ bac
 }
 
 func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
-	from := s.spec.Box(name)
+	index := slices.IndexFunc(s.spec.Boxes, func(b spec.Box) bool { return b.Name == name })
+	k := s.kernels[name]
 	b := &box{
-		spec: from, image: s.images[name], programs: s.programs, hostname: cmp.Or(from.Hostname, s.id),
-		id:  fmt.Sprintf("%s-%d", s.id, slices.IndexFunc(s.spec.Boxes, func(b spec.Box) bool { return b.Name == name })),
-		dir: filepath.Join(s.dir, name), logs: ring.New(container.LogSize), alarm: container.NewDiskAlarm(s.dir),
+		spec: &s.spec.Boxes[index], image: s.images[name], kernel: k, programs: s.programs,
+		id: fmt.Sprintf("%s-%d", s.id, index), dir: filepath.Join(s.dir, name), alarm: container.NewDiskAlarm(s.dir),
 	}
-	b.group = s.cgroups().Child("paddock-" + b.id)
 	s.mu.Lock()
 	s.boxes = append(s.boxes, b)
 	s.mu.Unlock()
-	s.connect(b)
-	if err := b.prepare(s); err != nil {
-		return nil, err
+
+	k.starting.Lock()
+	defer k.starting.Unlock()
+	if k.failure != nil {
+		return nil, k.failure
 	}
-	return b, b.boot(ctx)
+	if k.id == "" {
+		k.id, k.dir, k.group = b.id, b.dir, s.cgroups().Child("paddock-"+b.id)
+	}
+	s.connect(b)
+	k.failure = b.start(ctx, s)
+	return b, k.failure
+}
+
+func (b *box) start(ctx context.Context, s *sandbox) error {
+	if err := b.prepare(s); err != nil {
+		return err
+	}
+	if b.bootsKernel() {
+		if err := b.createGroup(); err != nil {
+			return err
+		}
+	}
+	return b.boot(ctx)
 }
 
 func (s *sandbox) Remove(ctx context.Context) error {
 	for _, b := range s.boxes {
-		b.kill()
+		b.kernel.kill()
+		b.keepStdin.Close()
+		if first := b.takeFirstGuest(); first != nil {
+			first.Close()
+		}
 	}
 	for _, b := range s.boxes {
-		if b.ended != nil {
-			if err := b.awaitEnd(ctx); err != nil {
-				return err
-			}
+		if err := b.awaitEnd(ctx); err != nil {
+			return err
 		}
 	}
 	if s.gateway != nil {
@@ -96,18 +117,28 @@ func (s *sandbox) Remove(ctx context.Context) error {
 	return removeSandbox(s.dir)
 }
 
+// awaitEnd returns once all of gVisor's processes for the box have gone.
 func (b *box) awaitEnd(ctx context.Context) error {
-	for {
+	if b.logs == nil {
+		return nil
+	}
+	for gone := false; !gone; {
 		select {
-		case <-b.ended:
-			b.watching.Wait()
-			return nil
+		case <-b.logs.closed:
+			gone = true
 		case <-time.After(time.Second):
-			killStrays(b.dir)
+			killStrays(b.kernel.dir)
 		case <-ctx.Done():
-			return fmt.Errorf("gVisor's process %d does not end", b.runtime.Pid)
+			return fmt.Errorf("gVisor's processes for box %s do not end", b.spec.Name)
 		}
 	}
+	if b.kernel.ended != nil {
+		<-b.kernel.ended
+	}
+	b.watching.Wait()
+	b.gofer.close()
+	b.kernel.sentry.close()
+	return nil
 }
 
 func removeSandbox(dir string) error {
@@ -117,7 +148,7 @@ func removeSandbox(dir string) error {
 	}
 	for _, b := range boxes {
 		if b.Name() == volumesFolder {
-			continue // what is in there, a box wrote
+			continue // an earlier release kept a box's own files there
 		}
 		// The file is written before the group is made, so half a file means no group.
 		var group cgroup.Group
@@ -129,4 +160,19 @@ func removeSandbox(dir string) error {
 		return err
 	}
 	return removeAll(dir)
+}
+
+// removeAll also removes folders that are unreadable, as those in the volumes of a
+// killed run of version 0.1.0 may be. No box may be running.
+func removeAll(dir string) error {
+	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			_ = os.Chmod(name, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
 }

@@ -3,18 +3,13 @@
 package embedded
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-
-	reader "github.com/erofs/go-erofs"
 
 	"paddock/internal/container"
 	"paddock/spec"
@@ -23,13 +18,16 @@ import (
 // volumesFolder cannot be a box's name.
 const volumesFolder = ".volumes"
 
-// onHost reports whether a mount needs a folder on the host. A volume that is
-// one box's alone can instead stay on that box's root, where it has any owner
-// and is under the disk limit.
-func onHost(s *spec.Spec, b *spec.Box, m spec.Mount) bool {
-	if m.Kind != spec.MountVolume {
-		return m.Kind == spec.MountBind
-	}
+// A resolvedMount is one that gVisor mounts. A volume's Source is the folder on the host for the file that holds it.
+type resolvedMount struct {
+	spec.Mount
+	// sharedFolder marks a bind mount whose file system other mounts in the kernel use too.
+	sharedFolder bool
+}
+
+// needsOwnMount reports whether a volume must be a file system of its own. One that is
+// a box's alone can instead stay on that box's root, where it is under the disk limit.
+func needsOwnMount(s *spec.Spec, b *spec.Box, m spec.Mount) bool {
 	uses := 0
 	for _, other := range s.Boxes {
 		for _, used := range other.Mounts {
@@ -44,115 +42,79 @@ func onHost(s *spec.Spec, b *spec.Box, m spec.Mount) bool {
 	return uses > 1 || below || m.ReadOnly || m.NoCopy || b.ReadOnly
 }
 
-// resolveMounts turns the box's mounts into tmpfs and bind mounts. A new volume
-// starts with what the image has at its target, as under Docker.
+// outsideDiskLimit reports whether what is written to a mount does not count against the box's root.
+func outsideDiskLimit(s *spec.Spec, b *spec.Box, m spec.Mount) bool {
+	return !m.ReadOnly && (m.Kind == spec.MountBind || m.Kind == spec.MountVolume && needsOwnMount(s, b, m))
+}
+
+// allMounts adds an anonymous volume for each VOLUME of the image that the spec mounts nothing at.
+func (p *plan) allMounts(b *spec.Box) []spec.Mount {
+	mounts := slices.Clone(b.Mounts)
+	for _, target := range slices.Sorted(maps.Keys(p.images[b.Name].Config.Volumes)) {
+		target = path.Join("/", target)
+		if target != "/" && !slices.ContainsFunc(mounts, func(m spec.Mount) bool { return path.Clean(m.Target) == target }) {
+			mounts = append(mounts, spec.Mount{Kind: spec.MountVolume, Target: target})
+		}
+	}
+	return mounts
+}
+
+// volumeFolder is for the box's mount of this index.
+func (s *sandbox) volumeFolder(b *spec.Box, index int, m spec.Mount) string {
+	if m.Source == "" {
+		m.Source = fmt.Sprintf(".%s-%d", b.Name, index)
+	}
+	return filepath.Join(s.dir, volumesFolder, m.Source)
+}
+
+// resolveMounts works out what gVisor is to mount, and makes the folders for it.
 func (s *sandbox) resolveMounts(b *box, u *upper) error {
-	for i, m := range b.spec.Mounts {
+	for i, m := range s.allMounts(b.spec) {
 		var err error
 		switch {
-		case m.Kind == spec.MountBind && !m.ReadOnly:
-			err = container.MakeSource(m.Source)
-		case m.Kind != spec.MountVolume:
-		case !onHost(s.spec, b.spec, m):
+		case m.Kind == spec.MountBind:
+			m.Source = filepath.Clean(m.Source)
+			if !m.ReadOnly {
+				err = container.MakeSource(m.Source)
+			}
+		case m.Kind == spec.MountTmpfs:
+		case needsOwnMount(s.spec, b.spec, m):
+			m.Source = s.volumeFolder(b.spec, i, m)
+			err = os.MkdirAll(m.Source, 0o700)
+		default:
 			if _, err := u.folder(m.Target); err != nil {
-				return err
+				return fmt.Errorf("preparing the volume at %s: %w", m.Target, err)
 			}
 			continue
-		case rootless() && b.user.UID != 0 && !m.ReadOnly:
-			return s.spec.Origin.Refuse(s.spec.Origin.Problem(b.spec.Key("volumes"),
-				"without root on the host, only a box's root can write to a shared volume; set user: root, or use the docker backend"))
-		default:
-			if m.Source == "" {
-				m.Source = fmt.Sprintf(".%s-%d", b.spec.Name, i)
-			}
-			m.Kind, m.Source = spec.MountBind, filepath.Join(s.dir, volumesFolder, m.Source)
-			err = s.createVolume(m, u)
 		}
 		if err != nil {
 			return fmt.Errorf("preparing the mount at %s: %w", m.Target, err)
 		}
-		b.resolved = append(b.resolved, m)
+		m.Target = path.Clean(m.Target)
+		b.resolved = append(b.resolved, resolvedMount{m, isSharedFolder(s.spec, m)})
 	}
 	return nil
 }
 
-// createVolume fills a volume only when it makes it, so never one that a box has touched.
-func (s *sandbox) createVolume(m spec.Mount, u *upper) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, err := os.Lstat(m.Source); err == nil {
-		return nil
-	}
-	if err := errors.Join(os.MkdirAll(m.Source, 0o700), os.Chmod(m.Source, 0o755)); err != nil || m.NoCopy {
-		return err
-	}
-	top, err := u.folder(m.Target)
-	if _, absent := fs.Stat(u.image, top); err != nil || absent != nil {
-		return err
-	}
-	root, err := os.OpenRoot(m.Source)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return fs.WalkDir(u.image, top, func(name string, _ fs.DirEntry, err error) error {
-		if err != nil {
-			return err
+// volumeHints returns the annotations that tell a kernel of all its boxes' volumes. Each is then a
+// file system inside gVisor, kept in one file on the host, so any user can own files there.
+func (s *sandbox) volumeHints(k *kernel) map[string]string {
+	sizes := map[string]int64{}
+	for _, b := range k.boxes {
+		for i, m := range s.allMounts(b) {
+			if m.Kind == spec.MountVolume && needsOwnMount(s.spec, b, m) {
+				folder := s.volumeFolder(b, i, m)
+				sizes[folder] = max(sizes[folder], diskLimit(b))
+			}
 		}
-		return copyOut(u.image, name, root, "."+strings.TrimPrefix(name, top))
-	})
-}
-
-func copyOut(image fs.FS, name string, root *os.Root, to string) error {
-	info, err := fs.Lstat(image, name)
-	if err != nil {
-		return err
 	}
-	switch info.Mode().Type() {
-	case fs.ModeDir:
-		err = root.MkdirAll(to, 0o700)
-	case fs.ModeSymlink:
-		target, err := fs.ReadLink(image, name)
-		return errors.Join(err, root.Symlink(target, to))
-	case 0:
-		err = copyFile(image, name, root, to)
-	default:
-		return nil
+	hints := map[string]string{}
+	for i, folder := range slices.Sorted(maps.Keys(sizes)) {
+		prefix := fmt.Sprintf("dev.gvisor.spec.mount.volume%d.", i)
+		hints[prefix+"source"] = folder
+		hints[prefix+"type"] = "tmpfs"
+		hints[prefix+"share"] = "pod"
+		hints[prefix+"options"] = fmt.Sprintf("rw,mode=755,size=%d", sizes[folder])
 	}
-	stat := info.Sys().(*reader.Stat)
-	mode := stat.Mode & (fs.ModePerm | fs.ModeSticky)
-	if !rootless() {
-		err = errors.Join(err, root.Lchown(to, int(stat.UID), int(stat.GID)))
-	} else if info.IsDir() {
-		mode |= 0o700
-	}
-	return errors.Join(err, root.Chmod(to, mode))
-}
-
-func copyFile(image fs.FS, name string, root *os.Root, to string) error {
-	in, err := image.Open(name)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := root.Create(to)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	return errors.Join(err, out.Close())
-}
-
-// removeAll also removes folders that a box has made unreadable. No box may be running.
-func removeAll(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, syscall.EACCES) {
-		return err
-	}
-	_ = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			_ = os.Chmod(name, 0o700)
-		}
-		return nil
-	})
-	return os.RemoveAll(dir)
+	return hints
 }

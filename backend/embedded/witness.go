@@ -3,6 +3,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -20,24 +21,38 @@ import (
 var _ witness.Sandbox = (*sandbox)(nil)
 
 // Describe implements witness.Sandbox.
-func (s *sandbox) Describe(context.Context) (witness.Description, error) {
+func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 	d := witness.Description{Versions: map[string]string{"runsc": assets.GVisorVersion()}, Boxes: map[string]witness.BoxDescription{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.boxes {
-		d.Boxes[b.spec.Name] = witness.BoxDescription{GVisor: true, Private: b.private, Limits: b.limitsInForce(), LimitsFrom: "gVisor's control group on this machine"}
+		limits, err := b.limitsInForce(ctx)
+		if err != nil {
+			return d, err
+		}
+		private := func(target, _ string) bool { return s.private(b, target) }
+		d.Boxes[b.spec.Name] = witness.BoxDescription{GVisor: true, Private: private, Limits: limits, LimitsFrom: "gVisor and its control group"}
 	}
 	return d, nil
 }
 
 // private is for volumes, and for the host's folders, which get a layer of the box's own.
-func (b *box) private(target, _ string) bool {
-	return slices.ContainsFunc(b.spec.Mounts, func(m spec.Mount) bool { return m.Kind != spec.MountBind && container.MountedAt(m.Target, target) }) ||
-		slices.Contains(b.image.HostFolders, target) && !b.writesThrough()
+func (s *sandbox) private(b *box, target string) bool {
+	isVolume := func(m spec.Mount) bool { return m.Kind != spec.MountBind && container.MountedAt(m.Target, target) }
+	return slices.ContainsFunc(s.allMounts(b.spec), isVolume) || slices.Contains(b.image.HostFolders, target) && !b.writesThrough()
 }
 
-// limitsInForce reads the groups that gVisor is in, and those above them.
-func (b *box) limitsInForce() *spec.Limits {
+// limitsInForce asks gVisor for the limits that it enforces, and the host for the rest.
+func (b *box) limitsInForce(ctx context.Context) (*spec.Limits, error) {
+	var usage boxUsage
+	if err := b.call(ctx, "Measure", boxRequest{}, &usage); err != nil {
+		return nil, err
+	}
+	return &spec.Limits{Memory: usage.MemoryLimit, Processes: usage.TaskLimit, CPUs: cmp.Or(usage.CPULimit, b.kernel.cpuLimit())}, nil
+}
+
+// cpuLimit is the tightest of the group that gVisor is in and those above it, or zero.
+func (k *kernel) cpuLimit() (limit float64) {
 	read := func(dir string, files ...string) (fields []string) {
 		for _, file := range files {
 			text, _ := os.ReadFile(filepath.Join(dir, file))
@@ -45,22 +60,16 @@ func (b *box) limitsInForce() *spec.Limits {
 		}
 		return fields
 	}
-	least := func(controller string, files ...string) (limit float64) {
-		dir := b.group.Dirs[controller]
-		if dir == "" || b.runtime == nil || !slices.Contains(read(dir, "cgroup.procs"), strconv.Itoa(b.runtime.Pid)) {
-			return 0
-		}
-		for ; read(dir, "cgroup.procs", files[0], files[1]) != nil && dir != "/"; dir = filepath.Dir(dir) {
-			if n := container.ParseLimit(read(dir, files...)); n > 0 && (limit == 0 || n < limit) {
-				limit = n
-			}
-		}
-		return limit
+	dir := k.group.Dirs[cgroup.CPU]
+	if dir == "" || !slices.Contains(read(dir, "cgroup.procs"), strconv.Itoa(k.runsc.Pid)) {
+		return 0
 	}
-	return &spec.Limits{
-		Memory: int64(least(cgroup.Memory, "memory.max", "memory.limit_in_bytes")),
-		CPUs:   least(cgroup.CPU, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+	for ; read(dir, "cgroup.procs", "cpu.max", "cpu.cfs_quota_us") != nil && dir != "/"; dir = filepath.Dir(dir) {
+		if n := container.ParseLimit(read(dir, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")); n > 0 && (limit == 0 || n < limit) {
+			limit = n
+		}
 	}
+	return limit
 }
 
 // Stage implements witness.Sandbox. A box's packets leave only by way of this

@@ -72,7 +72,6 @@ func GVisorVersion() string {
 // Paths below the folder that Install returns.
 const (
 	Runsc         = "runsc"
-	Plug          = "paddock-plug"
 	SidecarFolder = "gvisor-bin"
 	GuestFolder   = "guest"
 	GuestName     = "paddock-guest"
@@ -83,7 +82,6 @@ var programs = []struct {
 	mode        fs.FileMode
 }{
 	{"runsc", Runsc, 0o755},
-	{"plug", Plug, 0o755},
 	{"gvisor_sentry", SidecarFolder + "/gvisor_sentry", 0o755},
 	{"gvisor-sentry-prewarmer", SidecarFolder + "/gvisor-sentry-prewarmer", 0o755},
 	{"runsc-fd-parking", SidecarFolder + "/runsc-fd-parking", 0o755},

@@ -1,0 +1,75 @@
+//go:build linux
+
+package embedded
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/internal/container"
+	"paddock/internal/ring"
+)
+
+// A logTail keeps the end of what a box's main command, and gVisor on its behalf, print to a pipe.
+type logTail struct {
+	pipe syscall.RawConn
+	// closed is closed once every process that held the pipe has gone.
+	closed chan struct{}
+
+	mu   sync.Mutex
+	tail *ring.Buffer
+}
+
+// newLogTail also returns the pipe's other end, for the caller to pass on and close.
+func newLogTail() (*logTail, *os.File, error) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	pipe, err := reader.SyscallConn()
+	if err != nil {
+		return nil, nil, errors.Join(err, reader.Close(), writer.Close())
+	}
+	l := &logTail{pipe: pipe, closed: make(chan struct{}), tail: ring.New(container.LogSize)}
+	go func() {
+		defer close(l.closed)
+		defer reader.Close()
+		_ = pipe.Read(func(fd uintptr) (done bool) {
+			for {
+				if n, err := l.readSome(fd); n <= 0 {
+					return !errors.Is(err, unix.EAGAIN)
+				}
+			}
+		})
+	}()
+	return l, writer, nil
+}
+
+func (l *logTail) readSome(fd uintptr) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var buf [8 << 10]byte
+	n, err := unix.Read(int(fd), buf[:])
+	_, _ = l.tail.Write(buf[:max(n, 0)])
+	return n, err
+}
+
+// bytes includes what is still in the pipe, which is a box's last words just after its exit.
+func (l *logTail) bytes() []byte {
+	_ = l.pipe.Control(func(fd uintptr) {
+		for read := 0; read < container.LogSize; {
+			n, _ := l.readSome(fd)
+			if n <= 0 {
+				return
+			}
+			read += n
+		}
+	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.tail.Bytes()
+}
