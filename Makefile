@@ -12,7 +12,7 @@ RELEASE := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 VERSION := $(RELEASE)$(addprefix +,$(shell git describe --always --dirty --exclude '*' 2>/dev/null))
 PROGRAM ?= bin/paddock
 
-.PHONY: build assets demo dist docs test test-go test-python test-install test-lab test-proxmox test-cgroup2 lint bench soak fuzz clean $(PROGRAM)
+.PHONY: build assets demo dist docs test test-go test-python test-install test-lab test-proxmox test-cgroup2 parity lint bench soak fuzz clean $(PROGRAM)
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
@@ -77,6 +77,12 @@ test-proxmox: build
 
 test-cgroup2: assets
 	lab/cgroup2
+
+parity: build
+	export PADDOCK_LAB_FULL=1; status=0; \
+	lab/run embedded lab/run docker .venv/bin/python scripts/parity.py $(MODULES) || status=1; \
+	$(if $(MODULES),,lab/run embedded lab/run docker .venv/bin/pytest python/tests/differential -q || status=1;) \
+	lab/down; exit $$status
 
 soak: assets
 	go test -count=1 -timeout 0 -v ./internal/soak -run '^TestSoak$$' -samples 10000 -seed 0 -concurrency 8

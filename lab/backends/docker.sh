@@ -25,3 +25,6 @@ if ! is_up docker; then
 	await docker docker info
 fi
 docker image inspect paddock-lab:latest >/dev/null 2>&1 || docker load --quiet --input "$image" >/dev/null
+if [ -n "${PADDOCK_LAB_FULL:-}" ]; then
+	docker image inspect paddock-agent:latest >/dev/null 2>&1 || docker load --quiet --input "$agent_image" >/dev/null
+fi
