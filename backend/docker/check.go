@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"os"
@@ -8,6 +9,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/build"
+	"paddock/internal/container"
 	"paddock/spec"
 )
 
@@ -43,7 +45,8 @@ func (d *docker) Check(ctx context.Context, s *spec.Spec) (problems []spec.Probl
 	if err != nil {
 		return nil // Prepare reports it
 	}
-	problems = d.Review(ctx, s).Refused
+	runtime := func(b *spec.Box) string { return cmp.Or(b.Security.Runtime, c.info.DefaultRuntime) }
+	problems = append(d.Review(ctx, s).Refused, container.UnsharedLocks(s, runtime)...)
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
 		refuse := refuser(&problems, s, b)

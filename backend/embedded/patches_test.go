@@ -42,6 +42,9 @@ one, two = socket.inet_aton("10.213.0.2"), socket.inet_aton("10.213.0.3")
 `
 	want(t, "a route's source, without the last attribute", s.sh("one", python(ask+`
 print(one in ask(0, 26, 1, struct.pack("BB10xHH", 2, 32, 8, 1) + two)[:-8])`)), "True")
+	want(t, "the type of the route to itself", s.sh("one", python(ask+`
+print(ask(0, 26, 1, struct.pack("BB10xHH", 2, 32, 8, 1) + one)[16 + 7])`)), "2")
+	want(t, "the broadcast flag", s.sh("one", python(ask+`print(ask(0, 18, 1, struct.pack("4xi8x", 2))[16 + 8] & 2)`)), "2")
 	s.sh("one", ": </dev/tcp/two/9")
 	want(t, "the neighbours", s.sh("one", python(ask+`print(two in ask(0, 30, 0x301, bytes(12)))`)), "True")
 	want(t, "socket diagnostics", s.sh("one", python(ask+`print(struct.unpack_from("i", ask(4, 20, 0x301, bytes(56)), 16)[0])`)), "-2")
@@ -89,6 +92,7 @@ func TestMissingFeaturesAreNoticed(t *testing.T) {
 	must(t, os.Chmod(folder, 0o777))
 	s := spec.ForImage(testImage(t))
 	s.Boxes[0].Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/host"}}
+	s.WritableHostMounts = true
 	spy := &boxSpy{Backend: newBackend()}
 	box, err := newRun(t, spy).Open(t.Context(), s, paddock.OpenOptions{Backend: "embedded"})
 	must(t, err)

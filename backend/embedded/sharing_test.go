@@ -61,7 +61,8 @@ func shareVolume(s *spec.Spec, one, two *spec.Box) {
 func TestSharedStorageIsOneFileSystem(t *testing.T) {
 	folder := t.TempDir()
 	must(t, os.Chmod(folder, 0o777))
-	shareFolder := func(_ *spec.Spec, one, two *spec.Box) {
+	shareFolder := func(s *spec.Spec, one, two *spec.Box) {
+		s.WritableHostMounts = true
 		one.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/shared"}}
 		two.Mounts = one.Mounts
 	}
@@ -90,7 +91,8 @@ threading.Thread(target=report).start()`)
 
 func TestASharedFolderStaysReadOnlyWhereItIsSo(t *testing.T) {
 	folder := t.TempDir()
-	s := openTrio(t, func(_ *spec.Spec, one, two *spec.Box) {
+	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
+		s.WritableHostMounts = true
 		one.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/shared", ReadOnly: true}}
 		two.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/shared"}}
 		two.DependsOn = []spec.Dependency{{Box: "one"}}
@@ -107,12 +109,12 @@ func TestBoxesInOneKernelShareNothingElse(t *testing.T) {
 	})
 	s.daemon("one", `import socket
 port = socket.create_server(('127.0.0.1', 8000)); name = socket.socket(socket.AF_UNIX); name.bind(bytes(1) + b'secret'); name.listen()`)
-	s.sh("one", "touch /dev/shm/mark /tmp/mark; ipcmk -M 4096")
+	s.sh("one", `touch /dev/shm/mark /tmp/mark; python3 -c 'import ctypes; ctypes.CDLL(None).shmget(7, 4096, 0o1600)'`)
 	for what, probe := range map[string]string{
 		"the host name":      `[ $(uname -n) = first ]`,
 		"a file":             "ls /tmp/mark",
 		"shared memory":      "ls /dev/shm/mark",
-		"System V memory":    "ipcs -m | grep 4096",
+		"System V memory":    `python3 -c 'import ctypes; assert ctypes.CDLL(None).shmget(7, 0, 0) >= 0'`,
 		"a process":          "grep -qs ^python3 /proc/[0-9]*/comm",
 		"a port":             ": </dev/tcp/127.0.0.1/8000",
 		"the list of ports":  "grep :1F40 /proc/net/tcp",
@@ -130,7 +132,7 @@ func TestBoxesInOneKernelKeepTheirOwnLimitsAndLives(t *testing.T) {
 		shareVolume(s, one, two)
 		two.Limits.Memory = 96 << 20
 		if limitsCPU {
-			two.Limits.CPUs = 0.1
+			two.Limits.CPUs = 0.4
 		}
 		one.Idle, one.Entrypoint, one.Init = false, []string{}, true
 		one.Command = []string{"sh", "-c", "until [ -e /shared/stop ]; do sleep 0.1; done"}
@@ -141,8 +143,8 @@ func TestBoxesInOneKernelKeepTheirOwnLimitsAndLives(t *testing.T) {
 	if limitsCPU {
 		// A busy machine only lowers the share.
 		const spin = "TIMEFORMAT=%P; time timeout 3 sh -c 'while :; do :; done'"
-		if percent, err := strconv.ParseFloat(s.sh("two", spin), 64); err != nil || percent > 20 {
-			t.Errorf("a box with a tenth of a CPU got %v%% of one (%v)", percent, err)
+		if percent, err := strconv.ParseFloat(s.sh("two", spin), 64); err != nil || percent > 60 {
+			t.Errorf("a box with 0.4 CPUs got %v%% of one (%v)", percent, err)
 		}
 	}
 
@@ -187,7 +189,7 @@ func TestAVolumeStartsWithTheImagesFilesAndTakesAnyOwner(t *testing.T) {
 
 func TestAnImagesVolumeIsThereAndWritable(t *testing.T) {
 	const name = "volume.test/image"
-	load(t, name, testimage.New(t, v1.Config{Volumes: map[string]struct{}{"/data": {}}}, testimage.Layer(t, testimage.File("file", 0o644, ""))))
+	load(t, name, testimage.New(t, v1.Config{Volumes: map[string]struct{}{"/data": {}}}, testimage.Tar(t, testimage.File("file", 0o644, ""))))
 	for _, readOnly := range []bool{false, true} {
 		box := open(t, name, func(b *spec.Box) { b.ReadOnly = readOnly }).Default()
 		_, err := box.ReadFile(t.Context(), "/data", paddock.ReadOptions{})

@@ -34,20 +34,20 @@ func TestVerifyPasses(t *testing.T) {
 	outside := os.Getenv("PADDOCK_LAB_OUTSIDE")
 	t.Run("N2", func(t *testing.T) {
 		t.Parallel()
-		s, limited := pair(t), cgroup.Parent().Has(cgroup.Memory) && cgroup.Parent().Has(cgroup.CPU)
+		s, limited := pair(t), cgroup.Parent().Has(cgroup.CPU)
 		b := &s.Boxes[0]
-		b.Limits.Processes, b.Limits.Disk = 100, 1<<30
+		b.Limits.Processes, b.Limits.Disk, b.Limits.Memory = 100, 1<<30, 256<<20
 		b.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: t.TempDir(), Target: "/my data", ReadOnly: true}, {Kind: spec.MountTmpfs, Target: "/scratch"}}
 		if limited {
-			b.Limits.Memory, b.Limits.CPUs = 256<<20, 1.5
+			b.Limits.CPUs = 1.5
 		}
 		// The budget is less than one sandbox needs.
 		run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{newBackend()}, StateDir: t.TempDir(), Memory: 1 << 20})
 		must(t, err)
 		defer run.Close()
-		v := verifytest.Run(t, run, s, outside+":80", "allowed.test").Passes("T0.H1.N2", append(verifytest.Everywhere, "target", "processes-limit", "disk-limit")...)
+		v := verifytest.Run(t, run, s, outside+":80", "allowed.test").Passes("T0.H1.N2", append(verifytest.Everywhere, "target", "processes-limit", "disk-limit", "memory-limit")...)
 		if want(t, "the boundary", v.Boundaries["other"], "gvisor"); limited {
-			v.Passes("T0.H1.N2", "memory-limit", "cpu-limit")
+			v.Passes("T0.H1.N2", "cpu-limit")
 		}
 	})
 	t.Run("N1", func(t *testing.T) {
@@ -114,7 +114,7 @@ func TestVerifyFindsWhatWasNotAskedFor(t *testing.T) {
 	verifytest.Run(t, run, s, "other.test", outside+":80", outside+":1").Is(audit.Failed, "T0.H0.N0").Has("target", audit.Inconclusive, ":1 accepts no connection").
 		Fails("outside", os.Getenv("PADDOCK_LAB_HOST")).Fails("host", "this machine").Fails("dns", "passes lookups on").
 		Fails("target", "other.test has the address").Fails("target", "connected to").Fails("capabilities", "SYS_ADMIN").
-		Fails("processes-limit", "4096").Fails("mounts", "/mnt").Fails("engine-sockets", "/mnt/docker.sock")
+		Fails("processes-limit", "4160").Fails("mounts", "/mnt").Fails("engine-sockets", "/mnt/docker.sock")
 }
 
 func TestVerifyOnce(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"paddock/internal/build"
+	"paddock/internal/container"
 	"paddock/spec"
 )
 
@@ -33,7 +34,8 @@ func (k *kubernetes) Check(_ context.Context, s *spec.Spec) []spec.Problem {
 			}
 		}
 	}
-	return c.problems
+	class := func(b *spec.Box) string { return runtimeClass(s, b, settings.RuntimeClass) }
+	return append(c.problems, container.UnsharedLocks(s, class)...)
 }
 
 // refusals lists what no cluster could honour.

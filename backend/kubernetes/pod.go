@@ -48,10 +48,7 @@ func escape(words []string) (escaped []string) {
 func (s *sandbox) basePod(name string, b *spec.Box) *core.Pod {
 	p := &core.Pod{ObjectMeta: s.metadata(name), Spec: core.PodSpec{AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false)}}
 	p.Labels[podLabel], p.Labels[guardedLabel] = name, "true"
-	// A values file's own choice is in the overlay, and its default yields to the operator's.
-	if p.Spec.RuntimeClassName = new(s.run.RuntimeClass); b.Security.Runtime != "" && s.spec.Cluster.Values == nil {
-		p.Spec.RuntimeClassName = new(strings.Replace(b.Security.Runtime, "runsc", "gvisor", 1))
-	}
+	p.Spec.RuntimeClassName = new(runtimeClass(s.spec, b, s.run.RuntimeClass))
 	if b.Platform != "" {
 		p.Spec.NodeSelector = map[string]string{core.LabelArchStable: architecture(b.Platform)}
 	}
@@ -187,4 +184,14 @@ func (s *sandbox) resolver(p *core.Pod, b *spec.Box) {
 		config.Options = append(config.Options, option)
 	}
 	p.Spec.DNSPolicy, p.Spec.DNSConfig = core.DNSNone, config
+}
+
+// runtimeClass returns the class of a box's pod. A values file's default yields to the operator's.
+func runtimeClass(s *spec.Spec, b *spec.Box, operators string) string {
+	if own, stated := s.Cluster.Pods[b.Name].Spec["runtimeClassName"].(string); stated {
+		return own
+	} else if b.Security.Runtime != "" && s.Cluster.Values == nil {
+		return strings.Replace(b.Security.Runtime, "runsc", "gvisor", 1)
+	}
+	return operators
 }

@@ -46,7 +46,7 @@ func (e *examination) limit(r resource) verdict {
 	stated, other := r.of(&e.Box.Box.Limits), e.surveys[e.Stage.Control]
 	read, from := r.whole, "the box's kernel"
 	told := e.BoxDescription.Limits
-	// The embedded backend leaves processes and disk to gVisor, and a kubelet watches the disk itself.
+	// The embedded backend leaves the disk to gVisor, and a kubelet watches the disk itself.
 	outer := told != nil && (r.name == "disk" && e.Traits.Cluster ||
 		r.name != "disk" && e.boundary != "shared" && (r.name != "processes" || told.Processes > 0))
 	switch {
@@ -74,7 +74,11 @@ func (e *examination) limit(r resource) verdict {
 		return skipped("the machine has no more CPUs than the limit of %s", show(stated))
 	}
 	const rounding = 1.01
-	if got == 0 || got > stated*rounding {
+	most := stated * rounding
+	if r.name == "processes" {
+		most += container.GuestRoom // the guests' threads come on top
+	}
+	if got == 0 || got > most {
 		return failed("the spec states a %s limit of %s, but by %s it is %s; look for a waiver, or for what changes the box's settings", r.name, show(stated), from, show(got))
 	}
 	c := broken("there is no control to compare with")
