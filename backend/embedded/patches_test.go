@@ -45,6 +45,7 @@ print(one in ask(0, 26, 1, struct.pack("BB10xHH", 2, 32, 8, 1) + two)[:-8])`)), 
 	want(t, "the type of the route to itself", s.sh("one", python(ask+`
 print(ask(0, 26, 1, struct.pack("BB10xHH", 2, 32, 8, 1) + one)[16 + 7])`)), "2")
 	want(t, "the broadcast flag", s.sh("one", python(ask+`print(ask(0, 18, 1, struct.pack("4xi8x", 2))[16 + 8] & 2)`)), "2")
+	want(t, "a raw frame", s.sh("one", python(ask+`print(socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(bytes(42), ("eth0", 0x806)))`)), "42")
 	s.sh("one", ": </dev/tcp/two/9")
 	want(t, "the neighbours", s.sh("one", python(ask+`print(two in ask(0, 30, 0x301, bytes(12)))`)), "True")
 	want(t, "socket diagnostics", s.sh("one", python(ask+`print(struct.unpack_from("i", ask(4, 20, 0x301, bytes(56)), 16)[0])`)), "-2")
