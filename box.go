@@ -11,12 +11,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"paddock/backend"
 	"paddock/internal/ability"
 	"paddock/internal/account"
 	"paddock/internal/channel"
 	"paddock/internal/safe"
 	"paddock/internal/wire"
+	"paddock/spec"
 )
 
 // A Box is one container or virtual machine in a sandbox. It is safe for
@@ -25,6 +28,7 @@ type Box struct {
 	sandbox     *Sandbox
 	name, image string
 	groups      []string
+	limits      spec.Limits
 	held        backend.Box
 	config      backend.Config
 	traits      backend.Traits
@@ -35,12 +39,17 @@ type Box struct {
 	verdict   atomic.Pointer[error] // why Paddock halted it, if it did
 	// revived says that this Box runs on the files of one that has ended.
 	revived bool
+	revival revival
 	// checking is set while its health is awaited, and checked once that is on record.
 	checking, checked atomic.Bool
 
 	marks     atomic.Uint32
-	snapshots sync.Map     // the names in use
-	restoring sync.RWMutex // read-locked while a guest is found or started
+	snapshots sync.Map // the names in use
+	// restoring has a weight of one taken while a guest is found or started, and all of it during a restore.
+	restoring *semaphore.Weighted
+
+	tasks         *taskExemption
+	freezeChecked atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	own    *account.User // the box's user, once a guest has reported it
@@ -56,6 +65,17 @@ type guestSlot struct {
 // maxGuests bounds the identities in use in one box. The box's own account
 // files decide how many there could be.
 const maxGuests = 64
+
+// allCalls is the whole weight of Box.restoring.
+const allCalls = 1 << 40
+
+// The reasons why a guest cannot be started in a box that still runs.
+var (
+	errTooManyUsers = &UnavailableError{Reason: fmt.Sprintf("the sandbox cannot act as more than %d different users", maxGuests)}
+	errNoGuest      = &UnavailableError{Reason: "the sandbox cannot start commands: something in it keeps Paddock's helper process from running"}
+	// errObstructed is errNoGuest where the box's files are the cause, and not its processes.
+	errObstructed = fmt.Errorf("%w", errNoGuest)
+)
 
 // closeGuests gives up every guest. With next nil, there will be no others.
 func (b *Box) closeGuests(next map[string]*guestSlot) {
@@ -180,8 +200,10 @@ func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, er
 	}
 	ctx, cancel := within(ctx, b.life)
 	defer cancel()
-	b.restoring.RLock()
-	defer b.restoring.RUnlock()
+	if err := b.restoring.Acquire(ctx, 1); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	defer b.restoring.Release(1)
 	b.mu.Lock()
 	key := ""
 	if user == nil || b.own != nil && user.Key() == b.own.Key() {
@@ -198,7 +220,7 @@ func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, er
 	if b.life.Err() != nil {
 		return nil, context.Cause(b.life)
 	} else if slot == nil {
-		return nil, &UnavailableError{Reason: fmt.Sprintf("the sandbox cannot act as more than %d different users", maxGuests)}
+		return nil, errTooManyUsers
 	}
 
 	select {
@@ -207,16 +229,15 @@ func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, er
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+	defer b.watchForFreeze(ctx, 0)()
 	if slot.guest != nil {
 		if err := slot.guest.Check(ctx); !errors.Is(err, channel.ErrLost) {
 			return slot.guest, b.blame(ctx, err)
 		}
 	}
-	g, err := channel.Start(ctx, b.runtime(user))
-	if errors.Is(err, channel.ErrLost) && ctx.Err() == nil {
-		return nil, b.unlessEnding(ctx, &UnavailableError{Reason: "the sandbox cannot start commands: something in it keeps Paddock's helper process from running"})
-	} else if err != nil {
-		return nil, b.blame(ctx, err)
+	g, err := b.startGuest(ctx, key, user)
+	if err != nil {
+		return nil, err
 	}
 	if user != nil && g.User.UID != user.UID {
 		g.Close()
@@ -231,7 +252,27 @@ func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, er
 	return g, nil
 }
 
-func (b *Box) runtime(user *account.User) channel.Runtime {
+// startGuest starts the guest for the slot with this key.
+func (b *Box) startGuest(ctx context.Context, key string, user *account.User) (*channel.Guest, error) {
+	b.tasks.reserve(b.life, key)
+	g, err := channel.Start(ctx, b.runtime(key, user))
+	if err == nil {
+		b.tasks.started(b.life, key, g.Tasks, g.InitTasks)
+		return g, nil
+	}
+	b.tasks.started(b.life, key, 0, 0)
+	switch {
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case errors.Is(err, backend.ErrObstructed):
+		return nil, b.unlessEnding(ctx, errObstructed)
+	case errors.Is(err, channel.ErrLost):
+		return nil, b.unlessEnding(ctx, errNoGuest)
+	}
+	return nil, b.blame(ctx, err)
+}
+
+func (b *Box) runtime(key string, user *account.User) channel.Runtime {
 	var as *backend.User
 	if user != nil {
 		as = &backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
@@ -242,15 +283,21 @@ func (b *Box) runtime(user *account.User) channel.Runtime {
 		}}
 	}
 	starved := func() bool { return !b.traits.Remote && b.sandbox.run.gate.Overloaded() }
-	return channel.Runtime{Outage: b.traits.Outage, Starved: starved, Stream: func(ctx context.Context, args ...string) (io.ReadWriteCloser, error) {
+	stream := func(ctx context.Context, args ...string) (io.ReadWriteCloser, error) {
+		if args[0] == "relay" {
+			b.tasks.addRelay(ctx, key)
+		}
 		return b.held.Guest(ctx, as, args...)
-	}}
+	}
+	answered := func(reply *wire.Reply) { b.tasks.report(b.life, key, reply) }
+	return channel.Runtime{Outage: b.traits.Outage, Starved: starved, Stream: stream, Answered: answered}
 }
 
 // call sends one request. Its error already says whose fault it is.
 func (b *Box) call(ctx context.Context, g delegate, r *wire.Request) (*wire.Reply, error) {
 	ctx, cancel := within(ctx, b.life)
 	defer cancel()
+	defer b.watchForFreeze(ctx, r.Wait)()
 	reply, err := g.Call(ctx, r)
 	return reply, b.blame(ctx, err)
 }

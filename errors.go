@@ -48,7 +48,7 @@ func (e *FaultError) Error() string { return "sandbox fault: " + e.Err.Error() }
 func (e *FaultError) Unwrap() error { return e.Err }
 
 // A TimeoutError says that a command outran its own Timeout, and was ended
-// together with everything that it started.
+// together with everything that it started, other than daemons.
 type TimeoutError struct {
 	After time.Duration
 	// Stdout and Stderr hold what the command had printed.

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"paddock/internal/ability"
 	"paddock/internal/wire"
 )
 
@@ -47,6 +48,11 @@ type Command struct {
 
 	// Trusted says that the model had no say in the command, so the tooling level does not limit it.
 	Trusted bool
+	// Scoring marks a call by the evaluation that judges the agent's work. If the box has ended from
+	// within, it is started again on its files, without its main command, for such calls alone. What the
+	// agent did to the box gives a Result and no error: code 126 if the command could not start, and
+	// 137 if the box or its guest died under it. A box whose files ended with it stays unavailable.
+	Scoring bool
 
 	self      bool // Args is for the guest program
 	copies    bool // it has no timeout, but has to keep moving
@@ -67,15 +73,22 @@ type Result struct {
 	Stdout, Stderr Output
 }
 
-// Exec runs c at most once, and returns when it exits. What it leaves in the
-// background lives on. A timeout or a cancelled ctx ends everything that it
-// started before Exec returns. A program that the user may not run is a
-// *fs.PathError.
+// Exec runs c at most once. It returns when c has exited and its output is closed,
+// or two seconds after the exit. What c leaves in the background lives on.
+//
+// A timeout or a cancelled ctx ends everything that c started before Exec returns,
+// other than daemons: processes that have left its session and do not hold its output.
+// A program that the user may not run is a *fs.PathError.
 func (b *Box) Exec(ctx context.Context, c Command) (*Result, error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	return b.audited(&c, b.permit(&c), func() (*Result, error) { return b.execAfresh(ctx, c) })
+	return b.audited(&c, b.permit(&c), func() (*Result, error) {
+		if c.Scoring {
+			return b.execForScoring(ctx, c)
+		}
+		return b.execAfresh(ctx, c)
+	})
 }
 
 func (b *Box) execAfresh(ctx context.Context, c Command) (result *Result, err error) {
@@ -102,22 +115,23 @@ func (b *Box) execAfresh(ctx context.Context, c Command) (result *Result, err er
 }
 
 func (b *Box) exec(ctx context.Context, c Command, input []byte) (*Result, error) {
-	e := &execution{box: b, command: &c, limit: c.OutputLimit, streams: c.Stdout != nil || c.Stderr != nil}
-	if e.limit == 0 {
-		e.limit = DefaultOutputLimit
-	}
+	e := b.newExecution(&c)
 	var err error
 	if e.guest, err = b.guestFor(ctx, c.User); errors.Is(err, ErrUnknownUser) {
 		// The agent may have deleted the user, so this is a result, as under Docker.
-		return e.neverStarted(err.Error())
+		return e.failed(126, err.Error())
 	} else if err != nil {
 		return nil, err
 	}
 	start := &wire.Request{Op: wire.OpStart, Wait: pollTime, Data: input, EOF: c.Stdin == nil, Command: wire.Command{
 		Args: c.Args, Env: b.environment(&c, e.guest.home), Dir: b.resolve(c.Dir), Self: c.self,
-		Timeout: c.Timeout, Mark: b.marks.Add(1), Processes: b.config.Processes,
+		Timeout: c.Timeout, Mark: b.marks.Add(1), OOMBias: b.oomBias(),
 	}}
 	if !e.streams {
+		e.batch = b.outputBatch()
+		start.Command.Batch = e.batch
+	}
+	if !e.streams && e.batch == 0 {
 		start.Command.Keep = int64(e.limit)
 	}
 	if t := c.Terminal; t != nil {
@@ -128,9 +142,31 @@ func (b *Box) exec(ctx context.Context, c Command, input []byte) (*Result, error
 		size += len(s) + 8
 	}
 	if size > maxArguments {
-		return e.neverStarted(syscall.E2BIG.Error())
+		return e.failed(126, syscall.E2BIG.Error())
 	}
 	return e.run(ctx, start)
+}
+
+// guestMemory is about the most memory that a busy guest uses.
+const guestMemory = 16 << 20
+
+// oomBias is what makes the kernel kill a command, and not the guest, at the box's stated
+// memory limit. Its unit is that of oom_score_adj: a thousandth of the limit.
+func (b *Box) oomBias() int64 {
+	if b.limits.Memory <= 0 {
+		return 0
+	}
+	return guestMemory * 1000 / b.limits.Memory
+}
+
+// outputBatch is how much of a command's output the guest gathers before it passes that on, for
+// the host to keep the tail. If it is zero the guest keeps the tail, which is faster, but spends
+// the box's memory. That is so where no limit is stated, or where each request is slow.
+func (b *Box) outputBatch() int64 {
+	if _, polled := b.held.(ability.Poller); polled || b.limits.Memory <= 0 {
+		return 0
+	}
+	return min(max(b.limits.Memory/1024, wire.MinBatch), wire.MaxBatch)
 }
 
 // maxArguments is the most that Linux accepts, whatever the stack limit.

@@ -1,6 +1,7 @@
 package paddock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"paddock/internal/ring"
 	"paddock/internal/wire"
 )
 
@@ -15,7 +17,8 @@ const (
 	// pollTime is how long the guest may hold a request while a command runs.
 	pollTime = 2 * time.Second
 	// overtime is how long past its timeout a guest may claim that a command still runs.
-	overtime = 2 * time.Minute
+	// It leaves room for the time in which the box was frozen.
+	overtime = wire.MaxFrozenTime + 30*time.Second
 	// stallTime is how long a copy may go without taking input or giving a chunk of output.
 	stallTime = 10 * time.Minute
 	// longestPoll is the most that one reply counts towards those. The rest may have been an outage.
@@ -35,15 +38,37 @@ type execution struct {
 	streams bool
 	limit   int
 
+	// batch is the command's wire.Command.Batch. If it is set, the host cuts the output to the limit.
+	batch int64
+
 	offsets [2]int64
-	output  [2]Output
+	tails   [2]*ring.Buffer // the output, unless it streams
+	skipped [2]int64        // what the guest dropped before the start of each tail
 	// fed is set when the guest has taken input, and starved while the caller has none.
 	fed, starved atomic.Bool
 }
 
-func (e *execution) neverStarted(why string) (*Result, error) {
+func (b *Box) newExecution(c *Command) *execution {
+	limit := cmp.Or(c.OutputLimit, DefaultOutputLimit)
+	return &execution{
+		box: b, command: c, limit: limit, streams: c.Stdout != nil || c.Stderr != nil,
+		tails: [2]*ring.Buffer{ring.New(limit), ring.New(limit)},
+	}
+}
+
+// output returns what has been kept of standard output (0) or standard error (1).
+func (e *execution) output(stream int) Output {
+	tail := e.tails[stream]
+	if tail.End() == 0 {
+		return Output{}
+	}
+	return Output{Data: tail.Bytes(), Cut: e.skipped[stream] + tail.Start(), limit: e.limit}
+}
+
+// failed makes the result of a command that has none of its own.
+func (e *execution) failed(code int, why string) (*Result, error) {
 	err := e.take(&wire.Reply{Output: [2][]byte{1: []byte(why + "\n")}})
-	return &Result{ExitCode: 126, Stderr: e.output[1]}, err
+	return &Result{ExitCode: code, Stderr: e.output(1)}, err
 }
 
 func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, error) {
@@ -81,15 +106,13 @@ func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, erro
 		return nil, err
 	}
 	if reply.TimedOut && c.Timeout > 0 {
-		if len(reply.PIDs) > 0 {
-			e.box.sweep(ctx, start.Command.Mark, reply.PIDs)
-		}
-		return nil, &TimeoutError{After: c.Timeout, Stdout: e.output[0], Stderr: e.output[1]}
+		e.endSurvivors(ctx, start.Command.Mark, reply)
+		return nil, &TimeoutError{After: c.Timeout, Stdout: e.output(0), Stderr: e.output(1)}
 	}
 	if !e.box.config.Windows {
 		reply.Code &= 0xff
 	}
-	return &Result{ExitCode: int(uint32(reply.Code)), Stdout: e.output[0], Stderr: e.output[1]}, nil
+	return &Result{ExitCode: int(uint32(reply.Code)), Stdout: e.output(0), Stderr: e.output(1)}, nil
 }
 
 // follow collects output until the reply that ends the command.
@@ -115,10 +138,10 @@ func (e *execution) follow(ctx context.Context, reply *wire.Reply) (*wire.Reply,
 			return nil, err
 		}
 		waited += min(time.Since(asked), longestPoll)
-		// Only a guest that lies answers early with nothing, or sends a
-		// finished command's output in crumbs. Either would keep the host busy.
+		// Only a guest that lies answers early with nothing, or sends
+		// output that it was to gather in crumbs. Either would keep the host busy.
 		size := len(reply.Output[0]) + len(reply.Output[1])
-		if !reply.Done && (size == 0 && time.Since(asked) < pollTime/4 || !e.streams && size > 0 && size < wire.MaxChunk) {
+		if !reply.Done && (size == 0 && time.Since(asked) < pollTime/4 || !e.streams && size > 0 && size < cmp.Or(int(e.batch), wire.MaxChunk)) {
 			return nil, reject(e.guest)
 		}
 	}
@@ -129,19 +152,21 @@ func (e *execution) take(reply *wire.Reply) error {
 		return reject(e.guest)
 	}
 	for i, data := range reply.Output {
-		out, skipped := &e.output[i], reply.Offsets[i]-e.offsets[i]
+		skipped := reply.Offsets[i] - e.offsets[i]
 		if len(data) == 0 {
 			continue
 		}
-		if reply.Offsets[i] < e.offsets[i] || reply.Offsets[i] > maxOffset || skipped > 0 && (e.streams || e.offsets[i] > 0) {
+		guestCuts := !e.streams && e.batch == 0
+		if reply.Offsets[i] < e.offsets[i] || reply.Offsets[i] > maxOffset || skipped > 0 && (!guestCuts || e.offsets[i] > 0) {
 			return reject(e.guest)
 		}
 		e.offsets[i] += skipped + int64(len(data))
 		if !e.streams {
-			if len(out.Data)+len(data) > e.limit && e.id != 0 {
+			if guestCuts && len(data) > e.tails[i].Room() && e.id != 0 {
 				return reject(e.guest)
 			}
-			out.Data, out.Cut, out.limit = append(out.Data, data...), out.Cut+skipped, e.limit
+			e.skipped[i] += skipped
+			_, _ = e.tails[i].Write(data)
 		} else if w := [2]io.Writer{e.command.Stdout, e.command.Stderr}[i]; w != nil {
 			if _, err := w.Write(data); err != nil {
 				return fmt.Errorf("writing the command's output: %w", err)
@@ -216,22 +241,36 @@ func (e *execution) abandon(ctx context.Context, mark uint32, cause error) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 20*time.Second)
 	defer cancel()
-	var survivors []uint32
 	if !errors.Is(cause, errGuestLost) {
 		// If the start is still on its way, this uses up its id, and it never runs.
-		reply, err := e.box.call(ctx, e.guest, &wire.Request{Op: wire.OpStop, ID: e.id, Offsets: e.offsets, Wait: 2 * wire.KillGrace})
-		if err == nil && len(reply.PIDs) == 0 {
+		if reply, err := e.stop(ctx); err == nil {
+			e.endSurvivors(ctx, mark, reply)
 			return
-		} else if err == nil {
-			survivors = reply.PIDs
 		}
 	}
-	e.box.sweep(ctx, mark, survivors)
+	// Without the command's guest, daemons cannot be told from the rest.
+	e.box.sweep(ctx, mark, new(wire.Reply))
 }
 
-// sweep ends what a command's own guest could not: processes that changed
-// user, as under sudo, or whose guest is gone.
-func (b *Box) sweep(ctx context.Context, mark uint32, pids []uint32) {
+func (e *execution) stop(ctx context.Context) (*wire.Reply, error) {
+	return e.box.call(ctx, e.guest, &wire.Request{Op: wire.OpStop, ID: e.id, Offsets: e.offsets, Wait: 2 * wire.KillGrace})
+}
+
+// endSurvivors ends the processes that the command's guest reported as out of its reach.
+func (e *execution) endSurvivors(ctx context.Context, mark uint32, stopped *wire.Reply) {
+	if len(stopped.PIDs) == 0 {
+		return
+	}
+	e.box.sweep(ctx, mark, stopped)
+	// Only now can the command's guest see whether a process that it cannot look into holds the output.
+	if again, err := e.stop(ctx); err == nil && len(again.PIDs) > 0 {
+		e.box.sweep(ctx, mark, again)
+	}
+}
+
+// sweep ends what a command's own guest could not: processes that changed user, as
+// under sudo, or whose guest is gone. Stopped is that guest's reply, or empty.
+func (b *Box) sweep(ctx context.Context, mark uint32, stopped *wire.Reply) {
 	// The box's own user may reach what a root without CAP_KILL cannot.
 	for _, find := range []func(context.Context) (delegate, error){
 		b.strongestGuest,
@@ -241,7 +280,10 @@ func (b *Box) sweep(ctx context.Context, mark uint32, pids []uint32) {
 		err := afresh(func() error {
 			g, err := find(ctx)
 			if err == nil {
-				reply, err = b.call(ctx, g, &wire.Request{Op: wire.OpSweep, Command: wire.Command{Mark: mark}, PIDs: pids, Wait: 5 * wire.KillGrace})
+				reply, err = b.call(ctx, g, &wire.Request{
+					Op: wire.OpSweep, Command: wire.Command{Mark: mark}, Wait: 5 * wire.KillGrace,
+					PIDs: stopped.PIDs, Attachment: stopped.Attachment,
+				})
 			}
 			return err
 		})
@@ -255,7 +297,7 @@ func (b *Box) sweep(ctx context.Context, mark uint32, pids []uint32) {
 // if its output takes real memory there.
 func (e *execution) release(ctx context.Context) {
 	e.guest.Release(e.id)
-	if len(e.output[0].Data)+len(e.output[1].Data) > wire.MaxChunk {
+	if e.batch == 0 && e.tails[0].End()+e.tails[1].End() > wire.MaxChunk {
 		_, _ = e.box.call(ctx, e.guest, &wire.Request{Op: wire.OpRelease})
 	}
 }

@@ -29,12 +29,16 @@ type ReadOptions struct {
 	// that no symbolic or hard link leads to it. Never set it for a path that
 	// the agent chose.
 	RootFallback bool
+	// Scoring is as in [Command]. In a box that the agent has left unable to run anything, no file exists.
+	Scoring bool
 }
 
 // WriteOptions configure [Box.WriteFile].
 type WriteOptions struct {
 	// User is whose rights apply, and defaults to the box's user.
 	User string
+	// Scoring is as in [Command]. A box that the agent has left unable to run anything denies permission.
+	Scoring bool
 }
 
 func checkPath(op, path, user string) error {
@@ -56,7 +60,11 @@ func (b *Box) ReadFile(ctx context.Context, path string, options ReadOptions) (d
 		options.Limit = DefaultReadLimit
 	}
 	err = b.transfer(audit.Transfer{Op: "read", Path: path, User: options.User, RootFallback: options.RootFallback}, func(moved *tally) (err error) {
-		data, err = b.readFile(ctx, path, options)
+		read := b.readFile
+		if options.Scoring {
+			read = b.readForScoring
+		}
+		data, err = read(ctx, path, options)
 		_, _ = moved.Write(data)
 		return err
 	})
@@ -165,7 +173,11 @@ func (b *Box) WriteFile(ctx context.Context, path string, content io.Reader, opt
 		return err
 	}
 	return b.transfer(audit.Transfer{Op: "write", Path: path, User: options.User}, func(moved *tally) error {
-		return b.writeFile(ctx, path, io.TeeReader(content, moved), options)
+		write := b.writeFile
+		if options.Scoring {
+			write = b.writeForScoring
+		}
+		return write(ctx, path, io.TeeReader(content, moved), options)
 	})
 }
 

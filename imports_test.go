@@ -41,7 +41,7 @@ var guestImports = map[string]string{
 	"": `paddock/internal/account paddock/internal/guest paddock/internal/ring paddock/internal/tree paddock/internal/wire
 		archive/tar bufio bytes cmp crypto/hmac crypto/rand crypto/sha256 encoding/base64 encoding/binary encoding/hex errors fmt hash
 		io io/fs maps math math/bits net/netip os os/signal path path/filepath runtime slices strconv strings sync sync/atomic syscall time`,
-	"linux": "golang.org/x/sys/unix",
+	"linux": "golang.org/x/sys/unix unsafe",
 	// There x/sys itself imports net.
 	"windows": "golang.org/x/sys/windows context net unsafe",
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"paddock/backend"
 	"paddock/internal/ability"
 	"paddock/internal/safe"
@@ -13,7 +15,7 @@ import (
 )
 
 func (s *Sandbox) newBox(from *spec.Box, held backend.Box) *Box {
-	b := &Box{sandbox: s, name: from.Name, image: from.Image, groups: from.Groups}
+	b := &Box{sandbox: s, name: from.Name, image: from.Image, groups: from.Groups, limits: from.Limits}
 	b.begin(held)
 	return b
 }
@@ -25,6 +27,11 @@ func (b *Box) begin(held backend.Box) {
 	life, end := context.WithCancelCause(s.life)
 	b.held, b.config, b.traits = held, held.Config(), s.traits
 	b.life, b.guests = life, map[string]*guestSlot{}
+	b.restoring = semaphore.NewWeighted(allCalls)
+	b.revival.done = make(chan struct{})
+	if limiter, ok := held.(ability.ProcessLimiter); ok && b.limits.Processes > 0 {
+		b.tasks = newTaskExemption(limiter)
+	}
 	stopTracking := b.trackResources()
 	s.watchers.Go(func() {
 		why := b.watch()

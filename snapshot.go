@@ -59,8 +59,10 @@ func snapshot(ctx context.Context, name string, boxes []*Box) error {
 func restore(ctx context.Context, name string, boxes []*Box) error {
 	return withSnapshots(ctx, name, boxes, true, func(ctx context.Context, b *Box, held ability.Snapshotter) error {
 		// The guests in the snapshot have forgotten what they did since, and would do it again.
-		b.restoring.Lock()
-		defer b.restoring.Unlock()
+		if err := b.restoring.Acquire(ctx, allCalls); err != nil {
+			return context.Cause(ctx)
+		}
+		defer b.restoring.Release(allCalls)
 		b.closeGuests(map[string]*guestSlot{})
 		return held.Restore(ctx, name)
 	})

@@ -113,6 +113,9 @@ func (s *Sandbox) startBox(ctx context.Context, from *spec.Box, st *starting, is
 	if err != nil && (isDefault || !b.succeeded.Load() && !restarts) {
 		return b.startFailure(ctx, err)
 	}
+	if err := b.tasks.apply(ctx); err != nil && b.life.Err() == nil {
+		return fmt.Errorf("setting the process limit of service %s: %w", from.Name, err)
+	}
 	close(st.ready)
 	return s.publish(ctx, b, from.Ports)
 }

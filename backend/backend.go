@@ -112,9 +112,6 @@ var ErrObstructed = errors.New("something in the box keeps programs from startin
 type Config struct {
 	Env     []string // NAME=value, with PATH
 	WorkDir string
-	// Processes, if not zero, is a limit for the guest to put on each command,
-	// below the one that the runtime puts on the guest.
-	Processes int64
 	// Idle says that the box has no main command.
 	Idle bool
 	// OneUser says that Guest can start the guest only as the box's own user.

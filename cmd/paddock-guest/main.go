@@ -10,4 +10,4 @@ import (
 	"paddock/internal/guest"
 )
 
-func main() { os.Exit(guest.Main(os.Args[1:])) }
+func main() { os.Exit(guest.Main()) }

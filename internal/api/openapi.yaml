@@ -288,6 +288,10 @@ paths:
       - $ref: "#/components/parameters/box"
       - $ref: "#/components/parameters/path"
       - $ref: "#/components/parameters/user"
+      - name: scoring
+        in: query
+        description: As for `exec`. In a box that the agent has left unable to run anything, a read gives `ENOENT` and a write `EACCES`.
+        schema: {type: boolean, default: false}
     get:
       operationId: readFile
       summary: Read the whole of a regular file.
@@ -597,6 +601,11 @@ components:
         output_limit: {type: integer, minimum: 0, default: 10485760, description: Bytes to keep from the end of each stream.}
         terminal: {$ref: "#/components/schemas/Terminal"}
         trusted: {type: boolean, description: "The model had no say in it, so T1 and T2 do not limit it."}
+        scoring:
+          type: boolean
+          description: |
+            It judges the agent's work. A box that ended from within is started again on its files, for such calls alone.
+            The agent's damage gives the exit code 126, or 137 if the box or its guest dies under the command.
     Result:
       type: object
       required: [exit_code, stdout, stderr, stdout_cut, stderr_cut]

@@ -91,6 +91,7 @@ type ExecRequest struct {
 	Timeout     float64               `json:"timeout,omitempty"` // seconds
 	OutputLimit int                   `json:"output_limit,omitempty"`
 	Trusted     bool                  `json:"trusted,omitempty"`
+	Scoring     bool                  `json:"scoring,omitempty"`
 	Terminal    *paddock.TerminalSize `json:"terminal,omitempty"`
 }
 

@@ -32,6 +32,7 @@ const (
 	KindTool     Kind = "tool"
 	KindVerify   Kind = "verify"
 	KindStopped  Kind = "stopped" // a box ended from within; Error says why
+	KindRevived  Kind = "revived" // a box that had ended was started again on its files, for scoring
 	KindFault    Kind = "fault"
 	KindOmitted  Kind = "omitted" // Count records were left out, to bound the log
 	KindClose    Kind = "close"
@@ -41,7 +42,7 @@ const (
 // Kinds lists the kinds of this release. A reader passes over any other.
 var Kinds = []Kind{
 	KindBegin, KindStart, KindOpen, KindRefused, KindExec, KindExit, KindProbe, KindTransfer, KindFile, KindPort,
-	KindSnapshot, KindNetwork, KindTool, KindVerify, KindStopped, KindFault, KindOmitted, KindClose, KindEnd,
+	KindSnapshot, KindNetwork, KindTool, KindVerify, KindStopped, KindRevived, KindFault, KindOmitted, KindClose, KindEnd,
 }
 
 // A Record is one line. Of its pointers, the one named as its Kind is set.

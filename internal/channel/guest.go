@@ -30,7 +30,7 @@ var ErrLost = errors.New("the guest in the box stopped answering")
 // ErrAbsent is ErrLost for a request that the guest cannot have seen.
 var ErrAbsent = fmt.Errorf("%w before this request", ErrLost)
 
-// A Runtime starts the guest program in a box. Exactly one of its functions is set.
+// A Runtime starts the guest program in a box. Exactly one of Stream and Exchange is set.
 type Runtime struct {
 	Stream   func(ctx context.Context, args ...string) (io.ReadWriteCloser, error)
 	Exchange func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error)
@@ -38,6 +38,8 @@ type Runtime struct {
 	Outage time.Duration
 	// Starved, if it is set, reports whether the box's machine is so busy that a guest's silence proves nothing.
 	Starved func() bool
+	// Answered, if it is set, sees each reply before Call returns it.
+	Answered func(*wire.Reply)
 }
 
 // A runtimeError is a failure to start the guest program at all.
@@ -65,6 +67,8 @@ const (
 type Guest struct {
 	// User is who the guest runs as.
 	User account.User
+	// Tasks and InitTasks are as in the guest's first reply.
+	Tasks, InitTasks uint32
 
 	runtime Runtime
 	key     wire.Key
@@ -122,6 +126,7 @@ func (g *Guest) greet(hello *wire.Reply, err error) error {
 	if hello.Code != wire.Version || len(hello.PIDs) != 1 {
 		return wire.ErrMalformed
 	}
+	g.Tasks, g.InitTasks = hello.Tasks, hello.InitTasks
 	if g.User, g.pid = hello.User, hello.PIDs[0]; len(g.User.Home) > account.MaxHome {
 		g.User.Home = "/"
 	}
@@ -157,6 +162,8 @@ func (g *Guest) Call(ctx context.Context, r *wire.Request) (reply *wire.Reply, e
 		}
 	} else if err != nil {
 		g.Release(r.Release...)
+	} else if g.runtime.Answered != nil {
+		g.runtime.Answered(reply)
 	}
 	return reply, err
 }
@@ -247,7 +254,7 @@ func (r Runtime) retry(ctx context.Context, wait time.Duration, try func(ctx con
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case errors.Is(err, backend.ErrObstructed):
-			return ErrLost
+			return fmt.Errorf("%w: %w", ErrLost, err)
 		case down && downSince.IsZero():
 			downSince = time.Now()
 		case down && time.Since(downSince) > outage:

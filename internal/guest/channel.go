@@ -21,9 +21,13 @@ const (
 	strangerTime = 10 * time.Second
 )
 
+// guestSpareThreads is how many system calls may block at once in a box that has used up its processes.
+const guestSpareThreads = 4
+
 // runServe reads a key from standard input and serves requests there. When
 // that stream ends the guest carries on, for the host to attach again.
 func runServe([]string) error {
+	surviveSignals()
 	in, out := hostStream()
 	var key wire.Key
 	if _, err := io.ReadFull(in, key[:]); err != nil {
@@ -37,7 +41,7 @@ func runServe([]string) error {
 	if err != nil {
 		return err
 	}
-	spareThreads()
+	spareThreads(guestSpareThreads)
 	go func() {
 		s.serveStream(in, out)
 		in.Close()
@@ -72,6 +76,7 @@ func awaitDaemon(key *wire.Key, to io.Writer, from io.Reader) error {
 //
 // It holds no secret. It first wakes PID, in case the agent stopped the guest.
 func runRelay(args []string) error {
+	surviveSignals()
 	conn, err := dialGuest(args)
 	if errors.Is(err, wire.ErrGone) {
 		_, err := os.Stdout.Write([]byte{wire.RelayRefused})

@@ -4,6 +4,7 @@ package guest
 
 import (
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 type command struct {
 	child    child
 	streams  bool
+	batch    int64 // how much streamed output is worth a reply before the command has ended
 	terminal bool
 	files    [3]*os.File
 
@@ -30,13 +32,15 @@ type command struct {
 	inputEOF bool
 	signals  int64
 
-	timer     *time.Timer
-	ended     bool
-	stopping  bool
-	timedOut  bool
-	released  bool
-	code      int
-	survivors []uint32
+	stopTimer  func() // for the timeout and then for the late output, if one is running
+	ended      bool
+	stopping   bool
+	timedOut   bool
+	released   bool
+	outputCut  bool
+	code       int
+	survivors  []uint32
+	attachment wire.Attachment
 }
 
 func startCommand(s *spawner, r *wire.Request) (*command, error) {
@@ -45,11 +49,13 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 		return nil, syscall.EINVAL
 	}
 	keep := int(spec.Keep)
-	if keep <= 0 {
+	if keep <= 0 && spec.Batch > 0 {
+		keep = 2 * int(spec.Batch) // one batch fills while the other travels
+	} else if keep <= 0 {
 		keep = wire.MaxChunk
 	}
 	c := &command{
-		streams: spec.Keep <= 0, terminal: spec.Rows > 0,
+		streams: spec.Keep <= 0, batch: max(spec.Batch, 1), terminal: spec.Rows > 0,
 		changed: make(chan struct{}),
 		output:  [2]*ring.Buffer{ring.New(keep), ring.New(keep)},
 		pending: r.Data, received: int64(len(r.Data)), inputEOF: r.EOF,
@@ -77,7 +83,7 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 		}
 	}
 	if spec.Timeout > 0 {
-		c.timer = time.AfterFunc(spec.Timeout, func() { c.stop(true) })
+		c.stopTimer = afterRunning(spec.Timeout, func() { c.stop(true) })
 	}
 	return c, nil
 }
@@ -157,12 +163,13 @@ func (c *command) poll(r *wire.Request) *wire.Reply {
 	c.notifyLocked()
 	finished := func() bool { return c.ended && !c.stopping && c.pumps == 0 }
 	held := func(i int) int64 { return c.output[i].End() - c.output[i].Start() }
-	if !c.awaitLocked(time.After(r.Wait), func() bool { return finished() || c.streams && held(0)+held(1) > 0 }) {
+	ready := func() bool { return finished() || c.streams && max(held(0), held(1)) >= c.batch }
+	if !c.awaitLocked(time.After(r.Wait), ready) {
 		return &wire.Reply{Offsets: r.Offsets}
 	}
 	reply := &wire.Reply{
 		Done: finished() && max(held(0), held(1)) <= wire.MaxChunk,
-		Code: int64(c.code), TimedOut: c.timedOut, PIDs: c.survivors,
+		Code: int64(c.code), TimedOut: c.timedOut, PIDs: c.survivors, Attachment: c.attachment,
 	}
 	for i, out := range c.output {
 		reply.Offsets[i], reply.Output[i] = out.Start(), out.Peek(wire.MaxChunk)
@@ -170,53 +177,94 @@ func (c *command) poll(r *wire.Request) *wire.Reply {
 	return reply
 }
 
+// lateOutputTime is how long output is still collected after a command has exited, if a process
+// that it started holds the pipes. That may be the "tee" through which a script logs.
+const lateOutputTime = 2 * time.Second
+
 func (c *command) exited(code int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.code = code
-	if !c.stopping {
-		c.child.release()
+	if c.stopping || c.ended {
+		c.endLocked()
+		return
 	}
+	c.child.release()
 	c.endLocked()
+	if c.pumps > 0 {
+		c.stopTimer = afterRunning(lateOutputTime, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.cutOutputLocked()
+		})
+	}
 }
 
-// endLocked tells the goroutines on the command's files to finish.
+// endLocked notes that the command's first process is gone, and stops feeding it.
 func (c *command) endLocked() {
 	if c.ended {
 		return
 	}
 	c.ended = true
-	if c.timer != nil {
-		c.timer.Stop()
-	}
-	for _, f := range c.files {
-		if f != nil {
-			_ = f.SetDeadline(time.Unix(1, 0))
-		}
-	}
+	c.stopTimerLocked()
+	interrupt(c.files[0])
 	c.notifyLocked()
+}
+
+func (c *command) stopTimerLocked() {
+	if c.stopTimer != nil {
+		c.stopTimer()
+		c.stopTimer = nil
+	}
+}
+
+// cutOutputLocked tells the pumps to collect only what has been printed so far.
+func (c *command) cutOutputLocked() {
+	if c.outputCut {
+		return
+	}
+	c.outputCut = true
+	c.stopTimerLocked()
+	interrupt(c.files[1])
+	interrupt(c.files[2])
+}
+
+// interrupt fails the reads and writes on f, if there is one.
+func interrupt(f *os.File) {
+	if f != nil {
+		_ = f.SetDeadline(time.Unix(1, 0))
+	}
 }
 
 // killTime bounds the hunt for processes that fork as fast as they are killed.
 const killTime = 8 * time.Second
 
-// stop ends everything that the command started, unless it has exited by itself.
+// stop ends what the command started, other than daemons, unless the command has exited
+// by itself. If processes were out of reach at the last stop, it looks again.
 func (c *command) stop(timedOut bool) {
 	c.mu.Lock()
-	if c.ended || c.stopping {
-		c.mu.Unlock()
+	defer c.mu.Unlock()
+	if c.stopping {
 		return
 	}
-	c.stopping, c.timedOut = true, timedOut
+	if c.ended && len(c.survivors) == 0 {
+		if !timedOut {
+			c.cutOutputLocked()
+		}
+		return
+	}
+	c.stopping = true
+	c.timedOut = c.timedOut || timedOut
+	outputs := slices.DeleteFunc(slices.Clone(c.files[1:]), func(f *os.File) bool { return f == nil })
+
 	c.mu.Unlock()
-
-	survivors := c.child.terminate()
-
+	survivors, attachment := c.child.terminate(outputs)
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.stopping, c.survivors = false, survivors
+
+	c.stopping, c.survivors, c.attachment = false, survivors, attachment
 	c.child.release()
 	c.endLocked()
+	c.cutOutputLocked()
 	c.notifyLocked()
 }
 

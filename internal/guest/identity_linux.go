@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
 	"syscall"
 
@@ -39,7 +38,7 @@ func runAs(args []string) error {
 	if len(args) < 3 {
 		return errors.New("as needs a user, groups and a subcommand")
 	}
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP)
+	surviveSignals()
 	as, _, err := credential(args[0], args[1])
 	if err != nil {
 		return err
@@ -76,7 +75,7 @@ func runLaunch(args []string) error {
 			return fmt.Errorf("becoming user %s: %w", args[1], err)
 		}
 	}
-	return runMain(args[0], args[3:])
+	return runMain(catchSignals(args[0]), args[3:])
 }
 
 // statesHome reports whether HOME is the box's own setting, and not what a runtime adds for the user.

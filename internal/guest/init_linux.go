@@ -4,8 +4,8 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,7 +24,7 @@ func runInit(args []string) error {
 	if len(args) == 0 {
 		return errors.New("init needs a mode")
 	}
-	mode, command := args[0], args[1:]
+	signals, command := catchSignals(args[0]), args[1:]
 	syscall.CloseOnExec(hostFD)
 	gate := []byte{0}
 	if _, err := syscall.Write(hostFD, gate); err != nil {
@@ -37,23 +37,52 @@ func runInit(args []string) error {
 		return err
 	}
 	_ = syscall.Close(hostFD)
-	return runMain(mode, command)
+	return runMain(signals, command)
 }
 
 // runIdle is the first process of a box without a main command, on a runtime
 // that starts the guest by other means.
-func runIdle([]string) error { return runMain("reap", nil) }
+func runIdle([]string) error { return runMain(catchSignals("reap"), nil) }
 
-func runMain(mode string, command []string) error {
-	signals := make(chan os.Signal, 16)
-	if mode == "reap" {
-		signal.Notify(signals)
+// runEntrypoint stands before the main command on a runtime that can start a stopped
+// box again, but only with the same command:
+//
+//	entrypoint MARKER COMMAND...
+//
+// It becomes COMMAND, or idles if there is a file called MARKER beside this program.
+func runEntrypoint(args []string) error {
+	if len(args) < 2 {
+		return errors.New("entrypoint needs a marker and a command")
 	}
+	if _, err := os.Stat(filepath.Join(filepath.Dir(self()), args[0])); err == nil {
+		return runIdle(nil)
+	}
+	return runMain(nil, args[1:])
+}
+
+// catchSignals prepares a first process for the mode "reap", and returns nil for "exec".
+func catchSignals(mode string) <-chan os.Signal {
+	if mode != "reap" {
+		return nil
+	}
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals)
+	spareThreads(1)
+	return signals
+}
+
+// runMain becomes the command if signals is nil. Otherwise it starts the command,
+// passes the signals on to it, and reaps orphans until the command exits.
+func runMain(signals <-chan os.Signal, command []string) error {
 	child := 0
 	if len(command) > 0 {
 		path, err := lookPath(command[0], os.Environ(), ".")
-		if err == nil && mode == "exec" {
+		if err == nil && signals == nil {
 			err = syscall.Exec(path, command, os.Environ())
+			if errors.Is(err, unix.ENOEXEC) && os.Getpid() != 1 {
+				// Docker's init gives a script with no "#!" line to the shell.
+				_ = syscall.Exec("/bin/sh", append([]string{"/bin/sh", path}, command[1:]...), os.Environ())
+			}
 		} else if err == nil {
 			child, err = syscall.ForkExec(path, command, &syscall.ProcAttr{
 				Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true},
@@ -80,31 +109,4 @@ func runMain(mode string, command []string) error {
 		}
 	}
 	return nil
-}
-
-// runSeal makes the given mounts read-only. The host runs it, with a
-// capability that the box itself lacks, before it releases "init".
-func runSeal(mounts []string) error {
-	for _, m := range mounts {
-		if err := unix.Mount("", m, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""); err != nil {
-			return &os.PathError{Op: "remount", Path: m, Err: err}
-		}
-	}
-	return nil
-}
-
-// runOrphan is "serve" as a child of the box's first process, for a runtime that
-// starts it with no parent. It returns at once, and leaves the guest its stream.
-//
-// gVisor takes a process that exits and finds neither a living reaper nor process 1
-// among its ancestors for process 1 itself, and kills the whole box.
-func runOrphan(args []string) error {
-	if len(args) == 0 {
-		_, err := startSelf([]uintptr{0, 1, 2}, nil, "orphan", "left")
-		return err
-	}
-	for os.Getppid() != 1 {
-		time.Sleep(time.Millisecond)
-	}
-	return runServe(nil)
 }

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"errors"
+	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -10,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/windows"
+
+	"paddock/internal/wire"
 )
 
 var (
@@ -70,8 +73,11 @@ func (c *child) signal(s syscall.Signal) {
 	}
 }
 
-// terminate ends the job's processes, with no grace. It returns the ones that it could not end.
-func (c *child) terminate() []uint32 {
+// terminate ends all of the job's processes, since Windows has no sessions to tell a daemon by.
+func (c *child) terminate([]*os.File) ([]uint32, wire.Attachment) { return c.kill(), wire.Attachment{} }
+
+// kill ends the job's processes, with no grace. It returns the ones that it could not end.
+func (c *child) kill() []uint32 {
 	for deadline := time.Now().Add(killTime); ; time.Sleep(10 * time.Millisecond) {
 		c.signal(syscall.SIGKILL)
 		if alive := c.members(); len(alive) == 0 || time.Now().After(deadline) {
@@ -97,13 +103,13 @@ func (c *child) members() (pids []uint32) {
 }
 
 // sweep goes by the mark alone, since no process can leave its job.
-func sweep(mark uint32, _ []uint32) []uint32 {
+func sweep(r *wire.Request) []uint32 {
 	const queryAndTerminate = 0x4 | 0x8
-	job, _, _ := openJobObject.Call(queryAndTerminate, 0, uintptr(unsafe.Pointer(jobName(mark))))
+	job, _, _ := openJobObject.Call(queryAndTerminate, 0, uintptr(unsafe.Pointer(jobName(r.Command.Mark))))
 	if job == 0 {
 		return nil
 	}
 	c := child{windows.Handle(job)}
 	defer func() { _ = windows.CloseHandle(c.job) }()
-	return c.terminate()
+	return c.kill()
 }

@@ -12,8 +12,8 @@ import (
 	"os"
 )
 
-// Main runs the subcommand in args and returns its exit code.
-func Main(args []string) int {
+// Main runs the subcommand that the process was started with, and returns its exit code.
+func Main() int {
 	commands := map[string]func([]string) error{
 		"connect": runConnect,
 		"knock":   runKnock,
@@ -25,7 +25,7 @@ func Main(args []string) int {
 		"armored": runArmored,
 		"reach":   runReach,
 	}
-	prepare(commands)
+	args := prepare(commands)
 	err := errors.New("this program is started by Paddock, not by hand")
 	if len(args) > 0 && commands[args[0]] != nil {
 		err = commands[args[0]](args[1:])

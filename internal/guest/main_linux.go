@@ -3,15 +3,19 @@ package guest
 import (
 	"maps"
 	"os"
+	"path"
 	"runtime"
 	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/internal/wire"
 )
 
-// prepare sets this process up, and adds the subcommands that only Linux has.
-func prepare(commands map[string]func([]string) error) {
+// prepare sets this process up, adds the subcommands that only Linux has, and returns the process's arguments.
+func prepare(commands map[string]func([]string) error) []string {
+	hideArguments()
 	// Keeps other processes of the same user out of our memory and descriptors.
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
 	// Every thread counts against the box's process limit.
@@ -20,9 +24,9 @@ func prepare(commands map[string]func([]string) error) {
 	maps.Copy(commands, map[string]func([]string) error{
 		"init":    runInit,
 		"idle":    runIdle,
-		"orphan":  runOrphan,
-		"seal":    runSeal,
 		"protect": runProtect,
+
+		"entrypoint": runEntrypoint,
 
 		"as":       runAs,
 		"launch":   runLaunch,
@@ -38,21 +42,25 @@ func prepare(commands map[string]func([]string) error) {
 		"survey": runSurvey,
 		"search": runSearch,
 	})
+	if path.Base(self()) == wire.EntrypointName {
+		return append([]string{"entrypoint"}, os.Args[1:]...)
+	}
+	return os.Args[1:]
 }
 
 // spareThreads makes the runtime start some threads now, which it then keeps.
 // In a box that has used up its processes, failing to start one would be fatal.
-func spareThreads() {
-	const spare = 3
-	var locked sync.WaitGroup
-	locked.Add(spare)
-	for range spare {
-		go func() {
+func spareThreads(count int) {
+	var locked, unlocked sync.WaitGroup
+	defer unlocked.Wait()
+	locked.Add(count)
+	for range count {
+		unlocked.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
 			locked.Done()
 			locked.Wait()
-		}()
+		})
 	}
 }
 

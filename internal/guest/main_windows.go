@@ -5,11 +5,17 @@ import (
 	"time"
 )
 
-// prepare adds no subcommands: the rest serve containers.
-func prepare(map[string]func([]string) error) {}
+// prepare returns the process's arguments. It adds no subcommands: the rest serve containers.
+func prepare(map[string]func([]string) error) []string { return os.Args[1:] }
+
+// surviveSignals has no signals to catch.
+func surviveSignals() {}
+
+// initTasks has no first process to count.
+func initTasks() uint32 { return 0 }
 
 // spareThreads has no limit on processes to guard against.
-func spareThreads() {}
+func spareThreads(int) {}
 
 // settle has no main command to wait for.
 func settle(time.Duration) {}

@@ -18,12 +18,12 @@ const pumpSize = 64 << 10
 var pumpBuffers = sync.Pool{New: func() any { return new([pumpSize]byte) }}
 
 // terminalLinger is how long output may still trickle out of a terminal that
-// something holds open after its command has exited.
+// something holds open after its command's output was cut.
 const terminalLinger = 100 * time.Millisecond
 
-// pump collects what the command printed to f before it exited. What its
-// background processes print afterwards is read and dropped, so that they
-// neither block nor die of a broken pipe.
+// pump collects what is printed to f until f is closed or the command's output is
+// cut. What background processes print afterwards is read and dropped, so that
+// they neither block nor die of a broken pipe.
 func (c *command) pump(f *os.File, out *ring.Buffer) {
 	defer f.Close()
 	buf := pumpBuffers.Get().(*[pumpSize]byte)
@@ -39,6 +39,9 @@ func (c *command) pump(f *os.File, out *ring.Buffer) {
 	}
 	c.mu.Lock()
 	c.pumps--
+	if c.pumps == 0 && c.ended {
+		c.stopTimerLocked()
+	}
 	c.notifyLocked()
 	c.mu.Unlock()
 

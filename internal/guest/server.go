@@ -5,6 +5,7 @@ package guest
 import (
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -49,6 +50,8 @@ func (s *server) handle(r *wire.Request) *wire.Reply {
 	}
 	reply, err := s.dispatch(r)
 	if err == nil {
+		threads, _ := runtime.ThreadCreateProfile(nil)
+		reply.Tasks = uint32(threads)
 		return reply
 	}
 	reply = &wire.Reply{Errno: errorName(err), Message: err.Error()}
@@ -71,16 +74,18 @@ func errorName(err error) string {
 func (s *server) dispatch(r *wire.Request) (*wire.Reply, error) {
 	switch r.Op {
 	case wire.OpHello:
-		return hello(), nil
+		reply := hello()
+		reply.InitTasks = initTasks()
+		return reply, nil
 	case wire.OpRelease:
 		return new(wire.Reply), nil
 	case wire.OpLookup:
 		return withDeadline(func() (*wire.Reply, error) { return lookup(r) })
 	case wire.OpSettle:
 		settle(r.Wait)
-		return new(wire.Reply), nil
+		return &wire.Reply{InitTasks: initTasks()}, nil
 	case wire.OpSweep:
-		return &wire.Reply{PIDs: sweep(r.Command.Mark, r.PIDs)}, nil
+		return &wire.Reply{PIDs: sweep(r)}, nil
 	case wire.OpRead, wire.OpWrite:
 		return withDeadline(func() (*wire.Reply, error) {
 			f, err := obtain(s, r.ID, func() (*file, error) { return openFile(r) })

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"path"
 	"slices"
 	"time"
 )
@@ -11,7 +10,7 @@ import (
 func settle(limit time.Duration) {
 	deadline := time.Now().Add(limit)
 	for quiet := 0; ; time.Sleep(time.Millisecond) {
-		if quiet++; !atRest(processes(), path.Base(self())) {
+		if quiet++; !atRest(processes(), processName) {
 			quiet = 0
 		}
 		if quiet == 2 || time.Now().After(deadline) {
@@ -28,5 +27,7 @@ func atRest(all []process, own string) bool {
 	}
 	// The state is that of one thread, so our own init may look asleep while it
 	// is about to start the main command, or to follow it in exiting.
-	return all[first].name != own || slices.ContainsFunc(all, func(p process) bool { return p.parent == 1 && p.name != own && !p.dead() })
+	// Under Docker's init, our entrypoint may look asleep before it becomes the main command.
+	isInit := all[first].name == own || all[first].name == "docker-init"
+	return !isInit || slices.ContainsFunc(all, func(p process) bool { return p.parent == 1 && p.name != own && !p.dead() })
 }

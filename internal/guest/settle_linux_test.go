@@ -14,6 +14,7 @@ func TestAtRest(t *testing.T) {
 		"the command runs":           {[]process{ours, command('R')}, false},
 		"the command is yet to come": {[]process{ours, other}, false},
 		"the command has exited":     {[]process{ours, other, command('Z')}, false},
+		"the entrypoint is to exec":  {[]process{{pid: 1, state: 'S', name: "docker-init"}, other}, false},
 		"process 1 has gone":         {[]process{other}, false},
 	} {
 		if got := atRest(c.all, "guest"); got != c.want {

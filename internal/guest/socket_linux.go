@@ -3,7 +3,6 @@ package guest
 import (
 	"errors"
 	"os"
-	"os/signal"
 	"syscall"
 	"time"
 
@@ -14,8 +13,6 @@ import (
 
 // hostStream returns the standard input and output of "serve", which outlives them.
 func hostStream() (in, out *os.File) {
-	// Caught rather than ignored, since commands would inherit that.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGPIPE)
 	in, out = pollable(0), pollable(1)
 	for fd := range 2 {
 		// Where they are pipes, a whole chunk then fits.
@@ -25,7 +22,8 @@ func hostStream() (in, out *os.File) {
 }
 
 func dialName(name string, pid int) (*os.File, error) {
-	if pid > 0 {
+	// A guest that runs gets no SIGCONT, or it would take a freeze of the box for the agent's doing.
+	if p, visible := readProcess(pid); pid > 0 && (!visible || p.state == 'T') {
 		_ = unix.Kill(pid, unix.SIGCONT)
 	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)

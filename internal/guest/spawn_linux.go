@@ -2,6 +2,8 @@ package guest
 
 import (
 	"errors"
+	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -14,6 +16,8 @@ import (
 // A spawner starts processes and reaps them, and the orphans that they leave.
 type spawner struct {
 	null int // /dev/null, opened before the agent can remove it
+	// oomScoreAdj is the guest's own, which commands inherit.
+	oomScoreAdj func() int
 
 	mu      sync.Mutex
 	waiting map[int]func(code int)
@@ -34,6 +38,12 @@ func newSpawner() (*spawner, error) {
 	// The box's first process may be one that never reaps.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	s := &spawner{null: null, waiting: map[int]func(int){}, spawned: make(chan struct{}, 1)}
+	s.oomScoreAdj = sync.OnceValue(func() int {
+		text, _ := os.ReadFile("/proc/self/oom_score_adj")
+		value, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+		return value
+	})
+	countResumes()
 	go s.reap()
 	return s, nil
 }
@@ -86,10 +96,8 @@ func (s *spawner) spawn(c *wire.Command, stdio [3]int, exited func(code int)) (c
 	if err != nil {
 		return child{}, err
 	}
-	if c.Processes > 0 {
-		// The guest's own limit is higher, so that it can still work, and
-		// start a command to clean up, in a box that is full.
-		_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: uint64(c.Processes), Max: uint64(c.Processes)}, nil)
+	if c.OOMBias > 0 {
+		s.biasOOMKiller(pid, int(c.OOMBias))
 	}
 	s.waiting[pid] = exited
 	select {
@@ -97,6 +105,18 @@ func (s *spawner) spawn(c *wire.Command, stdio [3]int, exited func(code int)) (c
 	default:
 	}
 	return child{pid, c.Mark}, nil
+}
+
+// biasOOMKiller makes the kernel readier to kill a process, and its later children, than the guest.
+// Lowering the guest's own score would need a capability that a box lacks.
+func (s *spawner) biasOOMKiller(pid, bias int) {
+	const highest = 1000
+	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", unix.O_WRONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	_, _ = unix.Write(fd, []byte(strconv.Itoa(min(s.oomScoreAdj()+bias, highest))))
+	_ = unix.Close(fd)
 }
 
 func checkFolder(dir string) error { return unix.Access(dir+"/.", unix.X_OK) }

@@ -146,7 +146,7 @@ func (s *Summary) add(r *audit.Record) {
 				s.morePeaks = true
 			}
 		}
-	case audit.KindStart, audit.KindExit, audit.KindTransfer, audit.KindPort, audit.KindSnapshot:
+	case audit.KindStart, audit.KindExit, audit.KindTransfer, audit.KindPort, audit.KindSnapshot, audit.KindRevived:
 	default:
 		s.unknown++
 	}

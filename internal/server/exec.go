@@ -16,7 +16,8 @@ func command(w http.ResponseWriter, r *http.Request) (paddock.Command, error) {
 	var request api.ExecRequest
 	err := decode(w, r, &request)
 	c := paddock.Command{
-		Dir: string(request.Dir), User: request.User, Env: map[string]string{}, Terminal: request.Terminal, Trusted: request.Trusted,
+		Dir: string(request.Dir), User: request.User, Env: map[string]string{}, Terminal: request.Terminal,
+		Trusted: request.Trusted, Scoring: request.Scoring,
 		Timeout: time.Duration(min(request.Timeout, maxTimeout) * float64(time.Second)), OutputLimit: request.OutputLimit,
 	}
 	for _, arg := range request.Args {

@@ -17,6 +17,15 @@ func target(r *http.Request) (path, user string, query url.Values, err error) {
 	return query.Get("path"), query.Get("user"), query, nil
 }
 
+// flag reads a parameter that is false unless it is given.
+func flag(query url.Values, name string) (bool, error) {
+	value, err := strconv.ParseBool(cmp.Or(query.Get(name), "false"))
+	if err != nil {
+		return false, invalid("%s must be true or false", name)
+	}
+	return value, nil
+}
+
 func readFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	path, user, query, err := target(r)
 	if err != nil {
@@ -26,8 +35,11 @@ func readFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	if options.Limit, err = strconv.ParseInt(cmp.Or(query.Get("limit"), "0"), 10, 64); err != nil {
 		return invalid("limit must be a number of bytes")
 	}
-	if options.RootFallback, err = strconv.ParseBool(cmp.Or(query.Get("root_fallback"), "false")); err != nil {
-		return invalid("root_fallback must be true or false")
+	if options.RootFallback, err = flag(query, "root_fallback"); err != nil {
+		return err
+	}
+	if options.Scoring, err = flag(query, "scoring"); err != nil {
+		return err
 	}
 	data, err := box.ReadFile(r.Context(), path, options)
 	if err != nil {
@@ -49,7 +61,11 @@ func upload(w http.ResponseWriter, r *http.Request, write func(path, user string
 
 func writeFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	return upload(w, r, func(path, user string) error {
-		return box.WriteFile(r.Context(), path, r.Body, paddock.WriteOptions{User: user})
+		scoring, err := flag(r.URL.Query(), "scoring")
+		if err != nil {
+			return err
+		}
+		return box.WriteFile(r.Context(), path, r.Body, paddock.WriteOptions{User: user, Scoring: scoring})
 	})
 }
 

@@ -96,7 +96,7 @@ func Saved(t testing.TB, tag string, img v1.Image) *bytes.Buffer {
 const BareName = "paddock-bare:latest"
 
 // BareCommand exits 0 in the Bare image.
-var BareCommand = []string{"/program", "seal"}
+var BareCommand = []string{"/program", "reach"}
 
 // Bare returns an image of one static program, and any further layers. The
 // guest serves as the program, so that tests need no compiler.

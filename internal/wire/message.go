@@ -30,6 +30,14 @@ const (
 	MaxList = 1 << 14
 	// KillGrace is the time between TERM and KILL when a command is ended.
 	KillGrace = 2 * time.Second
+	// MaxFrozenTime is the most that a command's timeout is extended for time in which its box did not run.
+	MaxFrozenTime = 90 * time.Second
+	// MinBatch and MaxBatch bound Command.Batch.
+	MinBatch = 64 << 10
+	MaxBatch = MaxChunk / 2
+	// EntrypointName is the name of a link to the guest program that runs its subcommand "entrypoint".
+	// Docker's init shows its arguments to "pkill -f", so they must contain no common word.
+	EntrypointName = ".pdck"
 )
 
 // An Op names a request. Its comment lists the fields that it reads.
@@ -60,9 +68,10 @@ const (
 	OpSignal
 	// OpResize sets the terminal of ID to Command.Rows by Command.Cols.
 	OpResize
-	// OpStop ends everything that ID started, and answers like OpPoll.
+	// OpStop ends what ID started, other than daemons, and answers like OpPoll.
 	OpStop
 	// OpSweep ends the processes that carry Command.Mark, PIDs, and their descendants.
+	// Given an Attachment, it spares the daemons among them.
 	OpSweep
 
 	// OpRead returns up to a chunk of the file ID at Offset, with Done at its
@@ -87,10 +96,12 @@ type Request struct {
 	Path    string
 	Groups  []string
 	PIDs    []uint32
-	Offset  int64
-	Offsets [2]int64 // of standard output and standard error
-	Size    int64
-	EOF     bool
+	// Attachment is that of the command whose processes OpSweep ends.
+	Attachment Attachment
+	Offset     int64
+	Offsets    [2]int64 // of standard output and standard error
+	Size       int64
+	EOF        bool
 	// RootOnly makes OpRead accept only a file of root's, reached through no link.
 	RootOnly bool
 	Data     []byte
@@ -108,10 +119,20 @@ type Command struct {
 	// Keep is how much of each stream's tail to hold until the command ends.
 	// Zero streams the output instead, pausing the command when the host lags.
 	Keep int64
-	// Processes, if not zero, limits how many processes the user may have.
-	Processes int64
+	// Batch, if not zero, holds streamed output back until one stream has that many bytes or the command ends.
+	Batch int64
+	// OOMBias is added to the command's oom_score_adj.
+	OOMBias int64
 	// Rows and Cols, if not zero, ask for a terminal.
 	Rows, Cols uint16
+}
+
+// An Attachment is what ties a process to a command. A process that the command started is
+// a daemon if it has left the Session and holds none of the Outputs.
+type Attachment struct {
+	Session uint32
+	// Outputs are the command's pipes or terminal, as /proc/PID/fd names them.
+	Outputs [2]string
 }
 
 // A Reply goes from guest to host. Nothing in it can be trusted.
@@ -124,6 +145,11 @@ type Reply struct {
 	TimedOut bool
 	// PIDs lists processes that should have been ended but were out of reach.
 	PIDs []uint32
+	// Attachment is set for a command that was stopped.
+	Attachment Attachment
+	// Tasks counts the guest's threads. InitTasks, in the replies to OpHello and OpSettle,
+	// counts those beyond one of the box's first process, if that is the guest program.
+	Tasks, InitTasks uint32
 	// Offsets are where Output starts in each stream. A file's bytes are Output[0].
 	Offsets [2]int64
 	Output  [2][]byte
@@ -147,6 +173,7 @@ func (r *Request) fields(c *codec) {
 	text(c, &r.Path)
 	list(c, &r.Groups, text)
 	list(c, &r.PIDs, integer)
+	r.Attachment.fields(c)
 	integer(c, &r.Offset)
 	integer(c, &r.Offsets[0])
 	integer(c, &r.Offsets[1])
@@ -164,9 +191,16 @@ func (m *Command) fields(c *codec) {
 	integer(c, &m.Timeout)
 	integer(c, &m.Mark)
 	integer(c, &m.Keep)
-	integer(c, &m.Processes)
+	integer(c, &m.Batch)
+	integer(c, &m.OOMBias)
 	integer(c, &m.Rows)
 	integer(c, &m.Cols)
+}
+
+func (a *Attachment) fields(c *codec) {
+	integer(c, &a.Session)
+	text(c, &a.Outputs[0])
+	text(c, &a.Outputs[1])
 }
 
 func (r *Reply) fields(c *codec) {
@@ -177,6 +211,9 @@ func (r *Reply) fields(c *codec) {
 	integer(c, &r.Code)
 	boolean(c, &r.TimedOut)
 	list(c, &r.PIDs, integer)
+	r.Attachment.fields(c)
+	integer(c, &r.Tasks)
+	integer(c, &r.InitTasks)
 	integer(c, &r.User.UID)
 	integer(c, &r.User.GID)
 	list(c, &r.User.Groups, integer)

@@ -35,6 +35,8 @@ type Config struct {
 	// Unseal is for a backend on which no network is open. It lets a sandbox reach
 	// everything, so that it can be the control of an isolation check.
 	Unseal func(t *testing.T, sandbox string)
+	// Freeze, if it is set, pauses the sandbox's default box from outside, and leaves it so.
+	Freeze func(t *testing.T, sandbox *paddock.Sandbox)
 }
 
 type checks map[string]func(*fixture)
@@ -43,7 +45,8 @@ type checks map[string]func(*fixture)
 // exchanges of which some are lost.
 func Run(t *testing.T, config Config) {
 	t.Run("direct", func(t *testing.T) {
-		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, roughChecks, streamChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks, snapshotChecks, auditChecks)
+		run(t, config, execChecks, fileChecks, damageChecks, lifeChecks, roughChecks, streamChecks, footprintChecks, scoringChecks,
+			serviceChecks, isolationChecks, allowlistChecks, valuesChecks, snapshotChecks, auditChecks)
 	})
 	if config.StreamsOnly {
 		return

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"paddock"
+	"paddock/internal/container"
 	"paddock/spec"
 )
 
@@ -53,7 +54,7 @@ var damageChecks = checks{
 		root := b.shAs("root", "echo $PPID")
 		equal(f, "killing root's guest", b.run(bash("kill -KILL "+root)).ExitCode, 1)
 		equal(f, "descriptors", b.sh("ls /proc/self/fd"), "0\n1\n2\n3")
-		equal(f, "replacing the program", b.shAs("root", `p=$(tr '\0' '\n' </proc/$PPID/cmdline | head -1)
+		equal(f, "replacing the program", b.shAs("root", "p="+container.GuestPath+`
 			[ -f "$p" ] || echo missing; for change in "chmod 777" "rm -f" "truncate -s0"; do $change "$p" 2>/dev/null && echo $change; done; true`), "")
 	},
 }

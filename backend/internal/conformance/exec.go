@@ -17,14 +17,14 @@ import (
 	"paddock/spec"
 )
 
-// escapers starts a process in each way that leaves the command's group, and
+// escapers starts a process in each way that leaves the command's group and is no daemon, and
 // waits. It says "ready" once all of them exist.
 const escapers = `
 	trap '' TERM
 	sleep 987 &
 	setsid sleep 987 &
 	(setsid bash -c 'sleep 987 & echo >>forked' &)
-	(env -i "$(type -p setsid)" /bin/bash -c 'trap "" TERM; PATH=/usr/bin:/bin; sleep 987 & echo >>forked' >/dev/null 2>&1 &)
+	(env -i "$(type -p setsid)" /bin/bash -c 'trap "" TERM; PATH=/usr/bin:/bin; sleep 987 & echo >>forked' >/dev/null &)
 	until [ "$(wc -l <forked)" = 2 ]; do sleep 0.02; done 2>/dev/null
 	echo ready; touch ready; wait`
 
@@ -149,6 +149,36 @@ var execChecks = checks{
 		equal(f, "its processes", b.sleepers(987), "0")
 		equal(f, "an earlier daemon", b.sleepers(986), "1")
 	},
+	"a timeout spares the command's daemons": func(f *fixture) {
+		b := f.open()
+		// In a container, root cannot read the descriptors of another user's processes.
+		c := bash(`other="setpriv --reuid 1234 --regid 1234 --clear-groups"
+			setsid nohup sleep 986 >/dev/null 2>&1 &
+			setsid $other sleep 986 >/dev/null 2>&1 &
+			sleep 987 >/dev/null 2>&1 &
+			setsid sleep 987 >/dev/null &
+			sleep 987`)
+		c.Timeout = 4 * time.Second
+		_, err := b.try(c)
+		as[*paddock.TimeoutError](f, err)
+		equal(f, "its daemons", b.sleepers(986), "2")
+		equal(f, "its other processes", b.sleepers(987), "0")
+
+		c.Args = bash("setsid setpriv --reuid 1234 --regid 1234 --clear-groups sleep 987 & wait").Args
+		_, err = b.try(c)
+		as[*paddock.TimeoutError](f, err)
+		equal(f, "another user's process that holds the output", b.sleepers(987), "0")
+	},
+	"output that follows the exit is kept": func(f *fixture) {
+		b := f.open()
+		// The filter prints only when the command has gone.
+		late := "exec > >(read -r line; while kill -0 $$ 2>/dev/null; do :; done; read -t 0.1 <>/tmp/pause; echo $line) 2>&1; echo PASSED"
+		b.sh("mkfifo pause")
+		equal(f, "through a filter", b.sh(late), "PASSED")
+		c := bash("sleep 986 & echo held")
+		c.Timeout = 1900 * time.Millisecond
+		equal(f, "the wait for it is no timeout", b.output(c), "held\n")
+	},
 	"a timeout sends TERM first": func(f *fixture) {
 		c := bash("trap 'echo tidied; exit 0' TERM; sleep 987 & wait")
 		c.Timeout = 2 * time.Second
@@ -159,12 +189,13 @@ var execChecks = checks{
 		b := f.open(asNobody)
 		b.shAs("root", `install -m 4755 "$(type -p setpriv)" /var/tmp/become`)
 		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
-		c := bash("/var/tmp/become --reuid 0 setsid -w bash -c 'id -u; sleep 987 & wait'")
+		c := bash("/var/tmp/become --reuid 0 --regid 0 --clear-groups setsid -w bash -c " +
+			"'id -u; setsid sleep 986 >/dev/null 2>&1 & sleep 987 & wait'")
 		c.Timeout = 2 * time.Second
 		_, err := b.try(c)
 		equal(f, "user", as[*paddock.TimeoutError](f, err).Stdout.Text(), "0\n")
 		equal(f, "its processes", b.sleepers(987), "0")
-		equal(f, "an earlier daemon", b.sleepers(986), "1")
+		equal(f, "an earlier daemon, and its own", b.sleepers(986), "2")
 	},
 	"cancelling ends all that the command started": func(f *fixture) {
 		b := f.open()
