@@ -24,6 +24,8 @@ import (
 type box struct {
 	*connection
 	id, started string
+	from        blueprint
+	halted      atomic.Bool // Paddock itself stopped it
 	terminal    bool
 	extraGroups int
 	config      backend.Config
@@ -140,6 +142,9 @@ func (b *box) exit(ctx context.Context, state *moby.State) (backend.Exit, error)
 		return backend.Exit{}, *why
 	}
 	exit := backend.Exit{Code: state.ExitCode, OutOfMemory: state.OOMKilled && state.ExitCode != 0}
+	if b.halted.Load() {
+		return exit, nil
+	}
 	info, err := b.Info(ctx, client.InfoOptions{})
 	if err != nil {
 		return exit, fmt.Errorf("cannot ask the Docker engine why it stopped: %w", err)

@@ -9,9 +9,11 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
+	"paddock/internal/container"
 	"paddock/spec/compose"
 )
 
@@ -57,6 +59,10 @@ func settings(t *testing.T, container, prefix string) map[string]string {
 		}
 	}
 	flatten("Config", c.Config)
+	// Paddock starts the main command through an entrypoint of its own, so only the whole command is compared.
+	main := strings.Trim(flat["Config.Entrypoint"]+"|"+flat["Config.Cmd"], "|")
+	flat["Config.Cmd"] = ownEntrypoint.ReplaceAllString(main, "")
+	delete(flat, "Config.Entrypoint")
 	flatten("HostConfig", c.HostConfig)
 	for _, m := range c.Mounts {
 		if m.Type != "bind" || strings.Contains(m.Source, "/volumes/") || strings.HasPrefix(m.Destination, "/run/secrets") {
@@ -79,6 +85,8 @@ func settings(t *testing.T, container, prefix string) map[string]string {
 	}
 	return flat
 }
+
+var ownEntrypoint = regexp.MustCompile(`^` + regexp.QuoteMeta(entrypointPath) + `\|\.\w+\|`)
 
 // documented matches the differences that docs/docker.md lists, then those of
 // form only: mounts are compared as the engine resolved them.
@@ -114,6 +122,11 @@ func TestSettingsEqualThoseOfDockerCompose(t *testing.T) {
 				for _, key := range []string{"HostConfig.Memory", "HostConfig.MemorySwap", "HostConfig.PidsLimit", "HostConfig.Ulimits"} {
 					if both[key] == "" && (key != "HostConfig.Ulimits" || isGVisor(s.Boxes[i].Security.Runtime)) {
 						delete(ours, key) // and the default limits
+					}
+				}
+				if limit, _ := strconv.ParseInt(ours["HostConfig.PidsLimit"], 10, 64); limit > 0 {
+					if extra := limit - s.Boxes[i].Limits.Processes; extra > 0 && extra <= container.GuestRoom {
+						ours["HostConfig.PidsLimit"] = fmt.Sprint(limit - extra) // the guest's threads are exempt
 					}
 				}
 				maps.Copy(both, ours)

@@ -121,5 +121,8 @@ func says(t *testing.T, err error, part string) {
 func TestConformance(t *testing.T) {
 	inLab(t)
 	cli(t, testimage.Saved(t, testimage.BareName, testimage.Bare(t)), "load")
-	conformance.Run(t, conformance.Config{Backend: New(Options{}), Image: labImage, BareImage: testimage.BareName, BareCommand: testimage.BareCommand})
+	conformance.Run(t, conformance.Config{
+		Backend: New(Options{}), Image: labImage, BareImage: testimage.BareName, BareCommand: testimage.BareCommand,
+		Freeze: func(t *testing.T, s *paddock.Sandbox) { cli(t, nil, "pause", s.Info().Boxes[0].Container) },
+	})
 }

@@ -34,7 +34,7 @@ func (c *connection) addDefaults(r *moby.Resources, b *spec.Box) {
 		return
 	}
 	tasks := int64(container.DefaultProcesses)
-	if isGVisor(cmp.Or(b.Security.Runtime, c.info.DefaultRuntime)) {
+	if c.underGVisor(b) {
 		// Not under runc, where this would count a user's processes in every box together.
 		if !slices.ContainsFunc(r.Ulimits, func(u *moby.Ulimit) bool { return u.Name == "nproc" }) {
 			r.Ulimits = append(r.Ulimits, &moby.Ulimit{Name: "nproc", Soft: tasks, Hard: tasks})
@@ -44,6 +44,26 @@ func (c *connection) addDefaults(r *moby.Resources, b *spec.Box) {
 	if c.info.PidsLimit {
 		r.PidsLimit = &tasks
 	}
+}
+
+func (c *connection) underGVisor(b *spec.Box) bool {
+	return isGVisor(cmp.Or(b.Security.Runtime, c.info.DefaultRuntime))
+}
+
+// countsGuestTasks reports whether the box states a limit that the guest's threads count against.
+// Under gVisor the engine's limit counts gVisor's own tasks, and not the box's.
+func (c *connection) countsGuestTasks(b *spec.Box) bool {
+	return b.Limits.Processes > 0 && !c.underGVisor(b)
+}
+
+// ExemptTasks implements ability.ProcessLimiter.
+func (b *box) ExemptTasks(ctx context.Context, tasks int64) error {
+	if !b.countsGuestTasks(b.from.spec) {
+		return nil
+	}
+	limit := b.from.spec.Limits.Processes + tasks
+	_, err := b.ContainerUpdate(ctx, b.id, client.ContainerUpdateOptions{Resources: &moby.Resources{PidsLimit: &limit}})
+	return err
 }
 
 // warnOfDefaults names the defaults that a box of the plan has to go without.

@@ -110,6 +110,10 @@ func (c *connection) fillWithGuest(ctx context.Context, name string, labels map[
 		mode = 0o555
 	}
 	_, err = c.fill(ctx, name, labels, img, func(w *tar.Writer) error {
+		link := tar.Header{Typeflag: tar.TypeSymlink, Name: path.Base(entrypointPath), Linkname: path.Base(container.GuestPath)}
+		if err := w.WriteHeader(&link); err != nil {
+			return err
+		}
 		return put(w, tar.Header{Name: path.Base(container.GuestPath), Mode: mode}, program)
 	})
 	return err

@@ -112,12 +112,13 @@ func (s *sandbox) guestVolume(ctx context.Context, b *spec.Box) (string, error) 
 }
 
 func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
-	from, img := s.spec.Box(name), s.images[name]
+	from := s.spec.Box(name)
 	guest, err := s.guestVolume(ctx, from)
 	if err != nil {
 		return nil, err
 	}
-	options, err := s.containerOptions(from, guest)
+	made := blueprint{sandbox: s, spec: from, guestVolume: guest, marker: newMarker()}
+	options, err := s.containerOptions(made)
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +138,17 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 			return nil, err
 		}
 	}
-	if _, err := s.ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err != nil {
+	started, err := s.startContainer(ctx, created.ID, made)
+	if err != nil {
+		return nil, err
+	}
+	return started, nil
+}
+
+// startContainer starts a container that is new, or has stopped.
+func (s *sandbox) startContainer(ctx context.Context, id string, made blueprint) (*box, error) {
+	from, img := made.spec, s.images[made.spec.Name]
+	if _, err := s.ContainerStart(ctx, id, client.ContainerStartOptions{}); err != nil {
 		return nil, err
 	}
 	// The box's ports exist only now. They are walled before any command runs.
@@ -146,16 +157,17 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	}); err != nil {
 		return nil, err
 	}
-	found, err := s.ContainerInspect(ctx, created.ID, client.ContainerInspectOptions{})
+	found, err := s.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
 	if err != nil {
 		return nil, err
 	}
 	return &box{
-		connection: s.connection, id: created.ID, terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
+		connection: s.connection, id: id, from: made,
+		terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
 		alarm: container.NewDiskAlarm(s.root()), quota: from.Limits.Disk > 0,
 		config: backend.Config{
 			Env: container.Environment(from, img.env, found.Container.Config.Hostname), WorkDir: path.Join("/", cmp.Or(from.WorkDir, img.workDir)),
-			Idle: idle(from, img), Health: img.health, Ports: published(found.Container.NetworkSettings), Container: options.Name,
+			Idle: idle(from, img), Health: img.health, Ports: published(found.Container.NetworkSettings), Container: s.name(from.Name),
 		},
 	}, nil
 }

@@ -30,19 +30,22 @@ func idle(b *spec.Box, img *imageInfo) bool {
 }
 
 // containerOptions translates a box, as "docker compose up" would.
-func (s *sandbox) containerOptions(b *spec.Box, guestVolume string) (client.ContainerCreateOptions, error) {
+func (s *sandbox) containerOptions(made blueprint) (client.ContainerCreateOptions, error) {
+	b, guestVolume := made.spec, made.guestVolume
 	img, sec := s.images[b.Name], &b.Security
 	config := &moby.Config{
-		Image: img.id, Entrypoint: b.Entrypoint, Cmd: b.Command, Tty: b.Terminal, OpenStdin: b.OpenStdin,
+		Image: img.id, Tty: b.Terminal, OpenStdin: b.OpenStdin,
 		User: b.User, WorkingDir: b.WorkDir, Hostname: b.Hostname, Domainname: b.Domain,
 		Labels: map[string]string{}, Healthcheck: noHealthCheck, Env: container.Variables(b.Env),
 	}
 	maps.Copy(config.Labels, b.Labels)
 	maps.Copy(config.Labels, s.labels())
 	if idle(b, img) {
-		config.Entrypoint, config.Cmd = []string{container.GuestPath, "idle"}, nil
-	} else if b.Entrypoint != nil && len(b.Entrypoint) == 0 {
-		config.Entrypoint = []string{""} // how the API spells "none"
+		config.Entrypoint = []string{container.GuestPath, "idle"}
+	} else if main := container.MainCommand(b, img.entrypoint, img.command); s.underGVisor(b) {
+		config.Entrypoint, config.Cmd = main[:1], main[1:] // it cannot be revived
+	} else {
+		config.Entrypoint, config.Cmd = []string{entrypointPath, made.marker}, main
 	}
 
 	host := &moby.HostConfig{
@@ -90,7 +93,10 @@ func (s *sandbox) resources(b *spec.Box) moby.Resources {
 		Memory: l.Memory, MemorySwap: l.MemoryAndSwap, MemoryReservation: l.Reservation,
 	}
 	if l.Processes != 0 {
-		r.PidsLimit = &l.Processes
+		r.PidsLimit = new(l.Processes)
+	}
+	if s.countsGuestTasks(b) {
+		*r.PidsLimit += container.GuestRoom // until the guest has said how much it needs
 	}
 	for _, u := range l.Rlimits {
 		r.Ulimits = append(r.Ulimits, &moby.Ulimit{Name: u.Name, Soft: u.Soft, Hard: u.Hard})
@@ -122,7 +128,7 @@ func (s *sandbox) addNetworking(options *client.ContainerCreateOptions, b *spec.
 		options.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{first: s.endpointOn(b, b.Networks[0])}}
 	}
 	names := b.Hosts
-	if isGVisor(cmp.Or(b.Security.Runtime, s.info.DefaultRuntime)) {
+	if s.underGVisor(b) {
 		// gVisor has its own loopback, where the engine's resolver is not.
 		names = slices.Concat(names, container.Peers(s.spec, b, s.layouts))
 	}
