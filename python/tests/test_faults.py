@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from inspect_ai.dataset import Sample
+from inspect_ai.scorer import Score, scorer
 from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash
 from inspect_ai.util import sandbox
@@ -92,6 +93,45 @@ def test_a_box_that_dies_from_within_is_told_to_the_model(tmp_path):
     assert "for-the-user" not in "".join(m.model_dump_json() for m in sample.messages)
     assert sum("for-the-user" in e.message.message for e in sample.events if e.event == "logger") == 1
     assert (sample.error, sample.scores["includes"].value) == (None, "I")
+
+
+@scorer(metrics=[])
+def checks_the_answer(user=None):
+    async def score(state, target):
+        await sandbox().write_file("/var/tmp/check", "grep -qx 42 /var/tmp/answer")
+        result = await sandbox().exec(["sh", "/var/tmp/check"], user=user)
+        return Score(value=result.returncode)
+
+    return score
+
+
+@pytest.mark.parametrize(("answer", "code"), [(42, 0), (41, 1)])
+def test_an_agent_that_ends_its_box_is_scored_on_its_files(tmp_path, answer, code):
+    main = "sh -c 'until [ -e stop ]; do sleep 0.05; done'"
+    commands = f"echo {answer} >/var/tmp/answer; touch stop; sleep 60", "true"
+    sample = evaluate(compose(tmp_path, command=main), *commands, scorer=checks_the_answer()).samples[0]
+    assert [m.error.type for m in tool_messages(sample)] == ["sandbox_unavailable"] * 2
+    assert (sample.error, sample.scores["checks_the_answer"].value) == (None, code)
+
+
+def test_a_solver_collects_the_work_from_a_box_that_ended(tmp_path):
+    @solver
+    def collect():
+        async def solve(state, generate):
+            state.output.completion = await sandbox().read_file("/var/tmp/answer")
+            return state
+
+        return solve
+
+    config = compose(tmp_path, command="sh -c 'until [ -e stop ]; do sleep 0.05; done'")
+    steps = [use_tools(bash()), generate(), collect()]
+    sample = evaluate(config, "echo ok >/var/tmp/answer; touch stop; sleep 60", solver=steps).samples[0]
+    assert (sample.error, sample.scores["includes"].value) == (None, "C")
+
+
+def test_an_agent_that_damages_its_box_is_scored(tmp_path):
+    sample = evaluate(compose(tmp_path), "chmod 700 /", scorer=checks_the_answer("nobody")).samples[0]
+    assert (sample.error, sample.scores["checks_the_answer"].value) == (None, 126)
 
 
 def test_one_broken_environment_fails_only_its_sample(tmp_path):

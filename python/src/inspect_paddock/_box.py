@@ -21,7 +21,7 @@ from paddock._requests import as_bytes, exec_request
 from paddock._server import command_line
 
 from ._errors import ContainerRestartedError, StoppedFromOutside, for_inspect
-from ._phase import in_setup_script, in_tool_call, is_trusted
+from ._phase import in_scorer, in_setup_script, in_tool_call, is_trusted
 from ._sandbox import Sandbox
 
 logger = getLogger(__name__)
@@ -42,6 +42,21 @@ class Box(SandboxEnvironment):
         self._paddock = sandbox
         self._name = name
         self._route = f"/boxes/{quote(name)}"
+
+    def _is_scoring(self) -> bool:
+        """Whether this call judges the agent's work, so that the agent must not be able to make it raise.
+
+        A solver may collect the work for a scorer, so its calls count once tools have used the sandbox.
+        """
+        sandbox = self._paddock
+        if sandbox.stop_is_fault:
+            return False
+        if in_scorer():
+            return True
+        if in_tool_call():
+            sandbox.used_by_tools = True
+            return False
+        return sandbox.used_by_tools
 
     async def _call(self, method: str, route: str, body: bytes, path: str) -> bytes:
         sandbox = self._paddock
@@ -83,6 +98,7 @@ class Box(SandboxEnvironment):
             "timeout": timeout or 0,
             "output_limit": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
             "trusted": self._paddock.limited and is_trusted(self._paddock.setup),
+            "scoring": self._is_scoring(),
         }
         program = str(cmd[0]) if cmd else ""
         sandbox = self._paddock
@@ -96,7 +112,9 @@ class Box(SandboxEnvironment):
     async def _file(self, method: str, file: str, user: str | None, body: bytes = b"", **more: Any) -> bytes:
         if user == "":
             raise SandboxUserUnsupportedError("the user must not be empty")
-        query = urlencode({"path": as_bytes(str(file)), "user": user or "", **more})
+        query = urlencode(
+            {"path": as_bytes(str(file)), "user": user or "", "scoring": self._is_scoring(), **more}
+        )
         return await self._call(method, f"{self._route}/file?{query}", body, file)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:

@@ -5,11 +5,13 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from types import FrameType
+from weakref import WeakKeyDictionary
 
 from inspect_ai import Task
-from inspect_ai.event import SpanBeginEvent
-from inspect_ai.log import transcript
+from inspect_ai.event import Event, SpanBeginEvent
+from inspect_ai.log import Transcript, transcript
 from inspect_ai.scorer import score
 from inspect_ai.solver import Plan
 from inspect_ai.solver._chain import unroll
@@ -46,8 +48,34 @@ def _frames() -> Iterator[FrameType]:
     return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
+@dataclass
+class _SpanIndex:
+    """The spans among the first `events_read` events of a transcript."""
+
+    spans: dict[str, SpanBeginEvent] = field(default_factory=dict)
+    events_read: int = 0
+
+    def read(self, events: Sequence[Event], start: int) -> None:
+        self.spans |= {event.id: event for event in events[start:] if isinstance(event, SpanBeginEvent)}
+        self.events_read = len(events)
+
+
+_indexes: WeakKeyDictionary[Transcript, _SpanIndex] = WeakKeyDictionary()
+
+
 def all_spans() -> dict[str, SpanBeginEvent]:
     return {event.id: event for event in transcript().events if isinstance(event, SpanBeginEvent)}
+
+
+def _current_lineage() -> Iterator[tuple[str | None, str | None]]:
+    """The lineage of the current span. It reads only the events that are new since the last call."""
+    span, log = current_span_id(), transcript()
+    index = _indexes.setdefault(log, _SpanIndex())
+    # A transcript that drops or restores old events moves the rest, so a miss reads it all.
+    for start in (index.events_read, 0):
+        if span and span not in index.spans:
+            index.read(log.events, start)
+    return lineage(span, index.spans)
 
 
 def lineage(span: str | None, spans: dict[str, SpanBeginEvent]) -> Iterator[tuple[str | None, str | None]]:
@@ -60,7 +88,12 @@ def lineage(span: str | None, spans: dict[str, SpanBeginEvent]) -> Iterator[tupl
 
 def in_tool_call() -> bool:
     """Whether the model may be behind this call. When unsure, it may."""
-    return any(kind == "tool" for _, kind in lineage(current_span_id(), all_spans()))
+    return any(kind == "tool" for _, kind in _current_lineage())
+
+
+def in_scorer() -> bool:
+    """Whether a scorer is behind this call, perhaps through a tool of its own."""
+    return any(kind == "scorer" for _, kind in _current_lineage())
 
 
 def in_setup_script() -> bool:
@@ -87,7 +120,7 @@ def is_trusted(setup: Sequence[object]) -> bool:
             index = frame.f_locals.get("index", len(setup))
             if index < len(setup) and frame.f_locals["solver"] is setup[index]:
                 return True
-    for span, kind in lineage(current_span_id(), all_spans()):
+    for span, kind in _current_lineage():
         if span in _trusted_spans.get() or kind == "scorer":
             return True
         if kind == "tool":

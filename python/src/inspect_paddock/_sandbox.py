@@ -31,6 +31,7 @@ class Sandbox:
         """The first fault. It is raised again, so that catching it cannot get the sample scored."""
         self.default_user: str | None = None
         self.stop_is_fault = False
+        self.used_by_tools = False
         self.logged: set[str] = set()
         self.calling_spans: set[str | None] = set()
         self.record: dict[str, Any] = {

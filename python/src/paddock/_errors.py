@@ -21,7 +21,7 @@ class BoxUnavailableError(Exception):
 
 
 class CommandTimeoutError(TimeoutError):
-    """A command outran its timeout, and was ended with all that it started."""
+    """A command outran its timeout, and was ended with all that it started, other than daemons."""
 
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
