@@ -1,0 +1,88 @@
+"""The task that plays cases. transcripts.py runs it with `inspect eval`."""
+
+import asyncio
+from pathlib import Path
+
+import yaml
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.model import ChatMessageAssistant, ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import CORRECT, INCORRECT, Score, accuracy, scorer
+from inspect_ai.solver import solver
+from inspect_ai.tool import bash, bash_session, python, text_editor
+from inspect_ai.util import sandbox
+from inspect_ai.util._sandbox.docker import docker
+
+from catalog import load_cases
+
+CASES = load_cases()
+# How much of the end of each stream the scorer records.
+RECORDED = 300
+
+
+async def accept_any_engine():
+    """Inspect's provider refuses the lab's engine by its version string, although it works there."""
+
+
+def reply(messages, *_):
+    """The scripted model. A sample's input is the name of its case."""
+    steps = CASES[messages[0].text].steps
+    done = sum(isinstance(message, ChatMessageAssistant) for message in messages)
+    if done < len(steps):
+        step = steps[done]
+        output = ModelOutput.for_tool_call("scripted", step.tool, step.arguments or {"command": step.bash})
+    else:
+        output = ModelOutput.from_content("scripted", "done")
+    output.usage = ModelUsage()
+    return output
+
+
+@solver
+def agent():
+    async def solve(state, generate):
+        timeout = CASES[state.sample_id].timeout
+        state.tools = [bash(timeout), python(timeout), text_editor(), bash_session()]
+        return await generate(state)
+
+    return solve
+
+
+def describe(result):
+    stdout, stderr = result.stdout[-RECORDED:], result.stderr[-RECORDED:]
+    return f"exit {result.returncode}, stdout {stdout!r}, stderr {stderr!r}"
+
+
+@scorer(metrics=[accuracy()])
+def check():
+    async def score(state, target):
+        wanted = CASES[state.sample_id].scorer
+        command = ["bash", "-c", wanted.bash]
+        calls = [sandbox().exec(command, user=wanted.user, timeout=120) for _ in range(wanted.copies)]
+        results = await asyncio.gather(*calls)
+        correct = all(wanted.shows in result.stdout for result in results)
+        lines = [describe(result) for result in results]
+        return Score(value=CORRECT if correct else INCORRECT, explanation="\n".join(lines))
+
+    return score
+
+
+def sample(name, provider, folder):
+    case = CASES[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "compose.yaml").write_text(yaml.safe_dump(case.compose_file()))
+    if case.dockerfile:
+        (folder / "Dockerfile").write_text(case.dockerfile)
+    return Sample(id=name, input=name, files=case.files, sandbox=(provider, str(folder / "compose.yaml")))
+
+
+@task
+def differential(provider, folder, names):
+    docker.validate_prereqs = accept_any_engine
+    names = [names] if isinstance(names, str) else names
+    return Task(
+        dataset=[sample(name, provider, Path(folder, name)) for name in names],
+        solver=agent(),
+        scorer=check(),
+        model=get_model("mockllm/scripted", custom_outputs=reply, memoize=False),
+        fail_on_error=False,
+    )
