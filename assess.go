@@ -10,6 +10,7 @@ import (
 	"paddock/internal/allow"
 	"paddock/internal/exits"
 	"paddock/internal/finding"
+	"paddock/internal/interrupt"
 	"paddock/internal/policy"
 	"paddock/spec"
 )
@@ -35,7 +36,12 @@ type assessor struct {
 	absent, warnings []spec.Problem
 }
 
+// assess rates a spec for a backend. It returns at once when the context ends.
 func assess(ctx context.Context, s *spec.Spec, b backend.Backend, with setting) (*assessor, error) {
+	return interrupt.Run(ctx, func() (*assessor, error) { return assessFully(ctx, s, b, with) })
+}
+
+func assessFully(ctx context.Context, s *spec.Spec, b backend.Backend, with setting) (*assessor, error) {
 	a := &assessor{plan: &plan{backend: b.Name(), traits: b.Traits()}, setting: with}
 	a.traits.Host = max(a.traits.Host, 1)
 	own, err := requiredProfile(s, with.asked)

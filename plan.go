@@ -13,6 +13,8 @@ import (
 	"paddock/internal/ability"
 	"paddock/internal/audit"
 	"paddock/internal/exits"
+	"paddock/internal/interrupt"
+	"paddock/internal/pin"
 	"paddock/internal/policy"
 	"paddock/internal/profile"
 	"paddock/spec"
@@ -37,7 +39,7 @@ type plan struct {
 }
 
 func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notify backend.Notify) (*plan, error) {
-	policies, err := policy.Load()
+	policies, err := interrupt.Run(ctx, func() ([]*policy.Policy, error) { return policy.Load() })
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +67,7 @@ func (r *Run) plan(ctx context.Context, s *spec.Spec, options OpenOptions, notif
 		}
 	}
 	warn(s.Origin.Notes)
-	if p.Plan, err = b.Prepare(ctx, s, notify); err != nil {
+	if p.Plan, err = b.Prepare(pin.With(ctx, &r.images), s, notify); err != nil {
 		return nil, classify(ctx, err)
 	}
 	// A server may show a way out that the file did not.
@@ -115,24 +117,35 @@ func (r *Run) choose(ctx context.Context, name string) (backend.Backend, error) 
 	}
 	// The choice holds for the whole run: an engine that goes away must not
 	// move the remaining samples to another backend.
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	b, err := r.automatic.Get(ctx, "", func() (backend.Backend, error) { return r.options.firstAvailable(ctx) })
+	return b, classify(ctx, err)
+}
+
+// firstAvailable returns the preferred one of the local backends that work here.
+func (o *Options) firstAvailable(ctx context.Context) (backend.Backend, error) {
 	reasons := []error{errors.New("no backend is available")}
-	for _, b := range r.options.Backends {
-		if r.automatic != nil {
-			break
-		} else if b.Traits().Remote {
+	for _, b := range o.Backends {
+		if b.Traits().Remote {
 			continue
-		} else if err := b.Available(ctx); err != nil {
-			reasons = append(reasons, fmt.Errorf("%s: %w", b.Name(), err))
-		} else if ctx.Err() == nil {
-			r.automatic = b
 		}
+		err := b.Available(ctx)
+		if ctx.Err() != nil {
+			return nil, ctx.Err() // a cancelled try says nothing about the backend
+		} else if err == nil {
+			return b, nil
+		}
+		reasons = append(reasons, fmt.Errorf("%s: %w", b.Name(), err))
 	}
-	if r.automatic == nil {
-		return nil, classify(ctx, errors.Join(reasons...))
+	return nil, errors.Join(reasons...)
+}
+
+// holdImages keeps a plan's images from being pruned before the run's next sandbox.
+// It is called while a sandbox that is about to be removed still uses them.
+func (r *Run) holdImages(p *plan) {
+	holder, ok := p.Plan.(ability.ImageHolder)
+	if ok && !r.options.OneShot && r.life.Err() == nil {
+		holder.HoldImages(backend.Owner{Run: r.ID(), Dir: r.state.BackendDir(p.backend)})
 	}
-	return r.automatic, nil
 }
 
 func (o *Options) unknownBackend(name string) error {

@@ -27,6 +27,7 @@ import (
 	"paddock/internal/metrics"
 	"paddock/internal/once"
 	"paddock/internal/parallel"
+	"paddock/internal/pin"
 	"paddock/internal/state"
 	"paddock/internal/warm"
 	"paddock/spec"
@@ -56,6 +57,11 @@ type Options struct {
 	// Warm is how many sandboxes may be started ahead of need, once a spec has
 	// been asked for twice. Each still serves one request only.
 	Warm int
+	// PinBuilds gives every sandbox the image of the first build, as one evaluation
+	// needs. Otherwise a request gets a new image when the build's files have changed.
+	PinBuilds bool
+	// OneShot says that the run will open one sandbox only, so its images need no protection from pruning.
+	OneShot bool
 	// Logger, if set, is told of starts, removals, waits and faults.
 	Logger *slog.Logger
 	// Version is Paddock's, for the audit log.
@@ -113,6 +119,9 @@ type Run struct {
 	warm     *warm.Pool[*Sandbox]
 	removals chan struct{} // bounds those of Discard
 	verdicts once.Map[*Verification]
+	images   pin.Set
+	// automatic is the backend for requests that name none.
+	automatic once.Map[backend.Backend]
 
 	life    context.Context // ends with Close
 	end     context.CancelCauseFunc
@@ -122,7 +131,6 @@ type Run struct {
 	mu        sync.Mutex
 	sandboxes map[string]*Sandbox
 	said      map[string]bool
-	automatic backend.Backend
 }
 
 // NewRun begins a run. Close it to remove its sandboxes.
@@ -150,6 +158,7 @@ func NewRun(options Options) (*Run, error) {
 		sandboxes: map[string]*Sandbox{}, said: map[string]bool{},
 		warm: warm.New[*Sandbox](max(options.Warm, 0)), removals: make(chan struct{}, 16),
 	}
+	r.images.Strict = options.PinBuilds
 	if r.state, err = state.Begin(dir); err != nil {
 		return nil, err
 	}
@@ -179,7 +188,12 @@ func (r *Run) Sandbox(id string) *Sandbox {
 // Prepare checks s and fetches its images without starting anything. Open does
 // the same, so this only serves to fail, or to download, early.
 func (r *Run) Prepare(ctx context.Context, s *spec.Spec, options OpenOptions) error {
-	_, err := r.admit(ctx, s, options, r.notifier(options.Notify))
+	ctx, done, err := r.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	_, err = r.admit(ctx, s, options, r.notifier(options.Notify))
 	return err
 }
 
@@ -244,6 +258,7 @@ func (r *Run) shutDown() error {
 	r.opening.Wait()
 	r.StopWarming()
 	err := parallel.Try(atOnce, r.Sandboxes(), (*Sandbox).Close)
+	r.images.Close()
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	if sweepErr := sweep(ctx, &r.options, r.state); sweepErr != nil {

@@ -96,6 +96,9 @@ func (s *Sandbox) Close() error {
 		return nil
 	}
 	sound := s.endLife()
+	if sound && !s.created.IsZero() {
+		s.run.holdImages(s.plan)
+	}
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	unlearnt := s.learn(ctx)

@@ -51,7 +51,6 @@ const callTime = 5 * time.Minute
 type docker struct {
 	options Options
 	engines once.Map[*connection]
-	images  once.Map[*imageInfo]
 	runs    sync.Map // of *run, by id
 }
 

@@ -20,10 +20,11 @@ import (
 	"paddock/backend"
 	"paddock/internal/build"
 	"paddock/internal/container"
+	"paddock/internal/pin"
 	"paddock/spec"
 )
 
-// An imageInfo pins an image for a whole run, so that every sample gets the same one.
+// An imageInfo is an image on the engine.
 type imageInfo struct {
 	id, arch            string
 	entrypoint, command []string
@@ -32,42 +33,84 @@ type imageInfo struct {
 	health              *spec.Health
 }
 
+// image returns the image that a box has in this run.
 func (d *docker) image(ctx context.Context, c *connection, s *spec.Spec, b *spec.Box, notify backend.Notify) (*imageInfo, error) {
-	refuse := func(key, format string, args ...any) error {
-		return s.Origin.Refuse(s.Origin.Problem(b.Key(key), format, args...))
+	b = build.Origin(s, b)
+	builder := build.Builder{Host: d.options.Host}
+	source := pin.Source[*imageInfo]{
+		Key:  fmt.Sprintln(d.Name(), b.Image, b.Platform, b.Pull),
+		Name: b.Image,
+		Fetch: func() (img *imageInfo, id string, err error) {
+			if b.Build != nil {
+				img, err = c.builtImage(ctx, builder, s, b, notify)
+			} else {
+				img, err = c.namedImage(ctx, s, b, notify)
+			}
+			if err != nil {
+				return nil, "", err
+			}
+			return img, img.id, nil
+		},
+		Present: func(img *imageInfo) (bool, error) {
+			_, err := c.ImageInspect(ctx, img.id)
+			if errdefs.IsNotFound(err) {
+				return false, nil
+			}
+			return err == nil, err
+		},
 	}
 	if b.Build != nil {
-		return d.images.Get(ctx, fmt.Sprint(build.Key(b), b.Build.Prebuilt), func() (img *imageInfo, err error) {
-			id := build.Tag(b)
-			if !b.Build.Prebuilt {
-				if id, err = build.Image(ctx, s, b, notify); err != nil {
-					return nil, err
-				}
-			}
-			if img, err = c.inspectImage(ctx, id); errdefs.IsNotFound(err) {
-				err = refuse("build", "the engine has no image %s; run once without --sandbox-prebuilt to build it", build.Tag(b))
-			}
-			return img, err
-		})
+		source.Key, source.Name = fmt.Sprintln(d.Name(), build.Key(b), b.Build.Prebuilt), build.Title(b)
 	}
-	return d.images.Get(ctx, fmt.Sprintln(b.Image, b.Platform, b.Pull), func() (*imageInfo, error) {
-		img, err := c.inspectImage(ctx, b.Image)
-		wanted := platform(b.Platform)
-		missing := errdefs.IsNotFound(err) || err == nil && wanted != nil && wanted.Architecture != img.arch
-		switch {
-		case err != nil && !missing, !missing && b.Pull != spec.PullAlways:
-			return img, err
-		case b.Pull == spec.PullNever:
-			return nil, refuse("image", "%s: not on the engine, and the file says never to pull it; check the name and platform, or load it with \"docker load\"", b.Image)
+	if b.Build != nil && !b.Build.Prebuilt {
+		source.Version = func() string { return builder.Version(ctx, b) }
+	} else if b.Build == nil {
+		source.Current = func() string {
+			found, _ := c.ImageInspect(ctx, b.Image)
+			return found.ID
 		}
-		if err := c.pull(ctx, b.Image, wanted, notify); err != nil {
-			if absent.MatchString(err.Error()) || errdefs.IsNotFound(err) {
-				return nil, refuse("image", "%s: not in its registry, or it needs \"docker login\"; check the name (%v)", b.Image, err)
-			}
-			return nil, fmt.Errorf("%s: %w", s.Origin.Describe(s.Origin.Problem(b.Key("image"), "cannot pull %s", b.Image)), err)
+	}
+	return pin.Get(ctx, source, notify)
+}
+
+func (c *connection) builtImage(
+	ctx context.Context, builder build.Builder, s *spec.Spec, b *spec.Box, notify backend.Notify,
+) (img *imageInfo, err error) {
+	id := build.Tag(b)
+	if !b.Build.Prebuilt {
+		if id, err = builder.Image(ctx, s, b, notify); err != nil {
+			return nil, err
 		}
-		return c.inspectImage(ctx, b.Image)
-	})
+	}
+	img, err = c.inspectImage(ctx, id)
+	if errdefs.IsNotFound(err) {
+		return nil, s.Origin.Refuse(s.Origin.Problem(b.Key("build"),
+			"the engine has no image %s; run once without --sandbox-prebuilt to build it", build.Tag(b)))
+	}
+	return img, err
+}
+
+func (c *connection) namedImage(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*imageInfo, error) {
+	refuse := func(format string, args ...any) error {
+		return s.Origin.Refuse(s.Origin.Problem(b.Key("image"), format, args...))
+	}
+	img, err := c.inspectImage(ctx, b.Image)
+	wanted := platform(b.Platform)
+	missing := errdefs.IsNotFound(err) || err == nil && wanted != nil && wanted.Architecture != img.arch
+	switch {
+	case err != nil && !missing, !missing && b.Pull != spec.PullAlways:
+		return img, err
+	case b.Pull == spec.PullNever:
+		return nil, refuse("%s: not on the engine, and the file says never to pull it; "+
+			"check the name and platform, or load it with \"docker load\"", b.Image)
+	}
+	if err := c.pull(ctx, b.Image, wanted, notify); err != nil {
+		if absent.MatchString(err.Error()) || errdefs.IsNotFound(err) {
+			return nil, refuse("%s: not in its registry, or it needs \"docker login\"; check the name (%v)", b.Image, err)
+		}
+		return nil, fmt.Errorf("%s: %w", s.Origin.Describe(s.Origin.Problem(b.Key("image"), "cannot pull %s", b.Image)), err)
+	}
+	return c.inspectImage(ctx, b.Image)
 }
 
 // Engines pass on most of a registry's refusals as plain text.

@@ -18,6 +18,7 @@ import (
 	"github.com/moby/moby/client/pkg/versions"
 
 	"paddock/internal/container"
+	"paddock/internal/state"
 	"paddock/spec"
 )
 
@@ -51,7 +52,23 @@ func (s *sandbox) copyFiles(ctx context.Context) (err error) {
 		}
 		return nil
 	})
-	return err
+	if err != nil || !s.readsCopiesLater() {
+		return err
+	}
+	keeper := s.name("files-" + state.NewID()[:4])
+	s.containers = append(s.containers, keeper)
+	return s.run.startIdle(ctx, keeper, s.labels(), s.images[s.spec.Boxes[0].Name], mount.Mount{
+		Type: mount.TypeVolume, Source: name, Target: "/.paddock-files", ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true},
+	})
+}
+
+// readsCopiesLater reports whether the sandbox would suffer if the volume of copies were pruned,
+// as it can be, since boxes mount its files by path. A copied folder would become empty, and a
+// box that waits for another would find no file. A file that is already mounted stays readable.
+func (s *sandbox) readsCopiesLater() bool {
+	return slices.ContainsFunc(s.spec.Boxes, func(b spec.Box) bool {
+		return slices.ContainsFunc(b.Mounts, s.copied) || len(b.Files) > 0 && len(b.DependsOn) > 0
+	})
 }
 
 // putTree keeps owners and modes, as a real mount would show them.

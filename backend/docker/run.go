@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/containerd/errdefs"
 	moby "github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
@@ -17,7 +18,6 @@ import (
 	"paddock/internal/assets"
 	"paddock/internal/container"
 	"paddock/internal/gatehouse"
-	"paddock/internal/once"
 	"paddock/internal/state"
 )
 
@@ -25,8 +25,11 @@ import (
 // and the containers that guard networks. Sweep removes them.
 type run struct {
 	*connection
-	id     string
-	guests once.Map[string] // the volume, by architecture
+	id      string
+	holders holders
+
+	guestTurn chan struct{}     // held by the caller that uses guests
+	guests    map[string]string // the volume, by architecture
 
 	mu         sync.Mutex
 	gatehouses map[bool]*gatehouse.Client // by whether it has gateways
@@ -41,7 +44,10 @@ func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
 	}
 	own := *c
 	own.dir = owner.Dir
-	r, _ := d.runs.LoadOrStore(owner.Run, &run{connection: &own, id: owner.Run, gatehouses: map[bool]*gatehouse.Client{}})
+	r, _ := d.runs.LoadOrStore(owner.Run, &run{
+		connection: &own, id: owner.Run, gatehouses: map[bool]*gatehouse.Client{},
+		guestTurn: make(chan struct{}, 1), guests: map[string]string{},
+	})
 	return r.(*run), nil
 }
 
@@ -119,11 +125,35 @@ func (c *connection) fillWithGuest(ctx context.Context, name string, labels map[
 	return err
 }
 
+// filledLabel marks a guest volume that the run has filled. The engine makes an empty
+// volume without it when a container names one that has been pruned.
+const filledLabel = "paddock.filled"
+
+// guestVolume returns the run's volume with the guest for an image. It makes another if that has been removed.
 func (r *run) guestVolume(ctx context.Context, img *imageInfo) (string, error) {
-	return r.guests.Get(ctx, img.arch, func() (string, error) {
-		name := "paddock-" + r.id + "-guest-" + img.arch
-		return name, r.fillWithGuest(ctx, name, r.labels(), img)
-	})
+	select {
+	case r.guestTurn <- struct{}{}:
+		defer func() { <-r.guestTurn }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+	name := "paddock-" + r.id + "-guest-" + img.arch
+	if last, made := r.guests[img.arch]; made {
+		found, err := r.VolumeInspect(ctx, last, client.VolumeInspectOptions{})
+		if err == nil && found.Volume.Labels[filledLabel] != "" {
+			return last, nil
+		} else if err != nil && !errdefs.IsNotFound(err) {
+			return "", err
+		}
+		name += "-" + state.NewID()[:4]
+	}
+	labels := r.labels()
+	labels[filledLabel] = "true"
+	if err := r.fillWithGuest(ctx, name, labels, img); err != nil {
+		return "", err
+	}
+	r.guests[img.arch] = name
+	return name, nil
 }
 
 // guestMount has labels, since the engine makes the volume anew if a sweep has removed it.

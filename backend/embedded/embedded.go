@@ -17,7 +17,6 @@ import (
 	"paddock/internal/assets"
 	"paddock/internal/cgroup"
 	"paddock/internal/image"
-	"paddock/internal/once"
 	"paddock/internal/state"
 )
 
@@ -29,8 +28,6 @@ type embedded struct {
 	// Set by setUp.
 	programs string
 	images   *image.Store
-
-	pinned once.Map[*image.Image]
 }
 
 // New returns the backend. It touches nothing until it is used.

@@ -10,11 +10,10 @@ import (
 	"os/exec"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"paddock/backend"
 	"paddock/internal/build"
 	"paddock/internal/image"
+	"paddock/internal/pin"
 	"paddock/spec"
 )
 
@@ -23,24 +22,54 @@ func (e *embedded) Claims(s *spec.Spec) bool {
 	return slices.ContainsFunc(s.Boxes, func(b spec.Box) bool { return image.IsHost(b.Image) })
 }
 
-// image pins each image for the whole run, so that every sample gets the same one.
+// image returns the image that a box has in this run.
 func (e *embedded) image(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*image.Image, error) {
-	key := fmt.Sprintln(b.Image, b.Pull)
-	if b.Build != nil {
-		key = fmt.Sprintln(build.Key(b), b.Build.Prebuilt)
-	}
-	get := func() (*image.Image, error) { return e.fetch(ctx, s, b, notify) }
-	img, err := e.pinned.Get(ctx, key, get)
-	if err == nil && unix.Access(img.Root, unix.R_OK) != nil {
-		img, err = get() // it has been removed since
+	held, err := pin.Get(ctx, e.imageSource(ctx, s, build.Origin(s, b), notify), notify)
+	if err == nil {
+		return held.Image, nil
 	}
 	const fix = `check the name, or add the image with "paddock image load"`
-	if _, refused := errors.AsType[*spec.Error](err); err == nil || refused {
-		return img, err
+	if _, refused := errors.AsType[*spec.Error](err); refused {
+		return nil, err
 	} else if errors.Is(err, image.ErrNotFound) {
 		return nil, s.Origin.Refuse(s.Origin.Problem(b.Key("image"), "%s: %v; %s", b.Image, err, fix))
 	}
 	return nil, fmt.Errorf("%s: %w; %s", s.Origin.Describe(s.Origin.Problem(b.Key("image"), "cannot get %s", b.Image)), err, fix)
+}
+
+// imageSource holds each image open for the run, and puts it back if it is removed from the cache.
+func (e *embedded) imageSource(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) pin.Source[*image.Held] {
+	source := pin.Source[*image.Held]{
+		Key:  fmt.Sprintln(e.Name(), b.Image, b.Pull),
+		Name: b.Image,
+		Fetch: func() (*image.Held, string, error) {
+			img, err := e.fetch(ctx, s, b, notify)
+			if err != nil {
+				return nil, "", err
+			}
+			held, err := e.images.Hold(img)
+			if err != nil {
+				return nil, "", err
+			}
+			pin.From(ctx).OnClose(held.Close)
+			return held, img.ID, nil
+		},
+		Present: func(held *image.Held) (bool, error) { return true, held.Restore(ctx) },
+	}
+	if b.Build != nil {
+		source.Key, source.Name = fmt.Sprintln(e.Name(), build.Key(b), b.Build.Prebuilt), build.Title(b)
+	}
+	if b.Build != nil && !b.Build.Prebuilt {
+		source.Version = func() string { return build.Builder{}.Version(ctx, b) }
+	} else if b.Build == nil {
+		source.Current = func() string {
+			if img, err := e.images.Find(b.Image); err == nil {
+				return img.ID
+			}
+			return ""
+		}
+	}
+	return source
 }
 
 func (e *embedded) fetch(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*image.Image, error) {
@@ -72,7 +101,7 @@ func (e *embedded) build(ctx context.Context, s *spec.Spec, b *spec.Box, notify 
 	} else if b.Build.Prebuilt {
 		return cached, err
 	}
-	id, err := build.Image(ctx, s, b, notify)
+	id, err := build.Builder{}.Image(ctx, s, b, notify)
 	if err != nil || cached != nil && cached.ID == id {
 		return cached, err
 	}

@@ -45,7 +45,6 @@ type Options struct {
 type kubernetes struct {
 	settings func() (*settings, error)
 	clusters once.Map[*cluster] // by context
-	builds   once.Map[string]
 
 	mu   sync.Mutex
 	runs map[runKey]*run

@@ -8,6 +8,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/build"
+	"paddock/internal/pin"
 	"paddock/spec"
 )
 
@@ -51,7 +52,7 @@ func (k *kubernetes) Prepare(ctx context.Context, s *spec.Spec, notify backend.N
 	return p, nil
 }
 
-// image returns the name by which nodes pull a box's image, which it builds and pushes once if need be.
+// image returns the name by which nodes pull a box's image, which it builds and pushes if need be.
 func (k *kubernetes) image(ctx context.Context, c *cluster, s *spec.Spec, b *spec.Box, notify backend.Notify) (string, error) {
 	if b.Build == nil {
 		return b.Image, nil
@@ -60,13 +61,20 @@ func (k *kubernetes) image(ctx context.Context, c *cluster, s *spec.Spec, b *spe
 	if pushed.Image = fmt.Sprintf("%s/paddock-build:%s", strings.TrimSuffix(c.Registry, "/"), build.Key(b)); b.Build.Prebuilt {
 		return pushed.Image, nil
 	}
-	return k.builds.Get(ctx, pushed.Image, func() (string, error) {
-		if _, err := build.Image(ctx, s, &pushed, notify); err != nil {
-			return "", err
-		}
-		notify(backend.Notice{Kind: backend.Progress, Text: "pushing " + pushed.Image})
-		return build.Push(ctx, pushed.Image)
-	})
+	var builder build.Builder
+	return pin.Get(ctx, pin.Source[string]{
+		Key: fmt.Sprintln(k.Name(), pushed.Image), Name: build.Title(b),
+		Version: func() string { return builder.Version(ctx, b) },
+		Present: func(string) (bool, error) { return true, nil }, // the registry has it, by digest
+		Fetch: func() (string, string, error) {
+			if _, err := builder.Image(ctx, s, &pushed, notify); err != nil {
+				return "", "", err
+			}
+			notify(backend.Notice{Kind: backend.Progress, Text: "pushing " + pushed.Image})
+			name, err := build.Push(ctx, pushed.Image)
+			return name, name, err
+		},
+	}, notify)
 }
 
 func (*plan) Memory() int64  { return 0 }

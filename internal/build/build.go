@@ -21,7 +21,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/moby/moby/client"
+
 	"paddock/backend"
+	"paddock/internal/engine"
 	"paddock/internal/ring"
 	"paddock/internal/safe"
 	"paddock/spec"
@@ -42,6 +45,19 @@ func Tag(b *spec.Box) string {
 	}
 	return "paddock-build:" + Key(b)
 }
+
+// Origin returns the box whose settings decide the image of b: the one that
+// builds an image of the name that b uses, or else b.
+func Origin(s *spec.Spec, b *spec.Box) *spec.Box {
+	builder := slices.IndexFunc(s.Boxes, func(other spec.Box) bool { return other.Build != nil && other.Image == b.Image })
+	if b.Build != nil || b.Image == "" || builder < 0 {
+		return b
+	}
+	return &s.Boxes[builder]
+}
+
+// Title names a box's build in messages.
+func Title(b *spec.Box) string { return "the image of service " + b.Name }
 
 // Rounds returns the indexes of a spec's boxes in two groups, whose images are to be got one
 // group after the other. Builds come first, since another service may name the image that one makes.
@@ -98,14 +114,46 @@ func arguments(b *spec.Box, idFile string) []string {
 	return append(args, fmt.Sprintf("--no-cache=%t", how.NoCache), fmt.Sprintf("--pull=%t", how.Pull), "--", how.Context)
 }
 
+// A Builder builds on one engine. The zero value uses the one that the docker command finds.
+type Builder struct {
+	// Host is the address of an engine that needs no TLS settings.
+	Host string
+}
+
+// command runs docker against the builder's engine, whatever the environment names.
+func (builder Builder) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "docker", args...)
+	if builder.Host == "" {
+		return cmd
+	}
+	// A builder that the user has chosen for buildx still builds, and loads its result into this engine.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return name == "DOCKER_CONTEXT" || name == "DOCKER_TLS" || name == "DOCKER_TLS_VERIFY"
+	})
+	cmd.Env = append(cmd.Env, "DOCKER_HOST="+builder.Host)
+	return cmd
+}
+
+func (builder Builder) client() (*client.Client, error) {
+	if builder.Host != "" {
+		return engine.Endpoint{Host: builder.Host}.Client()
+	}
+	found, err := engine.Find()
+	if err != nil {
+		return nil, err
+	}
+	return found.Client()
+}
+
 // Image builds the box's image and returns its id. A build that fails is a *spec.Error.
-func Image(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (string, error) {
+func (builder Builder) Image(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (string, error) {
 	dir, err := os.MkdirTemp("", "paddock-build-")
 	if err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(dir)
-	cmd := exec.CommandContext(ctx, "docker", arguments(b, filepath.Join(dir, "id"))...)
+	cmd := builder.command(ctx, arguments(b, filepath.Join(dir, "id"))...)
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, 10*time.Second
 	cmd.Stdin = strings.NewReader(b.Build.Inline)
 	output, w := io.Pipe()
@@ -117,7 +165,9 @@ func Image(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify
 	err = cmd.Run()
 	w.Close()
 	reporting.Wait()
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	} else if err != nil {
 		return "", s.Origin.Refuse(s.Origin.Problem(b.Key("build"), "the build failed (%v):\n%s", err, safe.Tail(log.Bytes())))
 	}
 	id, err := os.ReadFile(filepath.Join(dir, "id"))

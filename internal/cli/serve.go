@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -26,18 +25,25 @@ import (
 // An owner is a run in this process, served on its socket.
 type owner struct {
 	*server.Server
-	run     *paddock.Run
-	hello   api.Hello
-	tidying sync.WaitGroup
+	run   *paddock.Run
+	hello api.Hello
+	// finishCleanup ends the removal of what dead runs left.
+	finishCleanup func()
 }
 
-// own begins a run. It also clears away, in the background, what dead runs left.
+// own begins the run of a command that needs one sandbox.
 func (a *app) own(ctx context.Context) (*owner, error) {
+	options := a.options
+	options.OneShot = true
+	return newOwner(ctx, options)
+}
+
+// newOwner begins a run. It also clears away, in the background, what dead runs left.
+func newOwner(ctx context.Context, options paddock.Options) (*owner, error) {
 	dir, err := state.Dir()
 	if err != nil {
 		return nil, err
 	}
-	options := a.options
 	options.Version = version
 	run, err := paddock.NewRun(options)
 	if err != nil {
@@ -45,14 +51,37 @@ func (a *app) own(ctx context.Context) (*owner, error) {
 	}
 	o := &owner{Server: server.New(run), run: run, hello: api.Hello{Version: version, Run: run.ID(), Socket: state.Socket(dir, run.ID())}}
 	if err := o.Listen(ctx, o.hello.Socket); err != nil {
-		return nil, errors.Join(err, o.Close())
+		return nil, errors.Join(err, o.Server.Close())
 	}
-	o.tidying.Go(func() { _, _ = paddock.Cleanup(ctx, a.options) })
+	o.finishCleanup = startCleanup(ctx, options)
 	return o, nil
 }
 
+// cleanupTime is how long after its start a background cleanup may delay the program's exit.
+const cleanupTime = 5 * time.Second
+
+// startCleanup removes what dead runs left. The function that it returns waits for that, but not
+// beyond cleanupTime. What is not removed by then stays on record for the next cleanup.
+func startCleanup(ctx context.Context, options paddock.Options) (finish func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, _ = paddock.Cleanup(ctx, options) // "paddock cleanup" reports what is left
+	}()
+	deadline := time.Now().Add(cleanupTime)
+	return func() {
+		defer cancel()
+		select {
+		case <-done:
+		case <-ctx.Done():
+		case <-time.After(time.Until(deadline)):
+		}
+	}
+}
+
 func (o *owner) Close() error {
-	defer o.tidying.Wait()
+	defer o.finishCleanup()
 	return o.Server.Close()
 }
 
@@ -67,13 +96,14 @@ describes itself at /v1/openapi.yaml. SIGINT or SIGTERM removes its sandboxes.`,
 	}
 	socket := cmd.Flags().String("socket", "", "also listen at this `path`")
 	attached := cmd.Flags().Bool("attached", false, "when the parent or standard input ends, remove the sandboxes that are not kept")
+	cmd.Flags().BoolVar(&a.options.PinBuilds, "pin-builds", false, "keep the first image of each build although its files change")
 	operator := addOperatorFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		ctx, parent := cmd.Context(), os.Getppid()
 		if err := operator.configure(&a.options); err != nil {
 			return err
 		}
-		o, err := a.own(ctx)
+		o, err := newOwner(ctx, a.options)
 		if err != nil {
 			return err
 		}

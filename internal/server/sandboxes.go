@@ -14,6 +14,7 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/api"
+	"paddock/internal/interrupt"
 	"paddock/spec"
 	"paddock/spec/chart"
 	"paddock/spec/compose"
@@ -24,7 +25,7 @@ import (
 // Read loads the spec that a request names, with all that the request adds to it.
 func Read(ctx context.Context, r *api.OpenRequest) (*spec.Spec, paddock.OpenOptions, error) {
 	options := paddock.OpenOptions{Backend: r.Backend, Labels: r.Labels, Profile: r.Profile, Learn: r.Learn, Verify: r.Verify, Targets: r.Targets}
-	s, err := load(ctx, r)
+	s, err := interrupt.Run(ctx, func() (*spec.Spec, error) { return load(ctx, r) })
 	if err != nil {
 		return nil, options, err
 	}

@@ -44,7 +44,7 @@ class Run:
     async def __aenter__(self) -> "Run":
         if self._server:
             raise RuntimeError("this run is already open")
-        self._server = await anyio.to_thread.run_sync(Server)
+        self._server = await anyio.to_thread.run_sync(lambda: Server(pin_builds=False))
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -51,13 +51,14 @@ async def run_command(*args: str) -> str:
 class Server:
     """A child process that removes its sandboxes when this one ends, however it ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, pin_builds: bool = True) -> None:
+        """With `pin_builds`, as an evaluation needs, editing a Dockerfile changes no later sandbox."""
         # A file, not our own stderr: a server that holds kept sandboxes outlives us, and
         # would keep whoever reads that waiting.
         with tempfile.TemporaryFile() as errors:
             try:
                 self.process = subprocess.Popen(
-                    [program(), "serve", "--attached"],
+                    [program(), "serve", "--attached", *(["--pin-builds"] if pin_builds else [])],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=errors,

@@ -1,0 +1,50 @@
+//go:build linux
+
+package embedded
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+
+	"paddock/backend"
+	"paddock/internal/image"
+	"paddock/internal/pin"
+	"paddock/internal/testimage"
+	"paddock/spec"
+)
+
+func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
+	cache := t.TempDir()
+	store, e := image.NewStore(cache), New(Options{CacheDir: cache})
+	load := func(version string) {
+		img, err := mutate.Config(testimage.Bare(t), v1.Config{Env: []string{"VERSION=" + version}})
+		must(t, err)
+		_, err = store.Load(t.Context(), testimage.Saved(t, "moving:1", img), "")
+		must(t, err)
+	}
+	var pins pin.Set
+	defer pins.Close()
+	said := ""
+	prepare := func() *image.Image {
+		p, err := e.Prepare(pin.With(t.Context(), &pins), spec.ForImage("moving:1"), func(n backend.Notice) { said += n.Text })
+		must(t, err)
+		return p.(*plan).images["default"]
+	}
+	load("1")
+	first := prepare()
+	content, err := os.ReadFile(first.Root)
+	must(t, err)
+
+	must(t, store.Remove("moving:1"))
+	load("2")
+	second := prepare()
+	restored, err := os.ReadFile(second.Root)
+	must(t, err)
+	if second.ID != first.ID || string(restored) != string(content) || !strings.Contains(said, "this run keeps") {
+		t.Errorf("the run went from %s to %s, and said %q", first.ID, second.ID, said)
+	}
+}

@@ -1,0 +1,128 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/moby/patternmatcher"
+	"github.com/moby/patternmatcher/ignorefile"
+	"golang.org/x/sys/unix"
+
+	"paddock/spec"
+)
+
+// Version returns text that changes when a build's inputs do: its Dockerfile, the files
+// of its context that are not ignored, and the engine's images that it starts from.
+// It reads only the metadata of the context's files, since it runs for each request.
+func (builder Builder) Version(ctx context.Context, box *spec.Box) string {
+	how := box.Build
+	sum := sha256.New()
+	text, ignoreFiles := how.Inline, []string{filepath.Join(how.Context, ".dockerignore")}
+	if text == "" {
+		file := dockerfilePath(how)
+		content, _ := os.ReadFile(file) // the build reports a missing one
+		text = string(content)
+		if hasBuildx() {
+			ignoreFiles = slices.Insert(ignoreFiles, 0, file+".dockerignore")
+		}
+	}
+	fmt.Fprintf(sum, "%q", text)
+	describeContext(ctx, sum, how.Context, ignoreRules(ignoreFiles))
+	for _, id := range builder.localImages(ctx, baseImages(text, how.Args)) {
+		fmt.Fprintln(sum, id)
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
+}
+
+func dockerfilePath(how *spec.Build) string {
+	if filepath.IsAbs(how.Dockerfile) {
+		return how.Dockerfile
+	}
+	return filepath.Join(how.Context, cmp.Or(how.Dockerfile, "Dockerfile"))
+}
+
+// ignoreRules reads the first of the files that exists. Rules that cannot be read ignore nothing.
+func ignoreRules(files []string) *patternmatcher.PatternMatcher {
+	for _, file := range files {
+		content, err := os.ReadFile(file)
+		if err != nil {
+			continue
+		}
+		patterns, _ := ignorefile.ReadAll(strings.NewReader(string(content)))
+		if rules, err := patternmatcher.New(patterns); err == nil {
+			return rules
+		}
+		break
+	}
+	return new(patternmatcher.PatternMatcher)
+}
+
+// describeContext writes a line for each file that a build can copy.
+func describeContext(ctx context.Context, w io.Writer, dir string, ignored *patternmatcher.PatternMatcher) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return // a URL, or a mistake that the build reports
+	}
+	_ = filepath.WalkDir(dir, func(file string, entry fs.DirEntry, _ error) error {
+		name, _ := filepath.Rel(dir, file)
+		if skip, _ := ignored.MatchesOrParentMatches(name); skip && name != "." {
+			if entry.IsDir() && !ignored.Exclusions() {
+				return fs.SkipDir
+			}
+			return ctx.Err()
+		}
+		var stat unix.Stat_t
+		_ = unix.Lstat(file, &stat) // a file that has just gone is described as empty
+		fmt.Fprintf(w, "%q %o", name, stat.Mode)
+		// A folder's times also change with the ignored files in it.
+		if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+			fmt.Fprintln(w, stat.Ino, stat.Size, stat.Mtim, stat.Ctim)
+		}
+		return ctx.Err()
+	})
+}
+
+var (
+	argDefault = regexp.MustCompile(`(?im)^\s*ARG\s+(\w+)=["']?([^\s"']*)`)
+	imageUse   = regexp.MustCompile(`(?im)^\s*FROM\s+(?:--\S+\s+)*(\S+)|\bfrom=([^\s,]+)`)
+)
+
+// baseImages lists the names after FROM and --from. Some may be stages, which no engine has.
+func baseImages(dockerfile string, args map[string]string) (names []string) {
+	defaults := map[string]string{}
+	for _, match := range slices.Backward(argDefault.FindAllStringSubmatch(dockerfile, -1)) {
+		defaults[match[1]] = match[2]
+	}
+	for _, match := range imageUse.FindAllStringSubmatch(dockerfile, -1) {
+		names = append(names, os.Expand(match[1]+match[2], func(variable string) string {
+			name, fallback, _ := strings.Cut(variable, ":-")
+			return cmp.Or(args[name], defaults[name], fallback)
+		}))
+	}
+	return names
+}
+
+// localImages returns the ids of the named images that were made or loaded on the engine.
+// It leaves out pulled ones, since the build itself may pull or a prune remove them.
+func (builder Builder) localImages(ctx context.Context, names []string) (ids []string) {
+	engine, err := builder.client()
+	if err != nil {
+		return nil
+	}
+	defer engine.Close()
+	for _, name := range names {
+		if found, err := engine.ImageInspect(ctx, name); err == nil && len(found.RepoDigests) == 0 {
+			ids = append(ids, found.ID)
+		}
+	}
+	return ids
+}
