@@ -24,28 +24,27 @@ const (
 	littlePaths
 	bigPaths
 	root
-	firstFile
 )
 
 // spare sectors at the end let a kernel read ahead of the last file.
 const spare = 150
 
 // Make returns an ISO 9660 image, and the offset of each file in it. Linux shows
-// the names in lower case. The folder must fit one sector, which holds 30 files.
+// the names in lower case.
 func Make(label string, files map[string][]byte) (image []byte, offsets map[string]int) {
-	self := record("\x00", root, Sector, true)
-	folder, next := slices.Concat(self, record("\x01", root, Sector, true)), firstFile
+	// The folder's size depends only on the names, so a first pass can measure it.
+	size := len(rootFolder(files, nil, 0))
+	next := root + size/Sector
 	offsets = map[string]int{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		offsets[name] = next * Sector
-		folder = append(folder, record(strings.ToUpper(name)+".;1", next, len(files[name]), false)...)
 		next += (len(files[name]) + Sector - 1) / Sector
 	}
 	image = make([]byte, (next+spare)*Sector)
 	for name, content := range files {
 		copy(image[offsets[name]:], content)
 	}
-	copy(image[root*Sector:firstFile*Sector], folder)
+	copy(image[root*Sector:], rootFolder(files, offsets, size))
 	copy(image[littlePaths*Sector:], []byte{1, 0, root, 0, 0, 0, 1, 0})
 	copy(image[bigPaths*Sector:], []byte{1, 0, 0, 0, 0, root, 0, 1})
 	copy(image[terminator*Sector:], "\xffCD001\x01")
@@ -55,9 +54,23 @@ func Make(label string, files map[string][]byte) (image []byte, offsets map[stri
 	copy(volume[80:], both(uint32(next+spare)))
 	copy(volume[120:], slices.Concat(both(uint16(1)), both(uint16(1)), both(uint16(Sector)), both(uint32(10))))
 	volume[140], volume[151] = littlePaths, bigPaths
-	copy(volume[156:], self)
+	copy(volume[156:], record("\x00", root, size, true))
 	copy(volume[190:], strings.Repeat(" ", 623)+strings.Repeat("0000000000000000\x00", 4)+"\x01")
 	return image, offsets
+}
+
+// rootFolder lists the files in whole sectors. No record may cross from one sector to the next.
+func rootFolder(files map[string][]byte, offsets map[string]int, size int) []byte {
+	folder := slices.Concat(record("\x00", root, size, true), record("\x01", root, size, true))
+	room := func() int { return (Sector - len(folder)%Sector) % Sector }
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		entry := record(strings.ToUpper(name)+".;1", offsets[name]/Sector, len(files[name]), false)
+		if len(entry) > room() {
+			folder = append(folder, make([]byte, room())...)
+		}
+		folder = append(folder, entry...)
+	}
+	return append(folder, make([]byte, room())...)
 }
 
 func record(name string, sector, size int, folder bool) []byte {
