@@ -20,6 +20,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/once"
+	"paddock/internal/state"
 )
 
 type runKey struct {
@@ -84,11 +85,11 @@ func (r *run) begin(ctx context.Context, dir string) error {
 		where.Kubeconfigs = append(where.Kubeconfigs, file)
 	}
 	text, _ := json.Marshal(where)
-	name := filepath.Join(dir, fmt.Sprintf("%x", sha256.Sum256(text))[:16])
-	if err := errors.Join(os.WriteFile(name, text, 0o600), os.Rename(name, name+".json")); err != nil {
+	name := filepath.Join(dir, fmt.Sprintf("%x", sha256.Sum256(text))[:16]+".json")
+	if err := state.WriteFile(name, text); err != nil {
 		return err
 	}
-	r.workers.Go(func() { r.lease.keep(r.life, name+".json") })
+	r.workers.Go(func() { r.lease.keep(r.life, name) })
 	r.workers.Go(r.watch)
 	return nil
 }
@@ -118,7 +119,14 @@ func sweepRecord(ctx context.Context, file, id string, connected []*run) error {
 	var where record
 	text, err := os.ReadFile(file)
 	info, errInfo := os.Stat(file)
-	if err = errors.Join(err, errInfo, json.Unmarshal(text, &where)); err != nil {
+	if err = errors.Join(err, errInfo); err != nil {
+		return fmt.Errorf("reading %s: %w", file, err)
+	}
+	// A run makes nothing until its record is whole, so one that was cut short has nothing to sweep.
+	if !json.Valid(text) {
+		return nil
+	}
+	if err := json.Unmarshal(text, &where); err != nil {
 		return fmt.Errorf("reading %s: %w", file, err)
 	}
 	c, err := where.connect(connected)
