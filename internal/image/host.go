@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"paddock/internal/state"
 )
 
 // HostName names the image made of the machine's own /usr. It is used only
@@ -40,20 +42,21 @@ func (s *Store) Host(ctx context.Context) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := json.Marshal(v1.ConfigFile{
-		OS:     "linux",
-		Config: v1.Config{Env: []string{"LANG=C.UTF-8"}},
-		RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{{Algorithm: "sha256", Hex: hexOf(digestOf(layer))}}},
-	})
-	if err != nil {
-		return nil, err
+	settings := hostSettings("/")
+	// Reading all the settings is slow, so the cache notes which state of the machine its image shows.
+	note := struct{ Stamp, ID string }{}
+	stamp := digestOf(layer) + settings.stamp()
+	var img *Image
+	if readJSON(s.path(hostNote), &note) == nil && note.Stamp == stamp {
+		img, _ = s.byID(note.ID)
 	}
-	img, err := s.add(ctx, config, func(work string) ([]string, error) {
-		file := filepath.Join(work, "layer")
-		return []string{file}, os.WriteFile(file, layer, 0o600)
-	})
-	if err != nil {
-		return nil, err
+	if img == nil {
+		if img, err = s.addHost(ctx, settings, layer); err != nil {
+			return nil, err
+		}
+		note.Stamp, note.ID = stamp, img.ID
+		text, _ := json.Marshal(note)
+		_ = state.WriteFile(s.path(hostNote), text) // without it the next run only takes longer
 	}
 	img.HostFolders = folders
 	if named, err := s.Find(HostName); err == nil && named.ID == img.ID {
@@ -62,34 +65,80 @@ func (s *Store) Host(ctx context.Context) (*Image, error) {
 	return img, s.setTag(HostName, img.ID)
 }
 
-// hostLayer makes everything around /usr. From the machine's /etc it takes only
+const hostNote = "host.json"
+
+// addHost makes the image of the machine's settings, with top laid over them.
+func (s *Store) addHost(ctx context.Context, settings hostSettings, top []byte) (*Image, error) {
+	w := newLayerWriter()
+	settings.addTo(w)
+	bottom, err := w.finish()
+	if err != nil {
+		return nil, err
+	}
+	hash := func(layer []byte) v1.Hash { return v1.Hash{Algorithm: "sha256", Hex: hexOf(digestOf(layer))} }
+	config, err := json.Marshal(v1.ConfigFile{
+		OS:     "linux",
+		Config: v1.Config{Env: []string{"LANG=C.UTF-8"}},
+		RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{hash(bottom), hash(top)}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.add(ctx, config, func(work string) ([]string, error) {
+		files := []string{filepath.Join(work, "bottom"), filepath.Join(work, "top")}
+		return files, errors.Join(os.WriteFile(files[0], bottom, 0o600), os.WriteFile(files[1], top, 0o600))
+	})
+}
+
+// A layerWriter makes a layer in memory, and keeps its errors for finish.
+type layerWriter struct {
+	content bytes.Buffer
+	archive *tar.Writer
+	err     error
+}
+
+func newLayerWriter() *layerWriter {
+	w := new(layerWriter)
+	w.archive = tar.NewWriter(&w.content)
+	return w
+}
+
+func (w *layerWriter) add(h tar.Header, content []byte) {
+	h.Size = int64(len(content))
+	headerErr := w.archive.WriteHeader(&h)
+	_, writeErr := w.archive.Write(content)
+	w.err = errors.Join(w.err, headerErr, writeErr)
+}
+
+func (w *layerWriter) dir(name string, mode int64) {
+	w.add(tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: mode}, nil)
+}
+
+func (w *layerWriter) link(name, target string) {
+	w.add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}, nil)
+}
+
+func (w *layerWriter) finish() ([]byte, error) {
+	err := errors.Join(w.err, w.archive.Close())
+	return w.content.Bytes(), err
+}
+
+// hostLayer makes the folders and accounts around /usr. From the machine's /etc it takes
 // two indexes of /usr, without which many programs there do not start: the
 // alternatives links and the dynamic linker's cache.
 func hostLayer() (layer []byte, folders []string, err error) {
-	var buf bytes.Buffer
-	w := tar.NewWriter(&buf)
-	add := func(h tar.Header, content string) {
-		h.Size = int64(len(content))
-		headerErr := w.WriteHeader(&h)
-		_, writeErr := w.Write([]byte(content))
-		err = errors.Join(err, headerErr, writeErr)
-	}
-	dir := func(name string, mode int64) { add(tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: mode}, "") }
-	link := func(name, target string) {
-		add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}, "")
-	}
-
+	w := newLayerWriter()
 	for name := range strings.FieldsSeq("etc/skel home mnt opt run srv var/log var/mail") {
-		dir(name, 0o755)
+		w.dir(name, 0o755)
 	}
-	dir("root", 0o700)
-	dir("var/tmp", 0o1777)
-	link("var/run", "/run")
+	w.dir("root", 0o700)
+	w.dir("var/tmp", 0o1777)
+	w.link("var/run", "/run")
 	for name := range strings.FieldsSeq("usr bin sbin lib lib32 lib64 libx32") {
 		if target, err := os.Readlink("/" + name); err == nil {
-			link(name, target)
+			w.link(name, target)
 		} else if info, err := os.Stat("/" + name); err == nil && info.IsDir() {
-			dir(name, 0o755)
+			w.dir(name, 0o755)
 			folders = append(folders, "/"+name)
 		}
 	}
@@ -98,19 +147,19 @@ func hostLayer() (layer []byte, folders []string, err error) {
 		if name == "etc/shadow" {
 			h.Mode = 0o600
 		}
-		add(h, hostFiles[name])
+		w.add(h, []byte(hostFiles[name]))
 	}
 	if cache, err := os.ReadFile("/etc/ld.so.cache"); err == nil {
-		add(tar.Header{Name: "etc/ld.so.cache", Mode: 0o644}, string(cache))
+		w.add(tar.Header{Name: "etc/ld.so.cache", Mode: 0o644}, cache)
 	}
 	alternatives, _ := filepath.Glob("/etc/alternatives/*")
 	for _, name := range alternatives {
 		target, _ := os.Readlink(name)
 		top, _, _ := strings.Cut(strings.TrimPrefix(target, "/"), "/")
-		if slices.Contains([]string{"usr", "bin", "sbin", "lib"}, top) && !strings.Contains(target, "/man/") {
-			link(name[1:], target)
+		if slices.Contains([]string{"usr", "bin", "sbin", "lib", "etc"}, top) && !strings.Contains(target, "/man/") {
+			w.link(name[1:], target)
 		}
 	}
-	err = errors.Join(err, w.Close())
-	return buf.Bytes(), folders, err
+	layer, err = w.finish()
+	return layer, folders, err
 }
