@@ -21,9 +21,11 @@ func (a *app) audit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "audit [RUN | SANDBOX | FILE]", Short: "Show, follow or verify the audit log of a run", Args: cobra.MaximumNArgs(1),
 		Long: `Show the audit log of a run, or one sandbox's part of it. The start of an id is enough.
-With no name it is the latest log that has a sandbox.
+With no name it is the latest log that has a sandbox or, with --sample or --label, the
+latest that has such a sandbox.
 
-It exits with 0 if the log is intact, 1 if it is broken, and 2 if it cannot be read.`,
+It exits with 0 if the log is intact, 1 if it is broken, and 2 if it cannot be read
+or lacks the sandbox, sample, label or box that was asked for.`,
 		Example: "  paddock audit --denied\n  paddock audit 3fa9 --follow --kind exec\n  paddock audit --verify --head 412:9c1e...",
 	}
 	flags, asJSON := cmd.Flags(), jsonFlag(cmd)
@@ -51,6 +53,9 @@ It exits with 0 if the log is intact, 1 if it is broken, and 2 if it cannot be r
 			return err
 		}
 		path, sandbox, err := audit.Locate(dir, cmp.Or(name, filter.sandbox))
+		if err == nil && name == "" && filter.sandbox == "" && len(filter.labels) > 0 {
+			path, err = chooseLabelled(audit.Dir(dir), path, filter, *follow)
+		}
 		if err != nil {
 			return err
 		}
@@ -106,7 +111,9 @@ func showLog(ctx context.Context, log *os.File, filter *auditFilter, follow, asJ
 	if follow && live {
 		from, live = audit.Follow(ctx, log, out.Flush), false
 	}
+	sought := &soughtRecords{filter: filter}
 	chain, err := audit.Read(from, func(r *audit.Record) (err error) {
+		sought.see(r)
 		switch {
 		case !filter.passes(r):
 		case asJSON:
@@ -119,7 +126,7 @@ func showLog(ctx context.Context, log *os.File, filter *auditFilter, follow, asJ
 	if err = cmp.Or(err, out.Flush()); err == nil && !chain.Ended && !live {
 		say("%s", unfinished(chain))
 	}
-	return err
+	return cmp.Or(err, sought.missing(log.Name()))
 }
 
 func unfinished(chain audit.Chain) string {
