@@ -53,8 +53,10 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader, he
 	if err != nil {
 		return nil, unreachable(err)
 	}
-	if response.StatusCode < http.StatusBadRequest {
-		return response.Body, nil
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return response.Body, nil // the connection itself, which callers also write to
+	} else if response.StatusCode < http.StatusBadRequest {
+		return &responseBody{response.Body, response}, nil
 	}
 	defer response.Body.Close()
 	failure := new(Error)
@@ -62,6 +64,27 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader, he
 		return nil, unreachable(err)
 	}
 	return nil, failure
+}
+
+// ErrorTrailer holds, percent-encoded, why a response failed after its status was sent.
+// The server uses it only for a request with "TE: trailers".
+const ErrorTrailer = "Paddock-Error"
+
+// A responseBody ends with an *Error in place of io.EOF if the response has an ErrorTrailer.
+type responseBody struct {
+	io.ReadCloser
+	response *http.Response
+}
+
+func (b *responseBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if !errors.Is(err, io.EOF) {
+		return n, err
+	}
+	if message, _ := url.QueryUnescape(b.response.Trailer.Get(ErrorTrailer)); message != "" {
+		return n, &Error{Message: message}
+	}
+	return n, err
 }
 
 // Call is Do for a response whose body does not matter.

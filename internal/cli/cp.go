@@ -13,6 +13,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
+	"paddock/internal/api"
 	"paddock/internal/safe"
 	"paddock/internal/tree"
 )
@@ -47,7 +48,8 @@ func (a *app) cp() *cobra.Command {
 SANDBOX[/BOX]:PATH. End a folder with "/." to copy only what is in it.
 
 Links are copied as links. Owners and setuid bits are not copied, and nothing is
-written outside the destination.
+written outside the destination. Virtual file systems below the source, such as
+/proc, /sys and /dev, are copied as empty folders.
 
 A copy out of a sandbox stops at --limit, towards which each file, folder and link
 counts 4 KiB besides its content. It leaves out the links that may lead out of it,
@@ -76,15 +78,15 @@ since the sandbox could aim them at any file of yours.`,
 		}
 		route := t.path() + "/tree?" + url.Values{"path": {path}, "user": {*user}}.Encode()
 		if out {
-			return copyOut(cmd.Context(), t, route, &tree.Guard{Source: path, Limit: int64(limit), AllLinks: *allLinks}, args[1])
+			return copyOut(cmd.Context(), t, route, *user, &tree.Guard{Source: path, Limit: int64(limit), AllLinks: *allLinks}, args[1])
 		}
 		return copyIn(cmd.Context(), t, route, args[0])
 	}
 	return cmd
 }
 
-func copyOut(ctx context.Context, t *target, route string, guard *tree.Guard, dest string) error {
-	archive, err := t.Do(ctx, http.MethodGet, route, nil)
+func copyOut(ctx context.Context, t *target, route, user string, guard *tree.Guard, dest string) error {
+	archive, err := t.Do(ctx, http.MethodGet, route, nil, "TE", "trailers")
 	if err != nil {
 		return err
 	}
@@ -93,16 +95,20 @@ func copyOut(ctx context.Context, t *target, route string, guard *tree.Guard, de
 	if guard.LeftOut > 0 {
 		say("left out %d of the links, such as %.200q, since they may lead out of the copy; --all-links copies them", guard.LeftOut, guard.FirstLeftOut)
 	}
+	failure, inBox := errors.AsType[*api.Error](err)
 	switch {
 	case err == nil:
 		return nil
+	case inBox && strings.Contains(failure.Message, "permission denied") && user != "root" && user != "0":
+		return fmt.Errorf("the copy of %s is incomplete: %s; if the box's user is not root, add --user root", guard.Source, safe.Line(failure.Message))
+	case inBox:
+		return fmt.Errorf("the copy of %s is incomplete: %s", guard.Source, safe.Line(failure.Message))
 	case errors.Is(err, tree.ErrTooLarge):
 		return fmt.Errorf("the copy of %s is incomplete: it is larger than %s; raise --limit if you expect that", guard.Source, (*byteSize)(&guard.Limit))
 	case errors.Is(err, tree.ErrOnlyALink):
 		return fmt.Errorf("%w; copy what it leads to, or add --all-links to copy the link", err)
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
-		// A failure in the box shows only as a response that does not end properly.
-		return fmt.Errorf("the copy of %s is incomplete; if the box's user may not read all of it, add --user root", guard.Source)
+		return fmt.Errorf("the copy of %s is incomplete: the box stopped sending it", guard.Source)
 	}
 	return errors.New(safe.Line(err.Error())) // it may hold the box's names
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"paddock"
+	"paddock/internal/api"
 )
 
 func target(r *http.Request) (path, user string, query url.Values, err error) {
@@ -82,10 +83,17 @@ func readTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	}
 	w.Header().Set("Content-Type", octets)
 	out := &noticingWriter{Writer: w}
-	if err = box.ReadTree(r.Context(), path, out, paddock.TreeOptions{User: user}); err != nil && out.used {
+	err = box.ReadTree(r.Context(), path, out, paddock.TreeOptions{User: user})
+	if err == nil || !out.used {
+		return err
+	}
+	// It is too late for a status. A client that reads no trailers must not see a proper end.
+	if r.Header.Get("TE") != "trailers" {
 		panic(http.ErrAbortHandler)
 	}
-	return err
+	_ = http.NewResponseController(w).Flush() // only a chunked response has trailers
+	w.Header().Set(http.TrailerPrefix+api.ErrorTrailer, url.QueryEscape(err.Error()))
+	return nil
 }
 
 type noticingWriter struct {

@@ -4,6 +4,7 @@ package tree
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -15,7 +16,8 @@ import (
 
 // Pack writes source, and all below it, under source's last name. If that is
 // ".", as in "folder/.", the folder's content is copied without the folder.
-// Devices, sockets and pipes in a folder are left out.
+// Devices, sockets and pipes in a folder are left out, and so are files that go
+// during the copy. Folders of the kernel's below source, such as /proc, are copied empty.
 func Pack(w io.Writer, source string) error {
 	top := filepath.Base(source)
 	if top == ".." || top == string(filepath.Separator) {
@@ -24,7 +26,10 @@ func Pack(w io.Writer, source string) error {
 	archive := tar.NewWriter(w)
 	err := filepath.WalkDir(source, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
-			return err
+			return skipGone(err, name != source, entry)
+		}
+		if name == guestFolder && name != source && entry.IsDir() {
+			return fs.SkipDir
 		}
 		if entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
 			if name == source {
@@ -36,12 +41,32 @@ func Pack(w io.Writer, source string) error {
 		if err != nil {
 			return err
 		}
-		return packOne(archive, name, path.Join(top, filepath.ToSlash(relative)), entry)
+		if err := packOne(archive, name, path.Join(top, filepath.ToSlash(relative)), entry); err != nil {
+			return skipGone(err, name != source, entry)
+		}
+		if name != source && entry.IsDir() && isVirtual(name) {
+			return fs.SkipDir
+		}
+		return nil
 	})
 	if err != nil {
 		return err
 	}
 	return archive.Close()
+}
+
+// guestFolder is where boxes have Paddock's own files, which not even their root may read.
+const guestFolder = "/.paddock"
+
+// skipGone lets a walk go on past something below its source that has just been removed.
+func skipGone(err error, below bool, entry fs.DirEntry) error {
+	switch {
+	case !below || !errors.Is(err, fs.ErrNotExist):
+		return err
+	case entry.IsDir():
+		return fs.SkipDir
+	}
+	return nil
 }
 
 func packOne(archive *tar.Writer, name, as string, entry fs.DirEntry) error {
@@ -71,7 +96,7 @@ func packOne(archive *tar.Writer, name, as string, entry fs.DirEntry) error {
 		return err
 	}
 	if _, err := io.CopyN(archive, f, h.Size); err != nil {
-		return fmt.Errorf("reading %s: %w", name, err)
+		return fmt.Errorf("reading %s: %s", name, err.Error()) // not wrapped: with its header written, it cannot be skipped
 	}
 	return nil
 }
