@@ -82,6 +82,21 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Sandboxes"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/multiplex:
+    post:
+      operationId: multiplex
+      summary: Send many requests at once on this connection.
+      description: |
+        For a client that has more calls under way than file descriptors. It needs the header `Upgrade: paddock-multiplex`.
+        After the 101, each side sends frames: the call's number (4 bytes), a kind (1 byte), the payload's length (8 bytes)
+        and the payload. Numbers are big-endian, and the client chooses each call's.
+
+        The client sends kind 1, a whole HTTP request of up to 2 GiB, and may cancel it with an empty kind 2. The server sends
+        kind 3, a part of the response's body, and always ends with kind 4: the status in decimal, or nothing if the response
+        was cut short. Closing the connection cancels every call. Routes that upgrade their connection cannot be used.
+      responses:
+        "101": {description: The connection now carries frames.}
+        default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes:
     get:
       operationId: list
@@ -325,7 +340,9 @@ paths:
     get:
       operationId: readTree
       summary: Read a file or folder as a tar archive.
-      description: A failure after the first byte breaks the connection, so a response that ends properly is whole.
+      description: |
+        A failure after the first byte breaks the connection, so a response that ends properly is whole. With the header
+        `TE: trailers` it ends the response with the trailer `Paddock-Error` instead, which holds the percent-encoded reason.
       responses:
         "200": {$ref: "#/components/responses/Bytes"}
         default: {$ref: "#/components/responses/Error"}

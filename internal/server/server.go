@@ -17,8 +17,9 @@ import (
 
 // A Server owns a run, and closes it when it ends.
 type Server struct {
-	run  *paddock.Run
-	http *http.Server
+	run         *paddock.Run
+	http        *http.Server
+	connections connectionLimit
 
 	// accepting ends with Release, and takes unfinished starts with it.
 	accepting  context.Context
@@ -30,7 +31,7 @@ type Server struct {
 
 // New returns a server for run.
 func New(run *paddock.Run) *Server {
-	s := &Server{run: run, idle: make(chan struct{})}
+	s := &Server{run: run, connections: newConnectionLimit(), idle: make(chan struct{})}
 	s.accepting, s.refuse = context.WithCancel(context.Background())
 	s.becomeIdle = sync.OnceFunc(func() { close(s.idle) })
 	mux := http.NewServeMux()
@@ -40,7 +41,7 @@ func New(run *paddock.Run) *Server {
 	mux.Handle("/", handler(func(_ http.ResponseWriter, r *http.Request) error {
 		return notFound("there is no route %s %s; see /v1/openapi.yaml", r.Method, r.URL.Path)
 	}))
-	s.http = &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
+	s.http = &http.Server{Handler: s.connections.closeWhenCrowded(mux), ReadHeaderTimeout: time.Minute}
 	return s
 }
 
@@ -53,6 +54,7 @@ func (s *Server) routes() map[string]handler {
 		"POST /v1/verify":                  s.verify,
 		"GET /v1/audit":                    s.audit,
 		"POST /v1/release":                 s.release,
+		"POST /v1/multiplex":               s.multiplex,
 		"GET /v1/sandboxes":                s.list,
 		"POST /v1/sandboxes":               s.open,
 		"GET /v1/sandboxes/{id}":           s.withSandbox(inspect),
@@ -83,7 +85,7 @@ func (s *Server) Listen(ctx context.Context, path string) error {
 		return err
 	}
 	ready := make(chan struct{})
-	go func() { _ = s.http.Serve(&firstAccept{Listener: l, accepting: ready}) }()
+	go func() { _ = s.http.Serve(&firstAccept{Listener: s.connections.apply(l), accepting: ready}) }()
 	<-ready
 	return nil
 }

@@ -7,23 +7,27 @@ holds plain sockets, which belong to no event loop and so outlive one.
 import contextlib
 import io
 import json
-import os
 import re
+import resource
 import socket
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import anyio
 import httptools
 
+from . import _socket
 from ._errors import PaddockFault, ServerError
+from ._multiplex import Multiplexer
 
 Notify = Callable[[dict[str, Any]], Awaitable[None]]
+OnData = Callable[[bytes], Awaitable[None]]
 
 _LARGE = 1 << 20
 _MAX_IDLE = 64
-_MAX_SOCKET_PATH = 100
-_CANCEL_SECONDS = 25
+_MAX_CONNECTIONS = 256
+_MAX_TRANSFERS = 32
 _TARGET = re.compile(r"/[!-~]*")
 
 
@@ -50,42 +54,15 @@ class _Response:
 
 
 class _Connection:
-    def __init__(self) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.setblocking(False)
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
 
-    async def connect(self, path: str) -> None:
-        with contextlib.ExitStack() as stack:
-            if len(os.fsencode(path)) > _MAX_SOCKET_PATH:
-                folder = os.open(os.path.dirname(path), os.O_RDONLY)
-                stack.callback(os.close, folder)
-                path = f"/proc/self/fd/{folder}/{os.path.basename(path)}"
-            while True:
-                try:
-                    return self.socket.connect(path)
-                except BlockingIOError:  # the server's backlog is full
-                    await anyio.sleep(0.01)
-
-    async def send(self, head: bytes, body: bytes) -> None:
-        for part in [head + body] if len(body) < 1 << 16 else [head, body]:
-            rest = memoryview(part)
-            while rest:
-                try:
-                    rest = rest[self.socket.send(rest) :]
-                except BlockingIOError:
-                    await anyio.wait_writable(self.socket)
-
-    async def receive(self, on_data: Callable[[bytes], Awaitable[None]]) -> tuple[int, bool]:
+    async def receive(self, on_data: OnData) -> tuple[int, bool]:
         """Return the status, and whether the connection can serve again."""
         response = _Response()
         parser = httptools.HttpResponseParser(response)
         while not response.complete:
-            await anyio.wait_readable(self.socket)
-            with contextlib.suppress(BlockingIOError):
-                if not (data := self.socket.recv(1 << 18)):
-                    raise ConnectionError("the connection closed")
-                parser.feed_data(data)
+            parser.feed_data(await _socket.receive(self.socket))
             if response.in_body and response.size > _LARGE:
                 await on_data(await self._receive_large(b"".join(response.parts), response.size))
                 break
@@ -108,7 +85,7 @@ class _Connection:
 
     async def cancel(self) -> None:
         """Tell the server to stop, and wait until it has ended what the request started."""
-        with anyio.move_on_after(_CANCEL_SECONDS, shield=True), contextlib.suppress(OSError):
+        with anyio.move_on_after(_socket.CANCEL_SECONDS, shield=True), contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
             while True:
                 await anyio.wait_readable(self.socket)
@@ -116,12 +93,35 @@ class _Connection:
                     return
 
 
+class _Queue:
+    """The transfers of one box."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self.slots = anyio.Semaphore(_MAX_TRANSFERS, fast_acquire=True)
+
+
+def _connection_limit() -> int:
+    """Leave most of the process's file descriptors to the program that uses this package."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return _MAX_CONNECTIONS if soft == resource.RLIM_INFINITY else min(soft // 16, _MAX_CONNECTIONS)
+
+
 class Client:
-    """Sends each request once. Any trouble on the way is a `PaddockFault`."""
+    """Sends each request once. Any trouble on the way is a `PaddockFault`.
+
+    A request has a connection to itself while there are few. Further ones share one, so that
+    any number can be under way. Only file transfers ever wait, and only for those of the same box.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._idle: list[_Connection] = []
+        self._limit = _connection_limit()
+        self._busy = 0
+        # These two are keyed by thread, since each thread has an event loop of its own.
+        self._shared: dict[int, Multiplexer] = {}
+        self._queues: dict[tuple[int, str], _Queue] = {}
 
     def close(self) -> None:
         while self._idle:
@@ -146,31 +146,64 @@ class Client:
             raise PaddockFault(f"sandbox fault: {target!r} is not a route")
         accept = "Accept: application/x-ndjson\r\n" if notify else ""
         head = f"{method} {target} HTTP/1.1\r\nHost: paddock\r\nContent-Length: {len(body)}\r\n{accept}\r\n"
-        status = await self._exchange(head.encode(), body, on_data)
+        box, is_transfer, _ = target.partition("/file?")
+        async with self._transfer_slot(box) if is_transfer else contextlib.nullcontext():
+            status = await self._exchange(head.encode(), body, on_data)
         content = b"".join(chunks)
         if status >= 400:
             raise ServerError(json.loads(content))
         return content
 
-    async def _exchange(self, head: bytes, body: bytes, on_data: Callable[[bytes], Awaitable[None]]) -> int:
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        connection = self._idle.pop() if self._idle else None
-        reusable = False
+    @contextlib.asynccontextmanager
+    async def _transfer_slot(self, box: str) -> AsyncIterator[None]:
+        """Bound the files that a box has open for us, and that the server holds in memory."""
+        key = (threading.get_ident(), box)
+        queue = self._queues.get(key) or self._queues.setdefault(key, _Queue())
+        queue.length += 1
         try:
-            if connection is None:
-                connection = _Connection()
-                await connection.connect(self._path)
-            await connection.send(head, body)
-            status, reusable = await connection.receive(on_data)
-            return status
+            async with queue.slots:
+                yield
+        finally:
+            queue.length -= 1
+            if queue.length == 0:
+                del self._queues[key]
+
+    async def _exchange(self, head: bytes, body: bytes, on_data: OnData) -> int:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        try:
+            if self._busy < self._limit:
+                return await self._exchange_alone(head, body, on_data)
+            return await self._exchange_shared(head, body, on_data)
         except (OSError, httptools.HttpParserError) as error:
             raise PaddockFault(f"sandbox fault: lost the Paddock server: {error}") from error
+
+    async def _exchange_alone(self, head: bytes, body: bytes, on_data: OnData) -> int:
+        connection = self._idle.pop() if self._idle else None
+        reusable = False
+        self._busy += 1
+        try:
+            if connection is None:
+                connection = _Connection(await _socket.connect(self._path))
+            await _socket.send(connection.socket, head, body)
+            status, reusable = await connection.receive(on_data)
+            return status
         except anyio.get_cancelled_exc_class():
             if connection:
                 await connection.cancel()
             raise
         finally:
+            self._busy -= 1
             if connection and reusable and len(self._idle) < _MAX_IDLE:
                 self._idle.append(connection)
             elif connection:
                 connection.socket.close()
+
+    async def _exchange_shared(self, head: bytes, body: bytes, on_data: OnData) -> int:
+        thread = threading.get_ident()
+        shared = self._shared.get(thread) or self._shared.setdefault(thread, Multiplexer(self._path))
+        try:
+            return await shared.exchange(head, body, on_data)
+        finally:
+            if shared.idle():
+                del self._shared[thread]
+                shared.close()
