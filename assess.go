@@ -32,6 +32,7 @@ type assessor struct {
 	online bool
 	// Each refusal is also among the findings, as an error.
 	refusals []spec.Problem
+	refused  map[spec.Problem]bool
 	// absent is what a start lacks on this machine, and warnings what it says of policies.
 	absent, warnings []spec.Problem
 }
@@ -42,7 +43,7 @@ func assess(ctx context.Context, s *spec.Spec, b backend.Backend, with setting) 
 }
 
 func assessFully(ctx context.Context, s *spec.Spec, b backend.Backend, with setting) (*assessor, error) {
-	a := &assessor{plan: &plan{backend: b.Name(), traits: b.Traits()}, setting: with}
+	a := &assessor{plan: &plan{backend: b.Name(), traits: b.Traits()}, setting: with, refused: map[spec.Problem]bool{}}
 	a.traits.Host = max(a.traits.Host, 1)
 	own, err := requiredProfile(s, with.asked)
 	if err != nil {
@@ -125,8 +126,11 @@ func (a *assessor) examine(review backend.Review) {
 func (a *assessor) find(r finding.Rule, problems ...spec.Problem) {
 	for _, p := range problems {
 		box := ""
-		for _, b := range a.exits.Spec.Boxes {
-			if strings.HasPrefix(p.Key+".", b.Key("")) && len(b.Name) > len(box) {
+		key, ofService := strings.CutPrefix(p.Key, "services.")
+		for i := range a.exits.Spec.Boxes {
+			b := &a.exits.Spec.Boxes[i]
+			rest, named := strings.CutPrefix(key, b.Name)
+			if ofService && named && (rest == "" || rest[0] == '.') && len(b.Name) > len(box) {
 				box = b.Name
 			}
 		}
@@ -136,7 +140,8 @@ func (a *assessor) find(r finding.Rule, problems ...spec.Problem) {
 
 func (a *assessor) refuse(r finding.Rule, problems ...spec.Problem) {
 	for _, p := range problems {
-		if !slices.Contains(a.refusals, p) {
+		if !a.refused[p] {
+			a.refused[p] = true
 			a.refusals = append(a.refusals, p)
 			a.find(r, p)
 		}

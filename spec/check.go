@@ -10,11 +10,22 @@ import (
 // Names become folder and host names, so they keep to what Compose allows.
 var validName = regexp.MustCompile(`^[a-zA-Z0-9_][a-zA-Z0-9_.-]*$`)
 
+// MaxBoxes is the most boxes that a sandbox may have.
+const MaxBoxes = 500
+
 // Check returns what would stop the spec on every backend.
 func (s *Spec) Check() []Problem {
 	c := checker{Spec: s, problems: slices.Concat(s.Origin.Refused, s.Origin.Absent)}
 	if len(s.Boxes) == 0 {
 		c.add("services", "there is no service; add one with an image")
+	}
+	if len(s.Boxes) > MaxBoxes {
+		c.add("services", "there are %d, and the limit is %d; remove some", len(s.Boxes), MaxBoxes)
+		return c.problems
+	}
+	c.boxes = map[string]*Box{}
+	for i := range slices.Backward(s.Boxes) {
+		c.boxes[s.Boxes[i].Name] = &s.Boxes[i]
 	}
 	for i, n := range s.Networks {
 		if !validName.MatchString(n.Name) || s.Network(n.Name) != &s.Networks[i] {
@@ -39,6 +50,7 @@ func (s *Spec) Check() []Problem {
 type checker struct {
 	*Spec
 	problems []Problem
+	boxes    map[string]*Box // the first of each name
 }
 
 func (c *checker) add(key, format string, args ...any) {
@@ -65,6 +77,11 @@ func (c *checker) box(b *Box) {
 			c.add(b.Key("networks."+a.Network), "%s is not in the network's subnet; set that under ipam.config", a.Address)
 		}
 	}
+	for _, d := range b.DependsOn {
+		if c.boxes[d.Box] == nil {
+			c.add(b.Key("depends_on"), "there is no service %q", d.Box)
+		}
+	}
 	if c.waitsFor(b, b, map[*Box]bool{}) {
 		c.add(b.Key("depends_on"), "the service waits for itself; break the cycle")
 	}
@@ -74,10 +91,8 @@ func (c *checker) box(b *Box) {
 func (c *checker) waitsFor(from, target *Box, seen map[*Box]bool) bool {
 	seen[from] = true
 	for _, d := range from.DependsOn {
-		next := c.Box(d.Box)
-		if next == nil {
-			c.add(from.Key("depends_on"), "there is no service %q", d.Box)
-		} else if next == target || !seen[next] && c.waitsFor(next, target, seen) {
+		next := c.boxes[d.Box]
+		if next == target || next != nil && !seen[next] && c.waitsFor(next, target, seen) {
 			return true
 		}
 	}

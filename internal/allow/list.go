@@ -2,6 +2,7 @@ package allow
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 )
 
@@ -15,10 +16,12 @@ func Everything() []string { return []string{"*:*", "*:*/udp"} }
 func ParseList(texts []string) (List, error) {
 	var list List
 	var errs []error
+	seen := map[Rule]bool{}
 	for _, text := range texts {
 		if r, err := Parse(text); err != nil {
 			errs = append(errs, err)
-		} else if !slices.Contains(list, r) {
+		} else if !seen[r] {
+			seen[r] = true
 			list = append(list, r)
 		}
 	}
@@ -58,10 +61,10 @@ func (l List) first(matches func(Rule) bool) (Rule, bool) {
 // "*", or ranges that together are larger than a /8.
 func (l List) Open() bool {
 	var addresses uint64
-	counted := map[string]bool{}
+	counted := map[netip.Prefix]bool{}
 	for _, r := range l {
-		if r.prefix.IsValid() && !counted[r.prefix.String()] {
-			counted[r.prefix.String()] = true
+		if r.prefix.IsValid() && !counted[r.prefix] {
+			counted[r.prefix] = true
 			addresses += 1 << (32 - r.prefix.Bits())
 		}
 	}

@@ -9,12 +9,17 @@ import (
 // Contains reports whether the list permits all that r does. Several of its
 // rules may share out r's ports or addresses, but one alone must cover its names.
 func (l List) Contains(r Rule) bool {
+	l = l.Touching(r)
+	if slices.Contains(l, r) {
+		return true
+	}
 	// Whatever holds at a port holds until a rule's ports end.
 	ports := []int{80, 443, int(r.low), 81, 444}
 	for _, c := range l {
 		ports = append(ports, int(c.high)+1)
 	}
-	for _, port := range ports {
+	slices.Sort(ports)
+	for _, port := range slices.Compact(ports) {
 		if port > 65535 || !r.HasPort(uint16(port)) {
 			continue
 		}
@@ -24,6 +29,30 @@ func (l List) Contains(r Rule) bool {
 				return false
 			}
 		} else if !slices.ContainsFunc(at, func(c Rule) bool { return c.hasHosts(r) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// Touching returns the rules that may permit some of what r does. It is quick, and may return more.
+func (l List) Touching(r Rule) (touching List) {
+	for i := range l {
+		c := &l[i]
+		if c.udp != r.udp || c.low != 0 && r.low != 0 && (c.high < r.low || r.high < c.low) {
+			continue
+		}
+		if c.pattern == "" && c.prefix.Overlaps(r.prefix) || c.pattern != "" && endsLike(r.pattern, c.pattern) {
+			touching = append(touching, *c)
+		}
+	}
+	return touching
+}
+
+// endsLike reports whether name ends with all that follows the last wildcard in pattern.
+func endsLike(name, pattern string) bool {
+	for i := 1; i <= len(pattern) && pattern[len(pattern)-i] != '*'; i++ {
+		if i > len(name) || name[len(name)-i] != pattern[len(pattern)-i] {
 			return false
 		}
 	}

@@ -1,6 +1,7 @@
 package allow
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -65,4 +66,20 @@ func TestContainsAgreesWithPermits(t *testing.T) {
 			}
 		}
 	})
+}
+
+// Contains runs for each rule of an allowlist, so it must not copy or split the rules that are beside the point.
+func TestContainsPassesOverOtherHosts(t *testing.T) {
+	var texts []string
+	for i := range 500 {
+		texts = append(texts, fmt.Sprintf("*.h%d.allowed.test:%d", i, 1000+i))
+	}
+	ceiling, err := ParseList(texts)
+	last, otherErr := Parse("www.h499.allowed.test:1499")
+	if err != nil || otherErr != nil || !ceiling.Contains(last) {
+		t.Fatal(err, otherErr)
+	}
+	if touching := NewIndex(ceiling).Relevant(last); len(touching) != 1 {
+		t.Errorf("%d rules are compared in full, want 1", len(touching))
+	}
 }

@@ -127,6 +127,7 @@ func (p *Plan) open(b *spec.Box, rules allow.List) {
 
 func (p *Plan) parse(key string, texts []string) allow.List {
 	var list allow.List
+	seen := map[allow.Rule]bool{}
 	for i, text := range texts {
 		r, err := allow.Parse(text)
 		if err == nil {
@@ -134,7 +135,8 @@ func (p *Plan) parse(key string, texts []string) allow.List {
 		}
 		if err != nil {
 			p.problems = append(p.problems, p.Spec.Origin.Item(key, i, "%v", err))
-		} else if !slices.Contains(list, r) {
+		} else if !seen[r] {
+			seen[r] = true
 			list, p.Written = append(list, r), append(p.Written, Written{r, p.place(key, i)})
 		}
 	}

@@ -20,7 +20,7 @@ func (p *Plan) place(key string, index int) spec.Problem {
 	at := origin.Item(key, index, "")
 	for _, list := range []string{"allowDomainsPorts", "allowCIDR", "allowEntities",
 		"x-inspect_k8s_sandbox.allow_domains", "x-inspect_k8s_sandbox.allow_entities", "x-k8s.allow_domains", "x-k8s.allow_entities"} {
-		if slices.Contains(origin.Items[list], at.Line) {
+		if _, has := slices.BinarySearch(origin.Items[list], at.Line); has {
 			at.Key = list
 		}
 	}
@@ -29,8 +29,18 @@ func (p *Plan) place(key string, index int) spec.Problem {
 
 // InForce returns the written rules that some box has, at least during setup.
 func (p *Plan) InForce() []Written {
-	all := slices.Concat(append(slices.Collect(maps.Values(p.Rules)), p.Setup)...)
-	return slices.DeleteFunc(slices.Clone(p.Written), func(w Written) bool { return !slices.Contains(all, w.Rule) })
+	inForce, counted := map[allow.Rule]bool{}, map[*allow.Rule]bool{}
+	for _, list := range append(slices.Collect(maps.Values(p.Rules)), p.Setup) {
+		// Most boxes share one list.
+		if len(list) == 0 || counted[&list[0]] {
+			continue
+		}
+		counted[&list[0]] = true
+		for _, r := range list {
+			inForce[r] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(p.Written), func(w Written) bool { return !inForce[w.Rule] })
 }
 
 // Widest rates the network in its most open phase.

@@ -31,6 +31,7 @@ type Policy struct {
 	minimum profile.Profile
 	capped  bool
 	ceiling allow.List
+	index   allow.Index // of ceiling
 	forbid  []string
 	verify  bool
 	waivers []*waiver
@@ -125,6 +126,7 @@ func (p *Policy) translate(top source.Object) {
 			item.Refuse("%v", err)
 		}
 	}
+	p.index = allow.NewIndex(p.ceiling)
 	for _, item := range top.Get("forbid").Items() {
 		if p.forbid = append(p.forbid, item.Text()); !finding.Named(item.Text()).Feature {
 			item.Refuse("%q is not a feature; the features are %s", item.Text(), features())

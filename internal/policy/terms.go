@@ -98,7 +98,7 @@ func (t *Terms) Permit(feature string) error {
 func (t *Terms) MustVerify() bool { return t.verify && !t.waive(verification) }
 
 func (t *Terms) holds(r allow.Rule, waivers ...*waiver) bool {
-	list := slices.Clone(t.ceiling)
+	list := t.index.Relevant(r)
 	for _, w := range waivers {
 		list = append(list, w.hosts...)
 	}
@@ -109,10 +109,17 @@ func (t *Terms) holds(r allow.Rule, waivers ...*waiver) bool {
 func (t *Terms) Admit(r allow.Rule) error {
 	if !t.capped || t.holds(r) {
 		return nil
-	} else if !t.holds(r, t.live...) {
-		return t.beyond(func(w *waiver) bool { return t.holds(r, append(slices.Clone(t.live), w)...) })
 	}
-	needed := slices.Clone(t.live)
+	touches := func(w *waiver) bool { return w.hosts.Touching(r) != nil }
+	var needed []*waiver
+	for _, w := range t.live {
+		if touches(w) {
+			needed = append(needed, w)
+		}
+	}
+	if !t.holds(r, needed...) {
+		return t.beyond(func(w *waiver) bool { return touches(w) && t.holds(r, append(slices.Clone(needed), w)...) })
+	}
 	for i := len(needed) - 1; i >= 0; i-- {
 		if fewer := slices.Delete(slices.Clone(needed), i, i+1); t.holds(r, fewer...) {
 			needed = fewer

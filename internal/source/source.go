@@ -3,6 +3,7 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,15 @@ const (
 	maxFileSize = 4 << 20
 	// MaxNodes bounds a file's size once its aliases are expanded.
 	MaxNodes = 100_000
+	// MaxKeys bounds one mapping, since the YAML library compares each key with every other.
+	MaxKeys = 5_000
+	// maxItems bounds one list.
+	maxItems = 10_000
+	// maxDocuments is low since Compose validates all that it has merged after each one.
+	maxDocuments = 20
+	// maxSeparators is more than a file of MaxNodes values needs. It is checked before
+	// the file is parsed, which takes several hundred bytes of memory for each value.
+	maxSeparators = 250_000
 )
 
 // ReadFile reads a config file, or a small file that one names.
@@ -66,6 +76,10 @@ func itemKey(list string, index int) string { return list + "[" + strconv.Itoa(i
 func parse(content []byte, origin *spec.Origin, w lineWalker) (documents []*yaml.Node, err error) {
 	w.lines, w.items, w.budget = map[string]int{}, map[string][]int{}, MaxNodes
 	origin.Lines, origin.Items = w.lines, w.items
+	if countSeparators(content) > maxSeparators {
+		return nil, origin.Refuse(origin.Problem("", "the file has more than the limit of %d commas, colons, dashes and brackets; "+
+			"keep it to %d values, and put long text in files of its own", maxSeparators, MaxNodes))
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	for {
 		var document yaml.Node
@@ -84,12 +98,36 @@ func parse(content []byte, origin *spec.Origin, w lineWalker) (documents []*yaml
 			return nil, origin.Refuse(p)
 		}
 		documents = append(documents, &document)
+		if len(documents) > maxDocuments {
+			return nil, origin.Refuse(spec.Problem{
+				Line: document.Line, Message: fmt.Sprintf("the file has more than the limit of %d documents; join them", maxDocuments),
+			})
+		}
 		w.walk(&document, "", 0)
+		if w.tooLong != nil {
+			return nil, origin.Refuse(*w.tooLong)
+		}
 		if w.budget < 0 {
 			return nil, origin.Refuse(origin.Problem("", "the file expands to more than the limit of %d values or %d levels; use fewer nested aliases", MaxNodes, maxDepth))
 		}
 	}
 	return documents, origin.Refuse(w.repeated...)
+}
+
+// countSeparators counts the characters that can start another value, without parsing.
+func countSeparators(content []byte) (count int) {
+	for i, c := range content {
+		switch c {
+		case ',', '[', '{':
+			count++
+		case '-', ':', '?':
+			// These are plain text before a letter or digit. In UTF-16 a zero byte comes first, so all count.
+			if i+1 == len(content) || content[i+1] <= ' ' || content[i+1] > '~' {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 const maxDepth = 100
@@ -101,6 +139,21 @@ type lineWalker struct {
 	numbered bool
 	scalar   func(string, *yaml.Node)
 	repeated []spec.Problem
+	tooLong  *spec.Problem // the first mapping or list beyond its limit
+}
+
+// fits reports whether a mapping or list is within its limit, and ends the walk if not.
+func (w *lineWalker) fits(n *yaml.Node, key string) bool {
+	count, most, what := len(n.Content), maxItems, "items"
+	if n.Kind == yaml.MappingNode {
+		count, most, what = count/2, MaxKeys, "keys"
+	}
+	if count > most {
+		message := fmt.Sprintf("this has %d %s, and the limit is %d; remove some", count, what, most)
+		w.tooLong = &spec.Problem{Key: key, Line: cmp.Or(w.lines[key], n.Line), Message: message}
+		w.budget = -1
+	}
+	return count <= most
 }
 
 func (w *lineWalker) walk(n *yaml.Node, key string, depth int) {
@@ -108,7 +161,7 @@ func (w *lineWalker) walk(n *yaml.Node, key string, depth int) {
 	if w.budget -= 1 + (len(n.Value)+len(key))/256; depth > maxDepth {
 		w.budget = -1
 	}
-	if w.budget < 0 {
+	if w.budget < 0 || !w.fits(n, key) {
 		return
 	}
 	switch n.Kind {

@@ -20,9 +20,21 @@ type Value struct {
 
 // Refuse records why the value cannot be used.
 func (v Value) Refuse(format string, args ...any) {
-	if p := v.Origin.Problem(v.Key, format, args...); !slices.Contains(v.Origin.Refused, p) {
-		v.Origin.Refused = append(v.Origin.Refused, p)
+	v.Origin.Refused = AddProblem(v.Origin.Refused, v.Origin.Problem(v.Key, format, args...))
+}
+
+// maxProblems bounds the reasons that are given for refusing one file.
+const maxProblems = 1000
+
+// AddProblem appends a reason to refuse a file, unless the list has it or is full.
+func AddProblem(problems []spec.Problem, p spec.Problem) []spec.Problem {
+	switch {
+	case len(problems) == maxProblems:
+		return append(problems, spec.Problem{Message: fmt.Sprintf("only the first %d problems are listed", maxProblems)})
+	case len(problems) > maxProblems || slices.Contains(problems, p):
+		return problems
 	}
+	return append(problems, p)
 }
 
 // Note records something harmless that the user should know.

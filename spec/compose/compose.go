@@ -19,6 +19,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"paddock/internal/interrupt"
 	"paddock/internal/source"
 	"paddock/spec"
 )
@@ -42,8 +43,16 @@ type Source struct {
 // its own, so the folder's name never matters.
 const projectName = "paddock"
 
-// Load returns the spec that src describes. An error is a *spec.Error.
+// Load returns the spec that src describes. An error is a *spec.Error, unless the context has ended.
 func Load(ctx context.Context, src Source) (*spec.Spec, error) {
+	s, err := interrupt.Run(ctx, func() (*spec.Spec, error) { return src.load(ctx) })
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return s, err
+}
+
+func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 	s := &spec.Spec{Origin: spec.Origin{File: src.Path}}
 	fail := func(err error) error { return s.Origin.Refuse(spec.Problem{Message: err.Error()}) }
 	dir, err := filepath.Abs(src.Dir)
@@ -68,12 +77,17 @@ func Load(ctx context.Context, src Source) (*spec.Spec, error) {
 			return s, nil
 		}
 	}
-	t := translator{Spec: s, interpolated: map[string]bool{}, envFiles: map[string][]string{}}
+	t := translator{
+		Spec: s, usesOf: map[string][]use{}, interpolated: map[string]bool{}, envFiles: map[string][]string{}, found: map[spec.Finding]bool{},
+	}
 	if content, err = t.readLines(content); err != nil {
 		return nil, err
 	}
 	env, err := environment(dir, src.Env)
 	if err != nil {
+		return nil, fail(err)
+	}
+	if err := checkSize(file, dir, content, env); err != nil {
 		return nil, fail(err)
 	}
 	model, err := t.parse(ctx, types.ConfigDetails{
@@ -99,7 +113,10 @@ func environment(dir string, given map[string]string) (map[string]string, error)
 	env := map[string]string{}
 	// A folder called .env is usually a Python environment.
 	if name := filepath.Join(dir, ".env"); isRegular(name) {
-		var err error
+		_, err := measureEnvFile(name, given)
+		if err != nil {
+			return nil, err
+		}
 		if env, err = dotenv.GetEnvFromFile(given, []string{name}); err != nil {
 			return nil, err
 		}
@@ -122,12 +139,15 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 			err = fmt.Errorf("a value has a type that Compose does not allow there (%v)", p)
 		}
 	}()
-	unset := map[string]bool{}
+	unset, expanded := map[string]bool{}, 0
 	options := []func(*loader.Options){func(o *loader.Options) {
 		o.SetProjectName(projectName, true)
 		o.MaxNodeVisits = 4 * source.MaxNodes
 		o.Profiles = strings.FieldsFunc(details.Environment["COMPOSE_PROFILES"], func(r rune) bool { return r == ',' || r == ' ' })
 		o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) {
+			if ctx.Err() != nil {
+				return "", ctx.Err() // nobody waits for the result
+			}
 			for _, match := range plainVariable.FindAllStringSubmatch(text, -1) {
 				if name := match[1] + match[2]; name != "" {
 					_, set := lookup(name)
@@ -137,7 +157,11 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 			for _, u := range usesIn("", text, false, 0) {
 				t.interpolated[u.variable] = true
 			}
-			return template.SubstituteWithOptions(text, t.standIn(text, lookup), template.WithoutLogging)
+			result, err := substitute(text, t.standIn(text, lookup))
+			if expanded += len(result); expanded > maxExpansion {
+				return "", errTooMuchText
+			}
+			return result, err
 		}
 	}}
 	model, err = loader.LoadModelWithContext(ctx, details, options...)
@@ -149,8 +173,18 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 	if err != nil {
 		return nil, err
 	}
-	t.project, err = loader.ModelToProject(t.excuseEnvFiles(withStandInImages(clone(model).(map[string]any))), loader.ToOptions(&details, options), details)
-	return model, err
+	if services, _ := model["services"].(map[string]any); len(services) > spec.MaxBoxes {
+		return nil, fmt.Errorf("services: there are %d, and the limit is %d; remove some", len(services), spec.MaxBoxes)
+	}
+	if err := checkEnvFiles(model, details.Environment); err != nil {
+		return nil, err
+	}
+	adjusted := t.excuseEnvFiles(withStandInImages(clone(model).(map[string]any)))
+	dependencies := takeDependencies(adjusted)
+	if t.project, err = loader.ModelToProject(adjusted, loader.ToOptions(&details, options), details); err != nil {
+		return nil, err
+	}
+	return model, restoreDependencies(t.project, dependencies)
 }
 
 // plainVariable matches a variable that has no default, or an escaped dollar.

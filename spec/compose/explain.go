@@ -57,7 +57,8 @@ func (t *translator) explain(err error, file string) error {
 		}
 	}
 	// The notes so far are of unset variables, which are often the real cause.
-	for _, note := range t.Origin.Notes {
+	const mostNotes = 100
+	for _, note := range t.Origin.Notes[:min(len(t.Origin.Notes), mostNotes)] {
 		message += "\n  " + note.Message
 	}
 	return t.Origin.Refuse(spec.Problem{Line: t.Origin.Lines[best], Message: message})

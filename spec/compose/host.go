@@ -12,6 +12,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"paddock/internal/finding"
+	"paddock/internal/source"
 	"paddock/spec"
 )
 
@@ -52,9 +53,7 @@ func usesIn(key, text string, null bool, line int) (uses []use) {
 }
 
 func (t *translator) lack(p spec.Problem) {
-	if !slices.Contains(t.Origin.Absent, p) {
-		t.Origin.Absent = append(t.Origin.Absent, p)
-	}
+	t.Origin.Absent = source.AddProblem(t.Origin.Absent, p)
 }
 
 // standIn lets a file load without the variables that it requires only to hand them to a box.
@@ -62,9 +61,13 @@ func (t *translator) standIn(text string, lookup func(string) (string, bool)) fu
 	return func(name string) (string, bool) {
 		value, set := lookup(name)
 		required := !set && strings.Contains(text, "${"+name+"?") || value == "" && strings.Contains(text, "${"+name+":?")
-		first := slices.IndexFunc(t.uses, func(u use) bool { return u.variable == name && u.required && boxText.MatchString(u.key) })
-		if !required || first < 0 || slices.ContainsFunc(t.uses, func(u use) bool {
-			return u.variable == name && !boxText.MatchString(u.key) && !strings.HasPrefix(u.key, "x-")
+		if !required {
+			return value, set
+		}
+		uses := t.usesOf[name]
+		first := slices.IndexFunc(uses, func(u use) bool { return u.required && boxText.MatchString(u.key) })
+		if first < 0 || slices.ContainsFunc(uses, func(u use) bool {
+			return !boxText.MatchString(u.key) && !strings.HasPrefix(u.key, "x-")
 		}) {
 			return value, set
 		}
@@ -73,7 +76,7 @@ func (t *translator) standIn(text string, lookup func(string) (string, bool)) fu
 		if why, _, _ = strings.Cut(why, "}"); why != "" {
 			why = " (" + why + ")"
 		}
-		t.lack(spec.Problem{Key: t.uses[first].key, Line: t.uses[first].line, Message: "the required variable " + name + " is missing a value" + why + "; set it"})
+		t.lack(spec.Problem{Key: uses[first].key, Line: uses[first].line, Message: "the required variable " + name + " is missing a value" + why + "; set it"})
 		return "unset", true
 	}
 }
@@ -96,7 +99,8 @@ func (t *translator) excuseEnvFiles(model map[string]any) map[string]any {
 }
 
 func (t *translator) find(r finding.Rule, box string, p spec.Problem) {
-	if f := r.Of(box, p); !slices.Contains(t.Origin.Findings, f) {
+	if f := r.Of(box, p); !t.found[f] {
+		t.found[f] = true
 		t.Origin.Findings = append(t.Origin.Findings, f)
 	}
 }
@@ -123,9 +127,7 @@ func (t *translator) fromHost() {
 			t.passed("", u) // a box can read its host name, its folder and the like too
 		}
 	}
-	written := func(name string) bool {
-		return slices.ContainsFunc(t.uses, func(u use) bool { return u.variable == name })
-	}
+	written := func(name string) bool { return t.usesOf[name] != nil }
 	for _, name := range slices.Sorted(maps.Keys(t.interpolated)) {
 		if !written(name) && secretName.MatchString(name) && !strings.HasPrefix(name, "SAMPLE_METADATA_") {
 			t.find(finding.HostSecret, "", t.Origin.Problem("include", "a file that this one includes or extends takes the host's variable %s, which looks like a secret", name))

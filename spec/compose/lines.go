@@ -20,13 +20,19 @@ var textKey = regexp.MustCompile(`^(version|name|x-paddock\.instance_pool_id|ser
 func (t *translator) readLines(content []byte) ([]byte, error) {
 	origin, changed := &t.Origin, false
 	documents, err := source.Parse(content, origin, func(key string, n *yaml.Node) {
-		t.uses = append(t.uses, usesIn(key, n.Value, n.Tag == "!!null", n.Line)...)
+		for _, u := range usesIn(key, n.Value, n.Tag == "!!null", n.Line) {
+			t.uses = append(t.uses, u)
+			t.usesOf[u.variable] = append(t.usesOf[u.variable], u)
+		}
 		if (n.Tag == "!!int" || n.Tag == "!!float" || n.Tag == "!!bool") && textKey.MatchString(key) {
 			n.Tag, n.Style, changed = "!!str", yaml.DoubleQuotedStyle, true
 		}
 	})
 	if err == nil && len(origin.Lines) == 0 {
 		err = origin.Refuse(origin.Problem("", "the file has no keys; a compose file starts with \"services:\""))
+	}
+	if err == nil && len(t.uses) > source.MaxNodes {
+		err = origin.Refuse(origin.Problem("", "the file uses variables more often than the limit of %d times; put long text in files", source.MaxNodes))
 	}
 	if err != nil || !changed {
 		return content, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"paddock/internal/source"
 	"paddock/spec"
 )
 
@@ -17,15 +18,15 @@ type translator struct {
 	project *types.Project
 	// uses are the variables that the file itself takes, and interpolated those of every file.
 	uses         []use
+	usesOf       map[string][]use // by variable
 	interpolated map[string]bool
 	// envFiles has the missing ones, by service.
 	envFiles map[string][]string
+	found    map[spec.Finding]bool
 }
 
 func (t *translator) refuse(key, format string, args ...any) {
-	if p := t.Origin.Problem(key, format, args...); !slices.Contains(t.Origin.Refused, p) {
-		t.Origin.Refused = append(t.Origin.Refused, p)
-	}
+	t.Origin.Refused = source.AddProblem(t.Origin.Refused, t.Origin.Problem(key, format, args...))
 }
 
 func (t *translator) note(key, format string, args ...any) {

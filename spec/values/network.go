@@ -10,9 +10,16 @@ import (
 	"paddock/spec"
 )
 
+// maxRules bounds the allowlist, which has a rule for each pair of a domain and a port.
+const maxRules = 20_000
+
 func (t *translator) allowlist(top object) {
 	add := func(from value, index int, rules ...string) {
 		for _, rule := range rules {
+			if len(t.Allow) == maxRules {
+				from.Refuse("the domains, ports and ranges make more than the limit of %d rules; use wildcards, or name each port's domain", maxRules)
+				return
+			}
 			if _, err := allow.Parse(rule); err != nil {
 				t.Origin.Refused = append(t.Origin.Refused, t.Origin.Item(from.Key, index, "%v", err))
 				return
@@ -38,11 +45,16 @@ func (t *translator) allowlist(top object) {
 		} else if domain.Stated() && !slices.Contains(names, domain.Text()) {
 			domain.Refuse("%q is not in allowDomains; list it there too", domain.Text())
 		}
-		for _, name := range names {
+		if port == 0 || len(t.Origin.Refused) > 0 && len(names) > 100 {
+			continue // a file that is refused already needs no long list of rules
+		}
+		hosts := names
+		if domain.Stated() {
+			hosts = []string{domain.Text()}
+		}
+		for _, name := range hosts {
 			for _, suffix := range suffixes {
-				if port != 0 && (!domain.Stated() || domain.Text() == name) {
-					add(ports, i, fmt.Sprintf("%s:%d%s", name, port, suffix))
-				}
+				add(ports, i, fmt.Sprintf("%s:%d%s", name, port, suffix))
 			}
 		}
 	}

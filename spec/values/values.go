@@ -104,6 +104,10 @@ func (t *translator) translate(top object) {
 	names := append([]string{"default"}, slices.DeleteFunc(services.Names(), func(name string) bool {
 		return name == "default" || services.Fields[name] == nil // Helm drops a null
 	})...)
+	if len(names) > spec.MaxBoxes {
+		services.Refuse("there are %d, and the limit is %d; remove some", len(names), spec.MaxBoxes)
+		names = names[:1]
+	}
 	t.services = len(names)
 	for _, name := range names {
 		service := services.Get(name).Object()

@@ -1,0 +1,261 @@
+package compose
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/template"
+
+	"paddock/internal/source"
+	"paddock/spec"
+)
+
+// compose-go bounds neither the files that a compose file names nor what they expand to.
+// These limits are checked before it sees them. docs/compose.md states them.
+const (
+	// maxFiles counts a file each time that it is included.
+	maxFiles = 200
+	// maxReferences is for one value, since compose-go reads the rest of a value again at each variable.
+	maxReferences = 1000
+	// maxExpansion bounds, in bytes, all that interpolation and env files yield.
+	maxExpansion = 32 << 20
+)
+
+var (
+	errTooManyValues = fmt.Errorf("with all that it includes and extends, and with each port of a range, "+
+		"the file has more than the limit of %d values; split it", source.MaxNodes)
+	errTooMuchText = fmt.Errorf("the variables expand to more than the limit of %d MiB; put large values in files", maxExpansion>>20)
+)
+
+// A sizer adds up what a compose file grows to. It passes over whatever is missing
+// or malformed, since compose-go then reports that.
+type sizer struct {
+	env           map[string]string
+	files, values int
+	services      map[string]map[string]any // by file
+	sizes         map[[2]string]int         // by file and service
+}
+
+// checkSize returns an error if a file, whose content has passed source.Parse, would grow beyond a limit.
+func checkSize(file, dir string, content []byte, env map[string]string) error {
+	s := &sizer{env: env, services: map[string]map[string]any{}, sizes: map[[2]string]int{}}
+	return s.addFile(file, dir, content, nil)
+}
+
+// decode returns the top of each document in a file, and records the file's services.
+func (s *sizer) decode(file string, content []byte) (tops []map[string]any, err error) {
+	documents, err := source.Parse(content, &spec.Origin{File: file}, nil)
+	if err != nil {
+		return nil, err
+	}
+	s.services[file] = map[string]any{}
+	for _, document := range documents {
+		var top map[string]any
+		_ = document.Decode(&top)
+		services, _ := top["services"].(map[string]any)
+		maps.Copy(s.services[file], services)
+		tops = append(tops, top)
+	}
+	return tops, nil
+}
+
+// read returns nil for a file that does not exist.
+func (s *sizer) read(file string) ([]byte, error) {
+	if s.files++; s.files > maxFiles {
+		return nil, fmt.Errorf("the file includes or extends more than the limit of %d files; join some", maxFiles)
+	}
+	if !isRegular(file) {
+		return nil, nil
+	}
+	return source.ReadFile(file)
+}
+
+func (s *sizer) resolve(dir, name string) string {
+	lookup := func(key string) (string, bool) { return s.env[key], s.env[key] != "" }
+	name, _ = substitute(name, lookup)
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(dir, name)
+}
+
+func (s *sizer) charge(values int) error {
+	if s.values += values; s.values > source.MaxNodes {
+		return errTooManyValues
+	}
+	return nil
+}
+
+// addFile counts a file and those that it includes. including has the files that led to it.
+func (s *sizer) addFile(file, dir string, content []byte, including []string) error {
+	tops, err := s.decode(file, content)
+	if err != nil {
+		return err
+	}
+	for _, top := range tops {
+		if err := s.charge(countValues("", top)); err != nil {
+			return err
+		}
+		for _, name := range includedPaths(top["include"]) {
+			name = s.resolve(dir, name)
+			if name == file || slices.Contains(including, name) {
+				continue // a cycle
+			}
+			included, err := s.read(name)
+			if err == nil {
+				err = s.addFile(name, filepath.Dir(name), included, append(including, file))
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.services[file])) {
+		inherited, err := s.inherited(file, dir, name)
+		if err == nil {
+			err = s.charge(inherited)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inherited counts the values that a service gets through extends.
+func (s *sizer) inherited(file, dir, service string) (int, error) {
+	key := [2]string{file, service}
+	if size, known := s.sizes[key]; known {
+		return size, nil
+	}
+	s.sizes[key] = 0 // what a cycle finds
+	settings, _ := s.services[file][service].(map[string]any)
+	base, _ := settings["extends"].(string)
+	if long, isLong := settings["extends"].(map[string]any); isLong {
+		base, _ = long["service"].(string)
+		if name, _ := long["file"].(string); name != "" {
+			file = s.resolve(dir, name)
+			dir = filepath.Dir(file)
+		}
+	}
+	if base == "" {
+		return 0, nil
+	}
+	if s.services[file] == nil {
+		content, err := s.read(file)
+		if err == nil {
+			_, err = s.decode(file, content)
+		}
+		if err == nil {
+			err = s.charge(countValues("", s.services[file]))
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	size, err := s.inherited(file, dir, base)
+	s.sizes[key] = size + countValues("", s.services[file][base])
+	return s.sizes[key], err
+}
+
+var portRange = regexp.MustCompile(`(\d{1,5})-(\d{1,5})`)
+
+// valuesInAPort is how many values compose-go makes of each port of a range.
+const valuesInAPort = 5
+
+// countValues counts a value, which has the given key, and all below it.
+func countValues(key string, value any) int {
+	count := 1
+	switch value := value.(type) {
+	case map[string]any:
+		for key, item := range value {
+			count += countValues(key, item)
+		}
+	case []any:
+		for _, item := range value {
+			count += countValues(key, item)
+		}
+	case string:
+		if key != "ports" {
+			break
+		}
+		if match := portRange.FindStringSubmatch(value); match != nil {
+			low, _ := strconv.Atoi(match[1])
+			high, _ := strconv.Atoi(match[2])
+			count += max(high-low, 0) * valuesInAPort
+		}
+	}
+	return count
+}
+
+// substitute interpolates one value, unless that would take too long.
+func substitute(text string, lookup template.Mapping) (string, error) {
+	if strings.Count(strings.ReplaceAll(text, "$$", ""), "${") > maxReferences {
+		return "", fmt.Errorf("a value has more than the limit of %d variables; put it in a file", maxReferences)
+	}
+	return template.SubstituteWithOptions(text, lookup, template.WithoutLogging)
+}
+
+var envAssignment = regexp.MustCompile(`^\s*(?:export\s+)?([\w.\[\]-]+)\s*[=:]`)
+
+// measureEnvFile returns at least the size that an env file expands to, in bytes.
+// Each variable there can use the earlier ones, so a few lines can double it many times.
+func measureEnvFile(file string, env map[string]string) (int, error) {
+	if !isRegular(file) {
+		return 0, nil
+	}
+	content, err := source.ReadFile(file)
+	if err != nil {
+		return 0, err
+	}
+	sizes, name, total := map[string]int{}, "", 0
+	for line := range strings.Lines(string(content)) {
+		if match := envAssignment.FindStringSubmatch(line); match != nil {
+			name = match[1]
+		}
+		size := len(line)
+		references := reference.FindAllStringSubmatch(line, -1)
+		for _, match := range references {
+			size += sizes[match[1]] + len(env[match[1]])
+		}
+		sizes[name] += size
+		total += size
+		switch {
+		case total > maxExpansion:
+			err = errTooMuchText
+		case len(sizes) > source.MaxKeys:
+			err = fmt.Errorf("it has more than the limit of %d variables; put the data in a file that the box mounts", source.MaxKeys)
+		case len(references) > maxReferences:
+			err = errors.New("a value has more than the limit of " + strconv.Itoa(maxReferences) + " variables; split it")
+		}
+		if err != nil {
+			return 0, fmt.Errorf("env file %s: %w", file, err)
+		}
+	}
+	return total, nil
+}
+
+// checkEnvFiles bounds the env files and label files of all services together.
+func checkEnvFiles(model map[string]any, env map[string]string) error {
+	total := 0
+	services, _ := model["services"].(map[string]any)
+	for _, name := range slices.Sorted(maps.Keys(services)) {
+		settings, _ := services[name].(map[string]any)
+		for _, file := range slices.Concat(includedPaths(settings["env_file"]), includedPaths(settings["label_file"])) {
+			size, err := measureEnvFile(file, env)
+			if err != nil {
+				return err
+			}
+			if total += size; total > maxExpansion {
+				return fmt.Errorf("env file %s: %w", file, errTooMuchText)
+			}
+		}
+	}
+	return nil
+}
