@@ -74,20 +74,29 @@ func TestFilesThatGrowAreRefusedAtALimit(t *testing.T) {
 		files map[string]string
 		limit string
 	}{
-		"variables":       {"c.yaml", map[string]string{"c.yaml": oneService + "    environment:\n" + manyKeys}, "5000"},
-		"list":            {"c.yaml", map[string]string{"c.yaml": oneService + "    command: " + longList}, "250000"},
-		"included list":   {"c.yaml", map[string]string{"c.yaml": "include: [b.yaml]", "b.yaml": "x-list: " + longList}, "250000"},
-		"extended keys":   {"c.yaml", map[string]string{"c.yaml": oneService + "    extends: {file: b.yaml, service: default}", "b.yaml": manyKeys}, "5000"},
-		"includes":        {"c.yaml", includes, "200"},
-		"extends":         {"c.yaml", map[string]string{"c.yaml": oneService + "    dns_search:\n" + numbered(2000, "    - d%[1]d\n") + numbered(99, "  s%[1]d: {extends: default}\n")}, "100000"},
-		"port range":      {"c.yaml", map[string]string{"c.yaml": oneService + "    ports: [1-65535]"}, "100000"},
-		"nested defaults": {"c.yaml", map[string]string{"c.yaml": oneService + "    user: " + strings.Repeat("${A:-", 2000) + strings.Repeat("}", 2000)}, "1000"},
-		"env file":        {"c.yaml", map[string]string{"c.yaml": oneService + "    env_file: e", "e": doubling}, "32 MiB"},
-		".env":            {"c.yaml", map[string]string{"c.yaml": oneService, ".env": doubling}, "32 MiB"},
-		"services":        {"c.yaml", map[string]string{"c.yaml": oneService + numbered(500, "  s%[1]d: {image: a}\n")}, "500"},
-		"values list":     {"values.yaml", map[string]string{"values.yaml": "allowDomains: " + longList}, "250000"},
-		"values rules":    {"values.yaml", map[string]string{"values.yaml": "allowDomains:\n" + numbered(500, "- h%[1]d.allowed.test\n") + "allowDomainsPorts:\n" + numbered(500, "- port: 1%[1]d\n")}, "20000"},
-		"proxmox keys":    {"proxmox.yaml", map[string]string{"proxmox.yaml": manyKeys}, "5000"},
+		"variables":     {"c.yaml", map[string]string{"c.yaml": oneService + "    environment:\n" + manyKeys}, "5000"},
+		"list":          {"c.yaml", map[string]string{"c.yaml": oneService + "    command: " + longList}, "250000"},
+		"included list": {"c.yaml", map[string]string{"c.yaml": "include: [b.yaml]", "b.yaml": "x-list: " + longList}, "250000"},
+		"extended keys": {"c.yaml", map[string]string{
+			"c.yaml": oneService + "    extends: {file: b.yaml, service: default}", "b.yaml": manyKeys,
+		}, "5000"},
+		"includes": {"c.yaml", includes, "200"},
+		"extends": {"c.yaml", map[string]string{
+			"c.yaml": oneService + "    dns_search:\n" + numbered(2000, "    - d%[1]d\n") + numbered(99, "  s%[1]d: {extends: default}\n"),
+		}, "100000"},
+		"port range": {"c.yaml", map[string]string{"c.yaml": oneService + "    ports: [1-65535]"}, "100000"},
+		"nested defaults": {"c.yaml", map[string]string{
+			"c.yaml": oneService + "    user: " + strings.Repeat("${A:-", 2000) + strings.Repeat("}", 2000),
+		}, "1000"},
+		"env file":    {"c.yaml", map[string]string{"c.yaml": oneService + "    env_file: e", "e": doubling}, "32 MiB"},
+		".env":        {"c.yaml", map[string]string{"c.yaml": oneService, ".env": doubling}, "32 MiB"},
+		"services":    {"c.yaml", map[string]string{"c.yaml": oneService + numbered(500, "  s%[1]d: {image: a}\n")}, "500"},
+		"values list": {"values.yaml", map[string]string{"values.yaml": "allowDomains: " + longList}, "250000"},
+		"values rules": {"values.yaml", map[string]string{
+			"values.yaml": "allowDomains:\n" + numbered(500, "- h%[1]d.allowed.test\n") +
+				"allowDomainsPorts:\n" + numbered(500, "- port: 1%[1]d\n"),
+		}, "20000"},
+		"proxmox keys": {"proxmox.yaml", map[string]string{"proxmox.yaml": manyKeys}, "5000"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var before, after runtime.MemStats

@@ -32,13 +32,31 @@ func (r *Run) Open(ctx context.Context, s *spec.Spec, options OpenOptions) (sb *
 	if sb = r.takeWarm(ctx, plan, options); sb != nil {
 		sb, err = sb.handOver(options, nil)
 	} else {
-		sb, err = r.open(ctx, plan, options, notify)
+		sb, err = r.openDespitePrunes(ctx, s, plan, options, notify)
 	}
 	if err == nil {
 		r.observeOpen(sb.Info(), time.Since(begun))
 		r.warm.Fill()
 	}
 	return sb, err
+}
+
+// maxStarts bounds the starts for one request, when each loses something to a prune.
+const maxStarts = 3
+
+// openDespitePrunes is open, and starts over if a prune takes a part of the sandbox before that is in use.
+func (r *Run) openDespitePrunes(ctx context.Context, s *spec.Spec, p *plan, options OpenOptions, notify backend.Notify) (*Sandbox, error) {
+	for starts := 1; ; starts++ {
+		sb, err := r.open(ctx, p, options, notify)
+		detector, ok := p.Plan.(ability.PruneDetector)
+		if err == nil || !ok || !detector.Pruned(err) || starts == maxStarts {
+			return sb, err
+		}
+		// The plan is made again, since its images may have gone too.
+		if p, err = r.admit(ctx, s, options, notify); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // open starts a copy of a plan. The caller is counted in r.opening.

@@ -3,8 +3,10 @@ package docker
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/containerd/errdefs"
 	moby "github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
@@ -129,4 +131,11 @@ func (r *run) startIdle(ctx context.Context, name string, labels map[string]stri
 	}
 	_, err = r.ContainerStart(ctx, name, client.ContainerStartOptions{})
 	return err
+}
+
+var _ ability.PruneDetector = (*plan)(nil)
+
+// Pruned implements ability.PruneDetector. A start names only what it has just made or found.
+func (*plan) Pruned(err error) bool {
+	return errdefs.IsNotFound(err) || errdefs.IsConflict(err) && strings.Contains(err.Error(), "marked for removal")
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"paddock"
@@ -121,4 +122,25 @@ func TestPruneLeavesCopiedFiles(t *testing.T) {
 configs: {word: {content: kept}}`))
 	want(t, "volumes that a prune would take",
 		cli(t, nil, "volume", "ls", "-q", "--filter=dangling=true", "--filter=label="+sandboxLabel+"="+sandbox.ID()), "")
+}
+
+func TestPruneDuringAStart(t *testing.T) {
+	for call, kind := range map[string]string{`"infinity"`: "network", "/start ": "container"} {
+		p := newProxy(t, nil)
+		run := newRun(t, Options{Host: p.host})
+		var pruned []byte
+		var first sync.Once
+		p.on(call, func() bool {
+			first.Do(func() {
+				pruned, _ = cliCommand(kind, "prune", "--force", "--filter=label="+runLabel+"="+run.ID(), "--filter=label="+sandboxLabel).Output()
+			})
+			return true
+		})
+		sandbox := open(t, run, load(t, "c.yaml", "services: {default: {image: "+labImage+", command: sleep infinity}}"))
+		want(t, "after a prune of a "+kind, sh(t, sandbox.Default(), "echo up"), "up")
+		first.Do(func() {})
+		if !strings.Contains(string(pruned), "Deleted") {
+			t.Errorf("the prune took no %s: %s", kind, pruned)
+		}
+	}
 }

@@ -8,3 +8,9 @@ type ImageHolder interface {
 	// It is called before each removal of a sandbox, and should be quick if they are held already.
 	HoldImages(backend.Owner)
 }
+
+// A PruneDetector is a Plan whose networks and containers others can remove before they are in use.
+type PruneDetector interface {
+	// Pruned reports whether a start failed because something that it had made was removed.
+	Pruned(error) bool
+}

@@ -42,7 +42,8 @@ func TestVersionFollowsTheInputs(t *testing.T) {
 }
 
 func TestBaseImages(t *testing.T) {
-	got := baseImages("ARG TAG=1\nARG NAME=a\nfrom --platform=linux/amd64 ${NAME}:$TAG AS x\nCOPY --from=tools /a /b", map[string]string{"TAG": "2"})
+	const dockerfile = "ARG TAG=1\nARG NAME=a\nfrom --platform=linux/amd64 ${NAME}:$TAG AS x\nCOPY --from=tools /a /b"
+	got := baseImages(dockerfile, map[string]string{"TAG": "2"})
 	if want := []string{"a:2", "tools"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

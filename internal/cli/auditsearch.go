@@ -36,7 +36,8 @@ func chooseLabelled(dir, latest string, filter *auditFilter, follow bool) (strin
 	case follow && audit.Live(latest) && (len(found) == 0 || !audit.Live(found[0].Path)):
 		return latest, nil // the sandbox may be yet to start
 	case len(found) == 0:
-		return "", fmt.Errorf("no sandbox has %s in the latest run, %s, or in any other in %s; check the spelling", wanted, runOf(latest), dir)
+		return "", fmt.Errorf("no sandbox has %s in the latest run, %s, or in any other in %s; check the spelling",
+			wanted, runOf(latest), dir)
 	case len(found) > 1:
 		say("showing run %s; run %s also has %s, so name a run to choose", found[0].Run, found[1].Run, wanted)
 	case found[0].Path != latest:
@@ -59,7 +60,8 @@ func (s *soughtRecords) see(r *audit.Record) {
 	if strings.HasPrefix(r.Sandbox, s.filter.sandbox) && s.filter.hasLabels(r.Labels()) {
 		s.sandbox = true
 	}
-	if r.Box == s.filter.box || r.Open != nil && slices.ContainsFunc(r.Open.Boxes, func(b audit.Box) bool { return b.Name == s.filter.box }) {
+	isWanted := func(b audit.Box) bool { return b.Name == s.filter.box }
+	if r.Box == s.filter.box || r.Open != nil && slices.ContainsFunc(r.Open.Boxes, isWanted) {
 		s.box = true
 	}
 }

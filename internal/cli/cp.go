@@ -100,7 +100,8 @@ func copyOut(ctx context.Context, t *target, route, user string, guard *tree.Gua
 	case err == nil:
 		return nil
 	case inBox && strings.Contains(failure.Message, "permission denied") && user != "root" && user != "0":
-		return fmt.Errorf("the copy of %s is incomplete: %s; if the box's user is not root, add --user root", guard.Source, safe.Line(failure.Message))
+		return fmt.Errorf("the copy of %s is incomplete: %s; if the box's user is not root, add --user root",
+			guard.Source, safe.Line(failure.Message))
 	case inBox:
 		return fmt.Errorf("the copy of %s is incomplete: %s", guard.Source, safe.Line(failure.Message))
 	case errors.Is(err, tree.ErrTooLarge):

@@ -53,7 +53,9 @@ func TestHostSettingsShowNothingPrivate(t *testing.T) {
 		content, _ := io.ReadAll(archive)
 		got[h.Name] = string(content)
 	}
-	want := map[string]string{"etc/tool/shipped.conf": "as shipped", "etc/java-17/security/java.security": "a=2\n\n\nb=3", "etc/services": ""}
+	want := map[string]string{
+		"etc/tool/shipped.conf": "as shipped", "etc/java-17/security/java.security": "a=2\n\n\nb=3", "etc/services": "",
+	}
 	if !maps.Equal(got, want) {
 		t.Errorf("got %q\nwant %q", got, want)
 	}

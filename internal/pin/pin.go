@@ -131,11 +131,13 @@ func Get[T any](ctx context.Context, from Source[T], notify backend.Notify) (T, 
 	if known && id != e.id {
 		switch {
 		case edited:
-			warn("%s was built again, since its files changed: new sandboxes get %s, and earlier ones had %s", from.Name, short(id), short(e.id))
+			warn("%s was built again, since its files changed: new sandboxes get %s, and earlier ones had %s",
+				from.Name, short(id), short(e.id))
 		case set.Strict && from.Version == nil:
 			return none, lost(from.Name, e.id)
 		default:
-			warn("%s was removed, and has been made again: new sandboxes get %s, and earlier ones had %s", from.Name, short(id), short(e.id))
+			warn("%s was removed, and has been made again: new sandboxes get %s, and earlier ones had %s",
+				from.Name, short(id), short(e.id))
 		}
 	}
 	e.image, e.id, e.version = image, id, version()

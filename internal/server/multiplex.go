@@ -49,7 +49,8 @@ func (s *Server) multiplex(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer conn.Close()
-	if _, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: paddock-multiplex\r\n\r\n"); err == nil {
+	const accepted = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: paddock-multiplex\r\n\r\n"
+	if _, err := io.WriteString(conn, accepted); err == nil {
 		m := &multiplexer{handler: s.http.Handler, conn: conn}
 		m.serve(r.Context(), buffered)
 	}

@@ -90,7 +90,7 @@ func parse(content []byte, origin *spec.Origin, w lineWalker) (documents []*yaml
 			p := spec.Problem{Message: err.Error()}
 			if m := syntaxError.FindStringSubmatch(p.Message); m != nil {
 				p.Line, _ = strconv.Atoi(m[1])
-				p.Line, p.Message = max(p.Line, 1), "this is not valid YAML: "+m[2]+"; check the indentation (spaces only) and quotes near here"
+				p.Line, p.Message = max(p.Line, 1), "this is not valid YAML: "+m[2]+"; "+syntaxAdvice(content, p.Line)
 			}
 			if strings.Contains(p.Message, "alphabetic or numeric character") || strings.Contains(p.Message, "unknown anchor") {
 				p.Message += `; a value that starts with * needs quotes, as in "*.packages.example"`
@@ -112,6 +112,23 @@ func parse(content []byte, origin *spec.Origin, w lineWalker) (documents []*yaml
 		}
 	}
 	return documents, origin.Refuse(w.repeated...)
+}
+
+// syntaxAdvice names what is hard to see at or just above the line of a syntax error.
+func syntaxAdvice(content []byte, errorLine int) string {
+	number := 0
+	for line := range strings.Lines(string(content)) {
+		switch number++; {
+		case number < errorLine-1 || number > errorLine+1:
+		case strings.HasPrefix(line, "```"):
+			return "remove the ``` lines, which are Markdown"
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Sprintf("line %d is indented with a tab; use spaces", number)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("line %d has a no-break space (U+00A0); type an ordinary one", number)
+		}
+	}
+	return "check the indentation (spaces only) and quotes near here"
 }
 
 // countSeparators counts the characters that can start another value, without parsing.

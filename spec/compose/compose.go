@@ -78,7 +78,8 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 		}
 	}
 	t := translator{
-		Spec: s, usesOf: map[string][]use{}, interpolated: map[string]bool{}, envFiles: map[string][]string{}, found: map[spec.Finding]bool{},
+		Spec: s, usesOf: map[string][]use{}, interpolated: map[string]bool{},
+		envFiles: map[string][]string{}, found: map[spec.Finding]bool{},
 	}
 	if content, err = t.readLines(content); err != nil {
 		return nil, err

@@ -76,7 +76,8 @@ func (t *translator) standIn(text string, lookup func(string) (string, bool)) fu
 		if why, _, _ = strings.Cut(why, "}"); why != "" {
 			why = " (" + why + ")"
 		}
-		t.lack(spec.Problem{Key: uses[first].key, Line: uses[first].line, Message: "the required variable " + name + " is missing a value" + why + "; set it"})
+		message := "the required variable " + name + " is missing a value" + why + "; set it"
+		t.lack(spec.Problem{Key: uses[first].key, Line: uses[first].line, Message: message})
 		return "unset", true
 	}
 }

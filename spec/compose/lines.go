@@ -32,7 +32,8 @@ func (t *translator) readLines(content []byte) ([]byte, error) {
 		err = origin.Refuse(origin.Problem("", "the file has no keys; a compose file starts with \"services:\""))
 	}
 	if err == nil && len(t.uses) > source.MaxNodes {
-		err = origin.Refuse(origin.Problem("", "the file uses variables more often than the limit of %d times; put long text in files", source.MaxNodes))
+		err = origin.Refuse(origin.Problem("",
+			"the file uses variables more often than the limit of %d times; put long text in files", source.MaxNodes))
 	}
 	if err != nil || !changed {
 		return content, err

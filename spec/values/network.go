@@ -17,7 +17,8 @@ func (t *translator) allowlist(top object) {
 	add := func(from value, index int, rules ...string) {
 		for _, rule := range rules {
 			if len(t.Allow) == maxRules {
-				from.Refuse("the domains, ports and ranges make more than the limit of %d rules; use wildcards, or name each port's domain", maxRules)
+				from.Refuse("the domains, ports and ranges make more than the limit of %d rules; "+
+					"use wildcards, or name each port's domain", maxRules)
 				return
 			}
 			if _, err := allow.Parse(rule); err != nil {
