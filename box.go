@@ -17,6 +17,7 @@ import (
 	"paddock/internal/ability"
 	"paddock/internal/account"
 	"paddock/internal/channel"
+	"paddock/internal/hostguard"
 	"paddock/internal/safe"
 	"paddock/internal/wire"
 	"paddock/spec"
@@ -32,6 +33,7 @@ type Box struct {
 	held        backend.Box
 	config      backend.Config
 	traits      backend.Traits
+	guarded     *hostguard.Watch // nil unless the box is on this machine
 
 	// life ends when the box does. Its cause is the error for every call after that.
 	life      context.Context
@@ -295,11 +297,14 @@ func (b *Box) runtime(key string, user *account.User) channel.Runtime {
 
 // call sends one request. Its error already says whose fault it is.
 func (b *Box) call(ctx context.Context, g delegate, r *wire.Request) (*wire.Reply, error) {
-	ctx, cancel := within(ctx, b.life)
+	callCtx, cancel := within(ctx, b.life)
 	defer cancel()
-	defer b.watchForFreeze(ctx, r.Wait)()
-	reply, err := g.Call(ctx, r)
-	return reply, b.blame(ctx, err)
+	defer b.watchForFreeze(callCtx, r.Wait)()
+	reply, err := g.Call(callCtx, r)
+	if spoilt := b.checkMachine(ctx); spoilt != nil {
+		return nil, spoilt
+	}
+	return reply, b.blame(callCtx, err)
 }
 
 // errGuestLost is one value, so that callers can tell it from the end of the box.

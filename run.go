@@ -24,6 +24,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/admit"
 	"paddock/internal/audit"
+	"paddock/internal/hostguard"
 	"paddock/internal/metrics"
 	"paddock/internal/once"
 	"paddock/internal/parallel"
@@ -111,6 +112,7 @@ type Run struct {
 	options  Options
 	state    *state.Run
 	gate     *admit.Gate
+	guard    *hostguard.Guard
 	gateway  backend.GatewayOptions
 	notebook notebook
 	log      runLog
@@ -164,6 +166,7 @@ func NewRun(options Options) (*Run, error) {
 	}
 	r.logger, r.metrics = cmp.Or(options.Logger, slog.New(slog.DiscardHandler)).With("run", r.ID()), r.newMetrics()
 	r.life, r.end = context.WithCancelCause(context.Background())
+	r.guard = hostguard.New(hostguard.Local{OwnFolder: dir})
 	r.close = sync.OnceValue(r.shutDown)
 	return r, nil
 }
@@ -259,6 +262,7 @@ func (r *Run) shutDown() error {
 	r.StopWarming()
 	err := parallel.Try(atOnce, r.Sandboxes(), (*Sandbox).Close)
 	r.images.Close()
+	r.guard.Close()
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	if sweepErr := sweep(ctx, &r.options, r.state); sweepErr != nil {

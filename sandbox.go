@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/hostguard"
 )
 
 // A Sandbox is one running copy of a spec.
@@ -21,6 +22,7 @@ type Sandbox struct {
 	boxes   []*Box // set by Open, and constant afterwards
 	network sandboxNetwork
 	trail   trail
+	guarded *hostguard.Sandbox
 
 	life      context.Context // ends with Close
 	end       context.CancelCauseFunc
@@ -112,6 +114,7 @@ func (s *Sandbox) Close() error {
 	if err != nil {
 		return s.recordFault("", &FaultError{fmt.Errorf("sandbox %s was not removed: %w", s.id, err)})
 	}
+	s.guarded.Close()
 	_ = s.record(closed) // the sandbox is gone either way, and Run.Close reports what the log lacks
 	_ = s.update(func() { s.removed = true })
 	s.run.state.Forget(s.id)

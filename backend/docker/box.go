@@ -30,9 +30,6 @@ type box struct {
 	extraGroups int
 	config      backend.Config
 	entered     atomic.Bool // a guest has run, so the agent may have
-	alarm       *container.DiskAlarm
-	quota       bool                  // the engine bounds its disk, so it needs no watch
-	stopped     atomic.Pointer[error] // why the watch stopped it
 }
 
 func (b *box) Config() backend.Config { return b.config }
@@ -63,7 +60,7 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 	if s.notStarted = engineFailed; entered {
 		s.notStarted = func(complaint string) error { return b.notStarted(ctx, complaint) }
 	}
-	return b.alarm.Guard(s), nil
+	return s, nil
 }
 
 // obstructed reports whether the agent has put a pipe or the like where the
@@ -86,13 +83,6 @@ func (b *box) obstructed(ctx context.Context) bool {
 const outage = 30 * time.Second
 
 func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
-	if b.disk != nil && !b.quota {
-		defer b.disk.watch(b)()
-	}
-	return b.alarm.Wait(ctx, b.wait)
-}
-
-func (b *box) wait(ctx context.Context) (backend.Exit, error) {
 	// Set while the engine cannot be reached. A container that stopped
 	// meanwhile probably stopped with the engine.
 	var downSince time.Time
@@ -136,11 +126,6 @@ func (b *box) wait(ctx context.Context) (backend.Exit, error) {
 // exit asks the engine whether it signalled the container, as it does for
 // "docker stop" and when it shuts down. The exit code cannot tell.
 func (b *box) exit(ctx context.Context, state *moby.State) (backend.Exit, error) {
-	if why := b.stopped.Load(); why != nil && errors.Is(*why, errOverLimit) {
-		return backend.Exit{Code: state.ExitCode, OutOfDisk: true}, nil
-	} else if why != nil {
-		return backend.Exit{}, *why
-	}
 	exit := backend.Exit{Code: state.ExitCode, OutOfMemory: state.OOMKilled && state.ExitCode != 0}
 	if b.halted.Load() {
 		return exit, nil

@@ -1,134 +1,189 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync"
-	"time"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
 
+	moby "github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
+	"golang.org/x/sync/singleflight"
 
-	"paddock/internal/container"
+	"paddock/internal/ability"
 )
 
-// A diskWatch stops boxes that write too much. Few engines have quotas, and
-// measuring a box walks all its files. So it reads only the free space of the
-// engine's disk, and measures a box when enough has gone since that started.
-// That also spares a box whose files are large but sparse.
-type diskWatch struct {
-	free func() (int64, error)
-	// limit is what a box may write, and reserve is how much of the disk to keep free.
-	limit, reserve int64
-	period         time.Duration
-
-	mu    sync.Mutex
-	boxes map[*writer]bool // false while one is being measured
-	stop  context.CancelFunc
-}
-
-// A writer is a box under watch.
-type writer struct {
-	*box
-	began, measured int64 // the free space at those times
-}
-
-var (
-	errOverLimit = errors.New("it wrote more than its disk limit")
-	errDiskFull  = errors.New("it was stopped, as it was filling the last of the Docker engine's disk; make room there")
-)
-
-// root is the engine's folder on this machine, or empty if the engine is elsewhere.
-func (c *connection) root() string {
-	if !c.endpoint.Local() {
+// visibleRoot returns the engine's folder, or nothing if this machine does not have it.
+func (c *connection) visibleRoot() string {
+	if _, err := os.Stat(c.info.DockerRootDir); err != nil || !c.endpoint.Local() {
 		return ""
 	}
 	return c.info.DockerRootDir
 }
 
-// newDiskWatch returns nil if the engine's disk is not this machine's.
-func (c *connection) newDiskWatch() *diskWatch {
-	free := func() (int64, error) { return container.FreeSpace(c.root()) }
-	if _, err := free(); err != nil {
-		return nil
+// DiskFolder implements ability.Gauge.
+func (b *box) DiskFolder() string { return b.root }
+
+// diskUsage returns the bytes or the inodes of the box's writable layer and volumes. It reads the engine's
+// folders if this user may, since the engine is slower, counts the holes in sparse files and misses deleted ones.
+func (b *box) diskUsage(ctx context.Context, resource ability.Resource) (int64, error) {
+	found, err := b.ContainerInspect(ctx, b.id, client.ContainerInspectOptions{})
+	if err != nil {
+		return 0, err
 	}
-	return &diskWatch{free: free, limit: container.DefaultDisk, reserve: 2 << 30, period: time.Second, boxes: map[*writer]bool{}}
+	tally, err := b.readFolders(ctx, &found.Container)
+	switch {
+	case err == nil && resource == ability.Inodes:
+		return tally.inodes, nil
+	case err == nil:
+		return tally.bytes, nil
+	case resource == ability.Inodes:
+		return 0, err
+	}
+	return b.askEngineForDisk(ctx)
 }
 
-// watch watches b until the function that it returns is called.
-func (d *diskWatch) watch(b *box) (done func()) {
-	free, _ := d.free()
-	w := &writer{b, free, free}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.boxes[w] = true; len(d.boxes) == 1 {
-		var ctx context.Context
-		ctx, d.stop = context.WithCancel(context.Background())
-		go d.run(ctx)
+func writableVolumes(c *moby.InspectResponse) []moby.MountPoint {
+	return slices.DeleteFunc(slices.Clone(c.Mounts), func(m moby.MountPoint) bool { return m.Type != mount.TypeVolume || !m.RW })
+}
+
+func (b *box) readFolders(ctx context.Context, c *moby.InspectResponse) (*diskTally, error) {
+	if c.GraphDriver == nil || c.GraphDriver.Data["UpperDir"] == "" {
+		return nil, errors.New("the container's writable layer is not a folder that can be read")
 	}
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if delete(d.boxes, w); len(d.boxes) == 0 {
-			d.stop()
+	folders := []string{c.GraphDriver.Data["UpperDir"]}
+	for _, volume := range writableVolumes(c) {
+		folders = append(folders, volume.Source)
+	}
+	tally := &diskTally{linked: map[uint64]bool{}}
+	for _, folder := range folders {
+		root, err := os.OpenRoot(folder)
+		if err != nil {
+			return nil, err
 		}
+		tally.addFolder(ctx, root, 0)
+		root.Close()
 	}
+	tally.addDeletedFiles(b.processes())
+	return tally, ctx.Err()
 }
 
-func (d *diskWatch) run(ctx context.Context) {
-	for {
-		select {
-		case <-time.After(d.period):
-		case <-ctx.Done():
+// A diskTally adds up the room that files take. The box changes them meanwhile, so what cannot be read is passed over.
+type diskTally struct {
+	bytes, inodes int64
+	// linked has the inodes that were counted and may be met again.
+	linked map[uint64]bool
+}
+
+// maxDepth bounds the folders that a walk holds open.
+const maxDepth = 128
+
+func (t *diskTally) add(info fs.FileInfo) {
+	stat := info.Sys().(*syscall.Stat_t)
+	if !info.IsDir() && stat.Nlink != 1 {
+		if t.linked[stat.Ino] {
 			return
 		}
-		free, err := d.free()
-		if err != nil {
-			continue
-		}
-		most := d.limit
-		if free < d.reserve {
-			most = d.reserve
-		}
-		// Each on its own, since a box with millions of files takes long to measure.
-		for _, w := range d.suspects(free, most) {
-			go d.measure(ctx, w, most)
-		}
+		t.linked[stat.Ino] = true
 	}
+	t.bytes += stat.Blocks * 512
+	t.inodes++
 }
 
-// suspects returns the boxes that may have written more than most since they
-// started, unless they are being measured or little has gone since they were.
-func (d *diskWatch) suspects(free, most int64) (found []*writer) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for w, idle := range d.boxes {
-		if w.measured = max(w.measured, free); idle && w.began-free > most && w.measured-free > most/16 {
-			w.measured, d.boxes[w] = free, false
-			found = append(found, w)
-		}
-	}
-	return found
-}
-
-func (d *diskWatch) measure(ctx context.Context, w *writer, most int64) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
-	found, err := w.ContainerInspect(ctx, w.id, client.ContainerInspectOptions{Size: true})
-	if size := found.Container.SizeRw; err == nil && size != nil && *size > most {
-		// The agent is not to blame for a disk that had less room than its limit.
-		why := errDiskFull
-		if most == d.limit {
-			why = errOverLimit
-		}
-		w.stopped.Store(&why)
-		_, err = w.ContainerKill(ctx, w.id, client.ContainerKillOptions{})
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if _, watched := d.boxes[w]; watched {
-		d.boxes[w] = true
-	}
+// addFolder stays below root, whatever links the box makes.
+func (t *diskTally) addFolder(ctx context.Context, root *os.Root, depth int) {
+	folder, err := root.Open(".")
 	if err != nil {
-		w.measured = w.began // so that it is tried again
+		return
 	}
+	defer folder.Close()
+	for ctx.Err() == nil {
+		names, err := folder.Readdirnames(1024)
+		if err != nil {
+			return
+		}
+		for _, name := range names {
+			info, err := root.Lstat(name)
+			if err != nil {
+				continue
+			}
+			t.add(info)
+			if !info.IsDir() || depth == maxDepth {
+				continue
+			}
+			// With the dot, a pipe that has just taken the folder's place is refused instead of waited for.
+			if below, err := root.OpenRoot(name + "/."); err == nil {
+				t.addFolder(ctx, below, depth+1)
+				below.Close()
+			}
+		}
+	}
+}
+
+// addDeletedFiles counts the files that processes hold open and that no folder lists, as temporary files often are.
+func (t *diskTally) addDeletedFiles(pids []string) {
+	for _, pid := range pids {
+		descriptors, _ := filepath.Glob("/proc/" + pid + "/fd/*")
+		for _, descriptor := range descriptors {
+			target, _ := os.Readlink(descriptor)
+			if !strings.HasSuffix(target, " (deleted)") || inMemory(descriptor) {
+				continue
+			}
+			if info, err := os.Stat(descriptor); err == nil && info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink == 0 {
+				t.add(info)
+			}
+		}
+	}
+}
+
+// inMemory reports whether a file is on a tmpfs, as a memfd is.
+func inMemory(file string) bool {
+	const tmpfsMagic = 0x01021994
+	var stat syscall.Statfs_t
+	return syscall.Statfs(file, &stat) == nil && stat.Type == tmpfsMagic
+}
+
+// askEngineForDisk returns the apparent size of the files in the box's writable layer and volumes.
+func (b *box) askEngineForDisk(ctx context.Context) (int64, error) {
+	found, err := b.ContainerInspect(ctx, b.id, client.ContainerInspectOptions{Size: true})
+	if err != nil {
+		return 0, err
+	}
+	total := max(*cmp.Or(found.Container.SizeRw, new(int64)), 0)
+	volumes := writableVolumes(&found.Container)
+	if len(volumes) == 0 {
+		return total, nil
+	}
+	sizes, err := b.volumeSizes(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("measuring volumes: %w", err)
+	}
+	for _, volume := range volumes {
+		total += sizes[volume.Name]
+	}
+	return total, nil
+}
+
+// volumeSurveys joins the calls for one engine, which measures all its volumes at once and may refuse to do so twice at a time.
+var volumeSurveys singleflight.Group
+
+func (c *connection) volumeSizes(ctx context.Context) (map[string]int64, error) {
+	result, err, _ := volumeSurveys.Do(c.endpoint.Host, func() (any, error) {
+		usage, err := c.DiskUsage(ctx, client.DiskUsageOptions{Volumes: true, Verbose: true})
+		sizes := map[string]int64{}
+		for _, volume := range usage.Volumes.Items {
+			if volume.UsageData != nil {
+				sizes[volume.Name] = max(volume.UsageData.Size, 0)
+			}
+		}
+		return sizes, err
+	})
+	return result.(map[string]int64), err
 }

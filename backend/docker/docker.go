@@ -60,7 +60,7 @@ type connection struct {
 	endpoint engine.Endpoint
 	info     system.Info
 	pool     netip.Prefix
-	disk     *diskWatch // nil if the engine's disk is out of sight
+	root     string // the engine's folder, or empty if this machine does not have it
 	// dir is the owner's folder. Only a run's copy has it, and can create things.
 	dir string
 }
@@ -107,7 +107,7 @@ func (d *docker) connect(ctx context.Context) (*connection, error) {
 		} else if c.info.OSType != "linux" {
 			return nil, errors.New("the Docker engine does not run Linux containers; switch it to them")
 		}
-		c.disk = c.newDiskWatch()
+		c.root = c.visibleRoot()
 		return c, nil
 	})
 }

@@ -78,7 +78,7 @@ func (p *plan) warnOfDefaults(notify backend.Notify) {
 	warn(!p.info.MemoryLimit, memory, lacks, "memory")
 	warn(p.info.MemoryLimit && !p.info.SwapLimit, memory, lacks, "swap")
 	warn(!p.info.PidsLimit, func(l spec.Limits) int64 { return l.Processes }, lacks, "processes")
-	warn(p.disk == nil, func(l spec.Limits) int64 { return l.Disk },
+	warn(p.root == "", func(l spec.Limits) int64 { return l.Disk },
 		"boxes have no limit on disk, since the engine's disk cannot be seen from here; where its storage has quotas, state x-paddock.disk_limit")
 }
 

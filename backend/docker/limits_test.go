@@ -1,14 +1,10 @@
 package docker
 
 import (
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	moby "github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/system"
@@ -79,7 +75,7 @@ func TestDefaultsThatCannotBeEnforcedOnlyWarn(t *testing.T) {
 		return said
 	}
 	want(t, "the control", fmt.Sprint(warnings(func(*connection) {})), "[]")
-	want(t, "warnings", fmt.Sprint(warnings(func(c *connection) { c.info.MemoryLimit, c.info.PidsLimit, c.disk = false, false, nil })), "[memory processes disk]")
+	want(t, "warnings", fmt.Sprint(warnings(func(c *connection) { c.info.MemoryLimit, c.info.PidsLimit, c.root = false, false, "" })), "[memory processes disk]")
 }
 
 func TestWhoKeptAGuestFromStarting(t *testing.T) {
@@ -102,46 +98,4 @@ func TestWhoKeptAGuestFromStarting(t *testing.T) {
 	if err := another(s); !isFault(err) {
 		t.Errorf("with the guest's program gone: %v", err)
 	}
-}
-
-func TestABoxThatFillsTheDiskIsStopped(t *testing.T) {
-	// The free space is made up, since others use the real disk too. What boxes wrote is real.
-	var free, looks atomic.Int64
-	run := runOn(t, func(c *connection) {
-		if size, err := c.disk.free(); err != nil || size <= 0 {
-			t.Fatalf("the engine's disk has %d bytes free (%v)", size, err)
-		}
-		c.disk.limit, c.disk.reserve, c.disk.period = 20<<20, 5<<20, 10*time.Millisecond
-		c.disk.free = func() (int64, error) {
-			looks.Add(1)
-			return free.Load(), nil
-		}
-	})
-	free.Store(100 << 20)
-	var boxes []*paddock.Sandbox
-	for _, size := range []string{"30M", "10M", "1M"} {
-		boxes = append(boxes, open(t, run, boxWith(t, "")))
-		sh(t, boxes[len(boxes)-1].Default(), "head -c "+size+" /dev/zero >/file")
-	}
-	running := func() string {
-		for since := looks.Load(); looks.Load() < since+20; {
-			time.Sleep(10 * time.Millisecond)
-		}
-		return fmt.Sprint(len(slices.DeleteFunc(slices.Clone(boxes), func(s *paddock.Sandbox) bool { return try(t, s, "true") != nil })))
-	}
-	want(t, "running while their files take no room", running(), "3")
-
-	free.Store(59 << 20)
-	err := try(t, boxes[0], "sleep 120")
-	if dead, ok := errors.AsType[*paddock.UnavailableError](err); !ok || isFault(err) || !strings.Contains(dead.Reason, "disk limit") {
-		t.Errorf("over its limit: %v", err)
-	}
-	want(t, "running after that", running(), "2")
-
-	free.Store(4 << 20)
-	err = try(t, boxes[1], "sleep 120")
-	if says(t, err, "make room"); !isFault(err) {
-		t.Errorf("within its limit, on a full disk: %v", err)
-	}
-	want(t, "running in the end", running(), "1")
 }

@@ -164,7 +164,6 @@ func (s *sandbox) startContainer(ctx context.Context, id string, made blueprint)
 	return &box{
 		connection: s.connection, id: id, from: made,
 		terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
-		alarm: container.NewDiskAlarm(s.root()), quota: from.Limits.Disk > 0,
 		config: backend.Config{
 			Env: container.Environment(from, img.env, found.Container.Config.Hostname), WorkDir: path.Join("/", cmp.Or(from.WorkDir, img.workDir)),
 			Idle: idle(from, img), Health: img.health, Ports: published(found.Container.NetworkSettings), Container: s.name(from.Name),

@@ -14,7 +14,6 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/ability"
-	"paddock/internal/container"
 	"paddock/internal/image"
 	"paddock/internal/safe"
 	"paddock/spec"
@@ -32,7 +31,6 @@ type box struct {
 	links             []link
 	nameFiles         []spec.File
 	resolved          []resolvedMount
-	alarm             *container.DiskAlarm
 	logs              *logTail
 	keepStdin         *os.File
 	gofer             *hostProcess
@@ -62,7 +60,7 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 		user = &b.user
 		first := b.takeFirstGuest()
 		if first != nil && args[0] == "serve" {
-			return b.alarm.Guard(guardedStream{first, b}), nil
+			return guardedStream{first, b}, nil
 		} else if first != nil {
 			first.Close()
 		}
@@ -73,7 +71,7 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 	} else if err != nil {
 		return nil, err
 	}
-	return b.alarm.Guard(guardedStream{stream, b}), nil
+	return guardedStream{stream, b}, nil
 }
 
 func (b *box) takeFirstGuest() io.ReadWriteCloser {
@@ -106,9 +104,7 @@ func (b *box) startGuest(ctx context.Context, method string, user backend.User, 
 	return ours, nil
 }
 
-func (b *box) Wait(ctx context.Context) (backend.Exit, error) { return b.alarm.Wait(ctx, b.wait) }
-
-func (b *box) wait(ctx context.Context) (backend.Exit, error) {
+func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
 	for {
 		var state boxState
 		if err := b.call(ctx, "Watch", boxRequest{KnownGaps: len(b.Gaps())}, &state); err != nil {

@@ -63,7 +63,7 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	k := s.kernels[name]
 	b := &box{
 		spec: &s.spec.Boxes[index], image: s.images[name], kernel: k, programs: s.programs,
-		id: fmt.Sprintf("%s-%d", s.id, index), dir: filepath.Join(s.dir, name), alarm: container.NewDiskAlarm(s.dir),
+		id: fmt.Sprintf("%s-%d", s.id, index), dir: filepath.Join(s.dir, name),
 	}
 	s.mu.Lock()
 	s.boxes = append(s.boxes, b)

@@ -24,28 +24,35 @@ var limits = sync.OnceValue(func() []limit {
 	return findLimits("/sys/fs/cgroup", string(groups), meminfo("MemTotal:"))
 })
 
-func findLimits(root, groups string, total int64) (found []limit) {
-	for line := range strings.Lines(groups) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(fields) < 3 || fields[1] != "" && fields[1] != "memory" || !path.IsAbs(fields[2]) {
-			continue
-		}
-		for dir := fields[2]; ; dir = path.Dir(dir) {
-			v1, v2 := root+"/memory"+dir+"/memory.", root+dir+"/memory."
-			for _, l := range []limit{
-				{number(v1+"limit_in_bytes", math.MaxInt64), v1 + "usage_in_bytes", v1 + "stat", "total_"},
-				{number(v2+"max", math.MaxInt64), v2 + "current", v2 + "stat", ""},
-			} {
-				if l.bytes < total {
-					found = append(found, l)
-				}
-			}
-			if dir == "/" {
-				break
+func findLimits(root, memberships string, total int64) (found []limit) {
+	for _, dir := range groupsAbove(memberships, "memory") {
+		v1, v2 := root+"/memory"+dir+"/memory.", root+dir+"/memory."
+		for _, l := range []limit{
+			{number(v1+"limit_in_bytes", math.MaxInt64), v1 + "usage_in_bytes", v1 + "stat", "total_"},
+			{number(v2+"max", math.MaxInt64), v2 + "current", v2 + "stat", ""},
+		} {
+			if l.bytes < total {
+				found = append(found, l)
 			}
 		}
 	}
 	return found
+}
+
+// groupsAbove reads the text of /proc/self/cgroup, and returns the paths of the
+// process's own control groups for a controller, and of all groups above those.
+func groupsAbove(memberships, controller string) (dirs []string) {
+	for line := range strings.Lines(memberships) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) < 3 || fields[1] != "" && fields[1] != controller || !path.IsAbs(fields[2]) {
+			continue
+		}
+		for dir := fields[2]; dir != "/"; dir = path.Dir(dir) {
+			dirs = append(dirs, dir)
+		}
+		dirs = append(dirs, "/")
+	}
+	return dirs
 }
 
 // free counts cached files as free, as MemAvailable does.
@@ -62,10 +69,16 @@ var MachineMemory = sync.OnceValue(func() int64 {
 	return total
 })
 
-func availableMemory() int64 {
+// FreeMemory is how much memory this process and its children could still take.
+func FreeMemory() int64 { return max(freeUnderLimitsAbove(0), 0) }
+
+// availableMemory overlooks a small control group, in which nothing would ever start.
+func availableMemory() int64 { return freeUnderLimitsAbove(4 * floor) }
+
+func freeUnderLimitsAbove(bytes int64) int64 {
 	free := meminfo("MemAvailable:")
 	for _, l := range limits() {
-		if l.bytes > 4*floor { // or nothing would ever start
+		if l.bytes > bytes {
 			free = min(free, l.free())
 		}
 	}

@@ -1,0 +1,61 @@
+package docker
+
+import (
+	"testing"
+
+	"paddock/internal/ability"
+)
+
+const mib = 1 << 20
+
+// gaugedBox returns a gauge for a new box that has a named and an anonymous volume, and a way to run scripts there.
+func gaugedBox(t *testing.T) (*box, func(script string)) {
+	var engine *connection
+	run := runOn(t, func(c *connection) { engine = c })
+	s := open(t, run, load(t, "c.yaml", `
+services:
+  default: {image: paddock-lab, network_mode: none, init: true, command: sleep infinity, volumes: ["named:/named", "/anonymous"]}
+volumes: {named: }`))
+	id := cli(t, nil, "inspect", "--format={{.Id}}", s.Info().Boxes[0].Container)
+	return &box{connection: engine, id: id}, func(script string) { sh(t, s.Default(), script) }
+}
+
+func TestUsageFollowsWhatABoxTakes(t *testing.T) {
+	b, run := gaugedBox(t)
+	const holdMemory = `python3 -c 'import time; b = b"x" * (64 << 20); open("/tmp/held", "w"); time.sleep(600)' >/dev/null 2>&1 &
+		until [ -e /tmp/held ]; do sleep 0.05; done`
+	for _, test := range []struct {
+		what, script string
+		resource     ability.Resource
+		least, most  int64
+	}{
+		{"the layer", "head -c 8M /dev/zero >/file; ln /file /link", ability.Disk, 8 * mib, 9 * mib},
+		{"a named volume", "mkdir -p /named/a/b; head -c 8M /dev/zero >/named/a/b/file", ability.Disk, 8 * mib, 9 * mib},
+		{"an anonymous volume", "head -c 8M /dev/zero >/anonymous/file", ability.Disk, 8 * mib, 9 * mib},
+		{"a deleted file", "exec 3>/gone; rm /gone; head -c 8M /dev/zero >&3; sleep 600 >/dev/null 2>&1 &", ability.Disk, 8 * mib, 9 * mib},
+		{"holes, links and pipes", "truncate -s 1T /sparse; ln -s /usr /named/usr; mkfifo /named/pipe", ability.Disk, 0, mib},
+		{"empty files", "touch /named/{1..300}", ability.Inodes, 300, 310},
+		{"processes", "for i in {1..50}; do sleep 600 >/dev/null 2>&1 & done", ability.Processes, 45, 60},
+		{"memory", holdMemory, ability.Memory, 60 * mib, 90 * mib},
+		{"cached files", "head -c 64M /dev/zero >/cached", ability.Memory, -16 * mib, 16 * mib},
+	} {
+		before, err := b.Usage(t.Context(), test.resource)
+		must(t, err)
+		run(test.script)
+		after, err := b.Usage(t.Context(), test.resource)
+		must(t, err)
+		if growth := after - before; growth < test.least || growth > test.most {
+			t.Errorf("%s: %s grew by %d, want %d to %d", test.what, test.resource, growth, test.least, test.most)
+		}
+	}
+}
+
+// The engine is asked when Paddock's user may not read its folders.
+func TestTheEngineMeasuresVolumesToo(t *testing.T) {
+	b, run := gaugedBox(t)
+	run("for file in /file /named/file /anonymous/file; do head -c 8M /dev/zero >$file; done")
+	size, err := b.askEngineForDisk(t.Context())
+	if err != nil || size < 24*mib || size > 25*mib {
+		t.Errorf("got %d bytes and %v, want 24 MiB", size, err)
+	}
+}
