@@ -61,6 +61,7 @@ func (b *Box) audited(c *Command, refusal error, run func() (*Result, error)) (*
 	if r.Kind == audit.KindProbe {
 		return result, b.sandbox.recordFault(b.name, err)
 	}
+	b.sandbox.gaps.collect()
 	exit := &audit.Exit{Exec: sequence, Code: -1, Seconds: float64(time.Since(begun).Microseconds()) / 1e6}
 	if err == nil {
 		exit.Code = result.ExitCode

@@ -29,6 +29,8 @@ type Info struct {
 	Kept bool `json:"kept"`
 	// Abandoned says that the run which owned the sandbox has died.
 	Abandoned bool `json:"abandoned"`
+	// Gaps lists the features of Linux that the boxes needed and lack.
+	Gaps []Gap `json:"gaps,omitempty"`
 	// Boxes has the default box first.
 	Boxes []BoxInfo `json:"boxes"`
 }

@@ -28,6 +28,7 @@ func (r *Run) newMetrics() *metrics.Metrics {
 // many there are of the others, so only the audit log, which is bounded, has those.
 var logLevels = map[audit.Kind]slog.Level{
 	audit.KindFault: slog.LevelError, audit.KindRefused: slog.LevelWarn, audit.KindStopped: slog.LevelWarn, audit.KindClose: slog.LevelInfo,
+	audit.KindGap: slog.LevelWarn,
 }
 
 func (r *Run) observe(record *audit.Record) {
@@ -38,6 +39,9 @@ func (r *Run) observe(record *audit.Record) {
 			if a.Value.String() != "" {
 				attrs = append(attrs, a)
 			}
+		}
+		if record.Gap != nil {
+			attrs = append(attrs, slog.String("feature", record.Gap.Feature))
 		}
 		r.logger.LogAttrs(context.Background(), level, string(record.Kind), attrs...)
 	}

@@ -99,6 +99,7 @@ func (r *Run) newSandbox(plan *plan, unreserve func()) *Sandbox {
 	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: plan.backend, Profile: plan.profile.String(), Gated: len(plan.exits.Rules) > 0, Tools: plan.tools()}
 	sb.trail.faults, sb.trail.meters, sb.network.journal.record = map[string]bool{}, map[string]ability.Meter{}, sb.recordEvent
 	sb.guarded = r.guard.NewSandbox()
+	sb.gaps = sb.newGapList()
 	sb.life, sb.end = context.WithCancelCause(context.Background())
 	return sb
 }

@@ -18,6 +18,9 @@ func (b *Box) trackResources() (stop func()) {
 		trail.meters[b.name] = meter
 		trail.mu.Unlock()
 	}
+	if reporter, ok := b.held.(ability.GapReporter); ok {
+		b.sandbox.gaps.follow(b.name, reporter)
+	}
 	b.guardMachine()
 	return func() {}
 }

@@ -23,6 +23,7 @@ type Sandbox struct {
 	network sandboxNetwork
 	trail   trail
 	guarded *hostguard.Sandbox
+	gaps    *gapList
 
 	life      context.Context // ends with Close
 	end       context.CancelCauseFunc
@@ -54,6 +55,7 @@ func (s *Sandbox) Box(name string) *Box {
 
 // Info describes the sandbox as it is now.
 func (s *Sandbox) Info() Info {
+	s.gaps.collect()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.infoLocked()
@@ -61,6 +63,7 @@ func (s *Sandbox) Info() Info {
 
 func (s *Sandbox) infoLocked() Info {
 	info := s.info
+	info.Gaps = s.gaps.list()
 	for _, b := range s.boxes {
 		box := BoxInfo{Name: b.name, Image: b.image, Container: b.config.Container, Console: b.config.Console, Ports: b.config.Ports}
 		if err := context.Cause(b.life); err != nil {
@@ -104,6 +107,7 @@ func (s *Sandbox) Close() error {
 	ctx, cancel := detached(context.Background())
 	defer cancel()
 	unlearnt := s.learn(ctx)
+	s.gaps.finish()
 	closed := s.lastLook(ctx, sound)
 	var err error
 	if s.held != nil {

@@ -327,6 +327,13 @@ paths:
     put:
       operationId: writeFile
       summary: Create or overwrite a regular file, and the folders above it.
+      parameters:
+        - name: sample_file
+          in: query
+          description: |
+            The file is one that the task gives its agent. If it is a program that this box cannot run, and a plain container
+            could, the request is refused as `invalid`. Never set it for a file that the agent made.
+          schema: {type: boolean, default: false}
       requestBody: {$ref: "#/components/requestBodies/Bytes"}
       responses:
         "204": {description: All of it was written.}
@@ -535,6 +542,16 @@ components:
             total: {type: integer}
         result: {type: object}
         error: {$ref: "#/components/schemas/Error"}
+    Gaps:
+      type: array
+      description: The features of Linux that programs have needed so far, and that their box's kernel lacks.
+      items:
+        type: object
+        required: [box, feature]
+        properties:
+          box: {type: string}
+          feature: {type: string, example: hardware watchpoints}
+          backend: {type: string, description: A backend that has the feature.}
     Sandbox:
       type: object
       required: [id, run, backend, profile, created, gated, kept, abandoned, boxes]
@@ -549,6 +566,7 @@ components:
         tools: {type: array, items: {type: string}, description: The tools that a model may call at T1.}
         warm: {type: boolean, description: It had been started before it was asked for.}
         kept: {type: boolean}
+        gaps: {$ref: "#/components/schemas/Gaps"}
         abandoned: {type: boolean, description: Its run has died. Only `paddock ps` can see such a sandbox.}
         boxes:
           type: array
@@ -632,6 +650,7 @@ components:
         stderr: {type: string}
         stdout_cut: {type: integer, description: Bytes dropped from the start.}
         stderr_cut: {type: integer}
+        gaps: {$ref: "#/components/schemas/Gaps"}
     Error:
       type: object
       required: [kind, message]

@@ -102,6 +102,8 @@ type ExecResult struct {
 	Stderr    string `json:"stderr"`
 	StdoutCut int64  `json:"stdout_cut"`
 	StderrCut int64  `json:"stderr_cut"`
+	// Gaps are those that the box has met so far.
+	Gaps []paddock.Gap `json:"gaps,omitempty"`
 }
 
 // Text is a string that survives JSON even if it is not UTF-8, in which case

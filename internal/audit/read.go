@@ -115,6 +115,7 @@ func (r *Record) complete() bool {
 		KindBegin: r.Begin != nil, KindStart: r.Start != nil, KindOpen: r.Open != nil, KindExec: r.Exec != nil, KindExit: r.Exit != nil,
 		KindProbe: r.Exec != nil, KindTransfer: r.Transfer != nil, KindFile: r.File != nil, KindPort: r.Port != nil, KindSnapshot: r.Snapshot != nil,
 		KindNetwork: r.Network != nil, KindTool: r.Tool != nil, KindVerify: r.Verify != nil, KindClose: r.Close != nil,
+		KindGap: r.Gap != nil,
 	}[r.Kind]
 	return has || !named
 }

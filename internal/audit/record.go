@@ -30,6 +30,7 @@ const (
 	KindSnapshot Kind = "snapshot"
 	KindNetwork  Kind = "network"
 	KindTool     Kind = "tool"
+	KindGap      Kind = "gap" // a box needed a feature that its kernel lacks
 	KindVerify   Kind = "verify"
 	KindStopped  Kind = "stopped" // a box ended from within; Error says why
 	KindRevived  Kind = "revived" // a box that had ended was started again on its files, for scoring
@@ -41,7 +42,7 @@ const (
 
 // Kinds lists the kinds of this release. A reader passes over any other.
 var Kinds = []Kind{
-	KindBegin, KindStart, KindOpen, KindRefused, KindExec, KindExit, KindProbe, KindTransfer, KindFile, KindPort,
+	KindBegin, KindStart, KindOpen, KindRefused, KindExec, KindExit, KindProbe, KindTransfer, KindFile, KindPort, KindGap,
 	KindSnapshot, KindNetwork, KindTool, KindVerify, KindStopped, KindRevived, KindFault, KindOmitted, KindClose, KindEnd,
 }
 
@@ -71,6 +72,7 @@ type Record struct {
 	Snapshot *Snapshot      `json:"snapshot,omitempty"`
 	Network  *backend.Event `json:"network,omitempty"`
 	Tool     *Tool          `json:"tool,omitempty"`
+	Gap      *Gap           `json:"gap,omitempty"`
 	Verify   *Verification  `json:"verify,omitempty"`
 	Close    *Close         `json:"close,omitempty"`
 
@@ -232,6 +234,13 @@ type Tool struct {
 	Verdict string `json:"verdict"`
 	// Where is "evaluation" or "provider", for "outside".
 	Where string `json:"where,omitempty"`
+}
+
+// Gap is a feature of Linux that a box needed and lacks.
+type Gap struct {
+	Feature string `json:"feature"`
+	// Backend is one that has the feature.
+	Backend string `json:"backend,omitempty"`
 }
 
 // Close describes a sandbox that was removed.

@@ -99,6 +99,8 @@ func recordWords(r *audit.Record) (words []string) {
 		return eventWords(r.Network)
 	case r.Tool != nil:
 		return []string{quoted(r.Tool.Name), r.Tool.Verdict, aside("at the", r.Tool.Where)}
+	case r.Gap != nil:
+		return []string{"its kernel lacks", quoted(r.Gap.Feature), aside("available on", r.Gap.Backend)}
 	case r.Verify != nil:
 		return []string{string(r.Verify.Outcome), aside("verified", r.Verify.Verified), aside("required", r.Verify.Required)}
 	case r.Close != nil:

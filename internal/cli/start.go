@@ -100,8 +100,19 @@ func (a *app) inNewSandbox(ctx context.Context, from *specFlags, do func(*target
 	info, err := from.open(ctx, client)
 	if err == nil {
 		code, err = do(&target{client, info, info.Boxes[0].Name}, o.run.Sandbox(info.ID))
+		sayGaps(o.run.Sandbox(info.ID))
 	}
 	return commandExit(code, errors.Join(err, o.Close()))
+}
+
+// sayGaps warns of the features that a sandbox needed and lacks, unless it has been removed.
+func sayGaps(sandbox *paddock.Sandbox) {
+	if sandbox == nil {
+		return
+	}
+	for _, gap := range sandbox.Info().Gaps {
+		say("warning: %s", gap)
+	}
 }
 
 func (a *app) up() *cobra.Command {

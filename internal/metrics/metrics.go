@@ -20,6 +20,7 @@ type Metrics struct {
 	commands         prometheus.Histogram
 	denials          *prometheus.CounterVec
 	refusals, faults prometheus.Counter
+	gaps             prometheus.Counter
 }
 
 // Gauges are read when the metrics are.
@@ -46,6 +47,7 @@ func New(g Gauges) *Metrics {
 		denials:  in.NewCounterVec(prometheus.CounterOpts{Name: "denials_total", Help: "Refusals of a host, a command or a tool."}, []string{"of"}),
 		refusals: in.NewCounter(prometheus.CounterOpts{Name: "failed_starts_total", Help: "Requests for a sandbox that got none."}),
 		faults:   in.NewCounter(prometheus.CounterOpts{Name: "faults_total", Help: "Failures of Paddock or the infrastructure."}),
+		gaps:     in.NewCounter(prometheus.CounterOpts{Name: "gaps_total", Help: "Features that a box needed and its kernel lacks."}),
 	}
 	for _, of := range []string{"network", "command", "tool"} {
 		m.denials.WithLabelValues(of)
@@ -70,6 +72,8 @@ func (m *Metrics) Count(r *audit.Record) {
 		m.refusals.Inc()
 	case r.Kind == audit.KindFault:
 		m.faults.Inc()
+	case r.Gap != nil:
+		m.gaps.Inc()
 	case r.Exit != nil:
 		m.commands.Observe(r.Exit.Seconds)
 	case r.Exec != nil && r.Error != "":

@@ -124,6 +124,7 @@ func saying(x string) string {
 		{Kind: audit.KindNetwork, Network: &backend.Event{Box: x, Name: x, Port: 1, Protocol: x, Verdict: backend.Denied, Reason: x}},
 		{Kind: audit.KindNetwork, Network: &backend.Event{Kind: backend.EventConnect, Box: x, Address: x, Verdict: backend.Allowed, Rule: x}},
 		{Kind: audit.KindNetwork, Network: &backend.Event{Kind: backend.EventRules, Box: x, Rule: x}},
+		{Kind: audit.KindGap, Gap: &audit.Gap{Feature: x, Backend: x}},
 		{Kind: audit.KindFault}, {Kind: audit.KindStopped}, {Kind: audit.KindRefused}, {Kind: audit.KindOmitted, Of: x},
 		{Kind: audit.KindClose, Close: &audit.Close{PeakMemory: map[string]int64{x: 1 << 30}}},
 	}

@@ -61,7 +61,7 @@ func (s *Summary) Write(w io.Writer) error {
 			{"Sandboxes", number(s.started)}, {"Commands", number(s.commands)}, {"File transfers", number(s.transfers)},
 			{"Denials", number(s.denials.total)}, {"Rejected calls", number(s.rejected.total)}, {"Faults", number(s.faults.total)},
 		},
-		"Probing": s.probing, "Configuration": s.configuration(), "Activity": s.activity(),
+		"Probing": s.probing, "Configuration": s.configuration(), "Activity": slices.Concat(s.gaps.tables(), s.activity()),
 		"Chart": s.timeline.chart(s.last), "Events": s.timeline.table(),
 		"Damage": damage, "Gaps": gaps, "Records": number(int64(s.chain.Records)), "Head": fmt.Sprint(s.chain.Records, ":", s.chain.Head),
 		"Compared": s.compared(),

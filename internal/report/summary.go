@@ -44,6 +44,7 @@ type Summary struct {
 	policies, waivers, images, outside          tally
 	rejected, denials, allowed, rules           tally
 	faults, stopped, refused, omitted, borrowed tally
+	gaps                                        gapSummary
 	peaks                                       map[string]int64
 	morePeaks                                   bool
 }
@@ -100,7 +101,12 @@ func (s *Summary) add(r *audit.Record) {
 			s.timeline.note(r.Time, "The first sandbox started", name(r.Sandbox))
 		}
 		s.timeline.count(starts, r.Time)
+		s.gaps.open(r)
 		s.addOpen(r)
+	case audit.KindGap:
+		if s.gaps.add(r) {
+			s.timeline.note(r.Time, "A box lacked a feature", name(r.Gap.Feature))
+		}
 	case audit.KindRefused:
 		note(&s.refused, "A sandbox did not start", text(r.Error))
 	case audit.KindExec:
@@ -136,6 +142,7 @@ func (s *Summary) add(r *audit.Record) {
 			s.timeline.note(r.Time, "The log began to leave records out", name(r.Of))
 		}
 	case audit.KindClose:
+		s.gaps.close(r)
 		if r.Error != "" {
 			s.unflushed++
 		}

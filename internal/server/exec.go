@@ -43,6 +43,6 @@ func exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	}
 	return sendJSON(w, api.ExecResult{
 		ExitCode: result.ExitCode, Stdout: result.Stdout.Text(), Stderr: result.Stderr.Text(),
-		StdoutCut: result.Stdout.Cut, StderrCut: result.Stderr.Cut,
+		StdoutCut: result.Stdout.Cut, StderrCut: result.Stderr.Cut, Gaps: box.Gaps(),
 	})
 }

@@ -66,7 +66,11 @@ func writeFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 		if err != nil {
 			return err
 		}
-		return box.WriteFile(r.Context(), path, r.Body, paddock.WriteOptions{User: user, Scoring: scoring})
+		content, err := checkedContent(r, box, path)
+		if err != nil {
+			return err
+		}
+		return box.WriteFile(r.Context(), path, content, paddock.WriteOptions{User: user, Scoring: scoring})
 	})
 }
 

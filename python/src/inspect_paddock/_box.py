@@ -16,12 +16,12 @@ from inspect_ai.util import (
 )
 from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
 
-from paddock._errors import PaddockFault, ServerError
+from paddock._errors import PaddockConfigError, PaddockFault, ServerError
 from paddock._requests import as_bytes, exec_request
 from paddock._server import command_line
 
 from ._errors import ContainerRestartedError, StoppedFromOutside, for_inspect
-from ._phase import in_scorer, in_setup_script, in_tool_call, is_trusted
+from ._phase import in_sample_files, in_scorer, in_setup_script, in_tool_call, is_trusted
 from ._sandbox import Sandbox
 
 logger = getLogger(__name__)
@@ -105,6 +105,7 @@ class Box(SandboxEnvironment):
         async with sandbox.setting_up() if sandbox.gated and in_setup_script() else nullcontext():
             body = json.dumps(request).encode()
             result = json.loads(await self._call("POST", f"{self._route}/exec", body, program))
+        sandbox.note_gaps(result.get("gaps", []))
         if sandbox.gated:
             await sandbox.catch_up()
         return ExecResult(result["exit_code"] == 0, result["exit_code"], result["stdout"], result["stderr"])
@@ -118,7 +119,13 @@ class Box(SandboxEnvironment):
         return await self._call(method, f"{self._route}/file?{query}", body, file)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        await self._file("PUT", file, user, as_bytes(contents))
+        if not in_sample_files():
+            await self._file("PUT", file, user, as_bytes(contents))
+            return
+        try:
+            await self._file("PUT", file, user, as_bytes(contents), sample_file="true")
+        except ValueError as refusal:
+            raise PaddockConfigError(str(refusal)) from None
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...

@@ -101,6 +101,11 @@ def in_setup_script() -> bool:
     return any(frame.f_code is context.setup_sandbox_environment.__code__ for frame in _frames())
 
 
+def in_sample_files() -> bool:
+    """Whether Inspect is writing a sample's `files`, which it does before the agent starts."""
+    return any(frame.f_code is context.copy_sandbox_environment_files.__code__ for frame in _frames())
+
+
 def setup_solvers() -> Sequence[object]:
     """The steps of `Task(setup=...)`, if called while a sample starts."""
     tasks = (frame.f_locals.get("task") for frame in _frames() if "task" in frame.f_code.co_varnames)

@@ -25,6 +25,7 @@ from paddock._server import Server, command_line, run_command
 from ._approver import limit_tools
 from ._box import Box
 from ._config import PaddockConfig, backend_of_type, depends_on_sample, spec_request
+from ._gaps import GapSummary
 from ._override import check_sample, files_to_discover, replace_docker
 from ._phase import setup_solvers
 from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox
@@ -40,6 +41,7 @@ class _Evaluation:
 
     def __init__(self) -> None:
         self.tasks = 0
+        self.gaps = GapSummary()
         self._servers: list[Server] = []
         self._said: dict[str, float] = {}
 
@@ -75,6 +77,7 @@ class _Evaluation:
         servers, self._servers, self._said = self._servers, [], {}
         with anyio.CancelScope(shield=True):
             kept = [sandbox for server in servers for sandbox in await server.stop(keep)]
+        self.gaps.report()
         if kept:
             print("\nPaddock sandboxes that were kept:")
             for sandbox in kept:
@@ -159,7 +162,7 @@ class PaddockSandboxEnvironment(Box):
         request = provider._request(task_name, config, metadata) | {"labels": labels}
         info = await server.start("/v1/sandboxes", request, _evaluation.notify)
         server.unremoved[info["id"]] = lambda: sample is not None and sample.completed is not None
-        sandbox = Sandbox(server, info, store() if sample else Store(), setup_solvers())
+        sandbox = Sandbox(server, info, store() if sample else Store(), setup_solvers(), _evaluation.gaps)
         try:
             await sandbox.publish()
             await limit_tools(info, sandbox)

@@ -13,6 +13,7 @@ from inspect_ai.util import Store
 from paddock._errors import PaddockFault, ServerError
 from paddock._server import Server
 
+from ._gaps import GapSummary, describe_gap
 from ._outside import outside_tools
 
 logger = getLogger(__name__)
@@ -21,7 +22,9 @@ _MAX_DENIALS = 100
 
 
 class Sandbox:
-    def __init__(self, server: Server, info: dict[str, Any], store: Store, setup: Sequence[object]) -> None:
+    def __init__(
+        self, server: Server, info: dict[str, Any], store: Store, setup: Sequence[object], gaps: GapSummary
+    ) -> None:
         self.server = server
         self.id: str = info["id"]
         self.gated: bool = info["gated"]
@@ -43,9 +46,12 @@ class Sandbox:
             "denials": [],
             "rejected_tools": [],
             "outside_tools": {},
+            "gaps": [],
             "fault": None,
             "audit": None,
         }
+        self._labels: dict[str, str] = info.get("labels", {})
+        self._gap_summary = gaps
         self._store = store
         self._last_event = 0
 
@@ -94,6 +100,19 @@ class Sandbox:
             denials.append(denial)
             logger.warning(f"paddock: {denial}")
 
+    def note_gaps(self, gaps: list[dict[str, str]]) -> None:
+        """Tell the user, and not the model, of the features that a box needed and its kernel lacks."""
+        for gap in gaps:
+            if gap not in self.record["gaps"]:
+                self.record["gaps"].append(gap)
+                self._gap_summary.add(gap, self._labels)
+                logger.warning(f"paddock: box {gap['box']} needed a missing feature: {describe_gap(gap)}")
+
+    async def _fetch_gaps(self) -> None:
+        with contextlib.suppress(PaddockFault, ServerError):  # those that commands reported still stand
+            info = json.loads(await self.server.client.request("GET", f"/v1/sandboxes/{self.id}"))
+            self.note_gaps(info.get("gaps", []))
+
     async def note_tool(self, name: str, verdict: str, where: str = "") -> None:
         if where:
             self.record["outside_tools"][name] = where
@@ -111,6 +130,7 @@ class Sandbox:
     async def remove(self) -> None:
         try:
             await self.catch_up()
+            await self._fetch_gaps()
             with contextlib.suppress(PaddockFault):  # it is kept in self.fault
                 for name, where in outside_tools(self.calling_spans).items():
                     await self.note_tool(name, "outside", where)

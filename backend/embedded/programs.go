@@ -1,0 +1,8 @@
+//go:build linux
+
+package embedded
+
+import "paddock/internal/program"
+
+// CannotRun implements ability.ProgramChecker.
+func (b *box) CannotRun(p *program.Program) bool { return p.NeedsLinuxItself() }

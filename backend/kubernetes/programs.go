@@ -1,0 +1,13 @@
+package kubernetes
+
+import (
+	core "k8s.io/api/core/v1"
+
+	executable "paddock/internal/program"
+)
+
+// CannotRun implements ability.ProgramChecker. A node's emulators cannot be seen, so only 32-bit x86 counts.
+func (b *box) CannotRun(p *executable.Program) bool {
+	class := b.manifest.(*core.Pod).Spec.RuntimeClassName
+	return p.Is32BitX86() && class != nil && containsAny(*class, "gvisor", "runsc")
+}
