@@ -122,7 +122,7 @@ func want(t *testing.T, what, got, want string) {
 func TestConformance(t *testing.T) {
 	load(t, testimage.BareName, testimage.Bare(t))
 	conformance.Run(t, conformance.Config{
-		Backend: newBackend(), Image: testImage(t), BareImage: testimage.BareName, BareCommand: testimage.BareCommand,
+		Backend: newBackend(), Image: testImage(t), BareImage: testimage.BareName, BareCommand: testimage.BareCommand, Freeze: freeze,
 	})
 }
 

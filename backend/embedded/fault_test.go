@@ -34,6 +34,15 @@ func hostProcesses(sandbox *paddock.Sandbox) map[int]string {
 	return found
 }
 
+// freeze stops the sandbox's kernel.
+func freeze(t *testing.T, sandbox *paddock.Sandbox) {
+	for pid, command := range hostProcesses(sandbox) {
+		if strings.Contains(command, " boot ") {
+			must(t, syscall.Kill(pid, syscall.SIGSTOP))
+		}
+	}
+}
+
 func TestKilledFromOutsideIsAFault(t *testing.T) {
 	for _, part := range []string{" run ", " boot ", " gofer "} {
 		t.Run(strings.TrimSpace(part), func(t *testing.T) {

@@ -65,6 +65,10 @@ func TestADebuggerAttachesWhereTheHostWouldLetIt(t *testing.T) {
 	want(t, "PTRACE_SEIZE of a sibling", sh(t, open(t, testImage(t), nil), attach), result)
 }
 
+func TestVmstatHasItsFile(t *testing.T) {
+	want(t, "pages swapped in", sh(t, open(t, testImage(t), nil), "grep pswpin /proc/vmstat"), "pswpin 0")
+}
+
 // A boxSpy keeps the last box that its backend started.
 type boxSpy struct {
 	backend.Backend
