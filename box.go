@@ -26,6 +26,8 @@ import (
 // A Box is one container or virtual machine in a sandbox. It is safe for
 // concurrent use, and no call holds up another.
 type Box struct {
+	starts startQueue
+
 	sandbox     *Sandbox
 	name, image string
 	groups      []string

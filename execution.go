@@ -71,7 +71,8 @@ func (e *execution) failed(code int, why string) (*Result, error) {
 	return &Result{ExitCode: code, Stderr: e.output(1)}, err
 }
 
-func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, error) {
+// attempt sends the command under a new id, and follows it to its end.
+func (e *execution) attempt(ctx context.Context, start *wire.Request) (*Result, error) {
 	e.id = e.guest.NewID()
 	start.ID = e.id
 	defer e.release(ctx)
@@ -86,6 +87,8 @@ func (e *execution) run(ctx context.Context, start *wire.Request) (*Result, erro
 	reply, err := e.box.call(ctx, e.guest, start)
 	if errors.Is(err, errGuestAbsent) {
 		return nil, err
+	} else if err == nil && reply.Errno == "EMFILE" {
+		return nil, errNoDescriptors
 	} else if err == nil && reply.Errno != "" {
 		return nil, refused("exec", c.Args[0], reply)
 	}

@@ -88,13 +88,13 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	return c, nil
 }
 
-// failToStart turns err into the result that a shell would give. Only a
-// program that may not be run stays an error, as Inspect expects.
+// failToStart turns err into the result that a shell would give. Two causes stay errors:
+// a program that may not be run, as Inspect expects, and a lack of descriptors, which the host waits out.
 func (c *command) failToStart(spec *wire.Command, err error) error {
 	subject, code := spec.Args[0], startFailureCode(err)
 	if dirErr := checkFolder(spec.Dir); dirErr != nil {
 		subject, code, err = "cannot change to the folder "+spec.Dir, 126, dirErr
-	} else if errorName(err) == "EACCES" {
+	} else if errorName(err) == "EACCES" || errorName(err) == "EMFILE" {
 		return err
 	}
 	_, _ = c.output[1].Write([]byte(subject + ": " + err.Error() + "\n"))

@@ -35,8 +35,19 @@ func (s *stdio) open(r *wire.Request, from *spawner) error {
 			ours, theirs = theirs, ours
 		}
 		s.child[i], s.ours[i], s.owned = theirs, pollable(ours), append(s.owned, theirs)
+		if isReserved(max(ours, theirs)) {
+			return unix.EMFILE
+		}
 	}
 	return nil
+}
+
+// isReserved reports whether a descriptor is among the highest that the guest may have.
+// Commands leave those free for file transfers and for starting a process.
+func isReserved(fd int) bool {
+	const reserve = 64
+	var limit unix.Rlimit
+	return fd > reserve && unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(fd)+reserve >= limit.Cur
 }
 
 func (s *stdio) openTerminal(c *wire.Command) error {

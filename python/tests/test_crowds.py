@@ -43,6 +43,13 @@ def test_transfers_queue():
     """)
 
 
+def test_commands_queue_when_the_guest_has_no_descriptors_left():
+    run_with_few_descriptors("""
+        results = await asyncio.gather(*(box.exec(["cat"], input=str(i)) for i in range(450)))
+        assert results == [paddock.Result(0, str(i), "") for i in range(450)]
+    """)
+
+
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     pytest.importorskip(request.param)
