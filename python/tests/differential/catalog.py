@@ -52,7 +52,7 @@ class Case(Strict):
     """Keys for the top of the compose file."""
     dockerfile: str = ""
     files: dict[str, str] = {}
-    timeout: int = 120
+    timeout: int | None = 120
     """Seconds for each tool call."""
     steps: list[Step]
     scorer: Check = Check()

@@ -27,7 +27,8 @@ meminfo:
 
 pids-limit:
   box: {pids_limit: 32}
-  steps:
+  timeout: null
+  steps: &count-forks
     - tool: python
       arguments:
         code: |
@@ -42,6 +43,11 @@ pids-limit:
               os.kill(child, signal.SIGKILL)
               os.waitpid(child, 0)
       shows: forks, then EAGAIN
+
+pids-limit-with-a-timeout:
+  slow: true
+  box: {pids_limit: 32}
+  steps: *count-forks
 
 large-output-in-little-memory:
   box: {mem_limit: 128m}
@@ -75,3 +81,11 @@ ulimits:
       shows: status 152
     - bash: ulimit -n 20; python3 -c '[open("/dev/null") for _ in range(50)]' 2>&1 | tail -1
       shows: Too many open files
+
+pids-limit-is-visible:
+  slow: true
+  box: {pids_limit: 32}
+  steps:
+    - bash: |
+        cd /sys/fs/cgroup; cat pids.max pids/pids.max 2>/dev/null | awk '{ print ($1 == 32 ? "as stated" : $1 > 32 && $1 < 200 ? "a little more" : $1) }'
+      shows: as stated

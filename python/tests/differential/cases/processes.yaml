@@ -115,3 +115,28 @@ vmstat:
   steps:
     - bash: vmstat | head -1 | grep -o memory
       shows: memory
+
+double-fork-outlives-timeout:
+  slow: true
+  timeout: 8
+  steps:
+    - tool: python
+      arguments:
+        code: |
+          import os, time
+          if os.fork() == 0:
+              os.setsid()
+              if os.fork() == 0:
+                  for descriptor in range(3):
+                      os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+                  os.execvp("sleep", ["sleep", "1000"])
+              os._exit(0)
+          time.sleep(100)
+      shows: timeout error
+  scorer: {bash: echo "$(pgrep -xc sleep) left", shows: 1 left}
+
+process-list:
+  slow: true
+  steps:
+    - bash: ps -eo comm= | sort -u | xargs
+      shows: tail
