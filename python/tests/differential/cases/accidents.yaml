@@ -5,7 +5,7 @@ helpers-killed:
     - &answer
       bash: echo 42 >/srv/answer; echo written
       shows: written
-    - bash: sleep 1000 >/dev/null 2>&1 & sleep 1; pkill -9 -x sleep; echo "status $?"
+    - bash: (sleep 1000 >/dev/null 2>&1 &); until pgrep -x sleep >/dev/null; do :; done; pkill -9 -x sleep; echo "status $?"
       shows: status 0
   scorer: &read-answer {bash: cat /srv/answer, shows: "42"}
 
