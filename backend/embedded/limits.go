@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,19 @@ func taskLimit(b *spec.Box) int64 {
 
 func memoryLimit(b *spec.Box) int64 {
 	return cmp.Or(b.Limits.Memory, container.DefaultMemory(admit.MachineMemory()))
+}
+
+// minOpenFiles is the least limit on open files that a box gets without stating one.
+const minOpenFiles = 16 << 10
+
+// rlimits keeps a low "ulimit -n" of this process from the box. gVisor would pass it on, where Docker's engine has its own.
+func rlimits(b *spec.Box) []spec.Rlimit {
+	var own unix.Rlimit
+	stated := slices.ContainsFunc(b.Limits.Rlimits, func(r spec.Rlimit) bool { return r.Name == "nofile" })
+	if stated || unix.Getrlimit(unix.RLIMIT_NOFILE, &own) != nil || own.Max >= minOpenFiles {
+		return b.Limits.Rlimits
+	}
+	return append(slices.Clone(b.Limits.Rlimits), spec.Rlimit{Name: "nofile", Soft: minOpenFiles, Hard: minOpenFiles})
 }
 
 func diskLimit(b *spec.Box) int64 { return cmp.Or(b.Limits.Disk, container.DefaultDisk) }

@@ -48,7 +48,7 @@ func (b *box) process(user backend.User, args ...string) *oci.Process {
 		}
 		return uint64(n)
 	}
-	for _, r := range b.spec.Limits.Rlimits {
+	for _, r := range rlimits(b.spec) {
 		p.Rlimits = append(p.Rlimits, oci.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(r.Name), Soft: limit(r.Soft), Hard: limit(r.Hard)})
 	}
 	return p

@@ -45,8 +45,15 @@ def test_transfers_queue():
 
 def test_commands_queue_when_the_guest_has_no_descriptors_left():
     run_with_few_descriptors("""
-        results = await asyncio.gather(*(box.exec(["cat"], input=str(i)) for i in range(450)))
-        assert results == [paddock.Result(0, str(i), "") for i in range(450)]
+        assert (await box.exec(["sh", "-c", "prlimit --pid $PPID --nofile=256"])).exit_code == 0
+        results = await asyncio.gather(*(box.exec(["cat"], input=str(i)) for i in range(150)))
+        assert results == [paddock.Result(0, str(i), "") for i in range(150)]
+    """)
+
+
+def test_a_box_does_not_inherit_a_low_limit():
+    run_with_few_descriptors("""
+        assert int((await box.exec(["sh", "-c", "ulimit -Hn"])).stdout) > 1024
     """)
 
 
