@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"paddock/backend"
@@ -46,7 +47,7 @@ func (d *docker) Check(ctx context.Context, s *spec.Spec) (problems []spec.Probl
 		return nil // Prepare reports it
 	}
 	runtime := func(b *spec.Box) string { return cmp.Or(b.Security.Runtime, c.info.DefaultRuntime) }
-	problems = append(d.Review(ctx, s).Refused, container.UnsharedLocks(s, runtime)...)
+	problems = slices.Concat(d.Review(ctx, s).Refused, container.UnsharedLocks(s, runtime))
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
 		refuse := refuser(&problems, s, b)
