@@ -44,6 +44,8 @@ type Box struct {
 	// revived says that this Box runs on the files of one that has ended.
 	revived bool
 	revival revival
+	// agentActed says that a command without Scoring has run since the last call with it.
+	agentActed atomic.Bool
 	// checking is set while its health is awaited, and checked once that is on record.
 	checking, checked atomic.Bool
 

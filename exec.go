@@ -87,6 +87,7 @@ func (b *Box) Exec(ctx context.Context, c Command) (*Result, error) {
 		if c.Scoring {
 			return b.execForScoring(ctx, c)
 		}
+		defer b.agentActed.Store(true)
 		return b.execAfresh(ctx, c)
 	})
 }

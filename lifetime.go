@@ -30,7 +30,7 @@ func (b *Box) begin(held backend.Box) {
 	b.restoring = semaphore.NewWeighted(allCalls)
 	b.revival.done = make(chan struct{})
 	if limiter, ok := held.(ability.ProcessLimiter); ok && b.limits.Processes > 0 {
-		b.tasks = newTaskExemption(limiter)
+		b.tasks = newTaskExemption(limiter, b.revived)
 	}
 	stopTracking := b.trackResources()
 	s.watchers.Go(func() {

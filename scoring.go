@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"paddock/backend"
 	"paddock/internal/ability"
@@ -20,6 +21,9 @@ import (
 
 // maxRevivals bounds the revivals that one call makes.
 const maxRevivals = 2
+
+// lastActTime bounds the wait for a busy box to come to rest before it is scored.
+const lastActTime = 250 * time.Millisecond
 
 // errHaltedForScoring is what the agent is told after its box was halted, to be revived for a scorer.
 var errHaltedForScoring = &UnavailableError{Reason: "the sandbox stopped: it could no longer start commands"}
@@ -71,10 +75,15 @@ func (b *Box) forScoring(ctx context.Context, user string) (*Box, error) {
 
 // ping checks that the guest which find returns answers. A guest that was lost gets one successor.
 func (b *Box) ping(ctx context.Context, find func() (delegate, error)) (err error) {
+	request := wire.Request{Op: wire.OpRelease}
+	if b.agentActed.Swap(false) && !b.config.Idle && !b.traits.Machines {
+		// The agent's last command may have signalled a main process that is yet to exit.
+		request = wire.Request{Op: wire.OpSettle, Wait: lastActTime}
+	}
 	for range 2 {
 		var g delegate
 		if g, err = find(); err == nil {
-			_, err = b.call(ctx, g, &wire.Request{Op: wire.OpRelease})
+			_, err = b.call(ctx, g, new(request))
 		}
 		if !errors.Is(err, errGuestLost) {
 			break

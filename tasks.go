@@ -34,9 +34,16 @@ type taskHolder struct {
 	user string // the key of a guest's slot
 }
 
-// newTaskExemption is for a box that has just started, with room for GuestRoom more tasks.
-func newTaskExemption(limiter ability.ProcessLimiter) *taskExemption {
-	return &taskExemption{limiter: limiter, counts: map[taskHolder]int64{}, applied: container.GuestRoom}
+// unknownTasks is in taskExemption.applied while the backend's figure is not known.
+const unknownTasks = -1
+
+// newTaskExemption is for a box that has just started. A new one has room for GuestRoom more tasks.
+func newTaskExemption(limiter ability.ProcessLimiter, revived bool) *taskExemption {
+	t := &taskExemption{limiter: limiter, counts: map[taskHolder]int64{}, applied: container.GuestRoom}
+	if revived {
+		t.applied = unknownTasks
+	}
+	return t
 }
 
 // reserve makes all the room that there may be, for a guest that is about to start.
@@ -99,7 +106,7 @@ func (t *taskExemption) apply(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, exemptTime)
 	defer cancel()
-	t.applied = -1 // unknown after an error
+	t.applied = unknownTasks // in case of an error
 	if err := t.limiter.ExemptTasks(ctx, total); err != nil {
 		return err
 	}

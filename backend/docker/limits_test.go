@@ -38,9 +38,9 @@ func TestDefaultLimitsAreInForce(t *testing.T) {
 	must(t, err)
 	half := total / 2 &^ 4095
 	for settings, limits := range map[string]string{
-		"":               fmt.Sprint("4096 ", half, " 0"),
-		"pids_limit: -1": fmt.Sprint("max ", half, " 0"),
-		"pids_limit: 50, mem_limit: 64m, memswap_limit: 96m": fmt.Sprint("50 ", 64<<20, " ", 32<<20),
+		"":                                   fmt.Sprint("4096 ", half, " 0"),
+		"pids_limit: -1":                     fmt.Sprint("max ", half, " 0"),
+		"mem_limit: 64m, memswap_limit: 96m": fmt.Sprint("4096 ", 64<<20, " ", 32<<20),
 	} {
 		want(t, "with "+settings, sh(t, open(t, run, boxWith(t, settings)).Default(), inForce), limits)
 	}

@@ -26,11 +26,20 @@ type Box struct {
 	Hello func(*wire.Reply)
 	// Relay, if it is set, takes the place of a relay and the guest behind it.
 	Relay func(*Line)
+	// Limits are those that the box's spec states.
+	Limits spec.Limits
+	// Frozen has the runtime say that the box is paused.
+	Frozen atomic.Bool
+	// Restoring, if it is set, holds up a restore until it is closed.
+	Restoring chan struct{}
 	// Stuck has the runtime hang when it is asked for a stream.
 	Stuck atomic.Bool
 
 	// Opened counts streams and exchanges, and Open those that the host still holds.
 	Opened, Open atomic.Int64
+
+	// Exempted is the latest number of tasks that the host exempted from the limit on processes.
+	Exempted atomic.Int64
 
 	guests sync.Map // the first Line of each, by the name of its socket
 }
@@ -47,7 +56,9 @@ func (b *Box) Start(t testing.TB, stateDir string) (*paddock.Run, *paddock.Sandb
 			t.Error(err)
 		}
 	})
-	sandbox, err := run.Open(t.Context(), spec.ForImage("any"), paddock.OpenOptions{Backend: shell{}.Name()})
+	from := spec.ForImage("any")
+	from.Boxes[0].Limits = b.Limits
+	sandbox, err := run.Open(t.Context(), from, paddock.OpenOptions{Backend: shell{}.Name()})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,6 +78,22 @@ func (shell) Check(context.Context, *spec.Spec) []spec.Problem { return nil }
 func (shell) Available(context.Context) error                  { return nil }
 func (shell) Remove(context.Context) error                     { return nil }
 func (shell) Sweep(context.Context, backend.Owner) error       { return nil }
+
+func (s shell) Frozen(context.Context) bool { return s.Box.Frozen.Load() }
+
+func (s shell) ExemptTasks(_ context.Context, tasks int64) error {
+	s.Exempted.Store(tasks)
+	return nil
+}
+
+func (shell) Snapshot(context.Context, string) error { return nil }
+
+func (s shell) Restore(context.Context, string) error {
+	if s.Restoring != nil {
+		<-s.Restoring
+	}
+	return nil
+}
 
 func (shell) Gateway(context.Context, backend.GatewayOptions, func(backend.Event)) (backend.Gateway, error) {
 	return nil, errors.ErrUnsupported

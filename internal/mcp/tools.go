@@ -55,7 +55,7 @@ type execInput struct {
 	Args    []string `json:"args,omitempty" jsonschema:"a program and its arguments, run without a shell"`
 	Stdin   string   `json:"stdin,omitempty" jsonschema:"the command's standard input"`
 	Cwd     string   `json:"cwd,omitempty" jsonschema:"the folder to run in"`
-	Timeout float64  `json:"timeout,omitempty" jsonschema:"seconds after which the command, and all that it started, is ended"`
+	Timeout float64  `json:"timeout,omitempty" jsonschema:"seconds after which the command, and all that it started but daemons, is ended"`
 }
 
 type execOutput struct {

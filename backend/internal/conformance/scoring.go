@@ -44,6 +44,15 @@ var scoringChecks = checks{
 		f.contains("what the agent is still told", as[*paddock.UnavailableError](f, err).Reason, "code 7")
 		equal(f, "revivals on record", len(f.audited()[audit.KindRevived]), 1)
 	},
+	"scoring: a box that is just ending is revived first": func(f *fixture) {
+		f.localOnly("a pod's or a machine's files end with it")
+		// The main process is still busy with its exit when the agent's command returns.
+		const main = `echo $$ >main; trap 'for _ in {1..3000}; do :; done; exit' TERM; sleep 985 & touch ready; wait`
+		b := openWith[ability.Reviver](f, running(main), onDisk)
+		b.await("ready")
+		_, _ = b.own(bash("echo 42 >answer; kill $(<main)"))
+		equal(f, "the answer", b.output(scoring("sleep 0.3; cat answer")), "42\n")
+	},
 	"scoring: a revived box keeps its limits": func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
 		b := openWith[ability.Reviver](f, endsOnRequest, onDisk, func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
