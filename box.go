@@ -78,7 +78,9 @@ const allCalls = 1 << 40
 // The reasons why a guest cannot be started in a box that still runs.
 var (
 	errTooManyUsers = &UnavailableError{Reason: fmt.Sprintf("the sandbox cannot act as more than %d different users", maxGuests)}
-	errNoGuest      = &UnavailableError{Reason: "the sandbox cannot start commands: something in it keeps Paddock's helper process from running"}
+	errNoGuest      = &UnavailableError{
+		Reason: "the sandbox cannot start commands: something in it keeps Paddock's helper process from running",
+	}
 	// errObstructed is errNoGuest where the box's files are the cause, and not its processes.
 	errObstructed = fmt.Errorf("%w", errNoGuest)
 )

@@ -144,7 +144,9 @@ func (e *execution) follow(ctx context.Context, reply *wire.Reply) (*wire.Reply,
 		// Only a guest that lies answers early with nothing, or sends
 		// output that it was to gather in crumbs. Either would keep the host busy.
 		size := len(reply.Output[0]) + len(reply.Output[1])
-		if !reply.Done && (size == 0 && time.Since(asked) < pollTime/4 || !e.streams && size > 0 && size < cmp.Or(int(e.batch), wire.MaxChunk)) {
+		early := size == 0 && time.Since(asked) < pollTime/4
+		crumbs := !e.streams && size > 0 && size < cmp.Or(int(e.batch), wire.MaxChunk)
+		if !reply.Done && (early || crumbs) {
 			return nil, reject(e.guest)
 		}
 	}

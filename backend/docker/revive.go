@@ -49,7 +49,9 @@ func (b *box) Halt(ctx context.Context) error {
 }
 
 // startDamage is what an engine says when the files of a container that has run keep it from starting again.
-var startDamage = slices.Concat(damage, []string{"not a directory", "is a directory", "too many links", "too many levels", "permission denied"})
+var startDamage = slices.Concat(damage, []string{
+	"not a directory", "is a directory", "too many links", "too many levels", "permission denied",
+})
 
 // Revive implements ability.Reviver.
 func (b *box) Revive(ctx context.Context) (backend.Box, error) {
