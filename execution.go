@@ -85,11 +85,12 @@ func (e *execution) attempt(ctx context.Context, start *wire.Request) (*Result, 
 		start.Wait = 0
 	}
 	reply, err := e.box.call(ctx, e.guest, start)
-	if errors.Is(err, errGuestAbsent) {
+	switch {
+	case errors.Is(err, errGuestAbsent):
 		return nil, err
-	} else if err == nil && reply.Errno == "EMFILE" {
+	case err == nil && reply.Errno == "EMFILE":
 		return nil, errNoDescriptors
-	} else if err == nil && reply.Errno != "" {
+	case err == nil && reply.Errno != "":
 		return nil, refused("exec", c.Args[0], reply)
 	}
 	if err == nil && talks {

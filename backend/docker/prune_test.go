@@ -125,7 +125,7 @@ configs: {word: {content: kept}}`))
 }
 
 func TestPruneDuringAStart(t *testing.T) {
-	for call, kind := range map[string]string{`"infinity"`: "network", "/start ": "container"} {
+	for kind, call := range map[string]string{"network": `"infinity"`, "container": "/start "} {
 		p := newProxy(t, nil)
 		run := newRun(t, Options{Host: p.host})
 		var pruned []byte

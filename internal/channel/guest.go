@@ -156,13 +156,15 @@ func (g *Guest) Call(ctx context.Context, r *wire.Request) (reply *wire.Reply, e
 		absent = tries == 1 && g.runtime.Exchange != nil && errors.Is(err, wire.ErrGone)
 		return err
 	})
-	if errors.Is(err, ErrLost) {
-		if g.Close(); absent {
+	switch {
+	case errors.Is(err, ErrLost):
+		g.Close()
+		if absent {
 			err = ErrAbsent
 		}
-	} else if err != nil {
+	case err != nil:
 		g.Release(r.Release...)
-	} else if g.runtime.Answered != nil {
+	case g.runtime.Answered != nil:
 		g.runtime.Answered(reply)
 	}
 	return reply, err

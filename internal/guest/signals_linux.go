@@ -11,6 +11,10 @@ import (
 // surviveSignals keeps this process running through every signal that can be caught.
 // The signals are caught and not ignored, since commands would inherit an ignored one.
 func surviveSignals() {
+	if _, err := os.Stat("/run/systemd/system"); err == nil {
+		// At a shutdown, systemd would wait 90 seconds for a process that outlasts TERM.
+		defer signal.Reset(unix.SIGTERM)
+	}
 	// The Go runtime already catches and drops most of the others.
 	signal.Notify(make(chan os.Signal, 1),
 		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGBUS, unix.SIGFPE,

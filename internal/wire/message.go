@@ -32,8 +32,9 @@ const (
 	KillGrace = 2 * time.Second
 	// MaxFrozenTime is the most that a command's timeout is extended for time in which its box did not run.
 	MaxFrozenTime = 90 * time.Second
-	// MinBatch and MaxBatch bound Command.Batch.
+	// MinBatch is the smallest Command.Batch.
 	MinBatch = 64 << 10
+	// MaxBatch is the largest Command.Batch.
 	MaxBatch = MaxChunk / 2
 	// EntrypointName is the name of a link to the guest program that runs its subcommand "entrypoint".
 	// Docker's init shows its arguments to "pkill -f", so they must contain no common word.

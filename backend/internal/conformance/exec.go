@@ -160,13 +160,13 @@ var execChecks = checks{
 			sleep 987`)
 		c.Timeout = 4 * time.Second
 		_, err := b.try(c)
-		as[*paddock.TimeoutError](f, err)
+		_ = as[*paddock.TimeoutError](f, err)
 		equal(f, "its daemons", b.sleepers(986), "2")
 		equal(f, "its other processes", b.sleepers(987), "0")
 
 		c.Args = bash("setsid setpriv --reuid 1234 --regid 1234 --clear-groups sleep 987 & wait").Args
 		_, err = b.try(c)
-		as[*paddock.TimeoutError](f, err)
+		_ = as[*paddock.TimeoutError](f, err)
 		equal(f, "another user's process that holds the output", b.sleepers(987), "0")
 	},
 	"output that follows the exit is kept": func(f *fixture) {

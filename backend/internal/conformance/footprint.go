@@ -63,11 +63,21 @@ var footprintChecks = checks{
 		}
 	},
 	"the guest survives every signal that can be caught": func(f *fixture) {
+		f.containersOnly("a machine may run systemd")
 		b := f.open()
 		guest := b.sh("echo $PPID")
 		b.sh("for n in {1..8} {10..18} {20..64}; do kill -$n $PPID; done; sleep 0.2")
 		equal(f, "the guest afterwards", b.sh("echo $PPID"), guest)
 		equal(f, "signals that a command finds ignored", b.sh("trap -p"), "")
+	},
+	"under systemd the guest holds up no shutdown": func(f *fixture) {
+		f.localOnly("the guest is the same program there")
+		b := f.open()
+		b.sh("mkdir -p /run/systemd/system")
+		c := bash("kill -TERM $PPID; sleep 60")
+		c.User = "nobody" // whose guest starts only now
+		_, err := b.try(c)
+		f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "helper process")
 	},
 	"the guest spends none of a limit on processes": func(f *fixture) {
 		f.localOnly("processes are for the kubelet or the machine to bound")
