@@ -129,5 +129,6 @@ func (b *Box) CheckProgram(name string, content []byte) error {
 		return nil
 	}
 	gap := b.sandbox.gaps.add(b.name, p.Feature())
-	return invalid("the sample's file %s cannot run in box %s, whose kernel has no support for %s; %s", safe.Line(name), b.name, gap.Feature, gap.advice())
+	return invalid("the sample's file %s cannot run in box %s, whose kernel has no support for %s; %s",
+		safe.Line(name), b.name, gap.Feature, gap.advice())
 }

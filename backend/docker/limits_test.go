@@ -75,7 +75,8 @@ func TestDefaultsThatCannotBeEnforcedOnlyWarn(t *testing.T) {
 		return said
 	}
 	want(t, "the control", fmt.Sprint(warnings(func(*connection) {})), "[]")
-	want(t, "warnings", fmt.Sprint(warnings(func(c *connection) { c.info.MemoryLimit, c.info.PidsLimit, c.root = false, false, "" })), "[memory processes disk]")
+	lacking := func(c *connection) { c.info.MemoryLimit, c.info.PidsLimit, c.root = false, false, "" }
+	want(t, "warnings", fmt.Sprint(warnings(lacking)), "[memory processes disk]")
 }
 
 func TestWhoKeptAGuestFromStarting(t *testing.T) {

@@ -10,7 +10,8 @@ import (
 func TestFreeTasksHeedsEveryLimit(t *testing.T) {
 	root := t.TempDir()
 	for name, content := range map[string]string{
-		"pids/a/pids.max": "500", "pids/a/pids.current": "120", "pids/a/b/pids.max": "max", "unified/pids.max": "90", "unified/pids.current": "10",
+		"pids/a/pids.max": "500", "pids/a/pids.current": "120", "pids/a/b/pids.max": "max",
+		"unified/pids.max": "90", "unified/pids.current": "10",
 	} {
 		file := filepath.Join(root, name)
 		if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {

@@ -15,7 +15,8 @@ func elf32(kind elf.Type, machine elf.Machine, dynamic []elf.Dyn32, others ...el
 	const headerSize, segmentSize = 52, 32
 	types := append([]elf.ProgType{elf.PT_LOAD, elf.PT_DYNAMIC}, others...)
 	header := elf.Header32{
-		Type: uint16(kind), Machine: uint16(machine), Phoff: headerSize, Phentsize: segmentSize, Phnum: uint16(len(types)), Shoff: 1 << 30, Shnum: 9,
+		Type: uint16(kind), Machine: uint16(machine),
+		Phoff: headerSize, Phentsize: segmentSize, Phnum: uint16(len(types)), Shoff: 1 << 30, Shnum: 9,
 	}
 	copy(header.Ident[:], elf.ELFMAG+"\x01\x01\x01")
 	content, _ := binary.Append(nil, binary.LittleEndian, header)

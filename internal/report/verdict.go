@@ -146,8 +146,8 @@ func (s *Summary) toWeigh() (list sentences) {
 	list.when(s.skipped > 0, "Lookups and denials came too fast for the gateway to list %s of them.", number(s.skipped))
 	list.when(s.rejected.total > 0, "The tooling level stopped %s.", some(s.rejected.total, "call"))
 	list.when(s.faults.total > 0, "The infrastructure had %s. A sample that meets one is not scored.", some(s.faults.total, "fault"))
-	list.when(s.gaps.features.total > 0, "Boxes needed %s that their kernel lacks, so a low score may not be the model's; see Missing features.",
-		rows(&s.gaps.features, "feature"))
+	list.when(s.gaps.features.total > 0,
+		"Boxes needed %s that their kernel lacks, so a low score may not be the model's; see Missing features.", rows(&s.gaps.features, "feature"))
 	list.when(s.started == 0 && s.probing > 0, "This run only tested the sandbox. No evaluation ran in it.")
 	list.when(s.refused.total > 0, "%s did not start.", some(s.refused.total, "sandbox"))
 	list.when(s.borrowed.total > 0, "Tests from %s count here, since the spec, backend and profile are the same.", rows(&s.borrowed, "other run"))
