@@ -120,7 +120,7 @@ func TestSettingsEqualThoseOfDockerCompose(t *testing.T) {
 					delete(ours, "HostConfig.Dns") // documented too
 				}
 				for _, key := range []string{"HostConfig.Memory", "HostConfig.MemorySwap", "HostConfig.PidsLimit", "HostConfig.Ulimits"} {
-					if both[key] == "" && (key != "HostConfig.Ulimits" || isGVisor(s.Boxes[i].Security.Runtime)) {
+					if both[key] == "" && (key != "HostConfig.Ulimits" || container.IsGVisor(s.Boxes[i].Security.Runtime)) {
 						delete(ours, key) // and the default limits
 					}
 				}

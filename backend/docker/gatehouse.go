@@ -83,7 +83,7 @@ func (r *run) startGatehouse(ctx context.Context, gates bool) (io.ReadWriteClose
 		// SYS_ADMIN makes network namespaces.
 		role, host.CapAdd = "gateway", append(host.CapAdd, "NET_RAW", "NET_BIND_SERVICE", "SYS_ADMIN")
 	}
-	if isGVisor(r.info.DefaultRuntime) {
+	if container.IsGVisor(r.info.DefaultRuntime) {
 		host.Runtime = "runc" // it must talk to the host's own kernel
 	}
 	created, err := r.ContainerCreate(ctx, client.ContainerCreateOptions{

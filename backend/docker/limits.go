@@ -47,7 +47,7 @@ func (c *connection) addDefaults(r *moby.Resources, b *spec.Box) {
 }
 
 func (c *connection) underGVisor(b *spec.Box) bool {
-	return isGVisor(cmp.Or(b.Security.Runtime, c.info.DefaultRuntime))
+	return container.IsGVisor(cmp.Or(b.Security.Runtime, c.info.DefaultRuntime))
 }
 
 // countsGuestTasks reports whether the box states a limit that the guest's threads count against.

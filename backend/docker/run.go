@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"path"
-	"strings"
 	"sync"
 
 	"github.com/containerd/errdefs"
@@ -161,8 +160,4 @@ func guestMount(volume string, labels map[string]string, readOnly bool) mount.Mo
 	return mount.Mount{
 		Type: mount.TypeVolume, Source: volume, Target: container.GuestFolder, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: labels},
 	}
-}
-
-func isGVisor(runtime string) bool {
-	return strings.Contains(runtime, "runsc") || strings.Contains(runtime, "gvisor")
 }

@@ -38,7 +38,7 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 		host := found.Container.HostConfig
 		limits := &spec.Limits{Memory: host.Memory, CPUs: float64(host.NanoCPUs) / 1e9, Processes: max(*cmp.Or(host.PidsLimit, new(int64)), 0)}
 		d.Boxes[b.Name] = witness.BoxDescription{
-			GVisor: isGVisor(cmp.Or(b.Security.Runtime, s.info.DefaultRuntime)), Limits: limits, LimitsFrom: "the engine's record of the container",
+			GVisor: container.IsGVisor(cmp.Or(b.Security.Runtime, s.info.DefaultRuntime)), Limits: limits, LimitsFrom: "the engine's record of the container",
 			Private: func(target, _ string) bool {
 				if i := slices.IndexFunc(found.Container.Mounts, func(m moby.MountPoint) bool { return container.MountedAt(m.Destination, target) }); i >= 0 {
 					m := found.Container.Mounts[i]
@@ -56,7 +56,7 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 // network, so that it is on the engine's host wherever this process runs.
 func (s *sandbox) Stage(context.Context) (witness.Stage, error) {
 	control := witness.Control(s.spec)
-	if isGVisor(s.info.DefaultRuntime) {
+	if container.IsGVisor(s.info.DefaultRuntime) {
 		control.Boxes[0].Security.Runtime = "runc" // for the host's own network, and the engine's resolver
 	}
 	canary := control.Boxes[0]

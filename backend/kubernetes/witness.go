@@ -50,7 +50,7 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 			nodes[on], d.Versions["kubelet on "+on], d.Versions["runtime on "+on], d.Versions["kernel on "+on] = true, info.KubeletVersion, info.ContainerRuntimeVersion, info.KernelVersion
 		}
 		class := *cmp.Or(b.manifest.(*core.Pod).Spec.RuntimeClassName, new(string))
-		d.Boxes[name] = describePod(state, b.container, containsAny(class, "gvisor", "runsc"))
+		d.Boxes[name] = describePod(state, b.container, container.IsGVisor(class))
 	}
 	return d, ctx.Err()
 }

@@ -36,7 +36,7 @@ func TestTheBoxThatTriesToTakeEverythingIsStopped(t *testing.T) {
 }
 
 func TestAJobThatFitsIsLeftAlone(t *testing.T) {
-	simulate(t, ability.Disk, gib, func(t *testing.T, m *fakeMachine) {
+	simulate(t, ability.Disk, gib, func(_ *testing.T, m *fakeMachine) {
 		b := m.start("job")
 		for range 3 {
 			b.grow(700*mib, gib)
@@ -51,7 +51,7 @@ func TestAJobThatFitsIsLeftAlone(t *testing.T) {
 
 func TestAnOutsidersUseStopsNobody(t *testing.T) {
 	for _, resource := range []ability.Resource{ability.Disk, ability.Memory} {
-		simulate(t, resource, 4*gib, func(t *testing.T, m *fakeMachine) {
+		simulate(t, resource, 4*gib, func(_ *testing.T, m *fakeMachine) {
 			large, small := m.start("large"), m.start("small")
 			large.grow(2*gib, gib)
 			pause()
@@ -66,7 +66,7 @@ func TestAnOutsidersUseStopsNobody(t *testing.T) {
 
 func TestALargeButQuietBoxIsNotTheCulprit(t *testing.T) {
 	for held, outcome := range map[int64]string{300 * mib: scored, 730 * mib: fault} {
-		simulate(t, ability.Disk, gib, func(t *testing.T, m *fakeMachine) {
+		simulate(t, ability.Disk, gib, func(_ *testing.T, m *fakeMachine) {
 			quiet := m.start("quiet")
 			quiet.grow(held, 500*mib)
 			pause()
@@ -92,7 +92,7 @@ func TestBoxesThatCrowdEachOtherOutAreNotScored(t *testing.T) {
 }
 
 func TestASandboxCannotSplitTheBlameAmongItsBoxes(t *testing.T) {
-	simulate(t, ability.Disk, gib, func(t *testing.T, m *fakeMachine) {
+	simulate(t, ability.Disk, gib, func(_ *testing.T, m *fakeMachine) {
 		first := m.start("first")
 		beside := func(b *fakeBox) { b.sandbox = first.sandbox }
 		second, idle := m.start("second", beside), m.start("idle", beside)
@@ -104,7 +104,7 @@ func TestASandboxCannotSplitTheBlameAmongItsBoxes(t *testing.T) {
 }
 
 func TestABoxThatIsSlowToMeasureHoldsUpNobody(t *testing.T) {
-	simulate(t, ability.Disk, gib, func(t *testing.T, m *fakeMachine) {
+	simulate(t, ability.Disk, gib, func(_ *testing.T, m *fakeMachine) {
 		slow := m.start("slow", func(b *fakeBox) { b.measureTime = time.Minute })
 		hog := m.start("hog")
 		hog.grow(gib, gib)
@@ -114,7 +114,7 @@ func TestABoxThatIsSlowToMeasureHoldsUpNobody(t *testing.T) {
 }
 
 func TestSparseFilesDoNotDrawTheBlame(t *testing.T) {
-	simulate(t, ability.Disk, gib, func(t *testing.T, m *fakeMachine) {
+	simulate(t, ability.Disk, gib, func(_ *testing.T, m *fakeMachine) {
 		sparse := m.start("sparse", func(b *fakeBox) { b.holes, b.limit = 1000*gib, 32*gib })
 		hog := m.start("hog")
 		hog.grow(gib, gib)
@@ -151,7 +151,7 @@ func TestAFullDiskIsAFaultForAllButTheCulprit(t *testing.T) {
 }
 
 func TestACulpritThatRemovesItsFileBeforeItIsMeasuredIsStillScored(t *testing.T) {
-	simulate(t, ability.Disk, gib, func(t *testing.T, m *fakeMachine) {
+	simulate(t, ability.Disk, gib, func(_ *testing.T, m *fakeMachine) {
 		hog, neighbour := m.start("hog", func(b *fakeBox) { b.measureTime = 100 * time.Millisecond }), m.start("neighbour")
 		hog.grow(600*mib, 200*mib)
 		pause()
@@ -165,7 +165,7 @@ func TestACulpritThatRemovesItsFileBeforeItIsMeasuredIsStillScored(t *testing.T)
 }
 
 func TestADiskThatAnOutsiderFilledIsAFaultEvenAfterwards(t *testing.T) {
-	simulate(t, ability.Disk, gib, func(t *testing.T, m *fakeMachine) {
+	simulate(t, ability.Disk, gib, func(_ *testing.T, m *fakeMachine) {
 		b := m.start("running")
 		b.grow(100*mib, gib)
 		taken := m.take(gib)
