@@ -76,9 +76,17 @@ func (w weakening) engine(t *testing.T) string {
 	next := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: strings.TrimPrefix(p.host, "tcp://")})
 	next.FlushInterval, next.ErrorHandler = -1, func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	front := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		if name := r.URL.Query().Get("name"); strings.HasSuffix(r.URL.Path, "/containers/create") && strings.HasSuffix(name, "-default") && w.container != nil {
+		switch path := r.URL.Path; {
+		case strings.HasSuffix(path, "/containers/create") && strings.HasSuffix(r.URL.Query().Get("name"), "-default") && w.container != nil:
 			rewrite(t, r, w.container)
-		} else if strings.HasSuffix(r.URL.Path, "/networks/create") && w.network != nil {
+		case strings.HasSuffix(path, "/update") && w.container != nil:
+			// Making room for the guest's threads would otherwise restore a limit that was dropped.
+			rewrite(t, r, func(update *moby.UpdateConfig) {
+				weakened := moby.CreateRequest{HostConfig: &moby.HostConfig{Resources: update.Resources}}
+				w.container(&weakened)
+				update.PidsLimit = weakened.HostConfig.PidsLimit
+			})
+		case strings.HasSuffix(path, "/networks/create") && w.network != nil:
 			rewrite(t, r, w.network)
 		}
 		next.ServeHTTP(out, r)
