@@ -23,7 +23,7 @@ import (
 const maxRevivals = 2
 
 // lastActTime bounds the wait for a busy box to come to rest before it is scored.
-const lastActTime = 250 * time.Millisecond
+const lastActTime = 2 * time.Second
 
 // errHaltedForScoring is what the agent is told after its box was halted, to be revived for a scorer.
 var errHaltedForScoring = &UnavailableError{Reason: "the sandbox stopped: it could no longer start commands"}

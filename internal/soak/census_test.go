@@ -136,11 +136,11 @@ func (c *census) mounts() (found []string) {
 	return found
 }
 
-// networks finds the embedded backend's: but for a process or a mount, only a packet socket keeps one alive.
+// networks finds the embedded backend's, by the sockets that are their switches' ports.
 func networks() (found []string) {
 	for name, target := range descriptors() {
 		fd, _ := strconv.Atoi(name)
-		if domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); domain == unix.AF_PACKET {
+		if kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); kind == unix.SOCK_SEQPACKET {
 			found = append(found, target)
 		}
 	}

@@ -138,6 +138,8 @@ var roughChecks = checks{
 			for _, script := range []string{"kill -KILL -1", "kill -STOP -1 $PPID"} {
 				b := f.open()
 				b.sh("setsid sleep 983 >/dev/null 2>&1 &")
+				// gVisor drops a stop signal that arrives while a process replaces its program.
+				b.sh("until grep -qs '(sleep) S' /proc/[0-9]*/stat; do :; done")
 				_, _ = b.own(bash(script))
 				b.goesOn()
 				if r, err := b.own(bash("grep -ls '(sleep) [RS]' /proc/[0-9]*/stat")); err == nil {
