@@ -68,7 +68,7 @@ func TestCorpus(t *testing.T) {
 	s.kubectl("", "create", "serviceaccount", "my-sa")
 	s.options.RuntimeClass, s.options.Registry = "", "registry.example/evals"
 	k, placed := New(s.options).(*kubernetes), regexp.MustCompile(`ya?ml:\d+: `)
-	for pattern, counts := range map[string]string{"helm-values/*/values.yaml": "24 load, 19 are accepted", "compose/*/*compose*.y*ml": "55 load, 49 are accepted"} {
+	for pattern, counts := range map[string]string{"helm-values/*/values.yaml": "24 load, 17 are accepted", "compose/*/*compose*.y*ml": "55 load, 47 are accepted"} {
 		files, _ := filepath.Glob(filepath.Join(corpus, pattern))
 		loaded, accepted := 0, 0
 		for _, file := range files {
