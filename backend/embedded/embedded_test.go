@@ -143,7 +143,11 @@ func TestAsOrdinaryUser(t *testing.T) {
 	}
 	self, err := os.Executable()
 	must(t, err)
-	cmd := exec.CommandContext(t.Context(), share(self, "test"), "-test.skip=/polled", "-test.parallel="+flag.Lookup("test.parallel").Value.String())
+	skip := "^TestConformance$/polled"
+	if also := flag.Lookup("test.skip").Value.String(); also != "" {
+		skip += "|" + also
+	}
+	cmd := exec.CommandContext(t.Context(), share(self, "test"), "-test.skip="+skip, "-test.parallel="+flag.Lookup("test.parallel").Value.String())
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir}
 	if archive := os.Getenv("PADDOCK_LAB_IMAGE"); archive != "" {
 		cmd.Env = append(cmd.Env, "PADDOCK_LAB_IMAGE="+share(archive, "image.tar"))
