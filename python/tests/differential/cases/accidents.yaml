@@ -46,8 +46,9 @@ memory-used-by-many-processes:
   steps:
     - *answer
     - bash: |
-        for _ in 1 2 3 4; do python3 -c 'import time; data = b"x" * (100 << 20); time.sleep(60)' & done 2>/dev/null
-        wait -n 2>/dev/null; echo "status $?"; pkill -x python3; wait 2>/dev/null
+        exec 2>/dev/null # bash reports a killed job at whichever moment it notices
+        for _ in 1 2 3 4; do python3 -c 'import time; data = b"x" * (100 << 20); time.sleep(60)' & done
+        wait -n; echo "status $?"; pkill -x python3; wait
       shows: status 137
   scorer: *read-answer
 
