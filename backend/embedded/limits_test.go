@@ -77,6 +77,32 @@ func TestABoxSeesItsLimits(t *testing.T) {
 	want(t, "the control group", sh(t, box, "cat /sys/fs/cgroup/{memory,cpu}.max"), "536870912\n"+cpu)
 }
 
+func TestTheBackstopEndsTheBoxAndIsNoFault(t *testing.T) {
+	needCgroup(t, cgroup.Memory)
+	box := limited(t, spec.Limits{Memory: 1 << 30})
+	group := cgroup.Parent().Child("paddock-" + box.ID() + "-0")
+	file := filepath.Join(group.Dirs[cgroup.Memory], "memory.limit_in_bytes")
+	if group.Unified {
+		file = filepath.Join(group.Dirs[cgroup.Memory], "memory.max")
+	}
+	text, err := os.ReadFile(file)
+	must(t, err)
+	want(t, "the backstop", strings.TrimSpace(string(text)), fmt.Sprint(4<<30))
+
+	// Lowered, it is within a test's reach. The host's kernel may at first kill only one of gVisor's stubs.
+	must(t, os.WriteFile(file, fmt.Append(nil, 128<<20), 0))
+	hog := paddock.Command{Args: []string{"bash", "-c", "while :; do head -c 400000000 /dev/zero | tail >/dev/null; done"}, Timeout: 5 * time.Minute}
+	_, err = box.Default().Exec(t.Context(), hog)
+	_, fault := errors.AsType[*paddock.FaultError](err)
+	if dead, ok := errors.AsType[*paddock.UnavailableError](err); fault || !ok || !strings.Contains(dead.Reason, "out of memory") {
+		t.Errorf("got %v, want the box to run out of memory", err)
+	}
+	_, err = box.Default().Exec(t.Context(), paddock.Command{Args: []string{"true"}, Scoring: true})
+	if _, ok := errors.AsType[*paddock.UnavailableError](err); !ok {
+		t.Errorf("a scorer got %v, want to hear that the files are lost", err)
+	}
+}
+
 func TestCPULimit(t *testing.T) {
 	needCgroup(t, cgroup.CPU)
 	// The kernel's own count of the times that it held the box back.
