@@ -32,10 +32,9 @@ func (b *Box) begin(held backend.Box) {
 	if limiter, ok := held.(ability.ProcessLimiter); ok && b.limits.Processes > 0 {
 		b.tasks = newTaskExemption(limiter, b.revived)
 	}
-	stopTracking := b.trackResources()
+	b.trackResources()
 	s.watchers.Go(func() {
 		why := b.watch()
-		stopTracking()
 		b.recordEnd(why)
 		if isFault(why) {
 			// Scored, a target that was lost would look like a model that cannot reach it.

@@ -10,8 +10,8 @@ import (
 )
 
 // trackResources follows what the box uses of this machine. It is called when a box
-// starts or is revived, and the function that it returns is called when that box ends.
-func (b *Box) trackResources() (stop func()) {
+// starts or is revived.
+func (b *Box) trackResources() {
 	if meter, ok := b.held.(ability.Meter); ok && !b.revived {
 		trail := &b.sandbox.trail
 		trail.mu.Lock()
@@ -22,7 +22,6 @@ func (b *Box) trackResources() (stop func()) {
 		b.sandbox.gaps.follow(b.name, reporter)
 	}
 	b.guardMachine()
-	return func() {}
 }
 
 // guardMachine puts a box on this machine under the run's guard. It stays there after it has ended, since its files do.
