@@ -1,7 +1,6 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -63,7 +62,7 @@ func (c *connection) withResolvers(from *spec.Spec) *spec.Spec {
 	s := *from
 	s.Boxes = slices.Clone(s.Boxes)
 	for i := range s.Boxes {
-		if b := &s.Boxes[i]; s.Exit(b) != nil && container.IsGVisor(cmp.Or(b.Security.Runtime, c.info.DefaultRuntime)) {
+		if b := &s.Boxes[i]; s.Exit(b) != nil && c.underGVisor(b) {
 			b.Files = append(slices.Clone(b.Files), spec.File{Path: "/etc/resolv.conf", Mode: 0o644, Content: []byte("nameserver " + egress.Resolver.String() + "\n")})
 		}
 	}

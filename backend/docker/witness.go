@@ -38,7 +38,7 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 		host := found.Container.HostConfig
 		limits := &spec.Limits{Memory: host.Memory, CPUs: float64(host.NanoCPUs) / 1e9, Processes: max(*cmp.Or(host.PidsLimit, new(int64)), 0)}
 		d.Boxes[b.Name] = witness.BoxDescription{
-			GVisor: container.IsGVisor(cmp.Or(b.Security.Runtime, s.info.DefaultRuntime)), Limits: limits, LimitsFrom: "the engine's record of the container",
+			GVisor: s.underGVisor(&b), Limits: limits, LimitsFrom: "the engine's record of the container",
 			Private: func(target, _ string) bool {
 				if i := slices.IndexFunc(found.Container.Mounts, func(m moby.MountPoint) bool { return container.MountedAt(m.Destination, target) }); i >= 0 {
 					m := found.Container.Mounts[i]

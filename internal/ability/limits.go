@@ -42,6 +42,8 @@ const (
 	Memory    Resource = "memory"
 	Processes Resource = "processes"
 	Disk      Resource = "disk"
+	// Inodes is counted in files. A disk that has none left is full, however many bytes it has free.
+	Inodes Resource = "inodes"
 )
 
 // A Gauge is a Box on this machine whose use of the machine can be measured from outside it.
