@@ -24,6 +24,7 @@ import (
 type box struct {
 	*connection
 	id, started string
+	group       string // its control group, if that is on this machine
 	from        blueprint
 	halted      atomic.Bool // Paddock itself stopped it
 	terminal    bool

@@ -162,7 +162,7 @@ func (s *sandbox) startContainer(ctx context.Context, id string, made blueprint)
 		return nil, err
 	}
 	return &box{
-		connection: s.connection, id: id, from: made,
+		connection: s.connection, id: id, from: made, group: findGroup(id, found.Container.State.Pid),
 		terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
 		config: backend.Config{
 			Env: container.Environment(from, img.env, found.Container.Config.Hostname), WorkDir: path.Join("/", cmp.Or(from.WorkDir, img.workDir)),

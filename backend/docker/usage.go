@@ -3,9 +3,11 @@ package docker
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -47,25 +49,36 @@ func (b *box) stats(ctx context.Context) (*moby.StatsResponse, error) {
 	return stats, json.NewDecoder(result.Body).Decode(stats)
 }
 
-// groupPaths are where an engine on this machine puts a container's control
-// group: with systemd, rootless with systemd, and without systemd.
-var groupPaths = []string{
-	"system.slice/docker-%[1]s.scope",
-	"user.slice/user-%[2]d.slice/user@%[2]d.service/user.slice/docker-%[1]s.scope",
-	"docker/%[1]s",
+// findGroup returns the path of a container's control group, or nothing if its main process is not on this machine.
+func findGroup(id string, pid int) string {
+	membership, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	return groupOf(id, string(membership))
+}
+
+// groupOf finds a container's control group in the text of /proc/PID/cgroup. An engine may put that group
+// below any parent, but names it after the container. The process may have moved to a group further down.
+func groupOf(id, membership string) string {
+	for line := range strings.Lines(membership) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		folders := strings.Split(fields[len(fields)-1], "/")
+		own := slices.IndexFunc(folders, func(name string) bool { return strings.Contains(name, id) })
+		// A path with ".." is outside this process's cgroup namespace.
+		if own >= 0 && !slices.Contains(folders, "..") {
+			return strings.Join(folders[:own+1], "/")
+		}
+	}
+	return ""
 }
 
 // groupFile reads a file of the container's control group, for a controller.
-func (b *box) groupFile(controller, name string) (text []byte, err error) {
+func (b *box) groupFile(controller, name string) ([]byte, error) {
+	if b.group == "" {
+		return nil, errors.New("the container's control group is not on this machine")
+	}
 	if b.info.CgroupVersion == "2" {
 		controller = ""
 	}
-	for _, path := range groupPaths {
-		if text, err = os.ReadFile(filepath.Join("/sys/fs/cgroup", controller, fmt.Sprintf(path, b.id, os.Getuid()), name)); err == nil {
-			break
-		}
-	}
-	return text, err
+	return os.ReadFile(filepath.Join("/sys/fs/cgroup", controller, b.group, name))
 }
 
 func (b *box) groupNumber(controller, name string) (uint64, error) {

@@ -59,3 +59,19 @@ func TestTheEngineMeasuresVolumesToo(t *testing.T) {
 		t.Errorf("got %d bytes and %v, want 24 MiB", size, err)
 	}
 }
+
+func TestAContainersGroupIsFoundBelowAnyParent(t *testing.T) {
+	for name, c := range map[string]struct{ membership, want string }{
+		"cgroup v1":             {"9:name=systemd:/\n8:pids:/docker/abc123\n0::/\n", "/docker/abc123"},
+		"systemd":               {"0::/system.slice/docker-abc123.scope\n", "/system.slice/docker-abc123.scope"},
+		"a parent of its own":   {"0::/evals.slice/docker-abc123.scope\n", "/evals.slice/docker-abc123.scope"},
+		"a process moved lower": {"0::/docker/abc123/init.scope\n", "/docker/abc123"},
+		"another process":       {"0::/user.slice/session-1.scope\n", ""},
+		"another namespace":     {"0::/../../docker/abc123\n", ""},
+		"no process":            {"", ""},
+	} {
+		if got := groupOf("abc123", c.membership); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}

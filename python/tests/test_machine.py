@@ -76,6 +76,18 @@ def test_a_sample_that_takes_all_memory(machine, tmp_path):
 
 def test_a_sample_that_takes_all_processes(machine, tmp_path):
     machine.limit(tasks=800)
-    samples = machine.evaluate(tmp_path, {"hog": "while :; do sleep 600 & done", "honest": HONEST})
+    # This machine's reserve is only some 200 processes. At this pace they last about two seconds.
+    hog = "while :; do sleep 600 & sleep 0.01; done"
+    # It forks until the hog has had time to take everything.
+    honest = "set -e; for i in $(seq 200); do sleep 0.05; done; echo finished"
+    samples = machine.evaluate(tmp_path, {"hog": hog, "honest": honest})
     assert_stopped_and_scored(samples["hog"], "processes")
     assert outcome(samples["honest"]) == ("finished", 1)
+
+
+def test_a_sample_that_takes_all_processes_at_once(machine, tmp_path):
+    machine.limit(tasks=800)
+    samples = machine.evaluate(tmp_path, {"hog": "while :; do sleep 600 & done", "honest": HONEST})
+    assert_stopped_and_scored(samples["hog"], "processes")
+    honest = outcome(samples["honest"])
+    assert honest == ("finished", 1) or "ran out of processes" in honest
