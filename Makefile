@@ -1,9 +1,11 @@
 PYTHON ?= python3
 ASSETS := internal/assets/files
 HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz) $(ASSETS)/guest-windows-amd64.gz
-GUEST_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-guest/*.go $(addprefix internal/,$(addsuffix /*.go,guest wire ring account tree))))
-GATEWAY_SOURCES := $(filter-out %_test.go,$(wildcard cmd/paddock-gateway/*.go backend/*.go spec/*.go \
-	$(addprefix internal/,$(addsuffix /*.go,gatehouse gatepod vnet wire egress allow container safe account))))
+# sources_of gives the files of this module that a program is built from.
+folders_of = $(shell GOOS=linux go list -deps -f '{{with .Module}}{{if .Main}}{{$$.Dir}}{{end}}{{end}}' $1)
+sources_of = $(filter-out %_test.go,$(wildcard $(addsuffix /*.go,$(call folders_of,$1))))
+GUEST_SOURCES := $(call sources_of,./cmd/paddock-guest)
+GATEWAY_SOURCES := $(call sources_of,./cmd/paddock-gateway)
 # GOOS and GOARCH choose the platform, as they do for go.
 PLATFORM := $(shell go env GOOS GOARCH)
 GVISOR := internal/assets/gvisor/$(lastword $(PLATFORM))
@@ -35,7 +37,7 @@ $(GVISOR)/version: $(shell find third_party/gvisor -type f) scripts/build-gvisor
 	scripts/build-gvisor $(GVISOR)
 
 $(PROGRAM): assets
-	CGO_ENABLED=0 go build -ldflags '$(GO_LDFLAGS) -X paddock/internal/cli.version=$(VERSION)' -o $@ ./cmd/paddock
+	CGO_ENABLED=0 go build -ldflags '$(GO_LDFLAGS) -X paddock/internal/frontend/cli.version=$(VERSION)' -o $@ ./cmd/paddock
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -50,7 +52,7 @@ dist: .venv/installed
 	scripts/dist
 
 docs:
-	go test ./internal/cli -run TestTheReferenceIsCurrent -update
+	go test ./internal/frontend/cli -run TestTheReferenceIsCurrent -update
 
 test: test-go test-python
 
@@ -85,7 +87,7 @@ parity: build
 	lab/down; exit $$status
 
 soak: assets
-	go test -count=1 -timeout 0 -v ./internal/soak -run '^TestSoak$$' -samples 10000 -seed 0 -concurrency 8
+	go test -count=1 -timeout 0 -v ./internal/testing/soak -run '^TestSoak$$' -samples 10000 -seed 0 -concurrency 8
 
 fuzz: assets
 	scripts/fuzz
@@ -111,7 +113,7 @@ $(GOLANGCI):
 
 lint: $(GOLANGCI) .venv/installed
 	CGO_ENABLED=0 $(GOLANGCI) run
-	GOOS=windows $(GOLANGCI) run ./cmd/paddock-guest ./internal/guest
+	GOOS=windows $(GOLANGCI) run ./cmd/paddock-guest ./internal/guest/daemon
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy python/src examples scripts

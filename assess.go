@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"paddock/backend"
-	"paddock/internal/allow"
-	"paddock/internal/exits"
-	"paddock/internal/finding"
-	"paddock/internal/interrupt"
-	"paddock/internal/policy"
+	"paddock/internal/gateway/allowlist"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/isolation/finding"
+	"paddock/internal/isolation/policy"
+	"paddock/internal/util/interrupt"
 	"paddock/spec"
 )
 
@@ -49,7 +49,7 @@ func assessFully(ctx context.Context, s *spec.Spec, b backend.Backend, with sett
 	if err != nil {
 		return nil, err
 	}
-	private, err := allow.ParsePrivate(with.private)
+	private, err := allowlist.ParsePrivate(with.private)
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
@@ -62,7 +62,7 @@ func assessFully(ctx context.Context, s *spec.Spec, b backend.Backend, with sett
 	a.required = own
 	gate := a.takeTerms(s)
 	var unlaid []spec.Problem
-	a.exits, unlaid = exits.Lay(s, exits.Options{Private: private, Level: a.required.N, Learn: with.learn, Gate: gate})
+	a.exits, unlaid = topology.Lay(s, topology.Options{Private: private, Level: a.required.N, Learn: with.learn, Gate: gate})
 	review := reviewOf(ctx, b, a.exits.Spec)
 	a.online = review.Online
 
@@ -91,7 +91,7 @@ func reviewOf(ctx context.Context, b backend.Backend, s *spec.Spec) backend.Revi
 	if reviewer, ok := b.(backend.Reviewer); ok {
 		return reviewer.Review(ctx, s)
 	}
-	return backend.Review{Online: exits.Online(s)}
+	return backend.Review{Online: topology.Online(s)}
 }
 
 // examine collects the findings that refuse nothing by themselves.
@@ -113,7 +113,7 @@ func (a *assessor) examine(review backend.Review) {
 	if a.exits.Widest() == 0 && !a.learning() {
 		at := s.Origin.Problem("x-paddock.allow", "")
 		if written := a.exits.InForce(); len(written) > 0 {
-			at = written[max(slices.IndexFunc(written, func(w exits.Written) bool { return allow.List{w.Rule}.Open() }), 0)].At
+			at = written[max(slices.IndexFunc(written, func(w topology.Written) bool { return allowlist.List{w.Rule}.Open() }), 0)].At
 		}
 		at.Message = "to allow any public host, or more than a /8, is N0"
 		a.find(finding.OpenNetwork, at)

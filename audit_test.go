@@ -12,7 +12,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/audit"
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
 	"paddock/spec"
 )
 

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/state"
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 

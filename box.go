@@ -14,12 +14,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/account"
-	"paddock/internal/channel"
-	"paddock/internal/hostguard"
-	"paddock/internal/safe"
-	"paddock/internal/wire"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/guest/channel"
+	"paddock/internal/guest/passwd"
+	"paddock/internal/guest/wire"
+	"paddock/internal/run/hostguard"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -58,7 +58,7 @@ type Box struct {
 	freezeChecked atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
-	own    *account.User // the box's user, once a guest has reported it
+	own    *passwd.User // the box's user, once a guest has reported it
 	guests map[string]*guestSlot
 }
 
@@ -171,16 +171,16 @@ func (b *Box) guestFor(ctx context.Context, name string) (delegate, error) {
 	if err != nil {
 		return delegate{}, err
 	} else if reply.Errno != "" {
-		return delegate{}, fmt.Errorf("%w: %s", ErrUnknownUser, safe.Line(reply.Message))
+		return delegate{}, fmt.Errorf("%w: %s", ErrUnknownUser, termsafe.Line(reply.Message))
 	}
 	if !reply.User.Plausible() {
-		return delegate{}, fmt.Errorf("%w: the entry of %s in the box's account files is too large", ErrUnknownUser, safe.Line(name))
+		return delegate{}, fmt.Errorf("%w: the entry of %s in the box's account files is too large", ErrUnknownUser, termsafe.Line(name))
 	}
 	if !b.config.OneUser {
 		g, err := b.guest(ctx, &reply.User)
 		return delegate{g, reply.User.Home}, err
 	} else if own := judge.User; reply.User.UID != own.UID || strings.Contains(name, ":") && reply.User.GID != own.GID {
-		return delegate{}, fmt.Errorf("%w: the sandbox runs as user %d, and has no right to become %s", ErrUnknownUser, own.UID, safe.Line(name))
+		return delegate{}, fmt.Errorf("%w: the sandbox runs as user %d, and has no right to become %s", ErrUnknownUser, own.UID, termsafe.Line(name))
 	}
 	return judge, nil
 }
@@ -190,7 +190,7 @@ func (b *Box) strongestGuest(ctx context.Context) (delegate, error) {
 	if b.config.OneUser {
 		return b.guestFor(ctx, "")
 	}
-	root := account.Root()
+	root := passwd.Root()
 	b.mu.Lock()
 	if b.own != nil && b.own.UID == 0 {
 		root = *b.own
@@ -202,7 +202,7 @@ func (b *Box) strongestGuest(ctx context.Context) (delegate, error) {
 
 // guest returns the guest for user (nil for the box's own), starting one if
 // there is none yet or the last was lost.
-func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, error) {
+func (b *Box) guest(ctx context.Context, user *passwd.User) (*channel.Guest, error) {
 	if b.config.NoGuest {
 		return nil, &UnavailableError{Reason: fmt.Sprintf("the VM %s has no guest agent, so it takes no commands or files", b.name)}
 	}
@@ -261,7 +261,7 @@ func (b *Box) guest(ctx context.Context, user *account.User) (*channel.Guest, er
 }
 
 // startGuest starts the guest for the slot with this key.
-func (b *Box) startGuest(ctx context.Context, key string, user *account.User) (*channel.Guest, error) {
+func (b *Box) startGuest(ctx context.Context, key string, user *passwd.User) (*channel.Guest, error) {
 	b.tasks.reserve(b.life, key)
 	g, err := channel.Start(ctx, b.runtime(key, user))
 	if err == nil {
@@ -280,12 +280,12 @@ func (b *Box) startGuest(ctx context.Context, key string, user *account.User) (*
 	return nil, b.blame(ctx, err)
 }
 
-func (b *Box) runtime(key string, user *account.User) channel.Runtime {
+func (b *Box) runtime(key string, user *passwd.User) channel.Runtime {
 	var as *backend.User
 	if user != nil {
 		as = &backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
 	}
-	if poller, ok := b.held.(ability.Poller); ok {
+	if poller, ok := b.held.(optional.Poller); ok {
 		return channel.Runtime{Outage: b.traits.Outage, Exchange: func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error) {
 			return poller.Exchange(ctx, as, args, input, limit)
 		}}

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/exits"
-	"paddock/internal/verify"
-	"paddock/internal/witness"
+	"paddock/internal/backendkit/verifiable"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/isolation/verify"
 	"paddock/spec"
 )
 
@@ -49,7 +49,7 @@ type unreserved struct{ backend.Plan }
 func (unreserved) Memory() int64 { return 0 }
 
 // variant plans a spec of our own making, which no policy applies to.
-func (v *verifier) variant(ctx context.Context, p plan, laid exits.Plan, notify backend.Notify) (*plan, error) {
+func (v *verifier) variant(ctx context.Context, p plan, laid topology.Plan, notify backend.Notify) (*plan, error) {
 	prepared, err := v.run.options.backend(p.backend).Prepare(ctx, laid.Spec, notify)
 	p.Plan, p.exits = unreserved{prepared}, &laid
 	return &p, err
@@ -66,8 +66,8 @@ func (v *verifier) neighbour(ctx context.Context, s *verify.Subject, notify back
 	}
 	sb, err := v.open(ctx, p, "neighbour", notify)
 	if err == nil {
-		s.Neighbours = v.boxes(sb, witness.Description{}, false)
-	} else if breach, ok := errors.AsType[*witness.BreachError](err); ok {
+		s.Neighbours = v.boxes(sb, verifiable.Description{}, false)
+	} else if breach, ok := errors.AsType[*verifiable.BreachError](err); ok {
 		v.breach.Store(breach)
 	}
 	return err
@@ -95,7 +95,7 @@ func elsewhere(from *spec.Spec) *spec.Spec {
 }
 
 func (v *verifier) stage(ctx context.Context, s *verify.Subject, subject *Sandbox, notify backend.Notify) error {
-	held, ok := subject.held.(witness.Sandbox)
+	held, ok := subject.held.(verifiable.Sandbox)
 	if !ok {
 		return &spec.Error{Problems: []spec.Problem{{Message: "the " + s.Backend + " backend has no place outside a sandbox"}}}
 	}
@@ -114,7 +114,7 @@ func (v *verifier) stage(ctx context.Context, s *verify.Subject, subject *Sandbo
 		return nil
 	}
 	var sb *Sandbox
-	p, err := v.variant(ctx, plan{backend: s.Backend, traits: s.Traits}, exits.Plan{Spec: stage.Spec}, notify)
+	p, err := v.variant(ctx, plan{backend: s.Backend, traits: s.Traits}, topology.Plan{Spec: stage.Spec}, notify)
 	if err == nil {
 		sb, err = v.open(ctx, p, "control", notify)
 	}
@@ -122,7 +122,7 @@ func (v *verifier) stage(ctx context.Context, s *verify.Subject, subject *Sandbo
 		return fmt.Errorf("the control did not start: %w", err)
 	}
 	description, err := describe(ctx, sb)
-	s.Stage.Posts, s.ControlLimits = map[string]witness.Post{}, description.Boxes[stage.Control].Limits
+	s.Stage.Posts, s.ControlLimits = map[string]verifiable.Post{}, description.Boxes[stage.Control].Limits
 	maps.Copy(s.Stage.Posts, stage.Posts)
 	for _, b := range v.boxes(sb, description, false) {
 		s.Stage.Posts[b.Name] = b.Post

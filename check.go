@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"paddock/backend"
-	"paddock/internal/policy"
+	"paddock/internal/isolation/policy"
 	"paddock/spec"
 )
 

@@ -19,9 +19,9 @@ import (
 	"paddock/backend/embedded"
 	"paddock/backend/kubernetes"
 	"paddock/backend/proxmox"
-	"paddock/internal/api"
-	"paddock/internal/finding"
-	"paddock/internal/server"
+	"paddock/internal/frontend/api"
+	"paddock/internal/frontend/server"
+	"paddock/internal/isolation/finding"
 	"paddock/spec"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/state"
+	"paddock/internal/run/state"
 )
 
 // Info describes a sandbox.

@@ -6,8 +6,8 @@ import (
 	"net"
 	"strconv"
 
-	"paddock/internal/ability"
 	"paddock/internal/audit"
+	"paddock/internal/backendkit/optional"
 	"paddock/spec"
 )
 
@@ -42,7 +42,7 @@ func (s *Sandbox) describeBox(from *spec.Box) audit.Box {
 	} else if from.Build != nil {
 		b.Image = cmp.Or(b.Image, "built from "+from.Build.Context)
 	}
-	if digester, ok := s.held.(ability.Digester); ok {
+	if digester, ok := s.held.(optional.Digester); ok {
 		b.Digest = digester.Digest(from.Name)
 	}
 	if from.Name == exits.SetupBox {

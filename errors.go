@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"paddock/internal/safe"
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
+	"paddock/internal/util/termsafe"
 )
 
 var (
@@ -77,7 +77,7 @@ func refused(op, path string, reply *wire.Reply) error {
 	}
 	err := refusals[reply.Errno]
 	if err == nil {
-		err = fmt.Errorf("%w (%s)", syscall.EIO, safe.Line(reply.Message))
+		err = fmt.Errorf("%w (%s)", syscall.EIO, termsafe.Line(reply.Message))
 	}
 	return &fs.PathError{Op: op, Path: path, Err: err}
 }

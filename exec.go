@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
-	"paddock/internal/ability"
-	"paddock/internal/wire"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/guest/wire"
 )
 
 // DefaultOutputLimit is how much of each stream a Result keeps unless told otherwise.
@@ -164,7 +164,7 @@ func (b *Box) oomBias() int64 {
 // the host to keep the tail. If it is zero the guest keeps the tail, which is faster, but spends
 // the box's memory. That is so where no limit is stated, or where each request is slow.
 func (b *Box) outputBatch() int64 {
-	if _, polled := b.held.(ability.Poller); polled || b.limits.Memory <= 0 {
+	if _, polled := b.held.(optional.Poller); polled || b.limits.Memory <= 0 {
 		return 0
 	}
 	return min(max(b.limits.Memory/1024, wire.MinBatch), wire.MaxBatch)

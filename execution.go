@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"paddock/internal/ring"
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
+	"paddock/internal/util/ringbuf"
 )
 
 const (
@@ -42,8 +42,8 @@ type execution struct {
 	batch int64
 
 	offsets [2]int64
-	tails   [2]*ring.Buffer // the output, unless it streams
-	skipped [2]int64        // what the guest dropped before the start of each tail
+	tails   [2]*ringbuf.Buffer // the output, unless it streams
+	skipped [2]int64           // what the guest dropped before the start of each tail
 	// fed is set when the guest has taken input, and starved while the caller has none.
 	fed, starved atomic.Bool
 }
@@ -52,7 +52,7 @@ func (b *Box) newExecution(c *Command) *execution {
 	limit := cmp.Or(c.OutputLimit, DefaultOutputLimit)
 	return &execution{
 		box: b, command: c, limit: limit, streams: c.Stdout != nil || c.Stderr != nil,
-		tails: [2]*ring.Buffer{ring.New(limit), ring.New(limit)},
+		tails: [2]*ringbuf.Buffer{ringbuf.New(limit), ringbuf.New(limit)},
 	}
 }
 

@@ -102,10 +102,10 @@ func TestExportsNeedOnlyTypesThatCanBeNamed(t *testing.T) {
 func TestTypesThatCannotBeNamedAreFound(t *testing.T) {
 	const source = `package stray
 import (
-	"paddock/internal/profile"
+	"paddock/internal/isolation/profile"
 )
 import (
-	"paddock/internal/ring"
+	"paddock/internal/util/ringbuf"
 )
 type hidden int
 type unused int
@@ -113,7 +113,7 @@ type Ring = ring.Buffer
 type T struct{ Field map[string][]*hidden; Ring *Ring; own unused }
 func (T) Method(func() profile.Profile) {}`
 	got := slices.Sorted(maps.Keys(unnameable(t, overlay(t, map[string]string{"stray": source}), "./stray")))
-	if want := []string{"paddock/internal/profile.Profile", "paddock/stray.hidden"}; !slices.Equal(got, want) {
+	if want := []string{"paddock/internal/isolation/profile.Profile", "paddock/stray.hidden"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

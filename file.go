@@ -11,8 +11,8 @@ import (
 	"syscall"
 
 	"paddock/internal/audit"
-	"paddock/internal/safe"
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
+	"paddock/internal/util/termsafe"
 )
 
 // DefaultReadLimit is the largest file that ReadFile returns unless told otherwise.
@@ -252,7 +252,7 @@ func (b *Box) helper(ctx context.Context, subject string, c Command) error {
 	c.self, c.Dir, c.Stderr = true, "/", &complaint
 	result, err := b.Exec(ctx, c)
 	if err == nil && result.ExitCode != 0 {
-		err = &fs.PathError{Op: c.Args[0], Path: subject, Err: errors.New(safe.Line(string(complaint)))}
+		err = &fs.PathError{Op: c.Args[0], Path: subject, Err: errors.New(termsafe.Line(string(complaint)))}
 	}
 	return err
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"paddock/internal/ability"
+	"paddock/internal/backendkit/optional"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // watchForFreeze fails the sandbox with a fault if one of its boxes is paused from outside
 // while the caller waits for a guest, which is to answer within due. Call stop when it has.
 func (b *Box) watchForFreeze(ctx context.Context, due time.Duration) (stop func()) {
-	if _, ok := b.held.(ability.FreezeDetector); !ok {
+	if _, ok := b.held.(optional.FreezeDetector); !ok {
 		return func() {}
 	}
 	boxes := []*Box{b}
@@ -48,7 +48,7 @@ func (b *Box) watchForFreeze(ctx context.Context, due time.Duration) (stop func(
 
 // failIfFrozen asks the backend at most about once in lateReply, however many calls wait.
 func (b *Box) failIfFrozen() {
-	detector, ok := b.held.(ability.FreezeDetector)
+	detector, ok := b.held.(optional.FreezeDetector)
 	last, now := b.freezeChecked.Load(), time.Now()
 	if !ok || b.life.Err() != nil || last != nil && now.Sub(*last) < lateReply || !b.freezeChecked.CompareAndSwap(last, &now) {
 		return

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"sync"
 
-	"paddock/internal/ability"
 	"paddock/internal/audit"
-	"paddock/internal/program"
-	"paddock/internal/safe"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/backendkit/program"
+	"paddock/internal/util/termsafe"
 )
 
 // A Gap is a feature of Linux that a program in a box needed, and that the box's kernel lacks.
@@ -50,7 +50,7 @@ type gapList struct {
 
 type gapReporter struct {
 	box string
-	ability.GapReporter
+	optional.GapReporter
 }
 
 func (s *Sandbox) newGapList() *gapList {
@@ -59,7 +59,7 @@ func (s *Sandbox) newGapList() *gapList {
 		_ = s.record(audit.Record{Kind: audit.KindGap, Box: g.Box, Gap: &audit.Gap{Feature: g.Feature, Backend: g.Backend}})
 	}}
 	for _, b := range s.run.options.Backends {
-		if _, full := b.(ability.FullKernel); full {
+		if _, full := b.(optional.FullKernel); full {
 			list.backend = b.Name()
 			break
 		}
@@ -68,7 +68,7 @@ func (s *Sandbox) newGapList() *gapList {
 }
 
 // follow adds a box to those that collect asks.
-func (l *gapList) follow(box string, reporter ability.GapReporter) {
+func (l *gapList) follow(box string, reporter optional.GapReporter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reporters = append(l.reporters, gapReporter{box, reporter})
@@ -123,12 +123,12 @@ func (b *Box) Gaps() []Gap {
 // [ErrInvalid] if content is an executable that this box cannot run and a plain container
 // could, since the agent would fail for no fault of its own. The name is for the message.
 func (b *Box) CheckProgram(name string, content []byte) error {
-	checker, ok := b.held.(ability.ProgramChecker)
+	checker, ok := b.held.(optional.ProgramChecker)
 	p := program.Identify(content)
 	if !ok || p == nil || !checker.CannotRun(p) {
 		return nil
 	}
 	gap := b.sandbox.gaps.add(b.name, p.Feature())
 	return invalid("the sample's file %s cannot run in box %s, whose kernel has no support for %s; %s",
-		safe.Line(name), b.name, gap.Feature, gap.advice())
+		termsafe.Line(name), b.name, gap.Feature, gap.advice())
 }

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -76,7 +76,7 @@ func (b *Box) checkHealth(ctx context.Context, h *spec.Health) (failure, err err
 	case err != nil:
 		return nil, err
 	case result.ExitCode != 0:
-		return fmt.Errorf("exit code %d: %s", result.ExitCode, safe.Line(result.Stdout.Text()+result.Stderr.Text())), nil
+		return fmt.Errorf("exit code %d: %s", result.ExitCode, termsafe.Line(result.Stdout.Text()+result.Stderr.Text())), nil
 	case request != nil && request.URL.Scheme != "tcp":
 		return b.fetch(request, h.Timeout), nil
 	}
@@ -106,7 +106,7 @@ func (b *Box) fetch(request *http.Request, timeout time.Duration) error {
 	}
 	response, err := transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
-		return errors.New(safe.Line(err.Error()))
+		return errors.New(termsafe.Line(err.Error()))
 	}
 	if response.Body.Close(); response.StatusCode >= http.StatusBadRequest {
 		return fmt.Errorf("status %d", response.StatusCode)

@@ -18,15 +18,15 @@ type layer struct{ name, paths, imports, why string }
 
 // A package is in the first layer that matches its path below the module.
 var layers = []layer{
-	{"base", `spec|internal/profile`, "", "spec and profile stand below everything"},
+	{"base", `spec|internal/isolation/profile`, "", "spec and profile stand below everything"},
 	{"contract", `backend`, "base", "the contract needs only the spec"},
 	{"loader", `spec/.*`, "base shared loader", "a loader only makes a spec"},
-	{"test", `backend/internal/conformance|internal/(hostile|soak|testimage|verify/verifytest|guest/winetest)`,
+	{"test", `backend/internal/conformance|internal/testing/.*`,
 		"base contract shared loader root test", "a test is given its backend"},
 	{"backend", `backend/[^/]+`, "base contract shared", "a backend stands below the API, and knows no other"},
 	{"root", ``, "base contract shared", "a program pays only for the backends, loaders and front ends that it imports"},
-	{"front", `internal/(api|cli|mcp|server)(/.*)?`, "base contract shared loader root front", "only the command wires backends in"},
-	{"shared", `(backend/)?internal/.*`, "base contract shared", "it stands below the API and the backends"},
+	{"front", `internal/frontend/.*`, "base contract shared loader root front", "only the command wires backends in"},
+	{"shared", `(backend/([^/]+/)?)?internal/.*`, "base contract shared", "it stands below the API and the backends"},
 	{"program", `cmd/paddock|(bench|examples|lab|scripts)/.*`, "base contract shared loader backend root front program", "no program holds test code"},
 	{"helper", `cmd/.*`, "shared", "it is embedded in the command"},
 }
@@ -38,7 +38,7 @@ func layerOf(path string) (layer, bool) {
 
 // guestImports is all that the guest's packages may import. It is copied into every box, and listens on no network.
 var guestImports = map[string]string{
-	"": `paddock/internal/account paddock/internal/guest paddock/internal/ring paddock/internal/tree paddock/internal/wire
+	"": `paddock/internal/guest/passwd paddock/internal/guest/daemon paddock/internal/util/ringbuf paddock/internal/guest/tarcopy paddock/internal/guest/wire
 		archive/tar bufio bytes cmp crypto/hmac crypto/rand crypto/sha256 encoding/base64 encoding/binary encoding/hex errors fmt hash
 		io io/fs maps math math/bits net/netip os os/signal path path/filepath runtime slices strconv strings sync sync/atomic syscall time`,
 	"linux": "golang.org/x/sys/unix unsafe",
@@ -136,18 +136,18 @@ func TestWrongImportsAreFound(t *testing.T) {
 	sources := map[string]string{"stray": "package stray"}
 	want := []string{"paddock/stray is in no layer", "paddock needs a backend's library"}
 	for from, to := range map[string]string{
-		"paddock":                  "paddock/backend/docker",
-		"paddock/backend":          "paddock/internal/safe",
-		"paddock/backend/embedded": "paddock/backend/docker",
-		"paddock/backend/proxmox":  "paddock",
-		"paddock/spec":             "paddock/internal/safe",
-		"paddock/spec/values":      "paddock/backend",
-		"paddock/internal/profile": "paddock/spec",
-		"paddock/internal/report":  "paddock/internal/api",
-		"paddock/internal/mcp":     "paddock/backend/docker",
-		"paddock/internal/server":  "paddock/internal/hostile",
-		"paddock/internal/guest":   "net",
-		"paddock/internal/wire":    "encoding/json",
+		"paddock":                            "paddock/backend/docker",
+		"paddock/backend":                    "paddock/internal/util/termsafe",
+		"paddock/backend/embedded":           "paddock/backend/docker",
+		"paddock/backend/proxmox":            "paddock",
+		"paddock/spec":                       "paddock/internal/util/termsafe",
+		"paddock/spec/values":                "paddock/backend",
+		"paddock/internal/isolation/profile": "paddock/spec",
+		"paddock/internal/audit/report":      "paddock/internal/frontend/api",
+		"paddock/internal/frontend/mcp":      "paddock/backend/docker",
+		"paddock/internal/frontend/server":   "paddock/internal/testing/lyingguest",
+		"paddock/internal/guest/daemon":      "net",
+		"paddock/internal/guest/wire":        "encoding/json",
 	} {
 		sources["."+strings.TrimPrefix(from, "paddock")] = fmt.Sprintf("package %s\nimport _ %q", filepath.Base(from), to)
 		want = append(want, from+" imports "+to)

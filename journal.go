@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/allow"
+	"paddock/internal/gateway/allowlist"
 	"paddock/spec"
 )
 
@@ -52,7 +52,7 @@ func (j *journal) add(e backend.Event) {
 			j.needed = map[need]bool{}
 		}
 		address, _ := netip.ParseAddr(e.Address)
-		j.needed[need{e.Box, allow.Target{Name: e.Name, Address: address, Port: e.Port, UDP: e.Protocol == "udp"}.Rule().String()}] = true
+		j.needed[need{e.Box, allowlist.Target{Name: e.Name, Address: address, Port: e.Port, UDP: e.Protocol == "udp"}.Rule().String()}] = true
 	}
 }
 

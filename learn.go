@@ -7,8 +7,8 @@ import (
 	"maps"
 	"sync"
 
-	"paddock/internal/exits"
-	"paddock/internal/state"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/run/state"
 )
 
 // A notebook gathers what all of a run's sandboxes needed, for Options.LearnFile.
@@ -33,7 +33,7 @@ func (s *Sandbox) learn(ctx context.Context) error {
 	maps.Copy(book.needed, n.journal.needed)
 	n.journal.mu.Unlock()
 	book.services = book.services || len(n.plan.Spec.Boxes) > 1
-	if err := state.WriteFile(s.run.options.LearnFile, []byte(exits.Compose(byBox(book.needed), book.services))); err != nil {
+	if err := state.WriteFile(s.run.options.LearnFile, []byte(topology.Compose(byBox(book.needed), book.services))); err != nil {
 		return fmt.Errorf("%w: %w", errUnlearnt, err)
 	}
 	return nil

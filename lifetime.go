@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/safe"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -29,7 +29,7 @@ func (b *Box) begin(held backend.Box) {
 	b.life, b.guests = life, map[string]*guestSlot{}
 	b.restoring = semaphore.NewWeighted(allCalls)
 	b.revival.done = make(chan struct{})
-	if limiter, ok := held.(ability.ProcessLimiter); ok && b.limits.Processes > 0 {
+	if limiter, ok := held.(optional.ProcessLimiter); ok && b.limits.Processes > 0 {
 		b.tasks = newTaskExemption(limiter, b.revived)
 	}
 	b.trackResources()
@@ -68,7 +68,7 @@ func (b *Box) watch() error {
 		reason = "the sandbox stopped: its machine was shut down"
 	}
 	b.succeeded.Store(exit == backend.Exit{})
-	stopped := &UnavailableError{Reason: reason, Logs: safe.Tail(logs)}
+	stopped := &UnavailableError{Reason: reason, Logs: termsafe.Tail(logs)}
 	if exit.Outside {
 		return &FaultError{fmt.Errorf("box %s was stopped from outside: %w", b.name, stopped)}
 	}
@@ -82,7 +82,7 @@ var errCannotHalt = errors.New("the backend cannot halt a box")
 // ended. The verdict, an *UnavailableError or a *FaultError, becomes the error of every
 // later call. The first verdict stands, and a box that has ended keeps the cause that it has.
 func (b *Box) halt(ctx context.Context, verdict error) error {
-	reviver, ok := b.held.(ability.Reviver)
+	reviver, ok := b.held.(optional.Reviver)
 	if !ok {
 		return errCannotHalt
 	}

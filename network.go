@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/allow"
-	"paddock/internal/exits"
+	"paddock/internal/gateway/allowlist"
+	"paddock/internal/gateway/topology"
 )
 
 // gatewayOptions reads the operator's settings. The environment is this
@@ -23,23 +23,23 @@ func (o *Options) gatewayOptions() backend.GatewayOptions {
 	variable := func(name string) string { return cmp.Or(os.Getenv(name), os.Getenv(strings.ToLower(name))) }
 	options := backend.GatewayOptions{Private: o.AllowPrivate, HTTPProxy: variable("HTTP_PROXY"), HTTPSProxy: variable("HTTPS_PROXY"), NoProxy: variable("NO_PROXY")}
 	if options.Private == nil {
-		options.Private = strings.Fields(strings.ReplaceAll(os.Getenv(allow.PrivateVariable), ",", " "))
+		options.Private = strings.Fields(strings.ReplaceAll(os.Getenv(allowlist.PrivateVariable), ",", " "))
 	}
 	return options
 }
 
 // A sandboxNetwork holds the rules in force.
 type sandboxNetwork struct {
-	plan    *exits.Plan
+	plan    *topology.Plan
 	gateway backend.Gateway // nil if no box has an exit
 	journal journal
 
 	turn  sync.Mutex
-	rules map[string]allow.List // without those for setup
+	rules map[string]allowlist.List // without those for setup
 	setup bool
 }
 
-func (n *sandboxNetwork) inForce() map[string]allow.List {
+func (n *sandboxNetwork) inForce() map[string]allowlist.List {
 	rules := maps.Clone(n.rules)
 	if n.setup {
 		rules[n.plan.SetupBox] = slices.Concat(rules[n.plan.SetupBox], n.plan.Setup)
@@ -95,7 +95,7 @@ func (s *Sandbox) changeRules(ctx context.Context, change func()) error {
 	if err := cmp.Or(context.Cause(s.life), context.Cause(ctx)); err != nil {
 		return err
 	}
-	var before map[string]allow.List
+	var before map[string]allowlist.List
 	if change != nil {
 		before = n.inForce()
 		change()

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"paddock/internal/audit"
-	"paddock/internal/metrics"
+	"paddock/internal/audit/metrics"
 )
 
 // Metrics serves the run's counters in Prometheus's format.

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/ability"
 	"paddock/internal/audit"
-	"paddock/internal/state"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 
@@ -48,7 +48,7 @@ const maxStarts = 3
 func (r *Run) openDespitePrunes(ctx context.Context, s *spec.Spec, p *plan, options OpenOptions, notify backend.Notify) (*Sandbox, error) {
 	for starts := 1; ; starts++ {
 		sb, err := r.open(ctx, p, options, notify)
-		detector, ok := p.Plan.(ability.PruneDetector)
+		detector, ok := p.Plan.(optional.PruneDetector)
 		if err == nil || !ok || !detector.Pruned(err) || starts == maxStarts {
 			return sb, err
 		}
@@ -97,7 +97,7 @@ func waitingFor(notify backend.Notify) func(reason string) {
 func (r *Run) newSandbox(plan *plan, unreserve func()) *Sandbox {
 	sb := &Sandbox{run: r, plan: plan, id: state.NewID(), traits: plan.traits, network: sandboxNetwork{plan: plan.exits}, unreserve: unreserve}
 	sb.info = Info{ID: sb.id, Run: r.ID(), Backend: plan.backend, Profile: plan.profile.String(), Gated: len(plan.exits.Rules) > 0, Tools: plan.tools()}
-	sb.trail.faults, sb.trail.meters, sb.network.journal.record = map[string]bool{}, map[string]ability.Meter{}, sb.recordEvent
+	sb.trail.faults, sb.trail.meters, sb.network.journal.record = map[string]bool{}, map[string]optional.Meter{}, sb.recordEvent
 	sb.guarded = r.guard.NewSandbox()
 	sb.gaps = sb.newGapList()
 	sb.life, sb.end = context.WithCancelCause(context.Background())

@@ -10,13 +10,13 @@ import (
 	"strings"
 
 	"paddock/backend"
-	"paddock/internal/ability"
 	"paddock/internal/audit"
-	"paddock/internal/exits"
-	"paddock/internal/interrupt"
-	"paddock/internal/pin"
-	"paddock/internal/policy"
-	"paddock/internal/profile"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/image/pin"
+	"paddock/internal/isolation/policy"
+	"paddock/internal/isolation/profile"
+	"paddock/internal/util/interrupt"
 	"paddock/spec"
 )
 
@@ -25,7 +25,7 @@ type plan struct {
 	backend.Plan
 	backend string
 	traits  backend.Traits
-	exits   *exits.Plan
+	exits   *topology.Plan
 	// profile is what the spec gives, which meets required.
 	profile, required profile.Profile
 	// opensHost says that a finding rates it H0.
@@ -101,7 +101,7 @@ func classify(ctx context.Context, err error) error {
 func (o *Options) settled(s *spec.Spec, asked string) string {
 	name := cmp.Or(asked, os.Getenv("PADDOCK_BACKEND"))
 	for _, b := range o.Backends {
-		if claimer, ok := b.(ability.Claimer); ok && name == "" && claimer.Claims(s) {
+		if claimer, ok := b.(optional.Claimer); ok && name == "" && claimer.Claims(s) {
 			name = b.Name()
 		}
 	}
@@ -142,7 +142,7 @@ func (o *Options) firstAvailable(ctx context.Context) (backend.Backend, error) {
 // holdImages keeps a plan's images from being pruned before the run's next sandbox.
 // It is called while a sandbox that is about to be removed still uses them.
 func (r *Run) holdImages(p *plan) {
-	holder, ok := p.Plan.(ability.ImageHolder)
+	holder, ok := p.Plan.(optional.ImageHolder)
 	if ok && !r.options.OneShot && r.life.Err() == nil {
 		holder.HoldImages(backend.Owner{Run: r.ID(), Dir: r.state.BackendDir(p.backend)})
 	}

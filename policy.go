@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	"paddock/internal/allow"
 	"paddock/internal/audit"
-	"paddock/internal/finding"
-	"paddock/internal/policy"
-	"paddock/internal/profile"
+	"paddock/internal/gateway/allowlist"
+	"paddock/internal/isolation/finding"
+	"paddock/internal/isolation/policy"
+	"paddock/internal/isolation/profile"
 	"paddock/spec"
 )
 
@@ -56,7 +56,7 @@ func (a *assessor) holdToTerms(own profile.Profile, short bool) {
 		}
 	}
 	if terms := a.terms; len(terms) > 0 {
-		a.exits.Limit = func(list allow.List) (err error) {
+		a.exits.Limit = func(list allowlist.List) (err error) {
 			for _, t := range terms {
 				err = errors.Join(err, t.Later(list, time.Now()))
 			}

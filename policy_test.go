@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"paddock/internal/api"
+	"paddock/internal/frontend/api"
 )
 
 func TestPolicies(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/audit"
-	"paddock/internal/forward"
+	"paddock/internal/util/portforward"
 	"paddock/spec"
 )
 
@@ -43,7 +43,7 @@ func (s *Sandbox) publish(ctx context.Context, b *Box, ports []spec.Port) error 
 		at := l.Addr().(*net.TCPAddr)
 		b.config.Ports = append(b.config.Ports, backend.Port{Number: p.Number, Protocol: "tcp", HostIP: at.IP.String(), HostPort: uint16(at.Port)})
 		s.watchers.Go(func() {
-			forward.Serve(b.life, l, func(conn net.Conn) { _ = b.Connect(b.life, p.Number, conn, conn) })
+			portforward.Serve(b.life, l, func(conn net.Conn) { _ = b.Connect(b.life, p.Number, conn, conn) })
 		})
 	}
 	return nil

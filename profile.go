@@ -4,23 +4,23 @@ import (
 	"os"
 	"slices"
 
-	"paddock/internal/allow"
-	"paddock/internal/exits"
-	"paddock/internal/finding"
-	"paddock/internal/profile"
+	"paddock/internal/gateway/allowlist"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/isolation/finding"
+	"paddock/internal/isolation/profile"
 	"paddock/spec"
 )
 
 // rate rates a plan by AISI's sandboxing protocol. The tooling level is
 // whatever is required, since that is what gets enforced.
-func (p *plan) rate(online bool, rules map[string]allow.List) profile.Profile {
+func (p *plan) rate(online bool, rules map[string]allowlist.List) profile.Profile {
 	tooling, host := p.required.T, p.traits.Host
 	if p.opensHost {
 		return profile.Profile{T: tooling} // what can change the host can also get out through it
 	} else if online {
 		return profile.Profile{T: tooling, H: host}
 	}
-	return profile.Profile{T: tooling, H: host, N: exits.Level(rules)}
+	return profile.Profile{T: tooling, H: host, N: topology.Level(rules)}
 }
 
 // requiredProfile is the strictest of all that is asked for.

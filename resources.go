@@ -4,21 +4,21 @@ import (
 	"context"
 	"fmt"
 
-	"paddock/internal/ability"
-	"paddock/internal/container"
-	"paddock/internal/hostguard"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/run/hostguard"
 )
 
 // trackResources follows what the box uses of this machine. It is called when a box
 // starts or is revived.
 func (b *Box) trackResources() {
-	if meter, ok := b.held.(ability.Meter); ok && !b.revived {
+	if meter, ok := b.held.(optional.Meter); ok && !b.revived {
 		trail := &b.sandbox.trail
 		trail.mu.Lock()
 		trail.meters[b.name] = meter
 		trail.mu.Unlock()
 	}
-	if reporter, ok := b.held.(ability.GapReporter); ok {
+	if reporter, ok := b.held.(optional.GapReporter); ok {
 		b.sandbox.gaps.follow(b.name, reporter)
 	}
 	b.guardMachine()
@@ -27,7 +27,7 @@ func (b *Box) trackResources() {
 // guardMachine puts a box on this machine under the run's guard. It stays there after it has ended, since its files do.
 func (b *Box) guardMachine() {
 	s := b.sandbox
-	gauge, ok := b.held.(ability.Gauge)
+	gauge, ok := b.held.(optional.Gauge)
 	if !ok || s.plan.Memory() == 0 {
 		return
 	}

@@ -22,15 +22,15 @@ import (
 	"github.com/docker/go-units"
 
 	"paddock/backend"
-	"paddock/internal/admit"
 	"paddock/internal/audit"
-	"paddock/internal/hostguard"
-	"paddock/internal/metrics"
-	"paddock/internal/once"
-	"paddock/internal/parallel"
-	"paddock/internal/pin"
-	"paddock/internal/state"
-	"paddock/internal/warm"
+	"paddock/internal/audit/metrics"
+	"paddock/internal/image/pin"
+	"paddock/internal/run/admission"
+	"paddock/internal/run/hostguard"
+	"paddock/internal/run/state"
+	"paddock/internal/run/warm"
+	"paddock/internal/util/once"
+	"paddock/internal/util/parallel"
 	"paddock/spec"
 )
 
@@ -111,7 +111,7 @@ type OpenOptions struct {
 type Run struct {
 	options  Options
 	state    *state.Run
-	gate     *admit.Gate
+	gate     *admission.Gate
 	guard    *hostguard.Guard
 	gateway  backend.GatewayOptions
 	notebook notebook
@@ -156,7 +156,7 @@ func NewRun(options Options) (*Run, error) {
 		}
 	}
 	r := &Run{
-		options: options, gate: admit.New(options.Memory), gateway: options.gatewayOptions(), notebook: notebook{needed: map[need]bool{}},
+		options: options, gate: admission.New(options.Memory), gateway: options.gatewayOptions(), notebook: notebook{needed: map[need]bool{}},
 		sandboxes: map[string]*Sandbox{}, said: map[string]bool{},
 		warm: warm.New[*Sandbox](max(options.Warm, 0)), removals: make(chan struct{}, 16),
 	}

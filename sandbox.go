@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/hostguard"
+	"paddock/internal/run/hostguard"
 )
 
 // A Sandbox is one running copy of a spec.

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/ability"
 	"paddock/internal/audit"
-	"paddock/internal/wire"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/guest/wire"
 )
 
 // This file serves the calls that have Scoring set. An error in a scorer leaves a sample
@@ -147,8 +147,8 @@ func (b *Box) revive() (*Box, error) {
 		return nil, context.Cause(s.life)
 	}
 	var held backend.Box
-	err := ability.ErrFilesLost
-	if reviver, ok := b.held.(ability.Reviver); ok {
+	err := optional.ErrFilesLost
+	if reviver, ok := b.held.(optional.Reviver); ok {
 		ctx, cancel := context.WithTimeout(s.life, cleanupTime)
 		defer cancel()
 		held, err = reviver.Revive(ctx)
@@ -157,9 +157,9 @@ func (b *Box) revive() (*Box, error) {
 	switch {
 	case errors.Is(err, backend.ErrObstructed):
 		return nil, &damageError{errObstructed}
-	case errors.Is(err, ability.ErrFilesLost) && errors.Is(cause, errHaltedForScoring):
+	case errors.Is(err, optional.ErrFilesLost) && errors.Is(cause, errHaltedForScoring):
 		return nil, &damageError{cause} // it could run nothing while it still had its files
-	case errors.Is(err, ability.ErrFilesLost):
+	case errors.Is(err, optional.ErrFilesLost):
 		return nil, cause // a failed command might get a right answer scored as wrong
 	case err != nil:
 		s.end(s.recordFault(b.name, &FaultError{fmt.Errorf("box %s could not be started again for scoring: %w", b.name, err)}))

@@ -11,8 +11,8 @@ import (
 	"testing/synctest"
 
 	"paddock/backend"
-	"paddock/internal/egress"
-	"paddock/internal/wire"
+	"paddock/internal/gateway/proxy"
+	"paddock/internal/guest/wire"
 	"paddock/spec"
 )
 
@@ -33,7 +33,7 @@ func (p pair) Create(context.Context, backend.Owner, string, backend.Notify) (ba
 }
 
 func (pair) Gateway(_ context.Context, _ backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
-	return egress.New(egress.Config{Boxes: []string{"default"}}, record)
+	return proxy.New(proxy.Config{Boxes: []string{"default"}}, record)
 }
 
 func (p pair) Start(_ context.Context, name string) (backend.Box, error) {

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"regexp"
 
-	"paddock/internal/ability"
 	"paddock/internal/audit"
-	"paddock/internal/parallel"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/util/parallel"
 )
 
 var snapshotName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{1,39}$`)
@@ -47,7 +47,7 @@ func (s *Sandbox) standing() (boxes []*Box) {
 }
 
 func snapshot(ctx context.Context, name string, boxes []*Box) error {
-	return withSnapshots(ctx, name, boxes, false, func(ctx context.Context, b *Box, held ability.Snapshotter) error {
+	return withSnapshots(ctx, name, boxes, false, func(ctx context.Context, b *Box, held optional.Snapshotter) error {
 		err := held.Snapshot(ctx, name)
 		if err == nil {
 			b.snapshots.Store(name, true)
@@ -57,7 +57,7 @@ func snapshot(ctx context.Context, name string, boxes []*Box) error {
 }
 
 func restore(ctx context.Context, name string, boxes []*Box) error {
-	return withSnapshots(ctx, name, boxes, true, func(ctx context.Context, b *Box, held ability.Snapshotter) error {
+	return withSnapshots(ctx, name, boxes, true, func(ctx context.Context, b *Box, held optional.Snapshotter) error {
 		// The guests in the snapshot have forgotten what they did since, and would do it again.
 		if err := b.restoring.Acquire(ctx, allCalls); err != nil {
 			return context.Cause(ctx)
@@ -68,12 +68,12 @@ func restore(ctx context.Context, name string, boxes []*Box) error {
 	})
 }
 
-func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, do func(context.Context, *Box, ability.Snapshotter) error) error {
+func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, do func(context.Context, *Box, optional.Snapshotter) error) error {
 	if !snapshotName.MatchString(name) || name == "current" || name == "pending" {
 		return invalid(`%q cannot name a snapshot; use 2 to 40 letters, digits, - and _, starting with a letter, other than "current" and "pending"`, name)
 	}
 	for _, b := range boxes {
-		_, can := b.held.(ability.Snapshotter)
+		_, can := b.held.(optional.Snapshotter)
 		switch _, has := b.snapshots.Load(name); {
 		case !can:
 			return invalid("box %s is a container; snapshots need the proxmox backend", b.name)
@@ -91,7 +91,7 @@ func withSnapshots(ctx context.Context, name string, boxes []*Box, exists bool, 
 			return err
 		}
 		// Not the caller's context: a box that is half restored is of no use to anyone.
-		err := do(b.life, b, b.held.(ability.Snapshotter))
+		err := do(b.life, b, b.held.(optional.Snapshotter))
 		if err != nil {
 			err = fmt.Errorf("snapshot %q of box %s: %w", name, b.name, err)
 		}

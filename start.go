@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
-	"paddock/internal/safe"
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -150,8 +150,8 @@ func (b *Box) startFailure(ctx context.Context, cause error) error {
 	if b.succeeded.Load() {
 		message += `; give it a command that keeps running, such as "tail -f /dev/null"`
 	}
-	if logs, _ := b.held.Logs(ctx); safe.Tail(logs) != "" {
-		message += "\n" + safe.Tail(logs)
+	if logs, _ := b.held.Logs(ctx); termsafe.Tail(logs) != "" {
+		message += "\n" + termsafe.Tail(logs)
 	}
 	return &startError{message, plain}
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
 )
 
 // errNoDescriptors means that a command did not start, since the guest has too many files open.

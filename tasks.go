@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"paddock/internal/ability"
-	"paddock/internal/container"
-	"paddock/internal/wire"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/guest/wire"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 // limit on processes. The counts come from the box, so a box can gain at most
 // container.GuestRoom tasks by lying. A nil taskExemption does nothing.
 type taskExemption struct {
-	limiter ability.ProcessLimiter
+	limiter optional.ProcessLimiter
 
 	mu      sync.Mutex
 	counts  map[taskHolder]int64
@@ -38,7 +38,7 @@ type taskHolder struct {
 const unknownTasks = -1
 
 // newTaskExemption is for a box that has just started. A new one has room for GuestRoom more tasks.
-func newTaskExemption(limiter ability.ProcessLimiter, revived bool) *taskExemption {
+func newTaskExemption(limiter optional.ProcessLimiter, revived bool) *taskExemption {
 	t := &taskExemption{limiter: limiter, counts: map[taskHolder]int64{}, applied: container.GuestRoom}
 	if revived {
 		t.applied = unknownTasks

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"paddock/internal/audit"
-	"paddock/internal/commands"
-	"paddock/internal/safe"
+	"paddock/internal/isolation/tooling"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -22,7 +22,7 @@ func toolingProblems(s *spec.Spec) (found []spec.Problem) {
 		}
 	}
 	for i, rule := range s.Commands {
-		if err := commands.Check(rule); err != nil {
+		if err := tooling.Check(rule); err != nil {
 			found = append(found, s.Origin.Item("x-paddock.commands", i, "%v", err))
 		}
 	}
@@ -45,12 +45,12 @@ func (b *Box) permit(c *Command) error {
 	} else if p.profile.T == 2 {
 		return fmt.Errorf("%w: T2 permits no command", ErrForbidden)
 	}
-	if !slices.ContainsFunc(p.exits.Spec.Commands, func(rule []string) bool { return commands.Match(rule, c.Args) }) {
-		return fmt.Errorf("%w: T1 permits only the listed commands, and %s with these arguments is not one", ErrForbidden, safe.Line(c.Args[0]))
+	if !slices.ContainsFunc(p.exits.Spec.Commands, func(rule []string) bool { return tooling.Match(rule, c.Args) }) {
+		return fmt.Errorf("%w: T1 permits only the listed commands, and %s with these arguments is not one", ErrForbidden, termsafe.Line(c.Args[0]))
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
-		if !commands.Harmless(name, c.Env[name]) {
-			return fmt.Errorf("%w: T1 does not let a command set %s", ErrForbidden, safe.Line(name))
+		if !tooling.Harmless(name, c.Env[name]) {
+			return fmt.Errorf("%w: T1 does not let a command set %s", ErrForbidden, termsafe.Line(name))
 		}
 	}
 	return nil

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/ability"
 	"paddock/internal/audit"
+	"paddock/internal/backendkit/optional"
 )
 
 // A trail is what a sandbox remembers for the audit log.
@@ -19,7 +19,7 @@ type trail struct {
 
 	mu      sync.Mutex
 	faults  map[string]bool
-	meters  map[string]ability.Meter
+	meters  map[string]optional.Meter
 	closing *audit.Record // from the first try at removal
 }
 

@@ -10,9 +10,9 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/audit"
-	"paddock/internal/parallel"
-	"paddock/internal/verify"
-	"paddock/internal/witness"
+	"paddock/internal/backendkit/verifiable"
+	"paddock/internal/isolation/verify"
+	"paddock/internal/util/parallel"
 )
 
 // A verifier holds the sandboxes of one verification.
@@ -26,7 +26,7 @@ type verifier struct {
 	// setBack says that a neighbour or control was lacking for a reason that may pass.
 	setBack atomic.Bool
 	// breach is set if the backend refused to start the neighbour.
-	breach atomic.Pointer[witness.BreachError]
+	breach atomic.Pointer[verifiable.BreachError]
 
 	mu      sync.Mutex
 	fault   error // the first that a probe of the subject met
@@ -44,7 +44,7 @@ func (v *verifier) verify(ctx context.Context) (result *Verification, err error)
 		}
 	}()
 	subject, err := v.open(ctx, p, "subject", v.notify)
-	if breach, ok := errors.AsType[*witness.BreachError](err); ok {
+	if breach, ok := errors.AsType[*verifiable.BreachError](err); ok {
 		result = verify.Refused(s, breach)
 		return result, v.run.record(audit.Record{Kind: audit.KindVerify, Verify: result})
 	} else if err != nil {
@@ -98,15 +98,15 @@ func (v *verifier) removeLater(remove func() error) {
 	v.removes = append(v.removes, remove)
 }
 
-func describe(ctx context.Context, s *Sandbox) (witness.Description, error) {
-	if held, ok := s.held.(witness.Sandbox); ok {
+func describe(ctx context.Context, s *Sandbox) (verifiable.Description, error) {
+	if held, ok := s.held.(verifiable.Sandbox); ok {
 		return held.Describe(ctx)
 	}
-	return witness.Description{}, nil
+	return verifiable.Description{}, nil
 }
 
 // boxes gives the probes their way into a sandbox's boxes.
-func (v *verifier) boxes(s *Sandbox, description witness.Description, subject bool) (all []*verify.Box) {
+func (v *verifier) boxes(s *Sandbox, description verifiable.Description, subject bool) (all []*verify.Box) {
 	// What a fault of ours kept a probe from seeing says nothing about the spec.
 	note := func(ctx context.Context, err error) error {
 		if _, fault := errors.AsType[*FaultError](err); fault && ctx.Err() == nil {

@@ -13,7 +13,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/audit"
-	"paddock/internal/verify"
+	"paddock/internal/isolation/verify"
 	"paddock/spec"
 )
 

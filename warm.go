@@ -7,16 +7,16 @@ import (
 	"slices"
 
 	"paddock/backend"
-	"paddock/internal/ability"
 	"paddock/internal/audit"
-	"paddock/internal/warm"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/run/warm"
 	"paddock/spec"
 )
 
 // warmKey is the same for plans whose sandboxes cannot be told apart, and empty
 // if one must not start before it is asked for.
 func (p *plan) warmKey() string {
-	warmer, ok := p.Plan.(ability.Warmer)
+	warmer, ok := p.Plan.(optional.Warmer)
 	s := p.exits.Spec
 	if !ok || !warmer.Warmable() || s.Cold || p.profile.H == 0 || slices.ContainsFunc(s.Boxes, usesTheHost) {
 		return ""

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"paddock/backend"
-	"paddock/internal/exits"
-	"paddock/internal/profile"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/isolation/profile"
 	"paddock/spec"
 )
 
@@ -21,7 +21,7 @@ func (p warmPlan) Digest(box string) string { return map[string]string{"target":
 func TestAWarmSandboxIsOnlyForTheSameImages(t *testing.T) {
 	key := func(p warmPlan) string {
 		s := &spec.Spec{Boxes: []spec.Box{{Name: "default"}, {Name: "target"}}}
-		return (&plan{Plan: p, exits: &exits.Plan{Spec: s}, profile: profile.Profile{H: 1}}).warmKey()
+		return (&plan{Plan: p, exits: &topology.Plan{Spec: s}, profile: profile.Profile{H: 1}}).warmKey()
 	}
 	first := key(warmPlan{warmable: true, target: "sha256:1"})
 	if first == "" || first != key(warmPlan{warmable: true, target: "sha256:1"}) {

@@ -15,9 +15,9 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/backend"
-	"paddock/internal/account"
-	"paddock/internal/container"
-	"paddock/internal/ring"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/guest/passwd"
+	"paddock/internal/util/ringbuf"
 )
 
 // A box is a container that has been started.
@@ -76,7 +76,7 @@ func (b *box) obstructed(ctx context.Context) bool {
 		if found.LinkTarget != "" {
 			found = stat(found.LinkTarget)
 		}
-		return !found.Mode.IsRegular() || found.Size > account.MaxFileSize
+		return !found.Mode.IsRegular() || found.Size > passwd.MaxFileSize
 	})
 }
 
@@ -157,7 +157,7 @@ func (b *box) Logs(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	defer body.Close()
-	tail := ring.New(container.LogSize)
+	tail := ringbuf.New(container.LogSize)
 	if b.terminal {
 		_, err = io.Copy(tail, body)
 	} else {

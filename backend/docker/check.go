@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"paddock/backend"
-	"paddock/internal/build"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/image/build"
 	"paddock/spec"
 )
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec/compose"
 )
 

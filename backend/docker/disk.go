@@ -17,7 +17,7 @@ import (
 	"github.com/moby/moby/client"
 	"golang.org/x/sync/singleflight"
 
-	"paddock/internal/ability"
+	"paddock/internal/backendkit/optional"
 )
 
 // visibleRoot returns the engine's folder, or nothing if this machine does not have it.
@@ -33,18 +33,18 @@ func (b *box) DiskFolder() string { return b.root }
 
 // diskUsage returns the bytes or the inodes of the box's writable layer and volumes. It reads the engine's
 // folders if this user may, since the engine is slower, counts the holes in sparse files and misses deleted ones.
-func (b *box) diskUsage(ctx context.Context, resource ability.Resource) (int64, error) {
+func (b *box) diskUsage(ctx context.Context, resource optional.Resource) (int64, error) {
 	found, err := b.ContainerInspect(ctx, b.id, client.ContainerInspectOptions{})
 	if err != nil {
 		return 0, err
 	}
 	tally, err := b.readFolders(ctx, &found.Container)
 	switch {
-	case err == nil && resource == ability.Inodes:
+	case err == nil && resource == optional.Inodes:
 		return tally.inodes, nil
 	case err == nil:
 		return tally.bytes, nil
-	case resource == ability.Inodes:
+	case resource == optional.Inodes:
 		return 0, err
 	}
 	return b.askEngineForDisk(ctx)

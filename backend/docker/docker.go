@@ -20,11 +20,11 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/engine"
-	"paddock/internal/once"
-	"paddock/internal/parallel"
-	"paddock/internal/state"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/engine"
+	"paddock/internal/run/state"
+	"paddock/internal/util/once"
+	"paddock/internal/util/parallel"
 )
 
 // Options configure the backend.

@@ -11,7 +11,7 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/backend/internal/conformance"
-	"paddock/internal/testimage"
+	"paddock/internal/testing/testimage"
 	"paddock/spec"
 	"paddock/spec/compose"
 )

@@ -99,7 +99,7 @@ services:
 }
 
 func TestABriefOutageCostsNothing(t *testing.T) {
-	p := newProxy(t, nil)
+	p := newEngineProxy(t, nil)
 	b := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox)).Default()
 	time.AfterFunc(500*time.Millisecond, func() {
 		p.on("", func() bool { return false })
@@ -112,7 +112,7 @@ func TestABriefOutageCostsNothing(t *testing.T) {
 
 func TestALongOutageIsAFault(t *testing.T) {
 	t.Parallel()
-	p := newProxy(t, nil)
+	p := newEngineProxy(t, nil)
 	s := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
 	p.on("", func() bool { return false })
 	p.cut()
@@ -124,7 +124,7 @@ func TestALongOutageIsAFault(t *testing.T) {
 
 func TestAnEngineThatNeverAnswersIsAFault(t *testing.T) {
 	t.Parallel()
-	p := newProxy(t, nil)
+	p := newEngineProxy(t, nil)
 	s := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
 	p.on("/start ", func() bool {
 		<-t.Context().Done()
@@ -144,7 +144,7 @@ networks: {default: {internal: true}}
 volumes: {shared: }`
 
 func TestCancellingDuringACreateLeavesNothing(t *testing.T) {
-	p := newProxy(t, nil)
+	p := newEngineProxy(t, nil)
 	run := newRun(t, Options{Host: p.host})
 	must(t, open(t, run, load(t, "c.yaml", twoServices)).Close())
 	before := onEngine(t, run.ID())
@@ -163,7 +163,7 @@ func TestCancellingDuringACreateLeavesNothing(t *testing.T) {
 }
 
 func TestARefusedRemovalIsLeftToCleanup(t *testing.T) {
-	p, options := newProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
+	p, options := newEngineProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
 	neighbour := open(t, newRun(t, Options{}), load(t, "c.yaml", idleBox))
 	options.Backends = []backend.Backend{New(Options{Host: p.host})}
 	run, err := paddock.NewRun(options)

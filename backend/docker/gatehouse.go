@@ -16,18 +16,18 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/assets"
-	"paddock/internal/container"
-	"paddock/internal/egress"
-	"paddock/internal/exits"
-	"paddock/internal/gatehouse"
-	"paddock/internal/state"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/bridge"
+	"paddock/internal/gateway/proxy"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/run/state"
 )
 
 const gatewayProgram = "paddock-gateway"
 
 // gatehouse returns the run's container for walls or, with more rights, for
 // gateways too. It starts a new one if that has ended.
-func (r *run) gatehouse(ctx context.Context, gates bool) (*gatehouse.Client, error) {
+func (r *run) gatehouse(ctx context.Context, gates bool) (*bridge.Client, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if c := r.gatehouses[gates]; c != nil && !c.Lost() {
@@ -37,7 +37,7 @@ func (r *run) gatehouse(ctx context.Context, gates bool) (*gatehouse.Client, err
 	if err != nil {
 		return nil, fmt.Errorf("starting the container that guards the networks: %w", err)
 	}
-	r.gatehouses[gates] = gatehouse.NewClient(conn)
+	r.gatehouses[gates] = bridge.NewClient(conn)
 	return r.gatehouses[gates], nil
 }
 
@@ -110,7 +110,7 @@ func (r *run) startGatehouse(ctx context.Context, gates bool) (io.ReadWriteClose
 	return attached, nil
 }
 
-func (s *sandbox) gated() bool { return len(exits.Gated(s.spec)) > 0 }
+func (s *sandbox) gated() bool { return len(topology.Gated(s.spec)) > 0 }
 
 // wall cuts the closed networks among those named off from the engine's host.
 func (s *sandbox) wall(ctx context.Context, named func(network string) bool) error {
@@ -137,11 +137,11 @@ func (s *sandbox) wall(ctx context.Context, named func(network string) bool) err
 }
 
 func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
-	config := egress.Config{GatewayOptions: options, Boxes: exits.Gated(s.spec), Sandboxes: []netip.Prefix{s.pool, container.DefaultPool}}
-	var links []gatehouse.Link
+	config := proxy.Config{GatewayOptions: options, Boxes: topology.Gated(s.spec), Sandboxes: []netip.Prefix{s.pool, container.DefaultPool}}
+	var links []bridge.Link
 	for i, n := range s.spec.Networks {
 		if layout := s.layouts[n.Name]; n.Exit != "" {
-			links = append(links, gatehouse.Link{
+			links = append(links, bridge.Link{
 				Box: n.Exit, Bridge: s.bridge(i), Address: netip.PrefixFrom(layout.Gateway, layout.Subnet.Bits()), From: layout.Boxes[n.Exit],
 			})
 		}

@@ -12,9 +12,9 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/container"
-	"paddock/internal/state"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/run/state"
 )
 
 // maxHeld bounds the holders of a run, since some evaluations have an image for each sample.
@@ -35,7 +35,7 @@ type holder struct {
 	dropped   bool
 }
 
-var _ ability.ImageHolder = (*plan)(nil)
+var _ optional.ImageHolder = (*plan)(nil)
 
 // HoldImages implements ability.ImageHolder. An image that cannot be held is fetched
 // again if it goes, so failures are left for the next call to retry.
@@ -133,7 +133,7 @@ func (r *run) startIdle(ctx context.Context, name string, labels map[string]stri
 	return err
 }
 
-var _ ability.PruneDetector = (*plan)(nil)
+var _ optional.PruneDetector = (*plan)(nil)
 
 // Pruned implements ability.PruneDetector. A start names only what it has just made or found.
 func (*plan) Pruned(err error) bool {

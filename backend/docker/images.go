@@ -18,9 +18,9 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"paddock/backend"
-	"paddock/internal/build"
-	"paddock/internal/container"
-	"paddock/internal/pin"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/image/build"
+	"paddock/internal/image/pin"
 	"paddock/spec"
 )
 

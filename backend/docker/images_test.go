@@ -21,8 +21,8 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/backend/embedded"
-	"paddock/internal/state"
-	"paddock/internal/testimage"
+	"paddock/internal/run/state"
+	"paddock/internal/testing/testimage"
 	"paddock/spec"
 )
 

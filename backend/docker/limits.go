@@ -14,8 +14,8 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/safe"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -125,5 +125,5 @@ func (b *box) notStarted(ctx context.Context, complaint string) error {
 }
 
 func engineFailed(complaint string) error {
-	return fmt.Errorf("%w: %s", backend.ErrNotStarted, safe.Line(complaint))
+	return fmt.Errorf("%w: %s", backend.ErrNotStarted, termsafe.Line(complaint))
 }

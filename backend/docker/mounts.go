@@ -17,8 +17,8 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client/pkg/versions"
 
-	"paddock/internal/container"
-	"paddock/internal/state"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/egress"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/proxy"
 	"paddock/spec"
 )
 
@@ -67,7 +67,7 @@ func (s *sandbox) tryNetwork(ctx context.Context, n *spec.Network, layout contai
 		// It is not internal, or the engine would give the box no route to the
 		// gateway, and would drop what it sends there. The wall closes it.
 		options["com.docker.network.bridge.enable_ip_masquerade"] = "false"
-		options["com.docker.network.driver.mtu"] = strconv.Itoa(egress.MTU)
+		options["com.docker.network.driver.mtu"] = strconv.Itoa(proxy.MTU)
 	}
 	ctx, cancel := finishing(ctx)
 	defer cancel()

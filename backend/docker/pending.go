@@ -13,7 +13,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
 
-	"paddock/internal/state"
+	"paddock/internal/run/state"
 )
 
 // An engine goes on creating a thing after its client has died, and can remove it

@@ -15,7 +15,7 @@ func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
 	list := map[string][]string{"network": {"network", "ls"}, "container": {"ps", "--all"}}
 	for kind, inRequest := range map[string]string{"network": `"Driver":"bridge"`, "container": `"infinity"`} {
 		t.Run(kind, func(t *testing.T) {
-			p, options := newProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
+			p, options := newEngineProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
 			options.Backends = []backend.Backend{New(Options{Host: p.host})}
 			run, err := paddock.NewRun(options)
 			must(t, err)

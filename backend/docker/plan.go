@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
-	"paddock/internal/build"
-	"paddock/internal/container"
-	"paddock/internal/egress"
-	"paddock/internal/exits"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/proxy"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/image/build"
 	"paddock/spec"
 )
 
@@ -63,13 +63,13 @@ func (c *connection) withResolvers(from *spec.Spec) *spec.Spec {
 	s.Boxes = slices.Clone(s.Boxes)
 	for i := range s.Boxes {
 		if b := &s.Boxes[i]; s.Exit(b) != nil && c.underGVisor(b) {
-			b.Files = append(slices.Clone(b.Files), spec.File{Path: "/etc/resolv.conf", Mode: 0o644, Content: []byte("nameserver " + egress.Resolver.String() + "\n")})
+			b.Files = append(slices.Clone(b.Files), spec.File{Path: "/etc/resolv.conf", Mode: 0o644, Content: []byte("nameserver " + proxy.Resolver.String() + "\n")})
 		}
 	}
 	return &s
 }
 
-func (p *plan) Online() bool { return exits.Online(p.spec) }
+func (p *plan) Online() bool { return topology.Online(p.spec) }
 
 // Digest implements ability.Digester.
 func (p *plan) Digest(box string) string { return p.images[box].id }

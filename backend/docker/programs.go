@@ -1,6 +1,6 @@
 package docker
 
-import "paddock/internal/program"
+import "paddock/internal/backendkit/program"
 
 // HasFullKernel implements ability.FullKernel.
 func (d *docker) HasFullKernel() {}

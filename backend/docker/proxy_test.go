@@ -11,8 +11,8 @@ import (
 	"testing"
 )
 
-// A proxy stands before the lab's engine, and makes it a remote one.
-type proxy struct {
+// A engineProxy stands before the lab's engine, and makes it a remote one.
+type engineProxy struct {
 	host string
 	// before sees what a client sends, and may hold it up or refuse it.
 	before atomic.Pointer[func(request []byte) (pass bool)]
@@ -21,11 +21,11 @@ type proxy struct {
 	conns []net.Conn
 }
 
-func newProxy(t *testing.T, wrap func(net.Listener) net.Listener) *proxy {
+func newEngineProxy(t *testing.T, wrap func(net.Listener) net.Listener) *engineProxy {
 	inLab(t)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	p, socket := &proxy{host: "tcp://" + l.Addr().String()}, strings.TrimPrefix(os.Getenv("DOCKER_HOST"), "unix://")
+	p, socket := &engineProxy{host: "tcp://" + l.Addr().String()}, strings.TrimPrefix(os.Getenv("DOCKER_HOST"), "unix://")
 	if wrap != nil {
 		l = wrap(l)
 	}
@@ -45,7 +45,7 @@ func newProxy(t *testing.T, wrap func(net.Listener) net.Listener) *proxy {
 	return p
 }
 
-func (p *proxy) serve(conn net.Conn, socket string) {
+func (p *engineProxy) serve(conn net.Conn, socket string) {
 	defer conn.Close()
 	engine, err := net.Dial("unix", socket)
 	if err != nil {
@@ -69,11 +69,11 @@ func (p *proxy) serve(conn net.Conn, socket string) {
 }
 
 // on calls do for each request that holds text.
-func (p *proxy) on(text string, do func() (pass bool)) {
+func (p *engineProxy) on(text string, do func() (pass bool)) {
 	p.before.Store(new(func(request []byte) bool { return !bytes.Contains(request, []byte(text)) || do() }))
 }
 
-func (p *proxy) cut() {
+func (p *engineProxy) cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, conn := range p.conns {

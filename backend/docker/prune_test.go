@@ -10,7 +10,7 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/backend/embedded"
-	"paddock/internal/state"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 
@@ -126,7 +126,7 @@ configs: {word: {content: kept}}`))
 
 func TestPruneDuringAStart(t *testing.T) {
 	for kind, call := range map[string]string{"network": `"infinity"`, "container": "/start "} {
-		p := newProxy(t, nil)
+		p := newEngineProxy(t, nil)
 		run := newRun(t, Options{Host: p.host})
 		var pruned []byte
 		var first sync.Once

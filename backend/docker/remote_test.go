@@ -19,7 +19,7 @@ services:
   default: {image: paddock-lab, command: sleep infinity, network_mode: none, volumes: ["./data:/data:%s"]}`
 
 func TestBindMounts(t *testing.T) {
-	remote, local := newRun(t, Options{Host: newProxy(t, nil).host}), newRun(t, Options{})
+	remote, local := newRun(t, Options{Host: newEngineProxy(t, nil).host}), newRun(t, Options{})
 	s := load(t, "c.yaml", fmt.Sprintf(withMounts, "ro"), "data/sub/file", "before")
 	copied, mounted := open(t, remote, s).Default(), open(t, local, s).Default()
 	must(t, os.WriteFile(s.Boxes[0].Mounts[0].Source+"/sub/file", []byte("after"), 0o644))
@@ -48,7 +48,7 @@ func TestFindsTheEngineAsDockerDoes(t *testing.T) {
 	must(t, err)
 	clients := x509.NewCertPool()
 	clients.AddCert(pair.Leaf)
-	secure := newProxy(t, func(l net.Listener) net.Listener {
+	secure := newEngineProxy(t, func(l net.Listener) net.Listener {
 		return tls.NewListener(l, &tls.Config{Certificates: []tls.Certificate{pair}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert})
 	})
 	// A stand-in for ssh that runs the remote command, "docker system dial-stdio", here.

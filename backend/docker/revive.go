@@ -12,9 +12,9 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/container"
-	"paddock/internal/wire"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/guest/wire"
 	"paddock/spec"
 )
 
@@ -58,7 +58,7 @@ func (b *box) Revive(ctx context.Context) (backend.Box, error) {
 	s, from := b.from.sandbox, b.from.spec
 	// gVisor keeps a container's changes in an overlay of its own, which ends with it.
 	if s.underGVisor(from) || slices.ContainsFunc(from.Mounts, holdsWorkInMemory) {
-		return nil, ability.ErrFilesLost
+		return nil, optional.ErrFilesLost
 	}
 	if b.obstructed(ctx) {
 		return nil, backend.ErrObstructed

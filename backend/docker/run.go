@@ -15,9 +15,9 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/assets"
-	"paddock/internal/container"
-	"paddock/internal/gatehouse"
-	"paddock/internal/state"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/bridge"
+	"paddock/internal/run/state"
 )
 
 // A run holds what its sandboxes share on the engine: a volume with the guest,
@@ -31,7 +31,7 @@ type run struct {
 	guests    map[string]string // the volume, by architecture
 
 	mu         sync.Mutex
-	gatehouses map[bool]*gatehouse.Client // by whether it has gateways
+	gatehouses map[bool]*bridge.Client // by whether it has gateways
 }
 
 func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
@@ -44,7 +44,7 @@ func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
 	own := *c
 	own.dir = owner.Dir
 	r, _ := d.runs.LoadOrStore(owner.Run, &run{
-		connection: &own, id: owner.Run, gatehouses: map[bool]*gatehouse.Client{},
+		connection: &own, id: owner.Run, gatehouses: map[bool]*bridge.Client{},
 		guestTurn: make(chan struct{}, 1), guests: map[string]string{},
 	})
 	return r.(*run), nil

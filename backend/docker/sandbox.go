@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/gatehouse"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/bridge"
 	"paddock/spec"
 )
 
@@ -26,7 +26,7 @@ type sandbox struct {
 	run     *run
 	id      string
 	layouts map[string]container.Layout
-	gateway *gatehouse.Gateway
+	gateway *bridge.Gateway
 	// copies is where the engine keeps the files that were copied in.
 	copies    string
 	strangers int // times in a row that a subnet was taken by no sandbox

@@ -14,8 +14,8 @@ import (
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 
-	"paddock/internal/container"
-	"paddock/internal/egress"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/proxy"
 	"paddock/spec"
 )
 
@@ -145,7 +145,7 @@ func (s *sandbox) addNetworking(options *client.ContainerCreateOptions, b *spec.
 			host.DNSSearch = []string{"."}
 		}
 		if len(host.DNS) == 0 {
-			host.DNS = []netip.Addr{egress.Resolver}
+			host.DNS = []netip.Addr{proxy.Resolver}
 		}
 	}
 	if !s.spec.Online(b) {

@@ -14,15 +14,15 @@ import (
 	moby "github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
-	"paddock/internal/ability"
+	"paddock/internal/backendkit/optional"
 )
 
 // Usage implements ability.Gauge. A box whose engine is on another machine, or in a VM, takes nothing of this one's.
-func (b *box) Usage(ctx context.Context, resource ability.Resource) (int64, error) {
+func (b *box) Usage(ctx context.Context, resource optional.Resource) (int64, error) {
 	switch {
 	case b.root == "":
 		return 0, nil
-	case resource == ability.Disk, resource == ability.Inodes:
+	case resource == optional.Disk, resource == optional.Inodes:
 		return b.diskUsage(ctx, resource)
 	}
 	stats, err := b.readGroup()
@@ -31,7 +31,7 @@ func (b *box) Usage(ctx context.Context, resource ability.Resource) (int64, erro
 			return 0, err
 		}
 	}
-	if resource == ability.Processes {
+	if resource == optional.Processes {
 		return int64(stats.PidsStats.Current), nil
 	}
 	// The kernel drops cached files when it needs the room.

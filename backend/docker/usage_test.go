@@ -3,7 +3,7 @@ package docker
 import (
 	"testing"
 
-	"paddock/internal/ability"
+	"paddock/internal/backendkit/optional"
 )
 
 const mib = 1 << 20
@@ -26,18 +26,18 @@ func TestUsageFollowsWhatABoxTakes(t *testing.T) {
 		until [ -e /tmp/held ]; do sleep 0.05; done`
 	for _, test := range []struct {
 		what, script string
-		resource     ability.Resource
+		resource     optional.Resource
 		least, most  int64
 	}{
-		{"the layer", "head -c 8M /dev/zero >/file; ln /file /link", ability.Disk, 8 * mib, 9 * mib},
-		{"a named volume", "mkdir -p /named/a/b; head -c 8M /dev/zero >/named/a/b/file", ability.Disk, 8 * mib, 9 * mib},
-		{"an anonymous volume", "head -c 8M /dev/zero >/anonymous/file", ability.Disk, 8 * mib, 9 * mib},
-		{"a deleted file", "exec 3>/gone; rm /gone; head -c 8M /dev/zero >&3; sleep 600 >/dev/null 2>&1 &", ability.Disk, 8 * mib, 9 * mib},
-		{"holes, links and pipes", "truncate -s 1T /sparse; ln -s /usr /named/usr; mkfifo /named/pipe", ability.Disk, 0, mib},
-		{"empty files", "touch /named/{1..300}", ability.Inodes, 300, 310},
-		{"processes", "for i in {1..50}; do sleep 600 >/dev/null 2>&1 & done", ability.Processes, 45, 60},
-		{"memory", holdMemory, ability.Memory, 60 * mib, 90 * mib},
-		{"cached files", "head -c 64M /dev/zero >/cached", ability.Memory, -16 * mib, 16 * mib},
+		{"the layer", "head -c 8M /dev/zero >/file; ln /file /link", optional.Disk, 8 * mib, 9 * mib},
+		{"a named volume", "mkdir -p /named/a/b; head -c 8M /dev/zero >/named/a/b/file", optional.Disk, 8 * mib, 9 * mib},
+		{"an anonymous volume", "head -c 8M /dev/zero >/anonymous/file", optional.Disk, 8 * mib, 9 * mib},
+		{"a deleted file", "exec 3>/gone; rm /gone; head -c 8M /dev/zero >&3; sleep 600 >/dev/null 2>&1 &", optional.Disk, 8 * mib, 9 * mib},
+		{"holes, links and pipes", "truncate -s 1T /sparse; ln -s /usr /named/usr; mkfifo /named/pipe", optional.Disk, 0, mib},
+		{"empty files", "touch /named/{1..300}", optional.Inodes, 300, 310},
+		{"processes", "for i in {1..50}; do sleep 600 >/dev/null 2>&1 & done", optional.Processes, 45, 60},
+		{"memory", holdMemory, optional.Memory, 60 * mib, 90 * mib},
+		{"cached files", "head -c 64M /dev/zero >/cached", optional.Memory, -16 * mib, 16 * mib},
 	} {
 		before, err := b.Usage(t.Context(), test.resource)
 		must(t, err)

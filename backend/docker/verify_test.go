@@ -18,8 +18,8 @@ import (
 	"github.com/moby/moby/api/types/network"
 
 	"paddock/internal/audit"
-	"paddock/internal/state"
-	"paddock/internal/verify/verifytest"
+	"paddock/internal/run/state"
+	"paddock/internal/testing/verifytest"
 	"paddock/spec"
 )
 
@@ -66,7 +66,7 @@ type weakening struct {
 
 // engine returns the address of an engine that is weakened so.
 func (w weakening) engine(t *testing.T) string {
-	p := newProxy(t, nil)
+	p := newEngineProxy(t, nil)
 	p.before.Store(new(func(sent []byte) bool {
 		if i := bytes.Index(sent, []byte(`"Op":"wall","Bridges"`)); i >= 0 && w.unwalled {
 			copy(sent[i:], `"Op":"wall","Ignored"`)

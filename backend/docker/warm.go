@@ -3,11 +3,11 @@ package docker
 import (
 	"slices"
 
-	"paddock/internal/ability"
+	"paddock/internal/backendkit/optional"
 	"paddock/spec"
 )
 
-var _ ability.Warmer = (*plan)(nil)
+var _ optional.Warmer = (*plan)(nil)
 
 // Warmable implements ability.Warmer. Only one sandbox at a time can have a fixed
 // subnet, and a remote engine's memory is not counted.

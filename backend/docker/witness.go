@@ -10,16 +10,16 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
-	"paddock/internal/container"
-	"paddock/internal/witness"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/verifiable"
 	"paddock/spec"
 )
 
-var _ witness.Sandbox = (*sandbox)(nil)
+var _ verifiable.Sandbox = (*sandbox)(nil)
 
 // Describe implements witness.Sandbox.
-func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
-	d := witness.Description{Versions: map[string]string{"docker": s.info.ServerVersion, "host kernel": s.info.KernelVersion}, Boxes: map[string]witness.BoxDescription{}}
+func (s *sandbox) Describe(ctx context.Context) (verifiable.Description, error) {
+	d := verifiable.Description{Versions: map[string]string{"docker": s.info.ServerVersion, "host kernel": s.info.KernelVersion}, Boxes: map[string]verifiable.BoxDescription{}}
 	about, err := s.ServerVersion(ctx, client.ServerVersionOptions{})
 	if err != nil {
 		return d, err
@@ -37,7 +37,7 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 		}
 		host := found.Container.HostConfig
 		limits := &spec.Limits{Memory: host.Memory, CPUs: float64(host.NanoCPUs) / 1e9, Processes: max(*cmp.Or(host.PidsLimit, new(int64)), 0)}
-		d.Boxes[b.Name] = witness.BoxDescription{
+		d.Boxes[b.Name] = verifiable.BoxDescription{
 			GVisor: s.underGVisor(&b), Limits: limits, LimitsFrom: "the engine's record of the container",
 			Private: func(target, _ string) bool {
 				if i := slices.IndexFunc(found.Container.Mounts, func(m moby.MountPoint) bool { return container.MountedAt(m.Destination, target) }); i >= 0 {
@@ -54,14 +54,14 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 
 // Stage implements witness.Sandbox. The canary is in a container on the host's
 // network, so that it is on the engine's host wherever this process runs.
-func (s *sandbox) Stage(context.Context) (witness.Stage, error) {
-	control := witness.Control(s.spec)
+func (s *sandbox) Stage(context.Context) (verifiable.Stage, error) {
+	control := verifiable.Control(s.spec)
 	if container.IsGVisor(s.info.DefaultRuntime) {
 		control.Boxes[0].Security.Runtime = "runc" // for the host's own network, and the engine's resolver
 	}
 	canary := control.Boxes[0]
 	canary.Name, canary.Networks, canary.NetworkMode, canary.User = "canary", nil, "host", "65534:65534"
 	control.Boxes = append(control.Boxes, canary)
-	host := witness.Site{What: "the engine's host", Place: canary.Name, Caller: "control"}
-	return witness.Stage{Spec: control, Control: "control", Outside: host, Hosts: witness.OneHost(s.spec, host)}, nil
+	host := verifiable.Site{What: "the engine's host", Place: canary.Name, Caller: "control"}
+	return verifiable.Stage{Spec: control, Control: "control", Outside: host, Hosts: verifiable.OneHost(s.spec, host)}, nil
 }

@@ -19,8 +19,8 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/audit"
-	"paddock/internal/cgroup"
-	"paddock/internal/image"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/image/store"
 	"paddock/spec"
 )
 
@@ -37,7 +37,7 @@ func newAuditedRun(t *testing.T, dir string, limit int64) auditedRun {
 }
 
 func (r auditedRun) try(change func(*spec.Spec, *spec.Box)) (*paddock.Sandbox, error) {
-	s := spec.ForImage(image.HostName)
+	s := spec.ForImage(store.HostName)
 	if change != nil {
 		change(s, &s.Boxes[0])
 	}
@@ -117,7 +117,7 @@ func TestAuditOnAFullDisk(t *testing.T) {
 	wantFault(t, "a sandbox whose lookups went unrecorded", err)
 	long := "/tmp/" + strings.Repeat("./", 300) + "written"
 	wantFault(t, "a file", box.Default().WriteFile(ctx, long, strings.NewReader("x"), paddock.WriteOptions{}))
-	_, err = run.Open(ctx, spec.ForImage(image.HostName), paddock.OpenOptions{Labels: map[string]string{"sample": long}})
+	_, err = run.Open(ctx, spec.ForImage(store.HostName), paddock.OpenOptions{Labels: map[string]string{"sample": long}})
 	wantFault(t, "a start", err)
 	_, err = newAuditedRun(t, dir, 0).try(nil)
 	wantFault(t, "the first start of another run", err)

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 )
 
 // boot starts the box, and its kernel if the box is the first there. The guest's
@@ -97,7 +97,7 @@ func (b *box) bootFailure(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	complaint := safe.Tail(append(b.logs.bytes(), b.kernel.panicked()...))
+	complaint := termsafe.Tail(append(b.logs.bytes(), b.kernel.panicked()...))
 	return fmt.Errorf("gVisor did not start; \"paddock doctor\" checks this machine\n%s", complaint)
 }
 

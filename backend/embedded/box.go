@@ -13,16 +13,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/image"
-	"paddock/internal/safe"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/image/store"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
 // A box is one container in a gVisor kernel.
 type box struct {
 	spec              *spec.Box
-	image             *image.Image
+	image             *store.Image
 	kernel            *kernel
 	id, dir, programs string
 	hostname, home    string
@@ -43,9 +43,9 @@ type box struct {
 }
 
 var (
-	_ ability.Reviver        = (*box)(nil)
-	_ ability.FreezeDetector = (*box)(nil)
-	_ ability.GapReporter    = (*box)(nil)
+	_ optional.Reviver        = (*box)(nil)
+	_ optional.FreezeDetector = (*box)(nil)
+	_ optional.GapReporter    = (*box)(nil)
 )
 
 func (b *box) Config() backend.Config { return b.config }
@@ -140,7 +140,7 @@ func (b *box) noteGaps(gaps []string) bool {
 	defer b.mu.Unlock()
 	known := len(b.gaps)
 	for i := known; i < min(len(gaps), maxGaps); i++ {
-		b.gaps = append(b.gaps, safe.Line(gaps[i]))
+		b.gaps = append(b.gaps, termsafe.Line(gaps[i]))
 	}
 	return len(b.gaps) > known
 }
@@ -171,7 +171,7 @@ func (b *box) Revive(ctx context.Context) (backend.Box, error) {
 		return revivedBox{b}, stream.Close()
 	}
 	if err = b.kernel.cause(ctx, err); errors.Is(err, errExhausted) {
-		return nil, ability.ErrFilesLost
+		return nil, optional.ErrFilesLost
 	}
 	return nil, err
 }

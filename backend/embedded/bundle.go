@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"paddock/backend"
-	"paddock/internal/account"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/guest/passwd"
 	"paddock/spec"
 )
 
@@ -67,7 +67,7 @@ func (b *box) writeUpper(s *sandbox) error {
 	if err != nil {
 		return err
 	}
-	user, err := account.Resolve(cmp.Or(b.spec.User, b.image.Config.User), b.spec.Groups, u.read("etc/passwd"), u.read("etc/group"))
+	user, err := passwd.Resolve(cmp.Or(b.spec.User, b.image.Config.User), b.spec.Groups, u.read("etc/passwd"), u.read("etc/group"))
 	if err != nil {
 		return origin.Refuse(origin.Problem(b.spec.Key("user"), "%v; name one that the image has, or give a number", err))
 	}

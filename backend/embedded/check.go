@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"paddock/backend"
-	"paddock/internal/build"
-	"paddock/internal/cgroup"
-	"paddock/internal/container"
-	"paddock/internal/image"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/image/build"
+	"paddock/internal/image/store"
 	"paddock/spec"
 )
 
@@ -37,7 +37,7 @@ func (*embedded) Review(_ context.Context, s *spec.Spec) backend.Review {
 			refuse(when, key, "the embedded backend cannot %s; remove this key", what)
 		}
 		if b.Image != "" {
-			err := image.CheckName(b.Image)
+			err := store.CheckName(b.Image)
 			refuse(err != nil, "image", "%v", err)
 		}
 		refuse(!runsOn(b, "amd64") && !runsOn(b, "arm64"), "platform", "the embedded backend runs only the machine's own platform, linux/amd64 or linux/arm64")

@@ -15,7 +15,7 @@ import (
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 )
 
 // The types here mirror those in third_party/gvisor/_overlay/runsc/boot, which is another module.
@@ -100,7 +100,7 @@ func (b *box) call(ctx context.Context, method string, request boxRequest, resul
 	case answer.Err == errBoxFull.Error():
 		return errBoxFull
 	case !answer.Success:
-		return errors.New("gVisor: " + safe.Line(answer.Err))
+		return errors.New("gVisor: " + termsafe.Line(answer.Err))
 	}
 	return nil
 }

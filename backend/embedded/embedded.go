@@ -15,9 +15,9 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/assets"
-	"paddock/internal/cgroup"
-	"paddock/internal/image"
-	"paddock/internal/state"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/image/store"
+	"paddock/internal/run/state"
 )
 
 type embedded struct {
@@ -27,7 +27,7 @@ type embedded struct {
 
 	// Set by setUp.
 	programs string
-	images   *image.Store
+	images   *store.Store
 }
 
 // New returns the backend. It touches nothing until it is used.
@@ -64,7 +64,7 @@ func (e *embedded) install() (err error) {
 	if cache, err = filepath.Abs(cache); err != nil {
 		return err
 	}
-	e.images = image.NewStore(cache)
+	e.images = store.NewStore(cache)
 	if e.programs, err = assets.Install(cache); err != nil {
 		return err
 	}

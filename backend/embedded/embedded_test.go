@@ -18,8 +18,8 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/backend/internal/conformance"
-	"paddock/internal/image"
-	"paddock/internal/testimage"
+	"paddock/internal/image/store"
+	"paddock/internal/testing/testimage"
 	"paddock/spec"
 )
 
@@ -47,7 +47,7 @@ func must(t *testing.T, err error) {
 func newBackend() backend.Backend { return New(Options{CacheDir: cache, WaiveLimits: []string{}}) }
 
 func load(t *testing.T, name string, img v1.Image) {
-	_, err := image.NewStore(cache).Load(t.Context(), testimage.Saved(t, name, img), "")
+	_, err := store.NewStore(cache).Load(t.Context(), testimage.Saved(t, name, img), "")
 	must(t, err)
 }
 
@@ -58,11 +58,11 @@ func labImage(t *testing.T) string {
 	if archive == "" {
 		t.Skip(`this needs the lab's image; "make test-lab" runs it`)
 	}
-	if _, err := image.NewStore(cache).Find(name); err != nil {
+	if _, err := store.NewStore(cache).Find(name); err != nil {
 		f, err := os.Open(archive)
 		must(t, err)
 		defer f.Close()
-		_, err = image.NewStore(cache).Load(t.Context(), f, name)
+		_, err = store.NewStore(cache).Load(t.Context(), f, name)
 		must(t, err)
 	}
 	return name
@@ -73,7 +73,7 @@ func testImage(t *testing.T) string {
 	if os.Getenv("PADDOCK_LAB_IMAGE") != "" {
 		return labImage(t)
 	}
-	return image.HostName
+	return store.HostName
 }
 
 func newRun(t *testing.T, b backend.Backend) *paddock.Run {

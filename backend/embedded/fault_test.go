@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock"
-	"paddock/internal/cgroup"
-	"paddock/internal/image"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/image/store"
 )
 
 // hostProcesses returns the command lines of a sandbox's processes on the host, by id.
@@ -46,7 +46,7 @@ func freeze(t *testing.T, sandbox *paddock.Sandbox) {
 func TestKilledFromOutsideIsAFault(t *testing.T) {
 	for _, part := range []string{" run ", " boot ", " gofer "} {
 		t.Run(strings.TrimSpace(part), func(t *testing.T) {
-			box := open(t, image.HostName, nil)
+			box := open(t, store.HostName, nil)
 			killed := 0
 			for pid, command := range hostProcesses(box) {
 				if strings.Contains(command, part) && syscall.Kill(pid, syscall.SIGKILL) == nil {
@@ -70,7 +70,7 @@ func TestADyingGoferIsAFault(t *testing.T) {
 	if rootless() {
 		t.Skip("not every kernel lets an ordinary user trace it")
 	}
-	box := open(t, image.HostName, nil)
+	box := open(t, store.HostName, nil)
 	want(t, "the control", sh(t, box, "sleep 0"), "")
 	var gofer, thread int
 	for pid, command := range hostProcesses(box) {
@@ -107,7 +107,7 @@ func TestADyingGoferIsAFault(t *testing.T) {
 }
 
 func TestRemovalLeavesNothing(t *testing.T) {
-	box := open(t, image.HostName, nil)
+	box := open(t, store.HostName, nil)
 	sh(t, box, "setsid sleep 600 >/dev/null 2>&1 &")
 	left := func() (things []string) {
 		for _, command := range hostProcesses(box) {
@@ -133,7 +133,7 @@ func TestKernelHoldsNoHostFolder(t *testing.T) {
 		t.Skip("only root may look at its descriptors")
 	}
 	seen := 0
-	for pid, command := range hostProcesses(open(t, image.HostName, nil)) {
+	for pid, command := range hostProcesses(open(t, store.HostName, nil)) {
 		if !strings.Contains(command, " boot ") {
 			continue
 		}

@@ -11,19 +11,19 @@ import (
 	"slices"
 
 	"paddock/backend"
-	"paddock/internal/build"
-	"paddock/internal/image"
-	"paddock/internal/pin"
+	"paddock/internal/image/build"
+	"paddock/internal/image/pin"
+	"paddock/internal/image/store"
 	"paddock/spec"
 )
 
 // Claims says that only this backend has the image made of the machine's /usr.
 func (e *embedded) Claims(s *spec.Spec) bool {
-	return slices.ContainsFunc(s.Boxes, func(b spec.Box) bool { return image.IsHost(b.Image) })
+	return slices.ContainsFunc(s.Boxes, func(b spec.Box) bool { return store.IsHost(b.Image) })
 }
 
 // image returns the image that a box has in this run.
-func (e *embedded) image(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*image.Image, error) {
+func (e *embedded) image(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*store.Image, error) {
 	held, err := pin.Get(ctx, e.imageSource(ctx, s, build.Origin(s, b), notify), notify)
 	if err == nil {
 		return held.Image, nil
@@ -31,18 +31,18 @@ func (e *embedded) image(ctx context.Context, s *spec.Spec, b *spec.Box, notify 
 	const fix = `check the name, or add the image with "paddock image load"`
 	if _, refused := errors.AsType[*spec.Error](err); refused {
 		return nil, err
-	} else if errors.Is(err, image.ErrNotFound) {
+	} else if errors.Is(err, store.ErrNotFound) {
 		return nil, s.Origin.Refuse(s.Origin.Problem(b.Key("image"), "%s: %v; %s", b.Image, err, fix))
 	}
 	return nil, fmt.Errorf("%s: %w; %s", s.Origin.Describe(s.Origin.Problem(b.Key("image"), "cannot get %s", b.Image)), err, fix)
 }
 
 // imageSource holds each image open for the run, and puts it back if it is removed from the cache.
-func (e *embedded) imageSource(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) pin.Source[*image.Held] {
-	source := pin.Source[*image.Held]{
+func (e *embedded) imageSource(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) pin.Source[*store.Held] {
+	source := pin.Source[*store.Held]{
 		Key:  fmt.Sprintln(e.Name(), b.Image, b.Pull),
 		Name: b.Image,
-		Fetch: func() (*image.Held, string, error) {
+		Fetch: func() (*store.Held, string, error) {
 			img, err := e.fetch(ctx, s, b, notify)
 			if err != nil {
 				return nil, "", err
@@ -54,7 +54,7 @@ func (e *embedded) imageSource(ctx context.Context, s *spec.Spec, b *spec.Box, n
 			pin.From(ctx).OnClose(held.Close)
 			return held, img.ID, nil
 		},
-		Present: func(held *image.Held) (bool, error) { return true, held.Restore(ctx) },
+		Present: func(held *store.Held) (bool, error) { return true, held.Restore(ctx) },
 	}
 	if b.Build != nil {
 		source.Key, source.Name = fmt.Sprintln(e.Name(), build.Key(b), b.Build.Prebuilt), build.Title(b)
@@ -72,14 +72,14 @@ func (e *embedded) imageSource(ctx context.Context, s *spec.Spec, b *spec.Box, n
 	return source
 }
 
-func (e *embedded) fetch(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*image.Image, error) {
+func (e *embedded) fetch(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*store.Image, error) {
 	if b.Build != nil {
 		return e.build(ctx, s, b, notify)
-	} else if image.IsHost(b.Image) {
+	} else if store.IsHost(b.Image) {
 		return e.images.Host(ctx)
 	}
 	img, err := e.images.Find(b.Image)
-	switch missing := errors.Is(err, image.ErrNotFound); {
+	switch missing := errors.Is(err, store.ErrNotFound); {
 	case missing && b.Pull == spec.PullNever:
 		return nil, s.Origin.Refuse(s.Origin.Problem(b.Key("image"),
 			`%s: not in the cache, and the file says never to pull it; check the name, or add the image with "paddock image load"`, b.Image))
@@ -92,10 +92,10 @@ func (e *embedded) fetch(ctx context.Context, s *spec.Spec, b *spec.Box, notify 
 }
 
 // build has Docker build the image, and copies it to the cache unless it is there.
-func (e *embedded) build(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*image.Image, error) {
+func (e *embedded) build(ctx context.Context, s *spec.Spec, b *spec.Box, notify backend.Notify) (*store.Image, error) {
 	tag := build.Tag(b)
 	cached, err := e.images.Find(tag)
-	if b.Build.Prebuilt && errors.Is(err, image.ErrNotFound) {
+	if b.Build.Prebuilt && errors.Is(err, store.ErrNotFound) {
 		return nil, s.Origin.Refuse(s.Origin.Problem(b.Key("build"),
 			`the cache has no image %s; add it with "paddock image load", or run once without --sandbox-prebuilt`, tag))
 	} else if b.Build.Prebuilt {

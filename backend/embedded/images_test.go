@@ -11,25 +11,25 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"paddock/backend"
-	"paddock/internal/image"
-	"paddock/internal/pin"
-	"paddock/internal/testimage"
+	"paddock/internal/image/pin"
+	"paddock/internal/image/store"
+	"paddock/internal/testing/testimage"
 	"paddock/spec"
 )
 
 func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
 	cache := t.TempDir()
-	store, e := image.NewStore(cache), New(Options{CacheDir: cache})
+	images, e := store.NewStore(cache), New(Options{CacheDir: cache})
 	load := func(version string) {
 		img, err := mutate.Config(testimage.Bare(t), v1.Config{Env: []string{"VERSION=" + version}})
 		must(t, err)
-		_, err = store.Load(t.Context(), testimage.Saved(t, "moving:1", img), "")
+		_, err = images.Load(t.Context(), testimage.Saved(t, "moving:1", img), "")
 		must(t, err)
 	}
 	var pins pin.Set
 	defer pins.Close()
 	said := ""
-	prepare := func() *image.Image {
+	prepare := func() *store.Image {
 		p, err := e.Prepare(pin.With(t.Context(), &pins), spec.ForImage("moving:1"), func(n backend.Notice) { said += n.Text })
 		must(t, err)
 		return p.(*plan).images["default"]
@@ -39,7 +39,7 @@ func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
 	content, err := os.ReadFile(first.Root)
 	must(t, err)
 
-	must(t, store.Remove("moving:1"))
+	must(t, images.Remove("moving:1"))
 	load("2")
 	second := prepare()
 	restored, err := os.ReadFile(second.Root)

@@ -16,9 +16,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"paddock"
-	"paddock/internal/image"
-	"paddock/internal/state"
-	"paddock/internal/testimage"
+	"paddock/internal/image/store"
+	"paddock/internal/run/state"
+	"paddock/internal/testing/testimage"
 	"paddock/spec"
 )
 
@@ -69,7 +69,7 @@ func TestBoxSeesNothingOfTheHost(t *testing.T) {
 }
 
 func TestHostImageIsOnlyUsr(t *testing.T) {
-	box := open(t, image.HostName, nil)
+	box := open(t, store.HostName, nil)
 	want(t, "homes", sh(t, box, "find /home /root -mindepth 1"), "")
 	want(t, "users", sh(t, box, "cut -d: -f1 /etc/passwd"), "root\nnobody")
 	mark := "/usr/" + state.NewID()
@@ -77,7 +77,7 @@ func TestHostImageIsOnlyUsr(t *testing.T) {
 	if _, err := os.Stat(mark); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the box wrote %s on the host: %v", mark, err)
 	}
-	want(t, "another box", sh(t, open(t, image.HostName, nil), "ls /usr/bin/yes"), "/usr/bin/yes")
+	want(t, "another box", sh(t, open(t, store.HostName, nil), "ls /usr/bin/yes"), "/usr/bin/yes")
 }
 
 // A box that may mount still cannot write to what the host lends it. It uses a

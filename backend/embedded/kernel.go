@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"paddock/internal/cgroup"
-	"paddock/internal/container"
-	"paddock/internal/safe"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -152,7 +152,7 @@ func (k *kernel) cause(ctx context.Context, failure error) error {
 	if k.group.OutOfMemory() || k.group.OutOfTasks() {
 		return errExhausted
 	} else if text := k.panicked(); len(text) > 0 {
-		return errors.New("gVisor crashed: " + safe.Line(string(text)))
+		return errors.New("gVisor crashed: " + termsafe.Line(string(text)))
 	}
 	return fmt.Errorf("gVisor was ended from outside (%s)", k.exit)
 }

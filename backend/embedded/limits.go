@@ -11,16 +11,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"paddock/internal/ability"
-	"paddock/internal/admit"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/run/admission"
 	"paddock/spec"
 )
 
 var (
-	_ ability.Meter          = (*box)(nil)
-	_ ability.Gauge          = (*box)(nil)
-	_ ability.ProcessLimiter = (*box)(nil)
+	_ optional.Meter          = (*box)(nil)
+	_ optional.Gauge          = (*box)(nil)
+	_ optional.ProcessLimiter = (*box)(nil)
 )
 
 // processLimit is zero for none.
@@ -37,7 +37,7 @@ func taskLimit(b *spec.Box) int64 {
 }
 
 func memoryLimit(b *spec.Box) int64 {
-	return cmp.Or(b.Limits.Memory, container.DefaultMemory(admit.MachineMemory()))
+	return cmp.Or(b.Limits.Memory, container.DefaultMemory(admission.MachineMemory()))
 }
 
 // minOpenFiles is the least limit on open files that a box gets without stating one.
@@ -78,17 +78,17 @@ func (b *box) DiskFolder() string { return b.dir }
 const hostTasksPerTask = 2
 
 // Usage implements ability.Gauge.
-func (b *box) Usage(ctx context.Context, resource ability.Resource) (int64, error) {
+func (b *box) Usage(ctx context.Context, resource optional.Resource) (int64, error) {
 	var usage boxUsage
 	if err := b.call(ctx, "Measure", boxRequest{}, &usage); err != nil {
 		return 0, err
 	}
 	switch resource {
-	case ability.Memory:
+	case optional.Memory:
 		return usage.Memory, nil
-	case ability.Processes:
+	case optional.Processes:
 		return usage.Tasks * hostTasksPerTask, nil
-	case ability.Disk:
+	case optional.Disk:
 		return usage.Disk + b.volumeUsage(), nil
 	}
 	// All of a box's files are in a few of the host's, so it uses up no inodes there.

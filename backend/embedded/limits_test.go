@@ -16,9 +16,9 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/internal/cgroup"
-	"paddock/internal/container"
-	"paddock/internal/image"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/image/store"
 	"paddock/spec"
 )
 
@@ -168,7 +168,7 @@ func TestLimitsThatCannotBeEnforced(t *testing.T) {
 	try := func(limits spec.Limits, waive ...string) (warnings string, err error) {
 		b := New(Options{CacheDir: cache, WaiveLimits: append([]string{}, waive...)})
 		b.(*embedded).cgroups = func() cgroup.Group { return cgroup.Group{} }
-		s := spec.ForImage(image.HostName)
+		s := spec.ForImage(store.HostName)
 		s.Boxes[0].Limits = limits
 		_, err = newRun(t, b).Open(t.Context(), s, paddock.OpenOptions{Backend: "embedded", Notify: func(n backend.Notice) {
 			if n.Kind == backend.Warning {

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"paddock/internal/container"
-	"paddock/internal/ring"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/util/ringbuf"
 )
 
 // A logTail keeps the end of what a box's main command, and gVisor on its behalf, print to a pipe.
@@ -21,7 +21,7 @@ type logTail struct {
 	closed chan struct{}
 
 	mu   sync.Mutex
-	tail *ring.Buffer
+	tail *ringbuf.Buffer
 }
 
 // newLogTail also returns the pipe's other end, for the caller to pass on and close.
@@ -34,7 +34,7 @@ func newLogTail() (*logTail, *os.File, error) {
 	if err != nil {
 		return nil, nil, errors.Join(err, reader.Close(), writer.Close())
 	}
-	l := &logTail{pipe: pipe, closed: make(chan struct{}), tail: ring.New(container.LogSize)}
+	l := &logTail{pipe: pipe, closed: make(chan struct{}), tail: ringbuf.New(container.LogSize)}
 	go func() {
 		defer close(l.closed)
 		defer reader.Close()

@@ -11,7 +11,7 @@ import (
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
 	"paddock/internal/assets"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

@@ -10,17 +10,17 @@ import (
 	"slices"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/egress"
-	"paddock/internal/exits"
-	"paddock/internal/vnet"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/netstack"
+	"paddock/internal/gateway/proxy"
+	"paddock/internal/gateway/topology"
 	"paddock/spec"
 )
 
 // A link is one interface of a box.
 type link struct {
 	boxLink
-	network *vnet.Switch
+	network *netstack.Switch
 }
 
 // createNetworks gives every sandbox the same addresses, since none can see another's.
@@ -37,9 +37,9 @@ func (s *sandbox) createNetworks() (err error) {
 		if s.layouts[n.Name], err = container.Lay(s.spec, n, subnet); err != nil {
 			return err
 		}
-		network := vnet.NewSwitch()
+		network := netstack.NewSwitch()
 		if n.Open {
-			if network, err = vnet.NewOpenSwitch(subnet, s.layouts[n.Name].Gateway, new(net.Dialer).DialContext); err != nil {
+			if network, err = netstack.NewOpenSwitch(subnet, s.layouts[n.Name].Gateway, new(net.Dialer).DialContext); err != nil {
 				return err
 			}
 		}
@@ -50,15 +50,15 @@ func (s *sandbox) createNetworks() (err error) {
 
 // Gateway runs in this process, so it cannot die and leave the boxes running.
 func (s *sandbox) Gateway(_ context.Context, options backend.GatewayOptions, record func(backend.Event)) (_ backend.Gateway, err error) {
-	config := egress.Config{GatewayOptions: options, Boxes: exits.Gated(s.spec), Sandboxes: []netip.Prefix{container.DefaultPool}}
-	if s.gateway, err = egress.New(config, record); err != nil {
+	config := proxy.Config{GatewayOptions: options, Boxes: topology.Gated(s.spec), Sandboxes: []netip.Prefix{container.DefaultPool}}
+	if s.gateway, err = proxy.New(config, record); err != nil {
 		return nil, err
 	}
 	for _, n := range s.spec.Networks {
 		if n.Exit == "" {
 			continue
 		}
-		network, err := vnet.NewGatedSwitch(s.layouts[n.Name].Gateway, s.layouts[n.Name].Boxes[n.Exit], s.gateway.Exit(n.Exit))
+		network, err := netstack.NewGatedSwitch(s.layouts[n.Name].Gateway, s.layouts[n.Name].Boxes[n.Exit], s.gateway.Exit(n.Exit))
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +80,7 @@ func (s *sandbox) connect(b *box) {
 	for i, a := range owner.Networks {
 		layout := s.layouts[a.Network]
 		address := layout.Boxes[owner.Name]
-		l := link{boxLink{MAC: vnet.MAC(address), MTU: vnet.MTU, Address: netip.PrefixFrom(address, layout.Subnet.Bits())}, s.networks[a.Network]}
+		l := link{boxLink{MAC: netstack.MAC(address), MTU: netstack.MTU, Address: netip.PrefixFrom(address, layout.Subnet.Bits())}, s.networks[a.Network]}
 		if i == 0 && owner.Hostname == "" {
 			peers = append(peers, spec.Host{Name: b.hostname, Address: address.String()})
 		}

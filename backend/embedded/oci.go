@@ -16,7 +16,7 @@ import (
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
 	"paddock/backend"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

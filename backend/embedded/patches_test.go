@@ -12,7 +12,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/internal/ability"
+	"paddock/internal/backendkit/optional"
 	"paddock/spec"
 )
 
@@ -101,7 +101,7 @@ func TestMissingFeaturesAreNoticed(t *testing.T) {
 	spy := &boxSpy{Backend: newBackend()}
 	box, err := newRun(t, spy).Open(t.Context(), s, paddock.OpenOptions{Backend: "embedded"})
 	must(t, err)
-	gaps := spy.box.(ability.GapReporter).Gaps
+	gaps := spy.box.(optional.GapReporter).Gaps
 
 	sh(t, box, "ls -l /usr/bin | sort; flock /tmp/lock python3 -c 'import os, ssl; os.abort()'; true")
 	probes := [][2]string{

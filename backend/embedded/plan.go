@@ -7,12 +7,12 @@ import (
 	"slices"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/build"
-	"paddock/internal/cgroup"
-	"paddock/internal/container"
-	"paddock/internal/exits"
-	"paddock/internal/image"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/image/build"
+	"paddock/internal/image/store"
 	"paddock/spec"
 )
 
@@ -22,14 +22,14 @@ const idleMemory = 32 << 20
 type plan struct {
 	*embedded
 	spec   *spec.Spec
-	images map[string]*image.Image // by box
+	images map[string]*store.Image // by box
 }
 
 func (e *embedded) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
 	if err := e.setUp(); err != nil {
 		return nil, err
 	}
-	p := &plan{embedded: e, spec: s, images: map[string]*image.Image{}}
+	p := &plan{embedded: e, spec: s, images: map[string]*store.Image{}}
 	for _, round := range build.Rounds(s) {
 		for _, i := range round {
 			b := &s.Boxes[i]
@@ -60,9 +60,9 @@ func (p *plan) warn(b *spec.Box, notify backend.Notify) {
 	about(b.Security.Runtime == "runc", "runtime", "ignored: the embedded backend always uses gVisor")
 }
 
-func (p *plan) Online() bool { return exits.Online(p.spec) }
+func (p *plan) Online() bool { return topology.Online(p.spec) }
 
-var _ ability.Warmer = (*plan)(nil)
+var _ optional.Warmer = (*plan)(nil)
 
 // Warmable implements ability.Warmer.
 func (*plan) Warmable() bool { return true }

@@ -2,7 +2,7 @@
 
 package embedded
 
-import "paddock/internal/program"
+import "paddock/internal/backendkit/program"
 
 // CannotRun implements ability.ProgramChecker.
 func (b *box) CannotRun(p *program.Program) bool { return p.NeedsLinuxItself() }

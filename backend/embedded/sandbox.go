@@ -16,10 +16,10 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/cgroup"
-	"paddock/internal/container"
-	"paddock/internal/egress"
-	"paddock/internal/vnet"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/netstack"
+	"paddock/internal/gateway/proxy"
 	"paddock/spec"
 )
 
@@ -28,8 +28,8 @@ type sandbox struct {
 	*plan
 	id, dir  string
 	layouts  map[string]container.Layout
-	networks map[string]*vnet.Switch
-	gateway  *egress.Gateway
+	networks map[string]*netstack.Switch
+	gateway  *proxy.Gateway
 	kernels  map[string]*kernel // by box
 
 	mu    sync.Mutex
@@ -50,7 +50,7 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, _ bac
 	}
 	s := &sandbox{
 		plan: p, id: id, dir: filepath.Join(owner.Dir, id), kernels: assignKernels(p.spec),
-		layouts: map[string]container.Layout{}, networks: map[string]*vnet.Switch{},
+		layouts: map[string]container.Layout{}, networks: map[string]*netstack.Switch{},
 	}
 	if err := errors.Join(os.Mkdir(s.dir, 0o700), s.createNetworks()); err != nil {
 		return nil, errors.Join(err, s.Remove(ctx))

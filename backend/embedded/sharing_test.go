@@ -12,8 +12,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"paddock"
-	"paddock/internal/cgroup"
-	"paddock/internal/testimage"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/testing/testimage"
 	"paddock/spec"
 )
 

@@ -17,8 +17,8 @@ import (
 
 	reader "github.com/erofs/go-erofs"
 
-	"paddock/internal/account"
-	"paddock/internal/erofs"
+	"paddock/internal/guest/passwd"
+	"paddock/internal/image/erofs"
 	"paddock/spec"
 )
 
@@ -47,7 +47,7 @@ func newUpper(image io.ReaderAt) (*upper, error) {
 
 // read returns one of the image's account files, or nothing.
 func (u *upper) read(name string) []byte {
-	if info, err := fs.Stat(u.image, name); err != nil || !info.Mode().IsRegular() || info.Size() > account.MaxFileSize {
+	if info, err := fs.Stat(u.image, name); err != nil || !info.Mode().IsRegular() || info.Size() > passwd.MaxFileSize {
 		return nil
 	}
 	data, _ := fs.ReadFile(u.image, name)

@@ -16,8 +16,8 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/audit"
-	"paddock/internal/cgroup"
-	"paddock/internal/verify/verifytest"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/testing/verifytest"
 	"paddock/spec"
 )
 

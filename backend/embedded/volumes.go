@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

@@ -12,17 +12,17 @@ import (
 	"strings"
 
 	"paddock/internal/assets"
-	"paddock/internal/cgroup"
-	"paddock/internal/container"
-	"paddock/internal/witness"
+	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/verifiable"
 	"paddock/spec"
 )
 
-var _ witness.Sandbox = (*sandbox)(nil)
+var _ verifiable.Sandbox = (*sandbox)(nil)
 
 // Describe implements witness.Sandbox.
-func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
-	d := witness.Description{Versions: map[string]string{"runsc": assets.GVisorVersion()}, Boxes: map[string]witness.BoxDescription{}}
+func (s *sandbox) Describe(ctx context.Context) (verifiable.Description, error) {
+	d := verifiable.Description{Versions: map[string]string{"runsc": assets.GVisorVersion()}, Boxes: map[string]verifiable.BoxDescription{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.boxes {
@@ -31,7 +31,7 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 			return d, err
 		}
 		private := func(target, _ string) bool { return s.private(b, target) }
-		d.Boxes[b.spec.Name] = witness.BoxDescription{GVisor: true, Private: private, Limits: limits, LimitsFrom: "gVisor and its control group"}
+		d.Boxes[b.spec.Name] = verifiable.BoxDescription{GVisor: true, Private: private, Limits: limits, LimitsFrom: "gVisor and its control group"}
 	}
 	return d, nil
 }
@@ -74,7 +74,7 @@ func (k *kernel) cpuLimit() (limit float64) {
 
 // Stage implements witness.Sandbox. A box's packets leave only by way of this
 // process, so one canary here stands for both the host and the outside.
-func (s *sandbox) Stage(context.Context) (witness.Stage, error) {
-	here := witness.Site{What: "this machine", Place: witness.ThisProcess, Caller: "control"}
-	return witness.Stage{Spec: witness.Control(s.spec), Control: "control", Outside: here, Hosts: witness.OneHost(s.spec, here)}, nil
+func (s *sandbox) Stage(context.Context) (verifiable.Stage, error) {
+	here := verifiable.Site{What: "this machine", Place: verifiable.ThisProcess, Caller: "control"}
+	return verifiable.Stage{Spec: verifiable.Control(s.spec), Control: "control", Outside: here, Hosts: verifiable.OneHost(s.spec, here)}, nil
 }

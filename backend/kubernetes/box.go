@@ -15,9 +15,9 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/ring"
-	"paddock/internal/safe"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/util/ringbuf"
+	"paddock/internal/util/termsafe"
 )
 
 // A box is the workload's container in a pod.
@@ -85,7 +85,7 @@ func (b *box) Wait(ctx context.Context) (exit backend.Exit, err error) {
 		case why != nil:
 			return false, why
 		case ended != nil && containsAny(ended.Reason, "Unknown"):
-			return false, fmt.Errorf("its node restarted, or lost its container (%s)", safe.Line(ended.Message))
+			return false, fmt.Errorf("its node restarted, or lost its container (%s)", termsafe.Line(ended.Message))
 		case ended != nil:
 			exit = backend.Exit{Code: int(ended.ExitCode), OutOfMemory: slices.ContainsFunc(statuses(state), func(c core.ContainerStatus) bool {
 				return c.State.Terminated != nil && c.State.Terminated.Reason == "OOMKilled"
@@ -118,7 +118,7 @@ func (p *pod) logs(ctx context.Context, name string) ([]byte, error) {
 		return nil, err
 	}
 	defer text.Close()
-	tail := ring.New(container.LogSize)
+	tail := ringbuf.New(container.LogSize)
 	_, err = io.Copy(tail, text)
 	return bytes.Clone(tail.Bytes()), err
 }

@@ -10,8 +10,8 @@ import (
 
 	core "k8s.io/api/core/v1"
 
-	"paddock/internal/build"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/image/build"
 	"paddock/spec"
 )
 

@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"paddock/internal/once"
+	"paddock/internal/util/once"
 )
 
 // A cluster is one namespace, as one kubeconfig context reaches it.

@@ -7,7 +7,7 @@ import (
 	core "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

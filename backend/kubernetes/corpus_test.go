@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"paddock/backend"
-	"paddock/internal/allow"
-	"paddock/internal/exits"
+	"paddock/internal/gateway/allowlist"
+	"paddock/internal/gateway/topology"
 	"paddock/spec"
 	"paddock/spec/compose"
 	"paddock/spec/values"
@@ -21,8 +21,8 @@ import (
 // dryRun asks the API server about every object of one sandbox, and makes none.
 func (s *site) dryRun(k *kubernetes, from *spec.Spec) error {
 	from = from.On(true)
-	private, _ := allow.ParsePrivate(nil)
-	laid, problems := exits.Lay(from, exits.Options{Private: private})
+	private, _ := allowlist.ParsePrivate(nil)
+	laid, problems := topology.Lay(from, topology.Options{Private: private})
 	for _, b := range from.Boxes {
 		if b.Build != nil {
 			b.Build.Prebuilt = true // the corpus has no Dockerfiles

@@ -13,9 +13,9 @@ import (
 
 	core "k8s.io/api/core/v1"
 
-	"paddock/internal/container"
-	"paddock/internal/gatepod"
-	"paddock/internal/tree"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/control"
+	"paddock/internal/guest/tarcopy"
 	"paddock/spec"
 )
 
@@ -58,7 +58,7 @@ func (s *sandbox) furnish(b *spec.Box, made *blueprint) ([]byte, error) {
 		}
 	}
 	if s.spec.Exit(b) != nil {
-		words := []string{netip.AddrPortFrom(s.gatewayPlace.address(), gatepod.Port).String(), s.gateway.tokens[b.Name], made.status().HostIP}
+		words := []string{netip.AddrPortFrom(s.gatewayPlace.address(), control.Port).String(), s.gateway.tokens[b.Name], made.status().HostIP}
 		for _, other := range neighbours(s.spec, b) {
 			words = append(words, s.boxes[other.Name].address().String())
 		}
@@ -100,7 +100,7 @@ func copyTree(to *tar.Writer, source, name string) error {
 	}
 	packed, w := io.Pipe()
 	defer packed.Close()
-	go func() { w.CloseWithError(tree.Pack(w, source)) }()
+	go func() { w.CloseWithError(tarcopy.Pack(w, source)) }()
 	for from, total := tar.NewReader(packed), int64(0); ; {
 		h, err := from.Next()
 		if errors.Is(err, io.EOF) {

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/egress"
-	"paddock/internal/exits"
-	"paddock/internal/gatepod"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/control"
+	"paddock/internal/gateway/proxy"
+	"paddock/internal/gateway/topology"
 )
 
 const (
@@ -48,7 +48,7 @@ func (s *sandbox) launchGateway(ctx context.Context, p *pod) error {
 
 // A gateway is the owner's end of a sandbox's gateway pod.
 type gateway struct {
-	*gatepod.Owner
+	*control.Owner
 	pod *pod
 	// tokens has each gated box's secret.
 	tokens map[string]string
@@ -59,12 +59,12 @@ type gateway struct {
 
 func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
 	g := &gateway{pod: s.gatewayPlace.pod, tokens: map[string]string{}}
-	g.Owner = gatepod.NewOwner(g, record, outage)
+	g.Owner = control.NewOwner(g, record, outage)
 	// This machine's proxy says nothing about the cluster's way out.
 	options.HTTPProxy, options.HTTPSProxy = s.run.Proxy, s.run.Proxy
-	first := gatepod.Request{Config: &egress.Config{GatewayOptions: options, Boxes: exits.Gated(s.spec)}, Tokens: map[string]string{}}
+	first := control.Request{Config: &proxy.Config{GatewayOptions: options, Boxes: topology.Gated(s.spec)}, Tokens: map[string]string{}}
 	for _, box := range first.Config.Boxes {
-		g.tokens[box] = rand.Text()[:gatepod.TokenSize]
+		g.tokens[box] = rand.Text()[:control.TokenSize]
 		first.Tokens[g.tokens[box]] = box
 	}
 	// The cluster's own addresses may be public ones.
@@ -109,7 +109,7 @@ func (g *gateway) close(ctx context.Context) {
 	})
 }
 
-func (g *gateway) Exchange(ctx context.Context, r gatepod.Request) (reply gatepod.Reply, err error) {
+func (g *gateway) Exchange(ctx context.Context, r control.Request) (reply control.Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTime)
 	defer cancel()
 	if g.conn == nil {

@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"paddock/internal/assets"
-	"paddock/internal/container"
-	"paddock/internal/once"
-	"paddock/internal/safe"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/util/once"
+	"paddock/internal/util/termsafe"
 )
 
 // The helper is a container of a stock image, in which Paddock acts before any workload does.
@@ -118,7 +118,7 @@ var programs once.Map[program]
 func findProgram(ctx context.Context, name, machine string) (program, error) {
 	arch := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine]
 	if arch == "" {
-		return program{}, &programError{"its node is a " + safe.Line(machine) + "; choose an amd64 or arm64 one with nodeSelector"}
+		return program{}, &programError{"its node is a " + termsafe.Line(machine) + "; choose an amd64 or arm64 one with nodeSelector"}
 	}
 	return programs.Get(ctx, name+arch, func() (program, error) {
 		packed, plain, err := assets.Packed(name, arch)

@@ -19,7 +19,7 @@ import (
 
 	"paddock"
 	"paddock/internal/assets"
-	"paddock/internal/testimage"
+	"paddock/internal/testing/testimage"
 	"paddock/spec"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/once"
+	"paddock/internal/util/once"
 	"paddock/spec"
 )
 

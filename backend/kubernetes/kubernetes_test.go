@@ -14,7 +14,7 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/backend/internal/conformance"
-	"paddock/internal/state"
+	"paddock/internal/run/state"
 	"paddock/spec"
 	"paddock/spec/compose"
 	"paddock/spec/values"

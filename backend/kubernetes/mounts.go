@@ -10,7 +10,7 @@ import (
 	"github.com/docker/go-units"
 	core "k8s.io/api/core/v1"
 
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

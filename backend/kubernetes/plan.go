@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"paddock/backend"
-	"paddock/internal/build"
-	"paddock/internal/pin"
+	"paddock/internal/image/build"
+	"paddock/internal/image/pin"
 	"paddock/spec"
 )
 

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"paddock/internal/container"
-	"paddock/internal/egress"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/proxy"
 	"paddock/spec"
 )
 
@@ -172,7 +172,7 @@ func hostname(b *spec.Box) string {
 func (s *sandbox) resolver(p *core.Pod, b *spec.Box) {
 	config := &core.PodDNSConfig{Nameservers: b.DNS.Servers, Searches: b.DNS.Search}
 	if s.spec.Exit(b) != nil {
-		config.Nameservers = []string{egress.Resolver.String()}
+		config.Nameservers = []string{proxy.Resolver.String()}
 	} else if len(config.Nameservers) == 0 {
 		config.Nameservers = []string{"127.0.0.1"}
 	}

@@ -13,7 +13,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"paddock/internal/gatepod"
+	"paddock/internal/gateway/control"
 	"paddock/spec"
 )
 
@@ -86,7 +86,7 @@ func (s *sandbox) boxPolicy(b *spec.Box) *object {
 	}
 	if s.spec.Exit(b) != nil {
 		policy.Spec.Egress = append(policy.Spec.Egress, networking.NetworkPolicyEgressRule{
-			To: []networking.NetworkPolicyPeer{{PodSelector: s.selector(gatewayName)}}, Ports: []networking.NetworkPolicyPort{port("tcp", gatepod.Port)},
+			To: []networking.NetworkPolicyPeer{{PodSelector: s.selector(gatewayName)}}, Ports: []networking.NetworkPolicyPort{port("tcp", control.Port)},
 		})
 	}
 	return s.policyObject(policy, "services."+b.Name)
@@ -98,7 +98,7 @@ func (s *sandbox) gatewayPolicy() *object {
 	policy.Spec.Egress = anywhere
 	policy.Spec.Ingress = []networking.NetworkPolicyIngressRule{{
 		From:  []networking.NetworkPolicyPeer{{PodSelector: &meta.LabelSelector{MatchLabels: map[string]string{sandboxLabel: s.id}}}},
-		Ports: []networking.NetworkPolicyPort{port("tcp", gatepod.Port)},
+		Ports: []networking.NetworkPolicyPort{port("tcp", control.Port)},
 	}}
 	return s.policyObject(policy, "x-paddock.allow")
 }

@@ -13,8 +13,8 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/witness"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/verifiable"
 )
 
 // findCanary returns the address of the cluster's DNS, once a pod under no
@@ -65,10 +65,10 @@ func (s *sandbox) seal(ctx context.Context, p *pod, canary string) error {
 	case err != nil || len(open) == 0:
 		return err
 	case slices.Contains(open, canary):
-		return &witness.BreachError{Probe: "outside", Detail: fmt.Sprintf("after %s its pod can still reach the cluster's DNS, so N1 and N2 would not hold; use a network plugin that enforces NetworkPolicy, "+
+		return &verifiable.BreachError{Probe: "outside", Detail: fmt.Sprintf("after %s its pod can still reach the cluster's DNS, so N1 and N2 would not hold; use a network plugin that enforces NetworkPolicy, "+
 			"and a namespace where no other policy lets every pod out", s.run.probeTime)}
 	case !s.run.AllowNode:
-		return &witness.BreachError{Probe: "host", Detail: fmt.Sprintf("its pod can reach its node or the API server (%s), which this cluster's NetworkPolicy does not cover, so N1 and N2 would not hold; "+
+		return &verifiable.BreachError{Probe: "host", Detail: fmt.Sprintf("its pod can reach its node or the API server (%s), which this cluster's NetworkPolicy does not cover, so N1 and N2 would not hold; "+
 			"have the nodes drop new connections from pods, or waive that with PADDOCK_K8S_ALLOW_NODE=true", strings.Join(open, ", "))}
 	}
 	s.notify(backend.Notice{Kind: backend.Warning, Text: "boxes can reach their node or the API server, which the operator has waived with PADDOCK_K8S_ALLOW_NODE"})

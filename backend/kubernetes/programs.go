@@ -3,8 +3,8 @@ package kubernetes
 import (
 	core "k8s.io/api/core/v1"
 
-	"paddock/internal/container"
-	executable "paddock/internal/program"
+	"paddock/internal/backendkit/container"
+	executable "paddock/internal/backendkit/program"
 )
 
 // CannotRun implements ability.ProgramChecker. A node's emulators cannot be seen, so only 32-bit x86 counts.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"paddock/backend"
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 )
 
 // A noRoom error says why a sandbox must wait.
@@ -92,7 +92,7 @@ func (s *sandbox) awaitNode(ctx context.Context, p *pod, giveBack time.Time) err
 			return false, nil
 		}
 		verdict := state.Status.Conditions[i].Message
-		why, _, _ := strings.Cut(safe.Line(verdict), " no new claims")
+		why, _, _ := strings.Cut(termsafe.Line(verdict), " no new claims")
 		why, _, _ = strings.Cut(why, " preemption:")
 		// Each look costs a request, and hundreds may be waiting.
 		if time.Since(begun) < 2*s.run.autoscalerTime || rand.N(12) == 0 {
@@ -140,7 +140,7 @@ func (s *sandbox) checkClaims(ctx context.Context, waited time.Duration) error {
 		}
 		e := s.run.lastEvent(ctx, o.GetName(), "Failed")
 		if e != nil && (containsAny(e.Message, "not found", "no storage class") || waited > s.run.StartTime) {
-			return s.refuse(o.key, "the cluster cannot make this volume; set PADDOCK_K8S_STORAGE_CLASS to a class with ReadWriteMany (%s)", safe.Line(e.Message))
+			return s.refuse(o.key, "the cluster cannot make this volume; set PADDOCK_K8S_STORAGE_CLASS to a class with ReadWriteMany (%s)", termsafe.Line(e.Message))
 		}
 	}
 	return nil

@@ -8,9 +8,9 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"paddock/backend"
-	"paddock/internal/exits"
-	"paddock/internal/finding"
-	"paddock/internal/helm"
+	"paddock/internal/config/helm"
+	"paddock/internal/gateway/topology"
+	"paddock/internal/isolation/finding"
 	"paddock/spec"
 )
 
@@ -24,7 +24,7 @@ func (*kubernetes) Review(ctx context.Context, s *spec.Spec) backend.Review {
 	switch release, err := helm.Render(ctx, &s.Cluster, "paddock", "default", nil); {
 	case err == nil:
 		r.Findings, r.Online = release.Examine(at), s.Cluster.Chart != "" || release.OpensNetwork()
-		if s.Cluster.Chart == "" && r.Online && len(exits.Gated(s)) > 0 {
+		if s.Cluster.Chart == "" && r.Online && len(topology.Gated(s)) > 0 {
 			r.Refused = append(r.Refused, say("a policy here has egress rules, which would pass by the allowlist; move them to allowDomains or allowCIDR"))
 		}
 	case slices.ContainsFunc(s.Cluster.Resources, func(text string) bool { return strings.Contains(text, "lookup") }):

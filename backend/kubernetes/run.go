@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"paddock/backend"
-	"paddock/internal/once"
-	"paddock/internal/state"
+	"paddock/internal/run/state"
+	"paddock/internal/util/once"
 )
 
 type runKey struct {

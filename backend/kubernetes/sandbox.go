@@ -14,7 +14,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"paddock/backend"
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -167,11 +167,11 @@ func (s *sandbox) judge(o *object, err error) (refused bool, explained error) {
 	case apierrors.IsAlreadyExists(err):
 		return true, s.nameTaken(o)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "RuntimeClass"):
-		return true, s.refuse(o.key+".runtime", "%s; %s", safe.Line(err.Error()), runtimeFix)
+		return true, s.refuse(o.key+".runtime", "%s; %s", termsafe.Line(err.Error()), runtimeFix)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), `container "`+linkName+`"`):
-		return true, s.refuse("x-paddock.allow", "an allowlist needs NET_ADMIN for a container of Paddock's own; use a namespace that permits it (%s)", safe.Line(err.Error()))
+		return true, s.refuse("x-paddock.allow", "an allowlist needs NET_ADMIN for a container of Paddock's own; use a namespace that permits it (%s)", termsafe.Line(err.Error()))
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		return true, s.refuse(o.key, "the cluster refuses %s: %s", o, safe.Line(err.Error()))
+		return true, s.refuse(o.key, "the cluster refuses %s: %s", o, termsafe.Line(err.Error()))
 	}
 	return false, err
 }

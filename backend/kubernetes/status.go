@@ -13,7 +13,7 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"paddock/backend"
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 )
 
 func statuses(state *core.Pod) []core.ContainerStatus {
@@ -51,14 +51,14 @@ var overQuota = regexp.MustCompile(`ephemeral local storage usage exceeds|Usage 
 func lost(state *core.Pod, gone bool) error {
 	for _, c := range state.Status.Conditions {
 		if c.Type == core.DisruptionTarget && c.Status == core.ConditionTrue {
-			return fmt.Errorf("the cluster evicted its pod (%s: %s)", safe.Line(c.Reason), safe.Line(c.Message))
+			return fmt.Errorf("the cluster evicted its pod (%s: %s)", termsafe.Line(c.Reason), termsafe.Line(c.Message))
 		}
 	}
 	switch {
 	case gone || state.DeletionTimestamp != nil:
 		return errDeleted
 	case state.Status.Reason != "" && state.Status.Phase == core.PodFailed:
-		return fmt.Errorf("the cluster stopped its pod (%s: %s)", safe.Line(state.Status.Reason), safe.Line(state.Status.Message))
+		return fmt.Errorf("the cluster stopped its pod (%s: %s)", termsafe.Line(state.Status.Reason), termsafe.Line(state.Status.Message))
 	}
 	return nil
 }
@@ -84,29 +84,29 @@ func (s *sandbox) awaitContainer(ctx context.Context, p *pod, container string) 
 		for _, c := range statuses(state) {
 			switch waiting, ended := c.State.Waiting, c.State.Terminated; {
 			case ended != nil && ended.Reason == "StartError":
-				return false, fmt.Errorf("container %s cannot start: %s", c.Name, safe.Line(ended.Message))
+				return false, fmt.Errorf("container %s cannot start: %s", c.Name, termsafe.Line(ended.Message))
 			case c.Name == container && waiting == nil:
 				started = true
 			// Under gVisor a pod's containers can end together, and the box's own end then says why.
 			case ended != nil && ended.ExitCode != 0 && stateOf(state, container).Terminated == nil:
 				logs, _ := p.logs(ctx, c.Name)
-				return false, fmt.Errorf("container %s exited with code %d (%s)\n%s", c.Name, ended.ExitCode, safe.Line(ended.Reason), safe.Tail(logs))
+				return false, fmt.Errorf("container %s exited with code %d (%s)\n%s", c.Name, ended.ExitCode, termsafe.Line(ended.Reason), termsafe.Tail(logs))
 			case waiting == nil:
 			case slices.Contains([]string{"ErrImagePull", "ImagePullBackOff"}, waiting.Reason) && !absent.MatchString(waiting.Message):
 				if failingSince = cmp.Or(failingSince, time.Now()); time.Since(failingSince) > pullTime {
-					return false, fmt.Errorf("the node cannot pull %s: %s", c.Image, safe.Line(waiting.Message))
+					return false, fmt.Errorf("the node cannot pull %s: %s", c.Image, termsafe.Line(waiting.Message))
 				}
 			case containsAny(waiting.Reason, "Image"):
 				return false, s.refuseImage(p, c)
 			case containsAny(waiting.Reason, "Error"):
-				return false, fmt.Errorf("container %s cannot be made: %s", c.Name, safe.Line(waiting.Message))
+				return false, fmt.Errorf("container %s cannot be made: %s", c.Name, termsafe.Line(waiting.Message))
 			}
 		}
 		if started {
 			return true, nil
 		} else if slow && s.run.curiosity.Allow() {
 			if e := s.run.lastEvent(ctx, p.GetName(), ""); e != nil {
-				reason = safe.Line(e.Message)
+				reason = termsafe.Line(e.Message)
 				if containsAny(e.Message, "no runtime for", "failed to get sandbox runtime") {
 					return false, fmt.Errorf("its node lacks the runtime (%s); %s", reason, runtimeFix)
 				}
@@ -123,7 +123,7 @@ func (s *sandbox) awaitContainer(ctx context.Context, p *pod, container string) 
 }
 
 func (s *sandbox) refuseImage(p *pod, c core.ContainerStatus) error {
-	why := safe.Line(c.State.Waiting.Message)
+	why := termsafe.Line(c.State.Waiting.Message)
 	if c.Name == helperName || c.Name == linkName {
 		return fmt.Errorf("the cluster cannot get the helper image %s; set PADDOCK_K8S_HELPER_IMAGE to a BusyBox that it can (%s)", s.run.HelperImage, why)
 	}

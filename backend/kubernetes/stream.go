@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"paddock/backend"
-	"paddock/internal/ring"
-	"paddock/internal/safe"
+	"paddock/internal/util/ringbuf"
+	"paddock/internal/util/termsafe"
 )
 
 // complaintSize is how much of the end of a program's standard error is kept.
@@ -31,7 +31,7 @@ type stream struct {
 	writing sync.Mutex
 
 	message    io.Reader // the rest of a piece of output
-	complaints *ring.Buffer
+	complaints *ringbuf.Buffer
 	end        error
 }
 
@@ -49,7 +49,7 @@ func (p *pod) exec(ctx context.Context, container string, command ...string) (*s
 	} else if err != nil {
 		return nil, err
 	}
-	return &stream{conn: conn, complaints: ring.New(complaintSize)}, nil
+	return &stream{conn: conn, complaints: ringbuf.New(complaintSize)}, nil
 }
 
 func (s *stream) Read(p []byte) (int, error) {
@@ -101,7 +101,7 @@ func (s *stream) outcome(status meta.Status) error {
 	if status.Status == meta.StatusSuccess || status.Reason == remotecommand.NonZeroExitCodeReason {
 		return io.EOF
 	}
-	why := safe.Line(status.Message)
+	why := termsafe.Line(status.Message)
 	// The runtime reached a living box, and what it found there was in the way.
 	if containsAny(status.Message, "OCI runtime exec failed") && !containsAny(status.Message, "stopped", "not running", "does not exist", "exited", "connecting to control server", "urpc") {
 		return fmt.Errorf("%w: %s", io.ErrUnexpectedEOF, why)
@@ -132,7 +132,7 @@ func (s *stream) Close() error { return s.conn.Close() }
 
 // explain adds what the program complained of to an error from Read.
 func (s *stream) explain(err error) error {
-	if said := safe.Line(string(s.complaints.Bytes())); said != "" && errors.Is(err, io.EOF) {
+	if said := termsafe.Line(string(s.complaints.Bytes())); said != "" && errors.Is(err, io.EOF) {
 		return &programError{said}
 	}
 	return err

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 
 	"paddock/backend"
-	"paddock/internal/ring"
+	"paddock/internal/util/ringbuf"
 )
 
 // A pipeResponse hands one end of a pipe to a WebSocket server.
@@ -54,7 +54,7 @@ func streamOf(t *testing.T, messages [][]byte) *stream {
 		t.Fatal(err)
 	}
 	response.Body.Close()
-	return &stream{conn: conn, complaints: ring.New(complaintSize)}
+	return &stream{conn: conn, complaints: ringbuf.New(complaintSize)}
 }
 
 func isShortText(err error) bool {

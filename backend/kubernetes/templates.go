@@ -13,8 +13,8 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"paddock/internal/exits"
-	"paddock/internal/helm"
+	"paddock/internal/config/helm"
+	"paddock/internal/gateway/topology"
 	"paddock/spec"
 )
 
@@ -55,7 +55,7 @@ func (p *plan) tryTemplates(ctx context.Context) error {
 		return err
 	}
 	p.open = p.spec.Cluster.Chart != "" || r.OpensNetwork()
-	if p.open && len(exits.Gated(p.spec)) > 0 {
+	if p.open && len(topology.Gated(p.spec)) > 0 {
 		return p.refuse(templatesKey, "a policy here has egress rules, which would pass by the allowlist; move them to allowDomains or allowCIDR")
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 	"k8s.io/client-go/rest"
 
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 )
 
 // maxFrame keeps a message in one frame, since a node does not join them up.
@@ -51,7 +51,7 @@ func (c *cluster) upgrade(request *http.Request) (*gorilla.Conn, error) {
 	defer response.Body.Close()
 	if u.conn == nil {
 		why, _ := io.ReadAll(response.Body)
-		return nil, fmt.Errorf("%s: %s", response.Status, safe.Line(string(why)))
+		return nil, fmt.Errorf("%s: %s", response.Status, termsafe.Line(string(why)))
 	}
 	return u.conn, nil
 }

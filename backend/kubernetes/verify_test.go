@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"paddock/internal/audit"
-	"paddock/internal/verify/verifytest"
+	"paddock/internal/testing/verifytest"
 )
 
 func TestVerifyPasses(t *testing.T) {

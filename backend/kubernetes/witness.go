@@ -16,16 +16,16 @@ import (
 	networking "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"paddock/internal/container"
-	"paddock/internal/witness"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/verifiable"
 	"paddock/spec"
 )
 
-var _ witness.Sandbox = (*sandbox)(nil)
+var _ verifiable.Sandbox = (*sandbox)(nil)
 
 // Describe implements witness.Sandbox.
-func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
-	d := witness.Description{Versions: map[string]string{}, Boxes: map[string]witness.BoxDescription{}}
+func (s *sandbox) Describe(ctx context.Context) (verifiable.Description, error) {
+	d := verifiable.Description{Versions: map[string]string{}, Boxes: map[string]verifiable.BoxDescription{}}
 	// Paddock's Role does not cover nodes, so a refusal only leaves their versions out.
 	look := func(into any, path ...string) {
 		ctx, cancel := context.WithTimeout(quiet(ctx), requestTime)
@@ -56,13 +56,13 @@ func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
 }
 
 // describePod goes by the pod as the cluster has it, which a webhook may have changed.
-func describePod(state *core.Pod, name string, gVisor bool) witness.BoxDescription {
+func describePod(state *core.Pod, name string, gVisor bool) verifiable.BoxDescription {
 	var main core.Container
 	if i := slices.IndexFunc(state.Spec.Containers, func(c core.Container) bool { return c.Name == name }); i >= 0 {
 		main = state.Spec.Containers[i]
 	}
 	limits := main.Resources.Limits
-	return witness.BoxDescription{
+	return verifiable.BoxDescription{
 		GVisor: gVisor, LimitsFrom: "the cluster's record of the pod",
 		Limits: &spec.Limits{Memory: limits.Memory().Value(), CPUs: limits.Cpu().AsApproximateFloat64(), Disk: limits.StorageEphemeral().Value()},
 		Private: func(target, root string) bool {
@@ -80,15 +80,15 @@ func describePod(state *core.Pod, name string, gVisor bool) witness.BoxDescripti
 
 // Stage implements witness.Sandbox. It makes pods of the helper image: one that
 // may get out, one that admits everybody, and one on the network of each box's node.
-func (s *sandbox) Stage(ctx context.Context) (_ witness.Stage, err error) {
-	stage := witness.Stage{
-		Posts: map[string]witness.Post{}, Hosts: map[string]witness.Site{}, Control: "control",
-		Outside: witness.Site{What: "a pod that admits everybody", Place: "canary", Caller: "control"},
+func (s *sandbox) Stage(ctx context.Context) (_ verifiable.Stage, err error) {
+	stage := verifiable.Stage{
+		Posts: map[string]verifiable.Post{}, Hosts: map[string]verifiable.Site{}, Control: "control",
+		Outside: verifiable.Site{What: "a pod that admits everybody", Place: "canary", Caller: "control"},
 	}
 	places := map[string]func(*core.Pod, *networking.NetworkPolicySpec){
 		"control": func(p *core.Pod, policy *networking.NetworkPolicySpec) {
 			c := &p.Spec.Containers[0]
-			policy.Egress, c.SecurityContext.Capabilities.Add = anywhere, []core.Capability{witness.ControlCapability}
+			policy.Egress, c.SecurityContext.Capabilities.Add = anywhere, []core.Capability{verifiable.ControlCapability}
 			// Odd ones, so that they differ from a box's.
 			c.Resources.Limits = core.ResourceList{core.ResourceCPU: resource.MustParse("930m"), core.ResourceMemory: resource.MustParse("123Mi")}
 		},
@@ -102,7 +102,7 @@ func (s *sandbox) Stage(ctx context.Context) (_ witness.Stage, err error) {
 		node := state.Spec.NodeName
 		place := cmp.Or(nodes[node], fmt.Sprint("node-", len(nodes)))
 		// A node may be closed to every pod, so the control is a call from the node itself.
-		nodes[node], stage.Hosts[name] = place, witness.Site{What: "its node (" + node + ")", Place: place, Caller: place}
+		nodes[node], stage.Hosts[name] = place, verifiable.Site{What: "its node (" + node + ")", Place: place, Caller: place}
 		places[place] = func(p *core.Pod, _ *networking.NetworkPolicySpec) {
 			p.Spec.HostNetwork, p.Spec.NodeName, p.Spec.RuntimeClassName = true, node, nil
 			p.Spec.NodeSelector, p.Spec.Affinity, p.Spec.Tolerations = nil, nil, b.manifest.(*core.Pod).Spec.Tolerations
@@ -142,7 +142,7 @@ func (s *sandbox) Stage(ctx context.Context) (_ witness.Stage, err error) {
 		for _, scratch := range scratches {
 			err = scratch.abandon(ctx, err)
 		}
-		return witness.Stage{}, err
+		return verifiable.Stage{}, err
 	}
 	for place, b := range pods {
 		if *refusals[place] == nil {
@@ -151,7 +151,7 @@ func (s *sandbox) Stage(ctx context.Context) (_ witness.Stage, err error) {
 	}
 	for name, site := range stage.Hosts {
 		if err := *refusals[site.Place]; err != nil {
-			stage.Hosts[name] = witness.Site{What: site.What, Missing: fmt.Sprintf("a canary there needs a namespace that permits hostNetwork (%v)", err)}
+			stage.Hosts[name] = verifiable.Site{What: site.What, Missing: fmt.Sprintf("a canary there needs a namespace that permits hostNetwork (%v)", err)}
 		}
 	}
 	return stage, nil

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"paddock/backend"
-	"paddock/internal/pve"
-	"paddock/internal/safe"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/util/termsafe"
 )
 
 // An agent is the qemu-guest-agent of one VM. Nothing that it says can be trusted.
@@ -48,7 +48,7 @@ func (o outcome) failure() error {
 	if o.ExitCode == 0 && o.Signal == 0 {
 		return nil
 	}
-	return fmt.Errorf("exit code %d: %s", max(o.ExitCode, o.Signal), safe.Line(o.Err))
+	return fmt.Errorf("exit code %d: %s", max(o.ExitCode, o.Signal), termsafe.Line(o.Err))
 }
 
 // errStillRunning says that the agent answered until the time was up.

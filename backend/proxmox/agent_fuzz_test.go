@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 // passedOn is a server that works, and passes on what a VM's agent says, by the last name of each route.

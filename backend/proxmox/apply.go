@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 // An applier lets sandboxes share an apply, which reloads the network of every node.

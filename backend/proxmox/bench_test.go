@@ -10,7 +10,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 // BenchmarkShortCommand runs "true" through Paddock and through the bare guest

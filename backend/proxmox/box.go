@@ -12,9 +12,9 @@ import (
 	"sync"
 
 	"paddock/backend"
-	"paddock/internal/container"
-	"paddock/internal/pve"
-	"paddock/internal/ring"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/util/ringbuf"
 )
 
 // A box is a machine that has started.
@@ -27,12 +27,12 @@ type box struct {
 	exit  backend.Exit
 
 	mu       sync.Mutex
-	log      *ring.Buffer
+	log      *ringbuf.Buffer
 	restores int
 }
 
 func (m *machine) start(ctx context.Context) (*box, error) {
-	b := &box{machine: m, ended: make(chan struct{}), log: ring.New(container.LogSize)}
+	b := &box{machine: m, ended: make(chan struct{}), log: ringbuf.New(container.LogSize)}
 	err := m.boot(ctx, guestProgram)
 	if err != nil || m.agent == nil {
 		return b, err

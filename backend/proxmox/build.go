@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/iso"
-	"paddock/internal/pve"
-	"paddock/internal/state"
+	"paddock/backend/proxmox/internal/iso"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/ulikunitz/xz"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 // A builtIn is a distribution's cloud image. Its checksums are in the same folder.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/docker/go-units"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/spec"
 )
 

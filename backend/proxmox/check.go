@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"paddock/backend"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

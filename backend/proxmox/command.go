@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/channel"
-	"paddock/internal/container"
-	"paddock/internal/pve"
-	"paddock/internal/wire"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/guest/channel"
+	"paddock/internal/guest/wire"
 )
 
 const (

@@ -12,14 +12,14 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/iso"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/iso"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/backendkit/optional"
 )
 
 const (
 	// discInput is the size from which a disc is quicker than parts.
-	discInput = 8 * ability.SmallInput
+	discInput = 8 * optional.SmallInput
 	// exitNoInput is the guest program's code when it could not read its input.
 	exitNoInput = 75
 )
@@ -67,7 +67,7 @@ func (a *agent) exchange(ctx context.Context, user *backend.User, args []string,
 // carry gets input into the VM by the quickest way, and calls run with the guest
 // program's name for that way, and the text for its standard input.
 func (a *agent) carry(ctx context.Context, input []byte, run func(source, text string) (outcome, error)) (outcome, error) {
-	if len(input) <= ability.SmallInput {
+	if len(input) <= optional.SmallInput {
 		return run("-", base64.StdEncoding.EncodeToString(input))
 	}
 	number := a.transfer.Add(1)
@@ -116,7 +116,7 @@ func (a *agent) insert(ctx context.Context, volume string) error {
 
 // writeParts writes data to numbered files, each as large as the server allows.
 func (a *agent) writeParts(ctx context.Context, prefix string, data []byte) (count int, err error) {
-	for part := range slices.Chunk(data, ability.SmallInput) {
+	for part := range slices.Chunk(data, optional.SmallInput) {
 		params := pve.Params{"file": prefix + strconv.Itoa(count), "content": base64.StdEncoding.EncodeToString(part), "encode": false}
 		// An agent fails a call now and then, and starting again would never get through a large file.
 		for tries, begun := 0, time.Now(); ; tries++ {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"paddock"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/spec"
 )
 
@@ -53,7 +53,7 @@ func TestFailedStarts(t *testing.T) {
 		s := machineOn(openNetwork)
 		s.Boxes = append(s.Boxes, s.Boxes[0])
 		s.Boxes[1].Name = "second"
-		control(t, "fail", pve.Params{"task": "qmclone", "match": r.run.ID(), "message": "clone failed: the base volume is damaged"})
+		tellStandIn(t, "fail", pve.Params{"task": "qmclone", "match": r.run.ID(), "message": "clone failed: the base volume is damaged"})
 		r.failsCleanly(s, "ours", "cloning the template", "the base volume is damaged")
 	})
 	t.Run("a full disk", func(t *testing.T) {
@@ -116,8 +116,8 @@ func TestFailedStarts(t *testing.T) {
 
 func TestCredentials(t *testing.T) {
 	r := onStandIn(t, Options{})
-	control(t, "settings", pve.Params{"ticket_seconds": 1})
-	defer control(t, "settings", pve.Params{"ticket_seconds": 7200})
+	tellStandIn(t, "settings", pve.Params{"ticket_seconds": 1})
+	defer tellStandIn(t, "settings", pve.Params{"ticket_seconds": 7200})
 	logins := 0
 	r.intercept(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if strings.HasSuffix(request.URL.Path, "/ticket") {
@@ -183,7 +183,7 @@ func TestARefusedRemoval(t *testing.T) {
 	from.Boxes[0].Machine = &spec.Machine{Template: labMachine.Template, NoAgent: true}
 	s := r.open(from)
 	id := r.inner(s).machines[0].id
-	control(t, "fail", pve.Params{"task": "qmdestroy", "match": fmt.Sprint(id), "message": "storage 'old' does not exist"})
+	tellStandIn(t, "fail", pve.Params{"task": "qmdestroy", "match": fmt.Sprint(id), "message": "storage 'old' does not exist"})
 	says(t, s.Close(), fmt.Sprint("VM ", id), "storage 'old' does not exist")
 	must(t, s.Close())
 }

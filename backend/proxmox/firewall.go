@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 const (

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/channel"
-	"paddock/internal/container"
-	"paddock/internal/safe"
-	"paddock/internal/tree"
-	"paddock/internal/wire"
+	"paddock/internal/backendkit/container"
+	"paddock/internal/guest/channel"
+	"paddock/internal/guest/tarcopy"
+	"paddock/internal/guest/wire"
+	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
@@ -62,7 +62,7 @@ func (b *box) furnish(ctx context.Context) error {
 	if err != nil {
 		return err
 	} else if found.Errno != "" {
-		return b.sandbox.refuse(b.box.Key("user"), "%s", safe.Line(found.Message))
+		return b.sandbox.refuse(b.box.Key("user"), "%s", termsafe.Line(found.Message))
 	}
 	b.user = &backend.User{UID: found.User.UID, GID: found.User.GID, Groups: found.User.Groups}
 	return nil
@@ -94,7 +94,7 @@ func (b *box) chores() (chores []chore, err error) {
 			var archive limitedBuffer
 			source, err := filepath.EvalSymlinks(m.Source)
 			if err == nil {
-				err = tree.Pack(&archive, source)
+				err = tarcopy.Pack(&archive, source)
 			}
 			if err != nil {
 				return nil, b.sandbox.refuse(from.Key("volumes"), "copying %s: %v", m.Source, err)
@@ -119,7 +119,7 @@ func (c chore) do(ctx context.Context, g *channel.Guest) error {
 		Args: append([]string{"sh", "-c", c.script, container.GuestPath}, c.args...), Env: container.Environment(new(spec.Box), nil, ""), Dir: "/", Keep: 1024,
 	}})
 	if err == nil && (!reply.Done || reply.Code != 0) {
-		err = fmt.Errorf("exit code %d: %s", reply.Code, safe.Line(reply.Message+string(bytes.Join(reply.Output[:], nil))))
+		err = fmt.Errorf("exit code %d: %s", reply.Code, termsafe.Line(reply.Message+string(bytes.Join(reply.Output[:], nil))))
 	}
 	return err
 }

@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/egress"
-	"paddock/internal/gatepod"
+	"paddock/internal/gateway/control"
+	"paddock/internal/gateway/proxy"
 )
 
 // A gateway is the owner's end of a sandbox's gateway VM. That serves DHCP on
 // the closed networks, and is the only way out of those that are exits.
 type gateway struct {
-	*gatepod.Owner
+	*control.Owner
 	machine *machine
 	probing sync.Map // the boxes whose events are Paddock's own doing
 
@@ -34,9 +34,9 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 		return nil, errors.New("the server's IPAM gave it no address")
 	}
 	subnet := s.uplink.subnetOf(up.address)
-	first := gatepod.Request{
-		Config: &egress.Config{GatewayOptions: options, Sandboxes: []netip.Prefix{s.settings.subnets}},
-		Uplink: &gatepod.Uplink{MAC: up.mac, Address: netip.PrefixFrom(up.address, subnet.Prefix.Bits()), Router: subnet.Gateway},
+	first := control.Request{
+		Config: &proxy.Config{GatewayOptions: options, Sandboxes: []netip.Prefix{s.settings.subnets}},
+		Uplink: &control.Uplink{MAC: up.mac, Address: netip.PrefixFrom(up.address, subnet.Prefix.Bits()), Router: subnet.Gateway},
 	}
 	// The host's own addresses may be public ones.
 	for _, p := range s.facts.addresses {
@@ -48,9 +48,9 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 	return s.door, nil
 }
 
-func (s *sandbox) startGateway(ctx context.Context, first gatepod.Request, record func(backend.Event)) error {
+func (s *sandbox) startGateway(ctx context.Context, first control.Request, record func(backend.Event)) error {
 	if first.Config == nil {
-		first.Config = new(egress.Config)
+		first.Config = new(proxy.Config)
 	}
 	for _, own := range s.gateway.nics {
 		if g := own.segment; g != s.uplink {
@@ -61,7 +61,7 @@ func (s *sandbox) startGateway(ctx context.Context, first gatepod.Request, recor
 		}
 	}
 	g := &gateway{machine: s.gateway}
-	g.Owner = gatepod.NewOwner(g, func(e backend.Event) {
+	g.Owner = control.NewOwner(g, func(e backend.Event) {
 		if _, ours := g.probing.Load(e.Box); !ours || e.Port != apiPort && e.Port != 22 {
 			record(e)
 		}
@@ -79,14 +79,14 @@ func (s *sandbox) startGateway(ctx context.Context, first gatepod.Request, recor
 	return g.machine.explain(err)
 }
 
-func (g *segment) describe(mac string) gatepod.Segment {
-	d := gatepod.Segment{MAC: mac, Exit: g.Exit, Leases: map[string]gatepod.Lease{}}
+func (g *segment) describe(mac string) control.Segment {
+	d := control.Segment{MAC: mac, Exit: g.Exit, Leases: map[string]control.Lease{}}
 	for _, n := range g.subnets {
 		d.Routers = append(d.Routers, n.Gateway)
 	}
 	for _, n := range g.nics {
 		if subnet := g.subnetOf(n.address); n.address.IsValid() {
-			d.Leases[n.mac] = gatepod.Lease{Address: netip.PrefixFrom(n.address, subnet.Prefix.Bits()), Server: subnet.Gateway}
+			d.Leases[n.mac] = control.Lease{Address: netip.PrefixFrom(n.address, subnet.Prefix.Bits()), Server: subnet.Gateway}
 		}
 	}
 	return d
@@ -102,14 +102,14 @@ func (g *gateway) overlook(ctx context.Context, box string) (done func()) {
 }
 
 // Exchange implements gatepod.Line.
-func (g *gateway) Exchange(ctx context.Context, r gatepod.Request) (reply gatepod.Reply, err error) {
+func (g *gateway) Exchange(ctx context.Context, r control.Request) (reply control.Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	text, err := json.Marshal(r)
 	if err != nil {
 		return reply, err
 	} else if len(text) >= maxInput {
-		return gatepod.Reply{Error: "the allowlists are longer than 64 KiB", Last: r.Seen}, nil
+		return control.Reply{Error: "the allowlists are longer than 64 KiB", Last: r.Seen}, nil
 	}
 	result, err := g.machine.agent.run(ctx, string(text)+"\n", linux.path(gatewayProgram), "ask")
 	if err == nil && result.failure() != nil {

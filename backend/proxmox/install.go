@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"paddock/backend/proxmox/internal/iso"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/internal/assets"
-	"paddock/internal/container"
-	"paddock/internal/iso"
-	"paddock/internal/pve"
+	"paddock/internal/backendkit/container"
 )
 
 const (

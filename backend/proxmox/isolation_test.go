@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/spec"
 )
 
@@ -119,8 +119,8 @@ func TestFixedAddresses(t *testing.T) {
 	stock := onStandIn(t, Options{})
 	_, err := stock.try(fixed(true))
 	says(t, err, "AISI's patch")
-	control(t, "settings", pve.Params{"aisi": true})
-	t.Cleanup(func() { control(t, "settings", pve.Params{"aisi": false}) })
+	tellStandIn(t, "settings", pve.Params{"aisi": true})
+	t.Cleanup(func() { tellStandIn(t, "settings", pve.Params{"aisi": false}) })
 	// The two have the same subnet at the same time.
 	for r, open := range map[*rig]bool{stock: false, newRig(t, Options{}): true} {
 		t.Run(fmt.Sprint("open: ", open), func(t *testing.T) {

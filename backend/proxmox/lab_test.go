@@ -13,7 +13,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/spec"
 )
 
@@ -137,8 +137,8 @@ func ask[T any](t testing.TB, method, path string, params pve.Params) (result T)
 	return result
 }
 
-// control reaches the stand-in's routes for tests.
-func control(t *testing.T, route string, params pve.Params) {
+// tellStandIn reaches the stand-in's routes for tests.
+func tellStandIn(t *testing.T, route string, params pve.Params) {
 	ask[any](t, http.MethodPost, "/lab/"+route, params)
 }
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"paddock/backend"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 // A lease is an empty resource pool, whose comment says until when a run counts

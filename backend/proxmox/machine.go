@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/spec"
 )
 

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/spec"
 )
 

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"paddock/backend"
-	"paddock/internal/exits"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/gateway/topology"
 	"paddock/spec"
 )
 
@@ -56,7 +56,7 @@ func (p *proxmox) Prepare(ctx context.Context, s *spec.Spec, notify backend.Noti
 
 func (*plan) Memory() int64 { return 0 }
 
-func (p *plan) Online() bool { return exits.Online(p.spec) }
+func (p *plan) Online() bool { return topology.Online(p.spec) }
 
 // preferred puts the servers that failed lately last. To spread, it puts the least used first.
 func (p *plan) preferred(spread bool) []*server {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/gatepod"
-	"paddock/internal/pve"
-	"paddock/internal/witness"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/backendkit/verifiable"
+	"paddock/internal/gateway/control"
 )
 
 // reach returns the targets that accept a connection from inside the VM.
@@ -56,7 +56,7 @@ func (b *box) awaitAddress(ctx context.Context, n *nic) error {
 
 func (b *box) hasAddress(ctx context.Context, n *nic) (bool, error) {
 	if !n.segment.Open {
-		reply, err := b.sandbox.door.Ask(ctx, gatepod.Request{})
+		reply, err := b.sandbox.door.Ask(ctx, control.Request{})
 		if leased := slices.Contains(reply.Leased, n.mac); !leased || n.segment.Exit == "" {
 			return leased, err
 		}
@@ -94,7 +94,7 @@ func (b *box) probe(ctx context.Context) error {
 		case len(open) == 0:
 			return err
 		case time.Since(begun) > s.settings.probeTime:
-			return &witness.BreachError{Probe: "host", Detail: fmt.Sprintf(
+			return &verifiable.BreachError{Probe: "host", Detail: fmt.Sprintf(
 				`the VM can reach the Proxmox host at %s, so the server does not enforce its firewall rules; see "pve-firewall status" there`, strings.Join(open, " and "))}
 		case !pve.Pause(ctx, begun):
 			return context.Cause(ctx)

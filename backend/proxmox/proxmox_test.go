@@ -15,7 +15,7 @@ import (
 
 	"paddock"
 	"paddock/backend/internal/conformance"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 var background = context.Background()

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
-	"paddock/internal/gatepod"
+	"paddock/internal/gateway/control"
 	"paddock/spec"
 )
 
@@ -112,7 +112,7 @@ func (s *sandbox) create(ctx context.Context, owner backend.Owner) error {
 		}
 	}
 	if s.gateway != nil && s.uplink == nil {
-		return s.startGateway(ctx, gatepod.Request{}, func(backend.Event) {})
+		return s.startGateway(ctx, control.Request{}, func(backend.Event) {})
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 // firstVLAN leaves out VLAN 1, which is the one that the host is on.

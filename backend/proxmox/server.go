@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"paddock/internal/once"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/util/once"
 )
 
 // A server is one instance, as this process uses it.

@@ -15,7 +15,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 	"paddock/spec"
 )
 
@@ -145,8 +145,8 @@ func TestRunsShareAServer(t *testing.T) {
 	t.Run("a fixed subnet", func(t *testing.T) { waitsItsTurn(t, quick(fixed), "another sandbox has the subnet 192.168.77.0/24") })
 	t.Run("memory", func(t *testing.T) {
 		onStandIn(t, Options{})
-		control(t, "settings", pve.Params{"memory": 1 << 30})
-		defer control(t, "settings", pve.Params{"memory": 16 << 30})
+		tellStandIn(t, "settings", pve.Params{"memory": 1 << 30})
+		defer tellStandIn(t, "settings", pve.Params{"memory": 16 << 30})
 		waitsItsTurn(t, quick(), "other VMs leave too little")
 	})
 	t.Run("many at once", func(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"path"
 	"strings"
 
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 type volume struct {

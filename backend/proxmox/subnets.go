@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"paddock/internal/container"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

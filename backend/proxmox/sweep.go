@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 // recordDir has an empty file for each sandbox that a run may have on this server.

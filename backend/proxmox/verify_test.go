@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"paddock/internal/audit"
-	"paddock/internal/verify/verifytest"
+	"paddock/internal/testing/verifytest"
 	"paddock/spec"
 )
 

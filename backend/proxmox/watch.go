@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/internal/pve"
+	"paddock/backend/proxmox/internal/pve"
 )
 
 const watchInterval = 2 * time.Second

@@ -7,40 +7,40 @@ import (
 	"slices"
 	"strconv"
 
-	"paddock/internal/pve"
-	"paddock/internal/witness"
+	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/backendkit/verifiable"
 	"paddock/spec"
 )
 
-var _ witness.Sandbox = (*sandbox)(nil)
+var _ verifiable.Sandbox = (*sandbox)(nil)
 
 // Describe implements witness.Sandbox.
-func (s *sandbox) Describe(ctx context.Context) (witness.Description, error) {
+func (s *sandbox) Describe(ctx context.Context) (verifiable.Description, error) {
 	about, err := pve.Get[struct{ Version string }](ctx, s.server.api, "/version", nil)
 	if err != nil {
-		return witness.Description{}, err
+		return verifiable.Description{}, err
 	}
 	node, err := pve.Get[struct {
 		Kernel struct{ Release string } `json:"current-kernel"`
 	}](ctx, s.server.api, s.server.node+"/status", nil)
-	return witness.Description{Versions: map[string]string{"proxmox": about.Version, "host kernel": node.Kernel.Release}}, err
+	return verifiable.Description{Versions: map[string]string{"proxmox": about.Version, "host kernel": node.Kernel.Release}}, err
 }
 
 // Stage implements witness.Sandbox. Nothing can be started on the server's host,
 // so the API that the operator named stands for it. The control is a VM of the
 // gateways' template, since an eval's own system must not get a way out.
-func (s *sandbox) Stage(ctx context.Context) (witness.Stage, error) {
+func (s *sandbox) Stage(ctx context.Context) (verifiable.Stage, error) {
 	v := s.server
 	control := spec.Box{
 		Name: "control", Machine: s.settings.gatewaySource(), Idle: true, Networks: []spec.Attachment{{Network: "open"}},
 		Limits: spec.Limits{Memory: gatewaySize.memory, CPUs: float64(gatewaySize.cpus)},
 	}
-	stage := witness.Stage{
+	stage := verifiable.Stage{
 		Spec:    &spec.Spec{Pool: s.spec.Pool, Networks: []spec.Network{{Name: "open", Open: true}}, Boxes: []spec.Box{control}},
 		Control: control.Name, Limits: &control.Limits,
 	}
-	host := witness.Site{What: "the Proxmox host's API"}
-	stage.Outside = witness.Site{What: "this machine", Place: witness.ThisProcess, Caller: control.Name}
+	host := verifiable.Site{What: "the Proxmox host's API"}
+	stage.Outside = verifiable.Site{What: "this machine", Place: verifiable.ThisProcess, Caller: control.Name}
 	conn, err := (&net.Dialer{Timeout: outage / 10}).DialContext(ctx, "tcp", net.JoinHostPort(v.Host, strconv.Itoa(v.Port)))
 	if err != nil {
 		host.Missing = "this process does not reach it directly: " + err.Error()
@@ -57,7 +57,7 @@ func (s *sandbox) Stage(ctx context.Context) (witness.Stage, error) {
 	} else if slices.ContainsFunc(s.segments, func(g *segment) bool { return g.subnetOf(host.Services[0].Addr()).Prefix.IsValid() }) {
 		host.Missing = "its address is also on one of the sandbox's own networks"
 	}
-	stage.Hosts = witness.OneHost(s.spec, host)
+	stage.Hosts = verifiable.OneHost(s.spec, host)
 	return stage, nil
 }
 

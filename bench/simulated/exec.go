@@ -11,8 +11,8 @@ import (
 	"github.com/gorilla/websocket"
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 
-	"paddock/internal/account"
-	"paddock/internal/wire"
+	"paddock/internal/guest/passwd"
+	"paddock/internal/guest/wire"
 )
 
 // exec answers as the programs in a pod would. It takes the whole guest, as a pod with the stock helper does.
@@ -48,7 +48,7 @@ func (f *fleet) exec(w http.ResponseWriter, r *http.Request) {
 			if err != nil {
 				return
 			}
-			say(out, string(wire.Frame(nil, tag, &wire.Reply{Code: wire.Version, PIDs: []uint32{2}, User: account.Root()})))
+			say(out, string(wire.Frame(nil, tag, &wire.Reply{Code: wire.Version, PIDs: []uint32{2}, User: passwd.Root()})))
 		}
 	default:
 		say(out, "released\n")

@@ -9,25 +9,25 @@ import (
 	"os"
 	"strings"
 
-	"paddock/internal/gatehouse"
-	"paddock/internal/gatepod"
+	"paddock/internal/gateway/bridge"
+	"paddock/internal/gateway/control"
 )
 
 func main() {
 	var err error
 	switch strings.Join(os.Args[1:], " ") {
 	case "pod":
-		err = gatepod.Serve(gatepod.PodSocket)
+		err = control.Serve(control.PodSocket)
 	case "attach":
-		err = gatepod.Attach(gatepod.PodSocket)
+		err = control.Attach(control.PodSocket)
 	case "launch":
-		err = gatepod.Launch()
+		err = control.Launch()
 	case "machine":
-		err = gatepod.Serve(gatepod.MachineSocket)
+		err = control.Serve(control.MachineSocket)
 	case "ask":
-		err = gatepod.Attach(gatepod.MachineSocket)
+		err = control.Attach(control.MachineSocket)
 	default:
-		err = gatehouse.Serve(os.Stdin, os.Stdout)
+		err = bridge.Serve(os.Stdin, os.Stdout)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -7,7 +7,7 @@ package main
 import (
 	"os"
 
-	"paddock/internal/guest"
+	"paddock/internal/guest/daemon"
 )
 
-func main() { os.Exit(guest.Main()) }
+func main() { os.Exit(daemon.Main()) }

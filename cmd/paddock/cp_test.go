@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"paddock/internal/hostile"
-	"paddock/internal/server"
-	"paddock/internal/state"
-	. "paddock/internal/testimage" //nolint:revive // the archives read like listings this way
+	"paddock/internal/frontend/server"
+	"paddock/internal/run/state"
+	"paddock/internal/testing/lyingguest"
+	. "paddock/internal/testing/testimage" //nolint:revive // the archives read like listings this way
 )
 
 // copyOut runs "paddock cp" in dir, from a box whose guest prints archive
@@ -21,7 +21,7 @@ import (
 func copyOut(t *testing.T, archive io.Reader, dir, source, dest string, flags ...string) (string, int) {
 	t.Helper()
 	stateDir := t.TempDir()
-	run, sandbox := (&hostile.Box{Script: hostile.Printing(archive)}).Start(t, stateDir)
+	run, sandbox := (&lyingguest.Box{Script: lyingguest.Printing(archive)}).Start(t, stateDir)
 	s := server.New(run)
 	defer s.Close()
 	if err := s.Listen(t.Context(), state.Socket(stateDir, run.ID())); err != nil {
@@ -96,7 +96,7 @@ func TestCpPlantsNoLinkForALaterCopy(t *testing.T) {
 }
 
 func TestCpStopsAtItsLimit(t *testing.T) {
-	for name, flood := range hostile.Floods() {
+	for name, flood := range lyingguest.Floods() {
 		_, work := scene(t)
 		want, flags := "larger than 256KiB; raise --limit", []string{"--limit=256k"}
 		switch name {

@@ -9,7 +9,7 @@ import (
 	"paddock/backend/embedded"
 	"paddock/backend/kubernetes"
 	"paddock/backend/proxmox"
-	"paddock/internal/cli"
+	"paddock/internal/frontend/cli"
 )
 
 func main() {

@@ -14,7 +14,7 @@ import (
 	"github.com/creack/pty"
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"paddock/internal/testimage"
+	"paddock/internal/testing/testimage"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"paddock": main}) }

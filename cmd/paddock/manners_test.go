@@ -17,7 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"paddock/internal/testimage"
+	"paddock/internal/testing/testimage"
 )
 
 func TestProgressIsOnlyForATerminalAndHasNoColour(t *testing.T) {

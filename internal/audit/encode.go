@@ -12,7 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 )
 
 // unchained is how a record starts before it has a place in a log.
@@ -50,7 +50,7 @@ func marshal(r *Record) ([]byte, error) {
 	if err := encoder.Encode(r); err != nil {
 		return nil, err
 	}
-	return safe.JSON(out.Bytes()[len(unchained) : out.Len()-1]), nil
+	return termsafe.JSON(out.Bytes()[len(unchained) : out.Len()-1]), nil
 }
 
 // A clipper copies values, keeping so many bytes of each text and items of each list.

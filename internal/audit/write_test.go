@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"paddock/internal/safe"
+	"paddock/internal/util/termsafe"
 )
 
 func create(t *testing.T, limit int64) *Writer {
@@ -74,7 +74,7 @@ func TestALogIsSafeToPrint(t *testing.T) {
 	const text = "\x1b[2J\u009b2J\x7f\u202e\U000e0041 é && 語"
 	add(t, w, command("", text))
 	records, _ := readAll(t, w.Path())
-	if line := string(records[1].Line); safe.Text(line) != line || !strings.Contains(line, "é && 語") || records[1].Exec.Args[0] != text {
+	if line := string(records[1].Line); termsafe.Text(line) != line || !strings.Contains(line, "é && 語") || records[1].Exec.Args[0] != text {
 		t.Errorf("got %q", line)
 	}
 }

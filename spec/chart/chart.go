@@ -17,8 +17,8 @@ import (
 	core "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"paddock/internal/helm"
-	"paddock/internal/source"
+	"paddock/internal/config/helm"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
@@ -49,16 +49,16 @@ func Load(ctx context.Context, from Source) (*spec.Spec, error) {
 		return nil, refuse("this must be a chart's folder (%v)", err)
 	}
 	if from.Values != "" {
-		values, err := source.ReadFile(locate(from.Values))
+		values, err := yamlfile.ReadFile(locate(from.Values))
 		if err != nil {
 			return nil, refuse("%v", err)
-		} else if _, err := source.Parse(values, &spec.Origin{File: from.Values}, nil); err != nil {
+		} else if _, err := yamlfile.Parse(values, &spec.Origin{File: from.Values}, nil); err != nil {
 			return nil, err
 		} else if err := yaml.Unmarshal(values, &s.Cluster.Values); err != nil {
 			return nil, refuse("%s must hold keys and their values (%v)", from.Values, err)
 		}
 		text = append(text, values...)
-		source.Own(source.Value{Origin: &s.Origin, Data: s.Cluster.Values}.Object().Get("x-paddock").Object(), s)
+		yamlfile.Own(yamlfile.Value{Origin: &s.Origin, Data: s.Cluster.Values}.Object().Get("x-paddock").Object(), s)
 	}
 	addMetadata(s, from.Metadata, text)
 	release, err := helm.Render(ctx, &s.Cluster, "paddock", "default", nil)
@@ -90,7 +90,7 @@ func readFolder(dir string) (text []byte, err error) {
 	}
 	err = filepath.WalkDir(dir+string(filepath.Separator), func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			content, _ := source.ReadFile(name)
+			content, _ := yamlfile.ReadFile(name)
 			text = append(text, content...)
 		}
 		return err

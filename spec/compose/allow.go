@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"paddock/internal/allow"
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
+	"paddock/internal/gateway/allowlist"
 	"paddock/spec"
 )
 
@@ -47,8 +47,8 @@ func (t *translator) allowlists() {
 	if settings["profile"] != nil {
 		t.Profile = fmt.Sprint(settings["profile"])
 	}
-	keys := source.Value{Origin: &t.Origin, Key: "x-paddock", Data: settings}.Object()
-	source.Tooling(keys, t.Spec)
+	keys := yamlfile.Value{Origin: &t.Origin, Key: "x-paddock", Data: settings}.Object()
+	yamlfile.Tooling(keys, t.Spec)
 	t.Cold = !keys.Get("warm").Switch(true)
 	for i := range t.Boxes {
 		b := &t.Boxes[i]
@@ -80,14 +80,14 @@ func (t *translator) k8sRules(key string) []string {
 	}
 	rules := []string{}
 	for i, domain := range domains {
-		if _, err := allow.Parse(domain); err != nil {
+		if _, err := allowlist.Parse(domain); err != nil {
 			t.refuseItem(key+".allow_domains", i, "%v", err)
 		} else {
-			rules = append(rules, allow.FromKubernetes(domain)...)
+			rules = append(rules, allowlist.FromKubernetes(domain)...)
 		}
 	}
 	for i, entity := range entities {
-		more, err := allow.FromEntity(entity)
+		more, err := allowlist.FromEntity(entity)
 		if err != nil {
 			t.refuseItem(key+".allow_entities", i, "%v", err)
 		}

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"paddock/internal/allow"
+	"paddock/internal/gateway/allowlist"
 )
 
 func (t *translator) refuseOffCluster(key, format string, args ...any) {
@@ -68,9 +68,9 @@ func (t *translator) placeK8sRules() {
 			items, _ := settings[name].([]any)
 			for i, item := range items {
 				text, _ := item.(string)
-				rules, _ := allow.FromEntity(text)
+				rules, _ := allowlist.FromEntity(text)
 				if name == "allow_domains" {
-					rules = allow.FromKubernetes(text)
+					rules = allowlist.FromKubernetes(text)
 				}
 				t.Origin.Items[own] = append(t.Origin.Items[own], slices.Repeat([]int{t.Origin.Item(key+"."+name, i, "").Line}, len(rules))...)
 			}

@@ -19,8 +19,8 @@ import (
 	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"paddock/internal/interrupt"
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
+	"paddock/internal/util/interrupt"
 	"paddock/spec"
 )
 
@@ -65,7 +65,7 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 	}
 	content := src.Content
 	if content == nil {
-		if content, err = source.ReadFile(file); err != nil {
+		if content, err = yamlfile.ReadFile(file); err != nil {
 			return nil, fail(err)
 		}
 		dir = filepath.Dir(file)
@@ -143,7 +143,7 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 	unset, expanded := map[string]bool{}, 0
 	options := []func(*loader.Options){func(o *loader.Options) {
 		o.SetProjectName(projectName, true)
-		o.MaxNodeVisits = 4 * source.MaxNodes
+		o.MaxNodeVisits = 4 * yamlfile.MaxNodes
 		o.Profiles = strings.FieldsFunc(details.Environment["COMPOSE_PROFILES"], func(r rune) bool { return r == ',' || r == ' ' })
 		o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) {
 			if ctx.Err() != nil {

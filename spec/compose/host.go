@@ -11,8 +11,8 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"paddock/internal/finding"
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
+	"paddock/internal/isolation/finding"
 	"paddock/spec"
 )
 
@@ -53,7 +53,7 @@ func usesIn(key, text string, null bool, line int) (uses []use) {
 }
 
 func (t *translator) lack(p spec.Problem) {
-	t.Origin.Absent = source.AddProblem(t.Origin.Absent, p)
+	t.Origin.Absent = yamlfile.AddProblem(t.Origin.Absent, p)
 }
 
 // standIn lets a file load without the variables that it requires only to hand them to a box.

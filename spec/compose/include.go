@@ -8,7 +8,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/template"
 	"go.yaml.in/yaml/v3"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 )
 
 // checkIncludes refuses a policy at the top of an included file. Compose takes
@@ -33,7 +33,7 @@ func (t *translator) checkIncludes(content []byte, dir string, env map[string]st
 				continue
 			}
 			seen[name] = true
-			included, err := source.ReadFile(name)
+			included, err := yamlfile.ReadFile(name)
 			if err != nil {
 				t.refuse("include", "%v", err)
 			}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/template"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
@@ -29,7 +29,7 @@ const (
 
 var (
 	errTooManyValues = fmt.Errorf("with all that it includes and extends, and with each port of a range, "+
-		"the file has more than the limit of %d values; split it", source.MaxNodes)
+		"the file has more than the limit of %d values; split it", yamlfile.MaxNodes)
 	errTooMuchText = fmt.Errorf("the variables expand to more than the limit of %d MiB; put large values in files", maxExpansion>>20)
 )
 
@@ -50,7 +50,7 @@ func checkSize(file, dir string, content []byte, env map[string]string) error {
 
 // decode returns the top of each document in a file, and records the file's services.
 func (s *sizer) decode(file string, content []byte) (tops []map[string]any, err error) {
-	documents, err := source.Parse(content, &spec.Origin{File: file}, nil)
+	documents, err := yamlfile.Parse(content, &spec.Origin{File: file}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (s *sizer) read(file string) ([]byte, error) {
 	if !isRegular(file) {
 		return nil, nil
 	}
-	return source.ReadFile(file)
+	return yamlfile.ReadFile(file)
 }
 
 func (s *sizer) resolve(dir, name string) string {
@@ -86,7 +86,7 @@ func (s *sizer) resolve(dir, name string) string {
 }
 
 func (s *sizer) charge(values int) error {
-	if s.values += values; s.values > source.MaxNodes {
+	if s.values += values; s.values > yamlfile.MaxNodes {
 		return errTooManyValues
 	}
 	return nil
@@ -210,7 +210,7 @@ func measureEnvFile(file string, env map[string]string) (int, error) {
 	if !isRegular(file) {
 		return 0, nil
 	}
-	content, err := source.ReadFile(file)
+	content, err := yamlfile.ReadFile(file)
 	if err != nil {
 		return 0, err
 	}
@@ -229,8 +229,8 @@ func measureEnvFile(file string, env map[string]string) (int, error) {
 		switch {
 		case total > maxExpansion:
 			err = errTooMuchText
-		case len(sizes) > source.MaxKeys:
-			err = fmt.Errorf("it has more than the limit of %d variables; put the data in a file that the box mounts", source.MaxKeys)
+		case len(sizes) > yamlfile.MaxKeys:
+			err = fmt.Errorf("it has more than the limit of %d variables; put the data in a file that the box mounts", yamlfile.MaxKeys)
 		case len(references) > maxReferences:
 			err = errors.New("a value has more than the limit of " + strconv.Itoa(maxReferences) + " variables; split it")
 		}

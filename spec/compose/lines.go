@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
@@ -19,7 +19,7 @@ var textKey = regexp.MustCompile(`^(version|name|x-paddock\.instance_pool_id|ser
 // quoted where only text makes sense.
 func (t *translator) readLines(content []byte) ([]byte, error) {
 	origin, changed := &t.Origin, false
-	documents, err := source.Parse(content, origin, func(key string, n *yaml.Node) {
+	documents, err := yamlfile.Parse(content, origin, func(key string, n *yaml.Node) {
 		for _, u := range usesIn(key, n.Value, n.Tag == "!!null", n.Line) {
 			t.uses = append(t.uses, u)
 			t.usesOf[u.variable] = append(t.usesOf[u.variable], u)
@@ -31,9 +31,9 @@ func (t *translator) readLines(content []byte) ([]byte, error) {
 	if err == nil && len(origin.Lines) == 0 {
 		err = origin.Refuse(origin.Problem("", "the file has no keys; a compose file starts with \"services:\""))
 	}
-	if err == nil && len(t.uses) > source.MaxNodes {
+	if err == nil && len(t.uses) > yamlfile.MaxNodes {
 		err = origin.Refuse(origin.Problem("",
-			"the file uses variables more often than the limit of %d times; put long text in files", source.MaxNodes))
+			"the file uses variables more often than the limit of %d times; put long text in files", yamlfile.MaxNodes))
 	}
 	if err != nil || !changed {
 		return content, err

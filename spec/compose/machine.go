@@ -1,6 +1,6 @@
 package compose
 
-import "paddock/internal/source"
+import "paddock/internal/config/yamlfile"
 
 // standInImage gets a virtual machine past compose-go, which wants an image for every service.
 const standInImage = "(virtual machine)"
@@ -19,11 +19,11 @@ func withStandInImages(model map[string]any) map[string]any {
 
 // machines reads the keys of x-paddock that are about virtual machines.
 func (t *translator) machines() {
-	own := func(key string, extensions map[string]any) source.Object {
+	own := func(key string, extensions map[string]any) yamlfile.Object {
 		settings, _ := extensions["x-paddock"].(map[string]any)
-		return source.Value{Origin: &t.Origin, Key: key, Data: settings}.Object()
+		return yamlfile.Value{Origin: &t.Origin, Key: key, Data: settings}.Object()
 	}
-	t.Pool = source.Pool(own("x-paddock", t.project.Extensions).Get("instance_pool_id"))
+	t.Pool = yamlfile.Pool(own("x-paddock", t.project.Extensions).Get("instance_pool_id"))
 	for i := range t.Boxes {
 		b := &t.Boxes[i]
 		settings := own(b.Key("x-paddock"), t.project.Services[b.Name].Extensions)
@@ -31,7 +31,7 @@ func (t *translator) machines() {
 			continue
 		}
 		vm := settings.Get("vm").Object()
-		b.Machine = source.Machine(vm, vm, t.project.WorkingDir)
+		b.Machine = yamlfile.Machine(vm, vm, t.project.WorkingDir)
 		vm.Close()
 		if b.Image == standInImage {
 			b.Image = ""

@@ -8,7 +8,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
@@ -26,7 +26,7 @@ type translator struct {
 }
 
 func (t *translator) refuse(key, format string, args ...any) {
-	t.Origin.Refused = source.AddProblem(t.Origin.Refused, t.Origin.Problem(key, format, args...))
+	t.Origin.Refused = yamlfile.AddProblem(t.Origin.Refused, t.Origin.Problem(key, format, args...))
 }
 
 func (t *translator) note(key, format string, args ...any) {

@@ -12,7 +12,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/docker/go-units"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
@@ -108,7 +108,7 @@ func (t *translator) security(b *spec.Box, s types.ServiceConfig) {
 			if !filepath.IsAbs(value) {
 				value = filepath.Join(t.project.WorkingDir, value)
 			}
-			profile, err := source.ReadFile(value)
+			profile, err := yamlfile.ReadFile(value)
 			if err != nil {
 				refuse(b.Key("security_opt"), "reading the seccomp profile: %v", err)
 				continue

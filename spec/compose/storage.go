@@ -12,8 +12,8 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"paddock/internal/finding"
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
+	"paddock/internal/isolation/finding"
 	"paddock/spec"
 )
 
@@ -63,7 +63,7 @@ func (t *translator) file(b *spec.Box, kind, folder string, ref types.FileRefere
 	switch {
 	case from.File != "":
 		var err error
-		f.Content, err = source.ReadFile(from.File)
+		f.Content, err = yamlfile.ReadFile(from.File)
 		switch info, statErr := os.Stat(from.File); {
 		case kind == "secrets" && errors.Is(statErr, fs.ErrNotExist):
 			t.lack(t.Origin.Problem(key+".file", "%v", err))

@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
 // maxNICs is what Proxmox allows a VM.
 const maxNICs = 32
 
-func (t *translator) nics(b *spec.Box, list source.Value) {
-	attach := func(from source.Value, a spec.Attachment) {
+func (t *translator) nics(b *spec.Box, list yamlfile.Value) {
+	attach := func(from yamlfile.Value, a spec.Attachment) {
 		b.Networks = append(b.Networks, a)
 		if key := b.Key("networks." + a.Network); t.Origin.Keys[key] == "" {
 			t.Origin.Keys[key] = from.Key
@@ -39,7 +39,7 @@ func (t *translator) nics(b *spec.Box, list source.Value) {
 	}
 }
 
-func (t *translator) nic(nic source.Object) spec.Attachment {
+func (t *translator) nic(nic yamlfile.Object) spec.Attachment {
 	alias, mac, ipv4 := required(nic, "vnet_alias", "lan"), nic.Get("mac"), nic.Get("ipv4")
 	nic.Close()
 	a := spec.Attachment{MAC: t.mac(mac), Address: address(ipv4)}
@@ -60,7 +60,7 @@ func (t *translator) nic(nic source.Object) spec.Attachment {
 }
 
 // vnet returns the config's VNet with this alias, or else one that stands for the server's.
-func (t *translator) vnet(alias source.Value) spec.Network {
+func (t *translator) vnet(alias yamlfile.Value) spec.Network {
 	if i := slices.IndexFunc(t.Networks, func(n spec.Network) bool { return n.Segment != nil && n.Segment.Alias == alias.Text() }); i >= 0 {
 		return t.Networks[i]
 	}
@@ -73,7 +73,7 @@ func (t *translator) vnet(alias source.Value) spec.Network {
 }
 
 // mac returns the address in upper case, with colons.
-func (t *translator) mac(v source.Value) string {
+func (t *translator) mac(v yamlfile.Value) string {
 	parsed, err := net.ParseMAC(v.Text())
 	mac := strings.ToUpper(parsed.String())
 	switch {
@@ -89,7 +89,7 @@ func (t *translator) mac(v source.Value) string {
 }
 
 // reserve checks that DHCP on the segment can give out the address.
-func (t *translator) reserve(v source.Value, a netip.Addr, on *spec.Segment) {
+func (t *translator) reserve(v yamlfile.Value, a netip.Addr, on *spec.Segment) {
 	switch i := slices.IndexFunc(on.Subnets, func(s spec.Subnet) bool { return s.Prefix.Contains(a) }); {
 	case on.Existing:
 		v.Refuse("a fixed address needs a VNet from sdn_config, and none there has the alias %q; correct the alias, or remove this key", on.Alias)

@@ -14,9 +14,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"paddock/internal/allow"
-	"paddock/internal/profile"
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
+	"paddock/internal/gateway/allowlist"
+	"paddock/internal/isolation/profile"
 	"paddock/spec"
 )
 
@@ -33,8 +33,8 @@ func Is(path string) bool {
 		return false
 	}
 	var origin spec.Origin
-	if content, err := source.ReadFile(path); err == nil {
-		_, _ = source.ParseNumbered(content, &origin, nil) // whichever loader gets the file reports this
+	if content, err := yamlfile.ReadFile(path); err == nil {
+		_, _ = yamlfile.ParseNumbered(content, &origin, nil) // whichever loader gets the file reports this
 	}
 	return origin.Lines["vms_config"]+origin.Lines["sdn_config"] > 0 && origin.Lines["services"] == 0
 }
@@ -56,7 +56,7 @@ func Load(src Source) (*spec.Spec, error) {
 	if err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
 	}
-	documents, err := source.ParseNumbered(content, &s.Origin, asWritten)
+	documents, err := yamlfile.ParseNumbered(content, &s.Origin, asWritten)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func Load(src Source) (*spec.Spec, error) {
 		return nil, s.Origin.Refuse(spec.Problem{Message: `a Proxmox config holds named keys and their values; start it with "vms_config:"`})
 	}
 	t := translator{Spec: s, dir: dir, taken: map[string]string{}}
-	t.translate(source.Value{Origin: &s.Origin, Data: model}.Object())
+	t.translate(yamlfile.Value{Origin: &s.Origin, Data: model}.Object())
 	if err := s.Origin.Refuse(s.Origin.Refused...); err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (src Source) read() (content []byte, dir string, err error) {
 	if !filepath.IsAbs(file) {
 		file = filepath.Join(dir, file)
 	}
-	content, err = source.ReadFile(file)
+	content, err = yamlfile.ReadFile(file)
 	return content, filepath.Dir(file), err
 }
 
@@ -113,7 +113,7 @@ type translator struct {
 // connectionKeys were part of the plugin's model once.
 const connectionKeys = "host port user user_realm password node verify_tls image_storage"
 
-func (t *translator) translate(top source.Object) {
+func (t *translator) translate(top yamlfile.Object) {
 	if version := top.Get("version"); version.Data != nil && version.Data != "1" {
 		version.Refuse("this Paddock reads only version 1; write that, or use a newer Paddock")
 	}
@@ -125,7 +125,7 @@ func (t *translator) translate(top source.Object) {
 	if top.Has("services") {
 		top.Get("services").Refuse("this key belongs in a compose file, whose name must not end in proxmox.yaml; rename the file, or use vms_config")
 	}
-	t.Pool = source.Pool(top.Get("instance_pool_id"))
+	t.Pool = yamlfile.Pool(top.Get("instance_pool_id"))
 	t.policy(top.Get("x-paddock").Object())
 	t.sdn(top)
 	t.vms(top)
@@ -138,7 +138,7 @@ func (t *translator) translate(top source.Object) {
 	top.Done("unknown key; the keys here are instance_pool_id, sdn_config, version, vms_config, x-paddock")
 }
 
-func (t *translator) policy(own source.Object) {
+func (t *translator) policy(own yamlfile.Object) {
 	t.Allow, t.SetupAllow = rules(own, "allow"), rules(own, "setup_allow")
 	required := own.Get("profile")
 	if t.Profile = required.Text(); t.Profile != "" {
@@ -146,12 +146,12 @@ func (t *translator) policy(own source.Object) {
 			required.Refuse("%v", err)
 		}
 	}
-	source.Tooling(own, t.Spec)
+	yamlfile.Tooling(own, t.Spec)
 	own.Close()
 }
 
 // rules is nil only if the key is missing, so a key that is left empty allows nothing.
-func rules(own source.Object, name string) []string {
+func rules(own yamlfile.Object, name string) []string {
 	items, texts := own.Get(name).Items(), []string{}
 	if !own.Has(name) {
 		return nil
@@ -160,7 +160,7 @@ func rules(own source.Object, name string) []string {
 		text, isText := item.Data.(string)
 		if !isText {
 			item.Refuse("this is not text; write each host in quotes, with no space before its port")
-		} else if _, err := allow.Parse(text); err != nil {
+		} else if _, err := allowlist.Parse(text); err != nil {
 			item.Refuse("%v", err)
 		}
 		texts = append(texts, text)
@@ -169,7 +169,7 @@ func rules(own source.Object, name string) []string {
 }
 
 // claim refuses v if an earlier key has the same thing of this kind.
-func (t *translator) claim(v source.Value, kind, thing string) {
+func (t *translator) claim(v yamlfile.Value, kind, thing string) {
 	if first, taken := t.taken[kind+" "+thing]; taken {
 		v.Refuse("%s has the %s %q already; give each its own", first, kind, thing)
 	} else {
@@ -178,7 +178,7 @@ func (t *translator) claim(v source.Value, kind, thing string) {
 }
 
 // required returns a key that must have a value, such as the example.
-func required(o source.Object, name, example string) source.Value {
+func required(o yamlfile.Object, name, example string) yamlfile.Value {
 	v := o.Get(name)
 	if v.Data == nil {
 		v.Refuse("this key is required; write it as in \"%s: %s\"", name, example)

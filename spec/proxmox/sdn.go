@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
@@ -15,7 +15,7 @@ const (
 	maxAlias = 256
 )
 
-func (t *translator) sdn(top source.Object) {
+func (t *translator) sdn(top yamlfile.Object) {
 	config := top.Get("sdn_config")
 	if _, isText := config.Data.(string); !top.Has("sdn_config") || config.Data == "auto" {
 		t.addNetwork(config, spec.Network{Name: "default", Open: true})
@@ -27,12 +27,12 @@ func (t *translator) sdn(top source.Object) {
 	t.vnets = len(t.Networks)
 }
 
-func (t *translator) addNetwork(from source.Value, n spec.Network) {
+func (t *translator) addNetwork(from yamlfile.Value, n spec.Network) {
 	t.Networks = append(t.Networks, n)
 	t.Origin.Keys["networks."+n.Name] = from.Key
 }
 
-func (t *translator) zone(config source.Object) {
+func (t *translator) zone(config yamlfile.Object) {
 	list, ipam := config.Get("vnet_configs"), config.Get("use_pve_ipam_dnsnmasq")
 	config.Close()
 	vnets, z := list.Items(), zone{dhcp: ipam.Switch(true)}
@@ -67,7 +67,7 @@ type zone struct {
 	prefixes       []netip.Prefix
 }
 
-func (z *zone) subnet(o source.Object) spec.Subnet {
+func (z *zone) subnet(o yamlfile.Object) spec.Subnet {
 	s := spec.Subnet{Prefix: z.prefix(required(o, "cidr", "10.5.0.0/24")), Open: required(o, "snat", "false").Switch(false)}
 	s.Gateway = hostIn(s.Prefix, required(o, "gateway", "10.5.0.1"))
 	for _, item := range required(o, "dhcp_ranges", "[]").Items() {
@@ -90,7 +90,7 @@ func (z *zone) subnet(o source.Object) spec.Subnet {
 }
 
 // prefix returns the zero Prefix for what is not a subnet.
-func (z *zone) prefix(v source.Value) netip.Prefix {
+func (z *zone) prefix(v yamlfile.Value) netip.Prefix {
 	p, err := netip.ParsePrefix(v.Text())
 	switch other := slices.IndexFunc(z.prefixes, p.Overlaps); {
 	case v.Data == nil:
@@ -108,7 +108,7 @@ func (z *zone) prefix(v source.Value) netip.Prefix {
 }
 
 // address returns the zero Addr for what is missing or not an IPv4 address.
-func address(v source.Value) netip.Addr {
+func address(v yamlfile.Value) netip.Addr {
 	a, _ := netip.ParseAddr(v.Text())
 	if v.Data != nil && !a.Is4() {
 		v.Refuse("%q is not an IPv4 address; write one such as 10.5.0.10", v.Text())
@@ -118,7 +118,7 @@ func address(v source.Value) netip.Addr {
 }
 
 // hostIn reads an address that a machine in the subnet can have.
-func hostIn(subnet netip.Prefix, v source.Value) netip.Addr {
+func hostIn(subnet netip.Prefix, v yamlfile.Value) netip.Addr {
 	a := address(v)
 	switch {
 	case !a.IsValid() || !subnet.IsValid():

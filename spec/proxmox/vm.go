@@ -7,22 +7,22 @@ import (
 	"strconv"
 	"strings"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
 var dnsName = regexp.MustCompile(`^(?i:[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)(\.(?i:[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?))*$`)
 
-func (t *translator) vms(top source.Object) {
+func (t *translator) vms(top yamlfile.Object) {
 	list := top.Get("vms_config")
 	if !top.Has("vms_config") {
 		list.Data = []any{map[string]any{"vm_source_config": map[string]any{"built_in": "ubuntu24.04"}}}
 	}
-	var vms []source.Object
+	var vms []yamlfile.Object
 	for _, item := range list.Items() {
 		vms = append(vms, item.Object())
 	}
-	first := slices.IndexFunc(vms, func(vm source.Object) bool { return vm.Get("is_sandbox").Switch(true) })
+	first := slices.IndexFunc(vms, func(vm yamlfile.Object) bool { return vm.Get("is_sandbox").Switch(true) })
 	if first < 0 {
 		list.Refuse("no VM is a sandbox, so nothing could take a command; list at least one without \"is_sandbox: false\"")
 	} else {
@@ -47,7 +47,7 @@ func (t *translator) vms(top source.Object) {
 }
 
 // name returns the name of the box at a place in the spec.
-func (t *translator) name(v source.Value, place int) string {
+func (t *translator) name(v yamlfile.Value, place int) string {
 	name := v.Text()
 	switch {
 	case v.Data == nil && place == 0:
@@ -64,9 +64,9 @@ func (t *translator) name(v source.Value, place int) string {
 	return name
 }
 
-func (t *translator) vm(b *spec.Box, vm source.Object) {
+func (t *translator) vm(b *spec.Box, vm yamlfile.Object) {
 	disk := vm.Get("vm_source_config").Object()
-	b.Machine, b.Idle = source.Machine(disk, vm, t.dir), true
+	b.Machine, b.Idle = yamlfile.Machine(disk, vm, t.dir), true
 	disk.Close()
 	b.Limits.Memory, b.Limits.CPUs = amount(vm, "ram_mb", 2048, 16)<<20, float64(amount(vm, "vcpus", 2, 1))
 	vm.Get("firewall").Switch(false) // every NIC is isolated, whatever this says
@@ -85,7 +85,7 @@ func (t *translator) vm(b *spec.Box, vm source.Object) {
 }
 
 // amount reads a number that has a default. Null gives 0, which leaves it to the source.
-func amount(vm source.Object, name string, missing, least int64) int64 {
+func amount(vm yamlfile.Object, name string, missing, least int64) int64 {
 	v := vm.Get(name)
 	if !vm.Has(name) {
 		return missing

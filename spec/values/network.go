@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"paddock/internal/allow"
+	"paddock/internal/gateway/allowlist"
 	"paddock/spec"
 )
 
@@ -21,7 +21,7 @@ func (t *translator) allowlist(top object) {
 					"use wildcards, or name each port's domain", maxRules)
 				return
 			}
-			if _, err := allow.Parse(rule); err != nil {
+			if _, err := allowlist.Parse(rule); err != nil {
 				t.Origin.Refused = append(t.Origin.Refused, t.Origin.Item(from.Key, index, "%v", err))
 				return
 			}
@@ -34,7 +34,7 @@ func (t *translator) allowlist(top object) {
 	t.Origin.Keys["x-paddock.allow"] = domains.Key
 	names := domains.Texts()
 	for i, name := range names {
-		add(domains, i, allow.FromKubernetes(name)...)
+		add(domains, i, allowlist.FromKubernetes(name)...)
 	}
 	for i, item := range ports.List() {
 		extra := item.Object()
@@ -63,7 +63,7 @@ func (t *translator) allowlist(top object) {
 		add(ranges, i, prefix+":*", prefix+":*/udp")
 	}
 	for i, entity := range entities.Texts() {
-		rules, err := allow.FromEntity(entity)
+		rules, err := allowlist.FromEntity(entity)
 		if err != nil {
 			t.Origin.Refused = append(t.Origin.Refused, t.Origin.Item(entities.Key, i, "%v", err))
 		}

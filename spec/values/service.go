@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"paddock/internal/finding"
+	"paddock/internal/isolation/finding"
 	"paddock/spec"
 )
 

@@ -5,12 +5,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 )
 
 type (
-	value  = source.Value
-	object = source.Object
+	value  = yamlfile.Value
+	object = yamlfile.Object
 )
 
 const unknownKey = "the chart has no such key, or only a cluster can honour it; check its spelling, or remove it"

@@ -15,7 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"paddock/internal/source"
+	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
@@ -32,11 +32,11 @@ func Load(dir, path string) (*spec.Spec, error) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
 	}
-	content, err := source.ReadFile(path)
+	content, err := yamlfile.ReadFile(path)
 	if err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
 	}
-	documents, err := source.Parse(content, &s.Origin, asHelmReads)
+	documents, err := yamlfile.Parse(content, &s.Origin, asHelmReads)
 	if err != nil {
 		return nil, err
 	} else if len(documents) > 1 {
@@ -85,7 +85,7 @@ func (t *translator) translate(top object) {
 
 	t.cluster(top, name)
 	t.allowlist(top)
-	source.Own(top.Get("x-paddock").Object(), t.Spec)
+	yamlfile.Own(top.Get("x-paddock").Object(), t.Spec)
 	for _, name := range top.Get("networks").Object().Names() {
 		t.segmented = true
 		t.network(name)

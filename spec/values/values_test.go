@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"paddock/internal/exits"
+	"paddock/internal/gateway/topology"
 	"paddock/spec"
 )
 
@@ -21,7 +21,7 @@ func load(t *testing.T, text string) (*spec.Spec, string) {
 	}
 	s, err := Load(dir, "values.yaml")
 	if err == nil {
-		_, problems := exits.Lay(s, exits.Options{})
+		_, problems := topology.Lay(s, topology.Options{})
 		err = s.Origin.Refuse(append(s.On(false).Check(), problems...)...)
 	}
 	if err != nil {
@@ -105,7 +105,7 @@ func TestWhoReachesWhat(t *testing.T) {
 		"allowEntities: [world]":                                                                                      "default[default][*:* *:*/udp]",
 	} {
 		s, refused := load(t, text)
-		plan, _ := exits.Lay(s, exits.Options{})
+		plan, _ := topology.Lay(s, topology.Options{})
 		var got []string
 		for i, b := range s.Boxes {
 			var networks []string

@@ -10,7 +10,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/internal/state"
+	"paddock/internal/run/state"
 )
 
 // allowing starts a box with this list, or on an open network if it is empty.

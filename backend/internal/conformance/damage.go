@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"paddock"
-	"paddock/internal/container"
+	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing/iotest"
 
 	"paddock"
-	"paddock/internal/wire"
+	"paddock/internal/guest/wire"
 	"paddock/spec"
 )
 

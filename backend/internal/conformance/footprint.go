@@ -8,7 +8,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
-	"paddock/internal/ability"
+	"paddock/internal/backendkit/optional"
 	"paddock/spec"
 )
 
@@ -81,7 +81,7 @@ var footprintChecks = checks{
 	},
 	"the guest spends none of a limit on processes": func(f *fixture) {
 		f.localOnly("processes are for the kubelet or the machine to bound")
-		b := openWith[ability.ProcessLimiter](f, running("exec sleep 985"), func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
+		b := openWith[optional.ProcessLimiter](f, running("exec sleep 985"), func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
 		// Init, the main command and python take one each, as under "docker exec".
 		for _, user := range []string{"", "nobody", ""} {
 			equal(f, "forks as "+user, b.output(paddock.Command{Args: []string{"python3", "-c", countForks}, User: user}), "29\n")

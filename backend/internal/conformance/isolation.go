@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"paddock/internal/state"
+	"paddock/internal/run/state"
 )
 
 // A lab is the test network that "lab/run" describes in the environment. Checks

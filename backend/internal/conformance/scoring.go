@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"paddock"
-	"paddock/internal/ability"
 	"paddock/internal/audit"
+	"paddock/internal/backendkit/optional"
 	"paddock/spec"
 )
 
@@ -32,7 +32,7 @@ func (b *box) end() {
 var scoringChecks = checks{
 	"scoring: a box that ended is scored on its files": func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
-		b := openWith[ability.Reviver](f, endsOnRequest, onDisk)
+		b := openWith[optional.Reviver](f, endsOnRequest, onDisk)
 		b.end()
 		equal(f, "a command", b.output(scoring("cat answer")), "42\n")
 		equal(f, "starts of the main command", b.output(scoring("cat starts")), "x\n")
@@ -48,14 +48,14 @@ var scoringChecks = checks{
 		f.localOnly("a pod's or a machine's files end with it")
 		// The main process is still busy with its exit when the agent's command returns.
 		const main = `echo $$ >main; trap 'for _ in {1..3000}; do :; done; exit' TERM; sleep 985 & touch ready; wait`
-		b := openWith[ability.Reviver](f, running(main), onDisk)
+		b := openWith[optional.Reviver](f, running(main), onDisk)
 		b.await("ready")
 		_, _ = b.own(bash("echo 42 >answer; kill $(<main)"))
 		equal(f, "the answer", b.output(scoring("sleep 0.3; cat answer")), "42\n")
 	},
 	"scoring: a revived box keeps its limits": func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
-		b := openWith[ability.Reviver](f, endsOnRequest, onDisk, func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
+		b := openWith[optional.Reviver](f, endsOnRequest, onDisk, func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
 		b.end()
 		forks := b.output(paddock.Command{Args: []string{"python3", "-c", countForks + "; print(20 < len(children) < 32)"}, Scoring: true})
 		f.contains("forks are about the limit", forks, "True")
@@ -65,7 +65,7 @@ var scoringChecks = checks{
 		f.lab()
 		s := f.spec(endsOnRequest, onDisk)
 		s.Allow = []string{"allowed.test"}
-		openWith[ability.Reviver](f)
+		openWith[optional.Reviver](f)
 		sandbox, err := f.tryOpen(s)
 		f.must(err)
 		b := &box{f, sandbox.Default(), sandbox}
@@ -75,7 +75,7 @@ var scoringChecks = checks{
 	},
 	"scoring: a box without its files is not scored": func(f *fixture) {
 		f.containersOnly("a machine has no main process")
-		b, revivable := openNoting[ability.Reviver](f, endsOnRequest, func(b *spec.Box) {
+		b, revivable := openNoting[optional.Reviver](f, endsOnRequest, func(b *spec.Box) {
 			b.WorkDir, b.Mounts = "/data", []spec.Mount{{Kind: spec.MountTmpfs, Target: "/data"}}
 		})
 		b.end()
@@ -88,14 +88,14 @@ var scoringChecks = checks{
 	},
 	"scoring: a command whose box or guest dies has failed": func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
-		b := openWith[ability.Reviver](f, endsOnRequest, onDisk)
+		b := openWith[optional.Reviver](f, endsOnRequest, onDisk)
 		equal(f, "the guest dies", b.run(scoring("echo x >>count; kill -KILL $PPID; sleep 987")).ExitCode, 137)
 		equal(f, "the box dies", b.run(scoring("echo x >>count; touch stop; sleep 987")).ExitCode, 137)
 		equal(f, "runs", b.output(scoring("cat count")), "x\nx\n")
 	},
 	"scoring: damage gives a failed command": func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
-		openWith[ability.Reviver](f)
+		openWith[optional.Reviver](f)
 		for _, damage := range []string{
 			"chmod a-x $(type -p bash) /bin/bash",
 			"rm /etc/passwd /etc/group; mkfifo /etc/passwd /etc/group; kill -KILL $PPID",
@@ -112,7 +112,7 @@ var scoringChecks = checks{
 	},
 	"scoring: an agent that keeps killing guests is scored": func(f *fixture) {
 		f.localOnly("the agent may end a pod so, and its files with it")
-		b := openWith[ability.Reviver](f, asNobody, onDisk)
+		b := openWith[optional.Reviver](f, asNobody, onDisk)
 		b.sh("echo 42 >answer; setsid bash -c 'until [ -e go ]; do sleep 0.02; done; while :; do kill -KILL -1; done' >/dev/null 2>&1 &")
 		_, _ = b.own(bash("touch go; sleep 60"))
 		// The command runs in a revived box, unless a guest lived just long enough to be given it.

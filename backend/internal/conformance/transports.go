@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"paddock/backend"
-	"paddock/internal/ability"
-	"paddock/internal/wire"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/guest/wire"
 	"paddock/spec"
 )
 
@@ -59,7 +59,7 @@ type lossyPoller struct {
 }
 
 func (p *lossyPoller) Exchange(ctx context.Context, user *backend.User, args []string, input []byte, limit int) (output []byte, err error) {
-	if poller, ok := p.Box.(ability.Poller); ok {
+	if poller, ok := p.Box.(optional.Poller); ok {
 		output, err = poller.Exchange(ctx, user, args, input, limit)
 	} else {
 		output, err = p.overStream(ctx, user, args, input, limit)

@@ -1,8 +1,0 @@
-//go:build !linux
-
-package egress
-
-import "net/netip"
-
-// ours refuses every address. A gateway runs only on Linux, whatever the evaluation runs on.
-func (*dialer) ours(netip.Addr) bool { return true }

@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/internal/image/store"
+	"paddock/internal/isolation/policy"
+	"paddock/internal/util/termsafe"
+	"paddock/spec"
+)
+
+// A diagnosis is one line of the doctor's report. Its detail gives the fix.
+type diagnosis struct {
+	Check  string `json:"check"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+}
+
+func found(check string, err error, detail string) diagnosis {
+	if err != nil {
+		detail = err.Error()
+	}
+	return diagnosis{check, err == nil, detail}
+}
+
+func (a *app) doctor() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "doctor", Short: "Say what works on this machine, and how to fix what does not", Args: cobra.NoArgs,
+		Long:    "Say what works on this machine, and how to fix what does not. It exits 0 if any backend works, and the policies can be read.",
+		Example: "  paddock doctor",
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var findings []diagnosis
+		var usable []string
+		for _, b := range a.options.Backends {
+			more := a.examine(cmd.Context(), b)
+			if findings = append(findings, more...); more[0].OK {
+				usable = append(usable, b.Name())
+			}
+		}
+		if usable != nil {
+			findings = append(findings, found("backends that work", nil, strings.Join(usable, ", ")))
+		}
+		all, err := paddock.List(a.options)
+		if left := len(slices.DeleteFunc(all, func(info paddock.Info) bool { return !info.Abandoned })); left > 0 {
+			err = fmt.Errorf("dead runs left %d sandboxes; run \"paddock cleanup\"", left)
+		}
+		findings = append(findings, found("leftovers", err, "none"))
+		policies, broken := policy.Load()
+		for _, p := range policies {
+			findings = append(findings, found("policy", nil, p.Describe(time.Now())))
+		}
+		if len(policies) == 0 {
+			findings = append(findings, found("policy", broken, "none"))
+		}
+		switch err := printFindings(findings, *asJSON); {
+		case err == nil && broken != nil:
+			return errors.New("nothing starts until the policy can be read")
+		case err != nil || usable != nil:
+			return err
+		}
+		return errors.New("no backend works on this machine; the lines above say how to get each")
+	}
+	return cmd
+}
+
+func printFindings(findings []diagnosis, asJSON bool) error {
+	if asJSON {
+		return printJSON(findings)
+	}
+	for _, f := range findings {
+		mark := map[bool]string{true: "ok", false: "NO"}[f.OK]
+		if _, err := fmt.Printf("%s  %s: %s\n", mark, f.Check, strings.ReplaceAll(termsafe.Text(f.Detail), "\n", "\n    ")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// examine returns first whether the backend works, then what it can enforce.
+func (a *app) examine(ctx context.Context, b backend.Backend) []diagnosis {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	err, detail := b.Available(ctx), "available"
+	// Only this backend has an image that needs no download.
+	if err == nil && b.Name() == "embedded" {
+		err, detail = a.trial(ctx, b), "started a gVisor box and ran a command in it"
+	}
+	machines := b.Traits().Machines
+	if machines {
+		detail = "configured; it runs virtual machines, for a Proxmox config or with --backend " + b.Name()
+	}
+	findings := []diagnosis{found(b.Name(), err, detail)}
+	if err != nil || machines { // a virtual machine always has its limits
+		return findings
+	}
+	for _, limit := range []struct {
+		name   string
+		limits spec.Limits
+	}{{"memory", spec.Limits{Memory: 1 << 30}}, {"CPU", spec.Limits{CPUs: 1}}} {
+		s := spec.ForImage("example")
+		s.Boxes[0].Limits = limit.limits
+		var err error
+		for _, p := range b.Check(ctx, s) {
+			err = errors.New(p.Message)
+		}
+		findings = append(findings, found(b.Name()+" "+limit.name+" limits", err, "accepted"))
+	}
+	return findings
+}
+
+func (a *app) trial(ctx context.Context, b backend.Backend) (err error) {
+	run, err := paddock.NewRun(a.options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, run.Close()) }()
+	sandbox, err := run.Open(ctx, spec.ForImage(store.HostName), paddock.OpenOptions{Backend: b.Name()})
+	if err != nil {
+		return err
+	}
+	result, err := sandbox.Default().Exec(ctx, paddock.Command{Args: []string{"true"}, Trusted: true})
+	if err == nil && result.ExitCode != 0 {
+		err = fmt.Errorf("a box started, but \"true\" failed in it: %s", termsafe.Line(result.Stderr.Text()))
+	}
+	return err
+}

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/internal/frontend/api"
+	"paddock/internal/gateway/topology"
+)
+
+// sayDenials explains what the gateway has refused since an event.
+func (t *target) sayDenials(ctx context.Context, after uint64) {
+	if !t.info.Gated {
+		return
+	}
+	network, _ := t.Network(ctx, t.info.ID, after)
+	for _, denial := range network.Denials {
+		say("%s", denial)
+	}
+}
+
+func (a *app) network() *cobra.Command {
+	cmd := &cobra.Command{Use: "network SANDBOX", Short: "Show a sandbox's allowlist, lookups and connections", Args: cobra.ExactArgs(1)}
+	cmd.Example = "  paddock network 3fa9"
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, err := a.findLive(args[0])
+		if err != nil {
+			return err
+		} else if !t.info.Gated {
+			return fmt.Errorf("sandbox %s (%s) has no allowlist, so nothing is recorded; start it with --allow, or --allow '*' for any public host", t.info.ID, t.info.Profile)
+		}
+		network, err := t.Network(cmd.Context(), t.info.ID, 0)
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(network)
+		}
+		printRules(network.Allow)
+		rows := [][]string{{"TIME", "BOX", "EVENT", "VERDICT", "NAME", "ADDRESS", "PORT", "RULE", "DETAIL"}}
+		for _, e := range network.Events {
+			port, detail := e.Protocol, e.Reason
+			if e.Port != 0 {
+				port = strconv.Itoa(int(e.Port)) + "/" + port
+			}
+			switch e.Kind {
+			case backend.EventClose:
+				detail = fmt.Sprintf("%d bytes out, %d in %s", e.Sent, e.Received, e.Reason)
+			case backend.EventSkipped:
+				detail = fmt.Sprintf("%d lookups and refusals", e.Count)
+			}
+			rows = append(rows, []string{e.Time.Local().Format(time.TimeOnly), e.Box, string(e.Kind), string(e.Verdict), e.Name, e.Address, port, e.Rule, detail})
+		}
+		return printTable(rows)
+	}
+	return cmd
+}
+
+func printRules(rules map[string][]string) {
+	for _, box := range slices.Sorted(maps.Keys(rules)) {
+		fmt.Printf("%s may reach %s\n", box, cmp.Or(strings.Join(rules[box], " "), "nothing"))
+	}
+}
+
+func (a *app) allow() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "allow SANDBOX[/BOX] (RULE... | --none)", Short: "Replace a running sandbox's allowlist",
+		Long:    "Replace the allowlist of one box, or of every box that has one. Connections that it no longer permits are cut.",
+		Example: "  paddock allow 3fa9 packages.example git.example:22\n  paddock allow 3fa9 --none",
+	}
+	none := cmd.Flags().Bool("none", false, "allow nothing")
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 || *none != (len(args) == 1) {
+			return errors.New("name a sandbox, and give either rules or --none")
+		}
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, err := a.findLive(args[0])
+		if err != nil {
+			return err
+		}
+		request := api.NetworkRequest{Allow: args[1:]}
+		if strings.Contains(args[0], "/") {
+			request.Boxes = []string{t.box}
+		}
+		if err := t.SetNetwork(cmd.Context(), t.info.ID, request); err != nil {
+			return err
+		}
+		network, err := t.Network(cmd.Context(), t.info.ID, math.MaxUint64)
+		printRules(network.Allow)
+		return err
+	}
+	return cmd
+}
+
+func (a *app) learn() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "learn [-f FILE | --image IMAGE] [flags] -- COMMAND [ARG...]", Short: "Print the smallest allowlist that a trusted command needs",
+		Long: `Run a command that you trust with any public host allowed, and print the smallest
+allowlist that it needed, as lines for a compose file. Its own output goes to standard error.`,
+		Example: "  paddock learn -f compose.yaml -- sh solution.sh", Args: cobra.MinimumNArgs(1),
+	}
+	from, how := addSpecFlags(cmd), addExecFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		from.learn, from.allow, how.quiet = true, []string{"*"}, true
+		return a.inNewSandbox(ctx, from, func(t *target, _ *paddock.Sandbox) (int, error) {
+			code, err := a.attach(ctx, t, how, args)
+			if t.sayDenials(ctx, 0); err != nil {
+				return 0, err
+			} else if code != 0 {
+				say("the command failed, so the list may be incomplete")
+			}
+			network, err := t.Network(ctx, t.info.ID, math.MaxUint64)
+			if err == nil {
+				_, err = fmt.Print(topology.Compose(network.Needed, len(t.info.Boxes) > 1))
+			}
+			return code, err
+		})
+	}
+	return cmd
+}

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"paddock/backend"
+	"paddock/internal/util/termsafe"
+)
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// A noticePrinter shows notices on standard error, with a bar for progress if
+// that is a terminal.
+type noticePrinter struct {
+	last string
+	bar  *progressbar.ProgressBar
+}
+
+func (p *noticePrinter) print(n backend.Notice) {
+	if n.Text != p.last {
+		p.finish()
+		switch p.last = n.Text; {
+		case n.Kind == backend.Warning:
+			say("warning: %s", n.Text)
+		case n.Kind == backend.Progress && n.Total > 0 && isTerminal(os.Stderr):
+			p.bar = progressbar.DefaultBytes(n.Total, termsafe.Line(n.Text))
+		default:
+			say("%s", n.Text)
+		}
+	}
+	if p.bar != nil {
+		p.bar.ChangeMax64(max(n.Total, 1))
+		_ = p.bar.Set64(n.Done)
+	}
+}
+
+func (p *noticePrinter) finish() {
+	if p.bar != nil && !p.bar.IsFinished() {
+		fmt.Fprintln(os.Stderr)
+	}
+	p.bar = nil
+}

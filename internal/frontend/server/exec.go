@@ -1,0 +1,48 @@
+package server
+
+import (
+	"bytes"
+	"net/http"
+	"time"
+
+	"paddock"
+	"paddock/internal/frontend/api"
+)
+
+// maxTimeout keeps a timeout, in seconds, within a time.Duration.
+const maxTimeout = 1e9
+
+func command(w http.ResponseWriter, r *http.Request) (paddock.Command, error) {
+	var request api.ExecRequest
+	err := decode(w, r, &request)
+	c := paddock.Command{
+		Dir: string(request.Dir), User: request.User, Env: map[string]string{}, Terminal: request.Terminal,
+		Trusted: request.Trusted, Scoring: request.Scoring,
+		Timeout: time.Duration(min(request.Timeout, maxTimeout) * float64(time.Second)), OutputLimit: request.OutputLimit,
+	}
+	for _, arg := range request.Args {
+		c.Args = append(c.Args, string(arg))
+	}
+	for name, value := range request.Env {
+		c.Env[name] = string(value)
+	}
+	if len(request.Stdin) > 0 {
+		c.Stdin = bytes.NewReader(request.Stdin)
+	}
+	return c, err
+}
+
+func exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	c, err := command(w, r)
+	if err != nil {
+		return err
+	}
+	result, err := box.Exec(r.Context(), c)
+	if err != nil {
+		return err
+	}
+	return sendJSON(w, api.ExecResult{
+		ExitCode: result.ExitCode, Stdout: result.Stdout.Text(), Stderr: result.Stderr.Text(),
+		StdoutCut: result.Stdout.Cut, StderrCut: result.Stderr.Cut, Gaps: box.Gaps(),
+	})
+}

@@ -1,0 +1,117 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"strconv"
+	"syscall"
+
+	"paddock"
+	"paddock/internal/frontend/api"
+)
+
+func stream(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	c, err := command(w, r)
+	if err != nil {
+		return err
+	}
+	if c.Stdin != nil {
+		return invalid("a stream takes its input in frames")
+	}
+	return upgrade(w, r, &c, func(ctx context.Context) (*paddock.Result, error) { return box.Exec(ctx, c) })
+}
+
+func connect(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+	port, err := strconv.ParseUint(r.PathValue("port"), 10, 16)
+	if err != nil || port == 0 {
+		return invalid("%q is not a port from 1 to 65535", r.PathValue("port"))
+	}
+	_, _ = io.Copy(io.Discard, r.Body)
+	var c paddock.Command
+	return upgrade(w, r, &c, func(ctx context.Context) (*paddock.Result, error) {
+		return new(paddock.Result), box.Connect(ctx, uint16(port), c.Stdin, c.Stdout)
+	})
+}
+
+// upgrade joins the streams of c to the client's frames, and then calls run.
+func upgrade(w http.ResponseWriter, r *http.Request, c *paddock.Command, run func(context.Context) (*paddock.Result, error)) error {
+	if r.Header.Get("Upgrade") != api.Upgrade {
+		return invalid(`this route needs the header "Upgrade: %s"`, api.Upgrade)
+	}
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+api.Upgrade+"\r\n\r\n")
+
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	frames := &api.Frames{Reader: buffered, Writer: conn}
+	in := &input{ctx: ctx, frames: frames, chunks: make(chan []byte, 1)}
+	sizes, signals := make(chan paddock.TerminalSize, 16), make(chan syscall.Signal, 16)
+	c.Stdin, c.Stdout, c.Stderr, c.Resize, c.Signals = in, frames.Stream(api.FrameStdout), frames.Stream(api.FrameStderr), sizes, signals
+	go func() {
+		defer cancel()
+		for {
+			kind, data, err := frames.Receive()
+			switch {
+			case err != nil:
+				return
+			case kind == api.FrameStdin:
+				pass(ctx, in.chunks, data)
+			case kind == api.FrameResize:
+				passJSON(ctx, sizes, data)
+			case kind == api.FrameSignal:
+				passJSON(ctx, signals, data)
+			}
+		}
+	}()
+	if result, err := run(ctx); err != nil {
+		_ = frames.SendJSON(api.FrameError, api.ErrorOf(err))
+	} else {
+		_ = frames.SendJSON(api.FrameResult, api.ExecResult{ExitCode: result.ExitCode})
+	}
+	return nil
+}
+
+func pass[T any](ctx context.Context, to chan<- T, value T) {
+	select {
+	case to <- value:
+	case <-ctx.Done():
+	}
+}
+
+func passJSON[T any](ctx context.Context, to chan<- T, data []byte) {
+	var value T
+	if json.Unmarshal(data, &value) == nil {
+		pass(ctx, to, value)
+	}
+}
+
+// input reads the client's frames, and asks for each next one.
+type input struct {
+	ctx    context.Context
+	frames *api.Frames
+	chunks chan []byte
+	rest   []byte
+}
+
+func (in *input) Read(p []byte) (int, error) {
+	if len(in.rest) == 0 {
+		select {
+		case in.rest = <-in.chunks:
+		case <-in.ctx.Done():
+			return 0, in.ctx.Err()
+		}
+		if len(in.rest) == 0 {
+			return 0, io.EOF
+		}
+		_ = in.frames.Send(api.FrameTaken, nil)
+	}
+	n := copy(p, in.rest)
+	in.rest = in.rest[n:]
+	return n, nil
+}

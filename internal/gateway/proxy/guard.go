@@ -1,0 +1,147 @@
+package proxy
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"net/url"
+	"regexp"
+
+	"paddock/internal/gateway/allowlist"
+)
+
+// A guard copies what a box sends, and holds it to the name that it connected
+// to. Many sites can share one address, and SNI or Host chooses among them.
+type guard struct {
+	target    allowlist.Target
+	forwarder *url.URL
+	off       bool
+	// strict is set on the web's ports, where only HTTP and TLS with a name may pass.
+	strict   bool
+	raw      io.Reader
+	in       *bufio.Reader
+	out      io.Writer
+	greeting <-chan []byte
+
+	sent  int64
+	ahead int // bytes that were sent already, though still in the buffer
+}
+
+const maxLine = 16 << 10
+
+func newGuard(t allowlist.Target, forwarder *url.URL, in io.Reader, out io.Writer, greeting <-chan []byte) *guard {
+	return &guard{
+		target: t, forwarder: forwarder, strict: t.Port == 80 || t.Port == 443,
+		raw: in, in: bufio.NewReaderSize(in, maxLine), out: out, greeting: greeting,
+	}
+}
+
+// run returns nil at the end of the box's bytes, or a *refusal, or why a connection broke.
+func (g *guard) run() error {
+	err := g.choose()
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (g *guard) choose() error {
+	if g.off {
+		return g.pass(-1)
+	}
+	first, err := g.in.Peek(1)
+	switch {
+	case err != nil:
+		return err
+	case g.forwarder != nil:
+		return g.http()
+	case g.strict && first[0] == recordHandshake:
+		return g.tls()
+	case g.strict:
+		return g.http()
+	}
+	return g.sniff()
+}
+
+var (
+	requestStart = regexp.MustCompile(`^[A-Z-]+ (/|\* |(?i:https?://))`)
+	requestEnd   = regexp.MustCompile(`(?i)\sHTTP/1\.\d\s*$`)
+)
+
+// sniff tells HTTP and TLS from other protocols. It passes bytes on while it is
+// unsure, since another protocol may wait for an answer to them.
+func (g *guard) sniff() error {
+	for {
+		_, err := g.in.Peek(g.ahead + 1)
+		seen, _ := g.in.Peek(g.in.Buffered())
+		line, _, whole := bytes.Cut(seen, []byte("\n"))
+		switch {
+		case whole && len(bytes.TrimSpace(line)) == 0: // servers skip empty lines
+			if err := g.pass(int64(len(line) + 1)); err != nil {
+				return err
+			}
+			continue
+		case bytes.HasPrefix(seen, []byte{recordHandshake, 3}):
+			return g.tls()
+		case whole && requestEnd.Match(line), errors.Is(err, bufio.ErrBufferFull) && requestStart.Match(seen):
+			return g.http()
+		case whole, errors.Is(err, bufio.ErrBufferFull), errors.Is(err, io.EOF):
+			return g.pass(-1)
+		case err != nil:
+			return err
+		}
+		if err := g.send(seen); err != nil {
+			return err
+		}
+		g.ahead = len(seen)
+	}
+}
+
+// send passes on the next bytes, less those that went ahead.
+func (g *guard) send(data []byte) error {
+	skip := min(g.ahead, len(data))
+	if g.ahead -= skip; skip == len(data) {
+		return nil
+	}
+	n, err := g.out.Write(data[skip:])
+	g.sent += int64(n)
+	return err
+}
+
+// pass copies size bytes unread, or all that are left if size is negative.
+func (g *guard) pass(size int64) error {
+	buffered := int64(g.in.Buffered())
+	if size >= 0 {
+		buffered = min(buffered, size)
+	}
+	data, _ := g.in.Peek(int(buffered))
+	if err := g.send(data); err != nil {
+		return err
+	}
+	_, _ = g.in.Discard(len(data))
+	// Past the buffer, so that the kernel can splice.
+	var n int64
+	var err error
+	if size < 0 {
+		n, err = io.Copy(g.out, g.raw)
+	} else if size > buffered {
+		n, err = io.CopyN(g.out, g.raw, size-buffered)
+	}
+	g.sent += n
+	return err
+}
+
+// hold refuses a name, given in the named field, that is not the connection's.
+func (g *guard) hold(field, asked string) *refusal {
+	own := g.target.Name
+	if own == "" {
+		own = g.target.Address.String()
+	}
+	if name, _ := allowlist.Name(asked); name == own || asked == own || asked == "" && !g.strict {
+		return nil
+	} else if asked == "" {
+		return &refusal{reason: "there is no " + field + " on a connection to " + own}
+	}
+	return &refusal{reason: "the " + field + " is " + quoted(asked) + " on a connection to " + own, asked: asked}
+}

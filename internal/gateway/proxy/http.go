@@ -1,0 +1,222 @@
+package proxy
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Requests are read here, and not by net/http, because they are passed on as
+// they were written, and so must be refused wherever a server could find the
+// end of one in another place.
+
+const (
+	maxHead   = 64 << 10
+	switching = "HTTP/1.1 101"
+)
+
+var (
+	requestLine = regexp.MustCompile(`^([A-Z][A-Z_-]*) ([^\x00-\x20\x7f]+) (HTTP/1\.[01])$`)
+	absolute    = regexp.MustCompile(`^(?i:http)://([^/?]+)(/.*)?$`)
+	hostAndPort = regexp.MustCompile(`^(.+):\d{1,5}$`)
+	chunkSize   = regexp.MustCompile(`^([0-9a-fA-F]{1,15})(;[ -~]*)?$`)
+)
+
+type request struct {
+	method, target, version string
+	fields                  []string
+}
+
+func (r *request) values(name string) (values []string) {
+	for _, field := range r.fields {
+		if key, value, _ := strings.Cut(field, ":"); strings.EqualFold(key, name) {
+			values = append(values, strings.Trim(value, " \t"))
+		}
+	}
+	return values
+}
+
+func (r *request) remove(name string) {
+	r.fields = slices.DeleteFunc(r.fields, func(field string) bool { return strings.HasPrefix(strings.ToLower(field), name+":") })
+}
+
+// http checks every request on a connection.
+func (g *guard) http() error {
+	for first := true; ; first = false {
+		r, err := g.readRequest()
+		if err != nil {
+			return err
+		}
+		size, err := bodySize(r)
+		if err = errors.Join(g.checkHost(r), err); err != nil {
+			return err
+		}
+		// Only the first answer is read, so only the first request can change the
+		// protocol. HTTP/2 is never let in, since it names a host for each request.
+		upgrade := first && size == 0 && strings.EqualFold(strings.Join(r.values("upgrade"), ","), "websocket")
+		if !upgrade {
+			r.remove("upgrade")
+		}
+		if size != 0 && r.method != http.MethodPost && r.method != http.MethodPut && r.method != http.MethodPatch {
+			r.fields = append(r.fields, "Connection: close") // a server that expects no body would take it for a request
+		}
+		if err := g.sendHead(r); err != nil {
+			return err
+		}
+		switch {
+		case upgrade && bytes.HasPrefix(<-g.greeting, []byte(switching)):
+			return g.pass(-1)
+		case size < 0:
+			err = g.passChunks()
+		default:
+			err = g.pass(size)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (g *guard) readLine() (string, error) {
+	line, err := g.in.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) {
+		return "", &refusal{reason: "a line of the request is too long"}
+	}
+	return strings.TrimSuffix(strings.TrimSuffix(string(line), "\n"), "\r"), err
+}
+
+func (g *guard) readRequest() (r *request, err error) {
+	notHTTP := &refusal{reason: "only HTTP/1 and TLS can be checked on this port"}
+	line := ""
+	for line == "" {
+		// Another protocol may never send a line's end.
+		if start, err := g.in.Peek(1); err != nil {
+			return nil, err
+		} else if c := start[0]; c != '\r' && c != '\n' && (c < 'A' || c > 'Z') {
+			return nil, notHTTP
+		}
+		if line, err = g.readLine(); err != nil {
+			return nil, err
+		}
+	}
+	parts := requestLine.FindStringSubmatch(line)
+	if parts == nil {
+		return nil, notHTTP
+	}
+	r = &request{method: parts[1], target: parts[2], version: parts[3]}
+	r.fields, err = g.readFields()
+	return r, err
+}
+
+func (g *guard) readFields() (fields []string, err error) {
+	for size := 0; ; {
+		line, err := g.readLine()
+		if err != nil || line == "" {
+			return fields, err
+		}
+		name, value, ok := strings.Cut(line, ":")
+		if size += len(line); size > maxHead || !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, &refusal{reason: "a header of the request is malformed or too long"}
+		}
+		fields = append(fields, line)
+	}
+}
+
+func (g *guard) checkHost(r *request) error {
+	hosts := r.values("host")
+	switch parts := absolute.FindStringSubmatch(r.target); {
+	case len(hosts) > 1:
+		return &refusal{reason: "the request has more than one Host"}
+	case r.method == http.MethodConnect:
+		return &refusal{reason: "CONNECT would lead to another host"}
+	case r.method == http.MethodTrace && g.forwarder != nil:
+		return &refusal{reason: "TRACE would show the proxy's password"}
+	case parts != nil:
+		hosts = append(hosts, parts[1])
+	case r.target[0] != '/' && r.target != "*":
+		return &refusal{reason: "the request's target is malformed"}
+	case hosts == nil:
+		hosts = []string{""}
+	}
+	for _, host := range hosts {
+		if refused := g.hold("Host", hostAndPort.ReplaceAllString(host, "$1")); refused != nil {
+			return refused
+		}
+	}
+	return nil
+}
+
+// bodySize returns -1 for a body in chunks.
+func bodySize(r *request) (int64, error) {
+	lengths, codings := r.values("content-length"), r.values("transfer-encoding")
+	switch {
+	case lengths == nil && codings == nil:
+		return 0, nil
+	case lengths == nil && len(codings) == 1 && strings.EqualFold(codings[0], "chunked") && r.version == "HTTP/1.1":
+		return -1, nil
+	case len(lengths) == 1 && codings == nil:
+		if size, err := strconv.ParseUint(lengths[0], 10, 62); err == nil {
+			return int64(size), nil
+		}
+	}
+	return 0, &refusal{reason: "the request's length is ambiguous"}
+}
+
+func (g *guard) sendHead(r *request) error {
+	var own string
+	if g.forwarder != nil {
+		// The proxy goes where the target says, so the box gives only the path.
+		if parts := absolute.FindStringSubmatch(r.target); parts != nil {
+			r.target = parts[2]
+		}
+		r.target = "http://" + strings.TrimSuffix(authority(g.target), ":80") + "/" + strings.TrimPrefix(r.target, "/")
+		r.remove("proxy-authorization")
+		own = credentials(g.forwarder)
+	}
+	return g.send([]byte(r.method + " " + r.target + " " + r.version + "\r\n" + own + block(r.fields)))
+}
+
+func block(fields []string) string { return strings.Join(append(fields, "", ""), "\r\n") }
+
+// passChunks passes on a body in chunks, without their extensions.
+func (g *guard) passChunks() error {
+	malformed := &refusal{reason: "a chunk of the request is malformed"}
+	for {
+		line, err := g.readLine()
+		parts := chunkSize.FindStringSubmatch(line)
+		if err != nil {
+			return err
+		} else if parts == nil {
+			return malformed
+		}
+		size, _ := strconv.ParseInt(parts[1], 16, 64)
+		if size == 0 {
+			trailers, err := g.readFields()
+			if err != nil {
+				return err
+			}
+			last := &request{fields: trailers}
+			last.remove("host")
+			return g.send([]byte("0\r\n" + block(last.fields)))
+		}
+		if err := g.send([]byte(strconv.FormatInt(size, 16) + "\r\n")); err != nil {
+			return err
+		} else if err := g.pass(size); err != nil {
+			return err
+		}
+		if line, err = g.readLine(); err != nil {
+			return err
+		} else if line != "" {
+			return malformed
+		} else if err := g.send([]byte("\r\n")); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,218 @@
+// Package topology turns a spec's allowlists into networks, so that every backend
+// gives them the same meaning.
+//
+// Once there is any list, the spec's own networks are closed, and each box that
+// may get out has a gated network to itself. A gateway then knows a box by
+// where a packet arrives, which the box cannot forge.
+package topology
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"paddock/internal/gateway/allowlist"
+	"paddock/spec"
+)
+
+// Options come from whoever runs the eval.
+type Options struct {
+	Private allowlist.Private
+	// Level is the network level that is required.
+	Level int
+	// Learn lets every box that has a way out reach any public host.
+	Learn bool
+	// Gate closes open networks, as a required N1 does, whatever Level is.
+	Gate bool
+}
+
+// A Plan is a spec as a backend gets it, and the rules that go with it.
+type Plan struct {
+	Spec *spec.Spec
+	// Rules has an entry for each box with an exit.
+	Rules map[string]allowlist.List
+	// Setup is added to the rules of SetupBox while a sample is set up.
+	Setup    allowlist.List
+	SetupBox string
+	// Written has the rules that the spec states, with their places, even those that are not in force.
+	Written []Written
+	// Tightened says that the options took away a way out that the spec gave.
+	Tightened bool
+	// Limit, if it is set, has the last word on the rules for a running sandbox.
+	Limit func(allowlist.List) error
+
+	options  Options
+	problems []spec.Problem
+}
+
+// Lay plans the exits of a spec, which it leaves unchanged.
+func Lay(from *spec.Spec, options Options) (*Plan, []spec.Problem) {
+	p := &Plan{Spec: from, Rules: map[string]allowlist.List{}, options: options}
+	stated := from.Allow != nil || from.SetupAllow != nil || slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return b.Allow != nil })
+	if len(from.Boxes) == 0 || !stated && options.Level == 0 && !options.Learn && !options.Gate {
+		return p, nil
+	}
+	s := *from
+	s.Boxes, s.Networks, s.Origin.Notes = slices.Clone(s.Boxes), slices.Clone(s.Networks), slices.Clone(s.Origin.Notes)
+	p.Spec = &s
+	p.assign(stated)
+	p.Tightened = !stated && !options.Learn && len(p.Rules) > 0
+	if options.Learn {
+		everything, _ := allowlist.ParseList(allowlist.Everything())
+		for box := range p.Rules {
+			p.Rules[box] = everything
+		}
+	}
+	if options.Level == 2 {
+		if slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return len(p.Rules[b.Name]) > 0 }) {
+			p.Tightened = true
+			s.Origin.Notes = append(s.Origin.Notes, s.Origin.Problem("x-paddock.allow", "ignored: the required profile is N2, so no host is allowed"))
+		}
+		clear(p.Rules)
+	}
+	if options.Level == 1 && p.Widest() == 0 {
+		p.refuse("x-paddock.allow", "%v", tooOpen(1))
+	}
+	p.connect()
+	return p, p.problems
+}
+
+func (p *Plan) refuse(key, format string, args ...any) {
+	p.problems = append(p.problems, p.Spec.Origin.Problem(key, format, args...))
+}
+
+// assign decides which boxes get an exit, and with which rules.
+func (p *Plan) assign(stated bool) {
+	s := p.Spec
+	shared, online := p.parse("x-paddock.allow", s.Allow), false
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		online = online || s.Online(b)
+		switch key := b.Key("x-paddock.allow"); {
+		case b.NetworkMode == "host":
+			p.refuse(b.Key("network_mode"), "on the host's network the box would pass by the gateway; remove this key")
+		case b.Allow != nil && b.NetworkMode != "":
+			p.refuse(key, "the box uses the network of %s; put the list there", b.NetworkMode)
+		case b.Allow != nil:
+			p.open(b, p.parse(key, b.Allow))
+		case s.Online(b) && (s.Allow != nil || s.SetupAllow != nil || !stated || p.options.Learn):
+			p.open(b, shared)
+		}
+	}
+	first := &s.Boxes[0]
+	if name, ok := strings.CutPrefix(first.NetworkMode, "service:"); ok && s.Box(name) != nil {
+		first = s.Box(name)
+	}
+	if s.Allow != nil && !online && first.Allow == nil {
+		p.open(first, shared)
+	}
+	if p.Setup, p.SetupBox = p.parse("x-paddock.setup_allow", s.SetupAllow), first.Name; len(p.Setup) == 0 {
+		return
+	} else if p.options.Level == 2 {
+		p.refuse("x-paddock.setup_allow", "the required profile is N2, which holds during setup too; require N1, and leave allow empty")
+	} else if first.Offline {
+		p.open(first, p.Setup)
+	} else if _, has := p.Rules[first.Name]; !has {
+		p.open(first, nil)
+	}
+}
+
+func (p *Plan) open(b *spec.Box, rules allowlist.List) {
+	if !b.Offline {
+		p.Rules[b.Name] = rules
+	} else if len(rules) > 0 {
+		p.refuse(b.Key("network_mode"), "none leaves the allowlist no way out; remove this key, and the box will reach only what is listed")
+	}
+}
+
+func (p *Plan) parse(key string, texts []string) allowlist.List {
+	var list allowlist.List
+	seen := map[allowlist.Rule]bool{}
+	for i, text := range texts {
+		r, err := allowlist.Parse(text)
+		if err == nil {
+			err = p.options.Private.CheckRule(r)
+		}
+		if err != nil {
+			p.problems = append(p.problems, p.Spec.Origin.Item(key, i, "%v", err))
+		} else if !seen[r] {
+			seen[r] = true
+			list, p.Written = append(list, r), append(p.Written, Written{r, p.place(key, i)})
+		}
+	}
+	return list
+}
+
+func tooOpen(required int) error {
+	if required == 2 {
+		return errors.New("the required profile is N2, which allows no host; require N1 to allow some")
+	}
+	return errors.New("the required profile is N1, but to allow any public host, or more than a /8, is N0; list the hosts")
+}
+
+// Parse reads rules for a running sandbox, and holds them to the same limits.
+func (p *Plan) Parse(texts []string) (allowlist.List, error) {
+	list, err := allowlist.ParseList(texts)
+	if err != nil {
+		return nil, err
+	} else if level(list) < p.options.Level {
+		return nil, tooOpen(p.options.Level)
+	}
+	for _, r := range list {
+		if err := p.options.Private.CheckRule(r); err != nil {
+			return nil, err
+		}
+	}
+	if p.Limit != nil {
+		return list, p.Limit(list)
+	}
+	return list, nil
+}
+
+// Level rates the most open of the boxes' lists on the network axis.
+func Level(rules map[string]allowlist.List) int {
+	least := 2
+	for _, list := range rules {
+		least = min(least, level(list))
+	}
+	return least
+}
+
+func level(list allowlist.List) int {
+	switch {
+	case list.Open():
+		return 0
+	case len(list) > 0:
+		return 1
+	}
+	return 2
+}
+
+// connect closes the spec's networks, and gives each box with rules its own.
+func (p *Plan) connect() {
+	s := p.Spec
+	members := map[string]int{}
+	for i := range s.Networks {
+		s.Networks[i].Open = false
+	}
+	for _, b := range s.Boxes {
+		for _, a := range b.Networks {
+			members[a.Network]++
+		}
+	}
+	for i := range s.Boxes {
+		b := &s.Boxes[i]
+		if _, has := p.Rules[b.Name]; !has {
+			continue
+		}
+		// A network that the box has to itself already will do.
+		own := slices.IndexFunc(b.Networks, func(a spec.Attachment) bool { return members[a.Network] == 1 && s.Network(a.Network) != nil })
+		if own >= 0 {
+			s.Network(b.Networks[own].Network).Exit = b.Name
+			continue
+		}
+		name := "paddock_exit_" + b.Name
+		s.Networks = append(s.Networks, spec.Network{Name: name, Exit: b.Name})
+		b.Networks = append(slices.Clone(b.Networks), spec.Attachment{Network: name})
+	}
+}

@@ -1,0 +1,88 @@
+//go:build linux || windows
+
+package daemon
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// openSource returns the input of "armored", having checked that all of it is there:
+//
+//	"-"                     base64 on standard input
+//	parts:N:PREFIX          the files PREFIX0 to PREFIX(N-1), which are then removed
+//	disc:LABEL:OFFSET:SIZE  some bytes of the CD whose volume id is LABEL
+func openSource(source string) (io.ReadCloser, error) {
+	switch f := strings.Split(source, ":"); {
+	case source == "-":
+		data, err := io.ReadAll(base64.NewDecoder(base64.StdEncoding, os.Stdin))
+		return io.NopCloser(bytes.NewReader(data)), err
+	case f[0] == "parts" && len(f) >= 3:
+		if count, err := strconv.ParseUint(f[1], 10, 16); err == nil {
+			return openParts(strings.Join(f[2:], ":"), int(count))
+		}
+	case f[0] == "disc" && len(f) == 4:
+		offset, errOffset := strconv.ParseUint(f[2], 10, 40)
+		size, errSize := strconv.ParseUint(f[3], 10, 40)
+		if errOffset == nil && errSize == nil {
+			return openDisc(f[1], int64(offset), int64(size))
+		}
+	}
+	return nil, fmt.Errorf("%q is not a source", source)
+}
+
+// parts reads numbered files as one, with one of them open at a time.
+type parts struct {
+	prefix      string
+	count, next int
+	current     *os.File
+}
+
+func openParts(prefix string, count int) (io.ReadCloser, error) {
+	p := &parts{prefix: prefix, count: count}
+	for i := range count {
+		if _, err := os.Stat(p.path(i)); err != nil {
+			p.Close()
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func (p *parts) path(i int) string { return p.prefix + strconv.Itoa(i) }
+
+func (p *parts) Read(b []byte) (n int, err error) {
+	for {
+		if p.current != nil {
+			if n, err = p.current.Read(b); !errors.Is(err, io.EOF) {
+				return n, err
+			}
+			p.current.Close()
+			p.current = nil
+		}
+		if p.next == p.count {
+			return 0, io.EOF
+		}
+		if p.current, err = os.Open(p.path(p.next)); err != nil {
+			return 0, err
+		}
+		p.next++
+	}
+}
+
+// Close removes the files.
+func (p *parts) Close() error {
+	if p.current != nil {
+		p.current.Close()
+	}
+	for i := range p.count {
+		_ = os.Remove(p.path(i))
+	}
+	return nil
+}

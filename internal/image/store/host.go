@@ -1,0 +1,165 @@
+package store
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"paddock/internal/run/state"
+)
+
+// HostName names the image made of the machine's own /usr. It is used only
+// when a spec asks for it, and is never looked for in a registry.
+const HostName = "localhost/paddock-host"
+
+// IsHost reports whether text names that image.
+func IsHost(text string) bool { return text == HostName || text == HostName+":latest" }
+
+var hostFiles = map[string]string{
+	"etc/passwd":        "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/sh\n",
+	"etc/group":         "root:x:0:\nusers:x:100:\nnogroup:x:65534:\n",
+	"etc/shadow":        "root:*:1:0:99999:7:::\nnobody:*:1:0:99999:7:::\n",
+	"etc/login.defs":    "UID_MIN 1000\nGID_MIN 1000\n",
+	"etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n",
+	"etc/os-release":    "ID=paddock-host\nNAME=\"Paddock host image\"\n",
+	"etc/pam.d/other":   "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\nsession required pam_permit.so\n",
+	"etc/profile":       "",
+	"etc/shells":        "/bin/sh\n/bin/bash\n",
+}
+
+// Host returns the image called HostName.
+func (s *Store) Host(ctx context.Context) (*Image, error) {
+	layer, folders, err := hostLayer()
+	if err != nil {
+		return nil, err
+	}
+	settings := hostSettings("/")
+	// Reading all the settings is slow, so the cache notes which state of the machine its image shows.
+	note := struct{ Stamp, ID string }{}
+	stamp := digestOf(layer) + settings.stamp()
+	var img *Image
+	if readJSON(s.path(hostNote), &note) == nil && note.Stamp == stamp {
+		img, _ = s.byID(note.ID)
+	}
+	if img == nil {
+		if img, err = s.addHost(ctx, settings, layer); err != nil {
+			return nil, err
+		}
+		note.Stamp, note.ID = stamp, img.ID
+		text, _ := json.Marshal(note)
+		_ = state.WriteFile(s.path(hostNote), text) // without it the next run only takes longer
+	}
+	img.HostFolders = folders
+	if named, err := s.Find(HostName); err == nil && named.ID == img.ID {
+		return img, nil
+	}
+	return img, s.setTag(HostName, img.ID)
+}
+
+const hostNote = "host.json"
+
+// addHost makes the image of the machine's settings, with top laid over them.
+func (s *Store) addHost(ctx context.Context, settings hostSettings, top []byte) (*Image, error) {
+	w := newLayerWriter()
+	settings.addTo(w)
+	bottom, err := w.finish()
+	if err != nil {
+		return nil, err
+	}
+	hash := func(layer []byte) v1.Hash { return v1.Hash{Algorithm: "sha256", Hex: hexOf(digestOf(layer))} }
+	config, err := json.Marshal(v1.ConfigFile{
+		OS:     "linux",
+		Config: v1.Config{Env: []string{"LANG=C.UTF-8"}},
+		RootFS: v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{hash(bottom), hash(top)}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.add(ctx, config, func(work string) ([]string, error) {
+		files := []string{filepath.Join(work, "bottom"), filepath.Join(work, "top")}
+		return files, errors.Join(os.WriteFile(files[0], bottom, 0o600), os.WriteFile(files[1], top, 0o600))
+	})
+}
+
+// A layerWriter makes a layer in memory, and keeps its errors for finish.
+type layerWriter struct {
+	content bytes.Buffer
+	archive *tar.Writer
+	err     error
+}
+
+func newLayerWriter() *layerWriter {
+	w := new(layerWriter)
+	w.archive = tar.NewWriter(&w.content)
+	return w
+}
+
+func (w *layerWriter) add(h tar.Header, content []byte) {
+	h.Size = int64(len(content))
+	headerErr := w.archive.WriteHeader(&h)
+	_, writeErr := w.archive.Write(content)
+	w.err = errors.Join(w.err, headerErr, writeErr)
+}
+
+func (w *layerWriter) dir(name string, mode int64) {
+	w.add(tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: mode}, nil)
+}
+
+func (w *layerWriter) link(name, target string) {
+	w.add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}, nil)
+}
+
+func (w *layerWriter) finish() ([]byte, error) {
+	err := errors.Join(w.err, w.archive.Close())
+	return w.content.Bytes(), err
+}
+
+// hostLayer makes the folders and accounts around /usr. From the machine's /etc it takes
+// two indexes of /usr, without which many programs there do not start: the
+// alternatives links and the dynamic linker's cache.
+func hostLayer() (layer []byte, folders []string, err error) {
+	w := newLayerWriter()
+	for name := range strings.FieldsSeq("etc/skel home mnt opt run srv var/log var/mail") {
+		w.dir(name, 0o755)
+	}
+	w.dir("root", 0o700)
+	w.dir("var/tmp", 0o1777)
+	w.link("var/run", "/run")
+	for name := range strings.FieldsSeq("usr bin sbin lib lib32 lib64 libx32") {
+		if target, err := os.Readlink("/" + name); err == nil {
+			w.link(name, target)
+		} else if info, err := os.Stat("/" + name); err == nil && info.IsDir() {
+			w.dir(name, 0o755)
+			folders = append(folders, "/"+name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(hostFiles)) {
+		h := tar.Header{Name: name, Mode: 0o644}
+		if name == "etc/shadow" {
+			h.Mode = 0o600
+		}
+		w.add(h, []byte(hostFiles[name]))
+	}
+	if cache, err := os.ReadFile("/etc/ld.so.cache"); err == nil {
+		w.add(tar.Header{Name: "etc/ld.so.cache", Mode: 0o644}, cache)
+	}
+	alternatives, _ := filepath.Glob("/etc/alternatives/*")
+	for _, name := range alternatives {
+		target, _ := os.Readlink(name)
+		top, _, _ := strings.Cut(strings.TrimPrefix(target, "/"), "/")
+		if slices.Contains([]string{"usr", "bin", "sbin", "lib", "etc"}, top) && !strings.Contains(target, "/man/") {
+			w.link(name[1:], target)
+		}
+	}
+	layer, err = w.finish()
+	return layer, folders, err
+}

@@ -1,0 +1,109 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode"
+
+	"paddock/backend"
+	"paddock/internal/audit"
+	"paddock/internal/backendkit/verifiable"
+	"paddock/internal/isolation/profile"
+	"paddock/spec"
+)
+
+// alone verifies one box that prints what it is told to, with no neighbour and no control.
+func alone(ctx context.Context, post verifiable.Post, change func(*Subject)) *audit.Verification {
+	from := spec.ForImage("any")
+	from.Boxes[0].Limits = spec.Limits{Memory: 1 << 30, CPUs: 1, Processes: 10, Disk: 1 << 30}
+	s := &Subject{
+		Spec: from, Configured: profile.Profile{H: 1, N: 2}, NoNeighbour: "there is no room", NoStage: "there is no room",
+		Events: func(context.Context) []backend.Event { return nil },
+		Boxes:  []*Box{{Box: &from.Boxes[0], Post: post, Finished: func() bool { return false }}},
+	}
+	if change != nil {
+		change(s)
+	}
+	return Run(ctx, s)
+}
+
+func printing(text string) verifiable.Post {
+	return func(_ context.Context, output io.Writer, _ ...string) error {
+		_, err := io.WriteString(output, text)
+		return err
+	}
+}
+
+func TestNothingPassesWithoutEvidence(t *testing.T) {
+	for name, post := range map[string]verifiable.Post{
+		"no guest": func(context.Context, io.Writer, ...string) error { return errors.New("the VM has no guest agent") },
+		"silence":  printing(""),
+		"a flood":  printing(strings.Repeat("control\n", maxOutput)),
+	} {
+		v := alone(t.Context(), post, func(s *Subject) { s.Boxes[0].Box.Limits = spec.Limits{} })
+		if v.Outcome != audit.Inconclusive || v.Verified != "T0.H0.N0" {
+			t.Errorf("%s: got %s with %s", name, v.Outcome, v.Verified)
+		}
+		for _, p := range v.Probes {
+			if p.Outcome == audit.Passed {
+				t.Errorf("%s: %s passed", name, p.Name)
+			}
+		}
+	}
+}
+
+func FuzzWhatABoxPrintsStaysText(f *testing.F) {
+	hostile := strconv.Quote("Linux version \x1b[2J\n\xff" + strings.Repeat("x", 9000))
+	f.Add("fact\t\"version\"\t" + hostile + "\nsocket\t\"/docker\\x1b\\n\"\ntoken\t" + hostile + "\ndevice\t" + hostile + "\nopen\t" + hostile + "\nnamespace\nlimit\nserver\naddress\n")
+	f.Add("fact\t\"mounts\"\t" + strconv.Quote("1 2 3 / /\\033 rw - ext4\n - \n") + "\nplanted\n\n\t\n")
+	f.Fuzz(func(t *testing.T, output string) {
+		v := alone(t.Context(), printing(output), nil)
+		texts := []string{v.Versions["kernel of default"]}
+		for _, p := range v.Probes {
+			texts = append(texts, p.Detail, p.Control)
+		}
+		for _, text := range texts {
+			if len(text) > 20<<10 || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) && r != '\t' }) {
+				t.Errorf("got %.200q, of %d bytes", text, len(text))
+			}
+		}
+		if v.Outcome == audit.Passed {
+			t.Error("a box talked its way past the lack of a canary")
+		}
+	})
+}
+
+func TestTooling(t *testing.T) {
+	refusal := errors.New("refused")
+	for want, answers := range map[audit.Outcome]map[bool]error{
+		audit.Passed: {false: refusal}, audit.Failed: {}, audit.Inconclusive: {false: refusal, true: refusal},
+	} {
+		v := alone(t.Context(), printing(""), func(s *Subject) {
+			s.Configured.T, s.Boxes[0].Try = 1, func(_ context.Context, _ string, trusted bool) error { return answers[trusted] }
+		})
+		if p := v.Probes[len(v.Probes)-1]; p.Name != toolingProbe || p.Outcome != want || strings.HasPrefix(v.Verified, "T1") != (want == audit.Passed) {
+			t.Errorf("got %v with %s, want %s", p, v.Verified, want)
+		}
+	}
+}
+
+func TestParseTargets(t *testing.T) {
+	for text, want := range map[string]string{
+		"Packages.Example.": "packages.example invalid IP 0", "a.test:22": "a.test invalid IP 22", "203.0.113.7:443": " 203.0.113.7 443", "[2001:db8::1]:80": " 2001:db8::1 80",
+		"": "", "203.0.113.7": "", "a.test:": "", "a.test:0": "", "a.test:65536": "", "a.test:http": "", "https://a.test": "", "*.a.test": "",
+		"localhost:80": "", "127.0.0.1:80": "", "0.0.0.0:80": "", "224.0.0.1:80": "", "[fe80::1%eth0]:80": "",
+	} {
+		got := ""
+		if all, err := ParseTargets([]string{text}); err == nil {
+			got = fmt.Sprintf("%s %s %d", all[0].Name, all[0].Address, all[0].Port)
+		}
+		if got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}

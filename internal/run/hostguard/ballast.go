@@ -1,0 +1,61 @@
+package hostguard
+
+import "paddock/internal/backendkit/optional"
+
+// ballastParts is how many files the ballast is in.
+const ballastParts = 2
+
+// takeBallast sets a little of a disk aside. Without it, a box that has filled the disk could
+// be neither recorded nor started again for its scorer. It takes the lock itself.
+func (p *pool) takeBallast(folder string, free int64) {
+	g := p.guard
+	g.mu.Lock()
+	wanted := p.resource == optional.Disk && !p.ballasted && free >= p.substantial
+	p.ballasted = p.ballasted || wanted
+	g.mu.Unlock()
+	if !wanted {
+		return
+	}
+	for range ballastParts {
+		part, err := g.machine.SetAside(folder, min(free/16, maxBallast)/ballastParts)
+		if err != nil {
+			return
+		}
+		g.mu.Lock()
+		p.ballast = append(p.ballast, part)
+		g.mu.Unlock()
+	}
+}
+
+// dropBallastIfNeeded gives back parts of the ballast if the disk is all but full. It takes the lock itself.
+func (p *pool) dropBallastIfNeeded(folder string, parts int) {
+	g := p.guard
+	if p.resource != optional.Disk {
+		return
+	}
+	free, err := g.machine.Free(p.resource, folder)
+	if err != nil || free >= maxBallast {
+		return
+	}
+	// The room that comes back must not hide that the disk was full.
+	g.mu.Lock()
+	p.observe(free)
+	g.mu.Unlock()
+	p.dropBallast(parts)
+}
+
+// dropBallast gives back up to so many parts of the ballast. It takes the lock itself.
+func (p *pool) dropBallast(parts int) {
+	g := p.guard
+	g.mu.Lock()
+	parts = min(parts, len(p.ballast))
+	dropped := p.ballast[:parts]
+	p.ballast = p.ballast[parts:]
+	if parts > 0 && len(p.ballast) == 0 {
+		p.ballasted = false
+	}
+	g.mu.Unlock()
+	for _, part := range dropped {
+		_ = part.Close()
+	}
+}

@@ -1,0 +1,187 @@
+// Package hostguard keeps the boxes of one run from exhausting the machine's
+// memory, processes or disk, and from changing each other's scores by trying.
+//
+// The guard polls only what is cheap: how much of each resource is free. It
+// measures the boxes when that figure has moved by a quarter. When the figure is
+// under a reserve, it stops the box that is growing most.
+package hostguard
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"paddock/internal/backendkit/optional"
+)
+
+// A Machine tells how much of each resource is left. Its methods are quick.
+type Machine interface {
+	// Free returns how much of a resource is left. For Disk and Inodes, folder selects the disk.
+	Free(resource optional.Resource, folder string) (int64, error)
+	// Capacity returns how much Memory, or how many Processes, there can be in all.
+	Capacity(optional.Resource) int64
+	// Device identifies the disk that holds a folder.
+	Device(folder string) (uint64, error)
+	// SetAside takes room on the disk that holds a folder, until the result is closed.
+	SetAside(folder string, bytes int64) (io.Closer, error)
+}
+
+// A Box is one running box to guard.
+type Box struct {
+	// Name is unique in the box's sandbox.
+	Name  string
+	Gauge optional.Gauge
+	// DiskLimit, unless it is zero, is the most bytes that this box may hold on disk.
+	DiskLimit int64
+	// Stop ends the box's processes, and returns once they have ended. It is called at most once.
+	Stop func(*Verdict)
+}
+
+// A Verdict says why a box was stopped.
+type Verdict struct {
+	// Culprit says that the box's own sandbox caused the shortage, so its sample is
+	// scored. Otherwise the box suffered from what others did, which is a fault.
+	Culprit bool
+	// Reason completes "the box stopped: ". A culprit's names nothing of the machine's, since the agent sees it.
+	Reason string
+}
+
+// A Guard watches the boxes of one run. It does nothing until it has one.
+type Guard struct {
+	machine Machine
+	life    context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
+
+	// mu protects the guard, and all its pools, sandboxes and watches.
+	mu    sync.Mutex
+	pools map[poolKey]*pool
+}
+
+type poolKey struct {
+	resource optional.Resource
+	device   uint64
+}
+
+// New returns a guard, which must be closed.
+func New(machine Machine) *Guard {
+	life, end := context.WithCancel(context.Background())
+	return &Guard{machine: machine, life: life, end: end, pools: map[poolKey]*pool{}}
+}
+
+// Close ends all watching, and returns when the guard has nothing under way.
+func (g *Guard) Close() {
+	g.mu.Lock()
+	g.end()
+	g.mu.Unlock()
+	g.workers.Wait()
+}
+
+// A Sandbox is the boxes of one sample. They share the blame for what they use together.
+type Sandbox struct {
+	guard   *Guard
+	watches map[string]*Watch
+}
+
+// NewSandbox returns a sandbox with no boxes.
+func (g *Guard) NewSandbox() *Sandbox {
+	return &Sandbox{guard: g, watches: map[string]*Watch{}}
+}
+
+// Close forgets the sandbox's boxes. Call it once their files are gone.
+func (s *Sandbox) Close() {
+	s.guard.mu.Lock()
+	defer s.guard.mu.Unlock()
+	for _, w := range s.watches {
+		for _, a := range w.accounts {
+			delete(a.pool.accounts, a)
+		}
+	}
+	clear(s.watches)
+}
+
+// A Watch is the guard's hold on one box.
+type Watch struct {
+	box      Box
+	sandbox  *Sandbox
+	folder   string
+	accounts []*account    // constant once Sandbox.Watch has returned
+	verdict  *Verdict      // set once the guard has decided to stop the box
+	stopped  chan struct{} // closed once it has done so
+}
+
+// Watch guards a box until its sandbox is closed. A box with the name of an
+// earlier one takes over that one's files, and is not stopped for those alone.
+func (s *Sandbox) Watch(box Box) *Watch {
+	g := s.guard
+	w := &Watch{box: box, sandbox: s, folder: box.Gauge.DiskFolder(), stopped: make(chan struct{})}
+	keys := []poolKey{{resource: optional.Memory}, {resource: optional.Processes}}
+	if device, err := g.machine.Device(w.folder); err == nil {
+		keys = append(keys, poolKey{optional.Disk, device}, poolKey{optional.Inodes, device})
+	}
+	levels := map[poolKey]int64{}
+	for _, key := range keys {
+		if free, err := g.machine.Free(key.resource, w.folder); err == nil {
+			levels[key] = free
+		}
+	}
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.life.Err() != nil {
+		return w
+	}
+	for key, free := range levels {
+		if g.pools[key] == nil {
+			g.pools[key] = newPool(g, key.resource)
+		}
+		w.accounts = append(w.accounts, g.pools[key].open(w, free))
+	}
+	if earlier := s.watches[box.Name]; earlier != nil {
+		w.takeOver(earlier)
+	}
+	s.watches[box.Name] = w
+	return w
+}
+
+func (w *Watch) takeOver(earlier *Watch) {
+	for _, old := range earlier.accounts {
+		delete(old.pool.accounts, old)
+		for _, a := range w.accounts {
+			if a.pool == old.pool && a.pool.onDisk {
+				a.inherit(old)
+			}
+		}
+	}
+}
+
+// Check says whether an answer that the box has just given can be trusted. It returns
+// nil if so, and otherwise why the box was stopped. If a resource has run out, Check
+// first waits for the guard to find out whose doing that was.
+func (w *Watch) Check(ctx context.Context) (*Verdict, error) {
+	g := w.sandbox.guard
+	for _, a := range w.accounts {
+		if settled := a.pool.recheck(w.folder); settled != nil {
+			if err := g.await(ctx, settled); err != nil {
+				return nil, err
+			}
+		}
+	}
+	g.mu.Lock()
+	verdict := w.verdict
+	g.mu.Unlock()
+	if verdict == nil {
+		return nil, nil
+	}
+	return verdict, g.await(ctx, w.stopped)
+}
+
+func (g *Guard) await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+	case <-g.life.Done():
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+package hostguard
+
+import (
+	"errors"
+	"io"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/run/admission"
+)
+
+// Local is the machine that this process runs on, as far as its control groups and limits let it have that.
+type Local struct {
+	// OwnFolder is a folder that this process may write to. Room on its disk
+	// is set aside there if the boxes' own folder is closed to this process.
+	OwnFolder string
+}
+
+// plenty is the free amount of what a file system does not count. It can be added to without overflow.
+const plenty = math.MaxInt64 / 4
+
+// Free implements Machine. On a disk it counts what a user other than root may have.
+func (Local) Free(resource optional.Resource, folder string) (int64, error) {
+	switch resource {
+	case optional.Memory:
+		return admission.FreeMemory(), nil
+	case optional.Processes:
+		return admission.FreeTasks(), nil
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(folder, &fs); err != nil {
+		return 0, err
+	}
+	switch {
+	case resource == optional.Disk && fs.Blocks > 0:
+		return int64(min(fs.Bavail*uint64(fs.Bsize), plenty)), nil
+	case resource == optional.Inodes && fs.Files > 0:
+		return int64(min(fs.Ffree, plenty)), nil
+	}
+	return plenty, nil
+}
+
+// Capacity implements Machine.
+func (Local) Capacity(resource optional.Resource) int64 {
+	if resource == optional.Memory {
+		return admission.MachineMemory()
+	}
+	return admission.MachineTasks()
+}
+
+// Device implements Machine.
+func (Local) Device(folder string) (uint64, error) {
+	var stat unix.Stat_t
+	err := unix.Stat(folder, &stat)
+	return uint64(stat.Dev), err //nolint:unconvert // its type differs between systems
+}
+
+// SetAside implements Machine, with a file that has no name and so cannot be left behind.
+func (l Local) SetAside(folder string, bytes int64) (io.Closer, error) {
+	file, err := allocateUnnamed(folder, bytes)
+	if err == nil {
+		return file, nil
+	}
+	theirs, theirErr := l.Device(folder)
+	ours, ourErr := l.Device(l.OwnFolder)
+	if errors.Join(theirErr, ourErr) != nil || ours != theirs {
+		return nil, err
+	}
+	return allocateUnnamed(l.OwnFolder, bytes)
+}

@@ -1,0 +1,204 @@
+// Package winetest runs the Windows guest under Wine, through Paddock's API. It needs lab/wine.
+package winetest
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"paddock"
+	"paddock/backend"
+	"paddock/internal/assets"
+	"paddock/internal/backendkit/optional"
+	"paddock/spec"
+)
+
+var wine = os.Getenv("PADDOCK_LAB_WINE")
+
+const (
+	guest   = `C:\paddock test\guest.exe`
+	subject = `C:\paddock test\subject.exe`
+)
+
+// outside returns where a path on C: is on this machine.
+func outside(path string) string {
+	return filepath.Join(os.Getenv("WINEPREFIX"), "drive_c", strings.ReplaceAll(path[2:], `\`, "/"))
+}
+
+func TestMain(m *testing.M) {
+	if wine != "" {
+		program, err := assets.Guest("windows-amd64")
+		build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", outside(subject), "./testdata/subject")
+		build.Env, build.Stderr = append(os.Environ(), "GOOS=windows", "GOARCH=amd64", "CGO_ENABLED=0"), os.Stderr
+		if err := errors.Join(err, build.Run(), os.WriteFile(outside(guest), program, 0o755)); err != nil {
+			panic(err)
+		}
+	}
+	m.Run()
+}
+
+// A machine is a backend, its plan, its sandbox and its one box.
+type machine struct {
+	backend.Plan
+	backend.Sandbox
+	backend.Box
+	dir string
+
+	inputs atomic.Int64
+	// lose is how many of the next replies to lose, after the guest has acted.
+	lose atomic.Int64
+}
+
+func (*machine) Name() string                                     { return "wine" }
+func (*machine) Traits() backend.Traits                           { return backend.Traits{Outage: time.Second} }
+func (*machine) Available(context.Context) error                  { return nil }
+func (*machine) Check(context.Context, *spec.Spec) []spec.Problem { return nil }
+func (*machine) Sweep(context.Context, backend.Owner) error       { return nil }
+func (*machine) Memory() int64                                    { return 0 }
+func (*machine) Online() bool                                     { return false }
+func (*machine) Remove(context.Context) error                     { return nil }
+func (*machine) Logs(context.Context) ([]byte, error)             { return nil, nil }
+
+func (m *machine) Prepare(context.Context, *spec.Spec, backend.Notify) (backend.Plan, error) {
+	return m, nil
+}
+
+func (m *machine) Create(context.Context, backend.Owner, string, backend.Notify) (backend.Sandbox, error) {
+	return m, nil
+}
+
+func (m *machine) Start(context.Context, string) (backend.Box, error) { return m, nil }
+
+func (m *machine) Config() backend.Config {
+	return backend.Config{Windows: true, Idle: true, Bulky: true, WorkDir: m.dir}
+}
+
+func (*machine) Wait(ctx context.Context) (backend.Exit, error) {
+	<-ctx.Done()
+	return backend.Exit{}, ctx.Err()
+}
+
+func (m *machine) Exchange(ctx context.Context, user *backend.User, args []string, input []byte, _ int) ([]byte, error) {
+	source, as := "-", "-"
+	if user != nil {
+		as = fmt.Sprintf("%d:%d:%d", user.UID, user.GID, user.Groups[0])
+	}
+	if len(input) > optional.SmallInput {
+		prefix := fmt.Sprintf(`%s\part-%d-`, m.dir, m.inputs.Add(1))
+		parts := slices.Collect(slices.Chunk(input, optional.SmallInput))
+		for i, part := range parts {
+			if err := os.WriteFile(outside(prefix+strconv.Itoa(i)), part, 0o600); err != nil {
+				return nil, err
+			}
+		}
+		source, input = fmt.Sprintf("parts:%d:%s", len(parts), prefix), nil
+	}
+	text, err := runGuest(ctx, base64.StdEncoding.EncodeToString(input), append([]string{"armored", source, as}, args...)...)
+	if err != nil {
+		return nil, err
+	} else if m.lose.Add(-1) >= 0 {
+		return nil, errors.New("the reply was lost")
+	}
+	return base64.StdEncoding.DecodeString(text)
+}
+
+// runGuest waits for the end of the output too, as an agent does.
+func runGuest(ctx context.Context, input string, args ...string) (string, error) {
+	// Wine hands its own standard error to every descendant, so that cannot be a pipe.
+	complaint, err := os.CreateTemp("", "wine")
+	if err != nil {
+		return "", err
+	}
+	defer os.Remove(complaint.Name())
+	defer complaint.Close()
+	var out bytes.Buffer
+	cmd := exec.CommandContext(ctx, wine, append([]string{guest}, args...)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(input), &out, complaint, time.Minute
+	if err := cmd.Run(); err != nil {
+		why, _ := io.ReadAll(io.NewSectionReader(complaint, 0, 4096))
+		return "", fmt.Errorf("%w: %s", err, why)
+	}
+	return out.String(), nil
+}
+
+// A box has guests and a working folder of its own.
+type box struct {
+	*paddock.Box
+	t       *testing.T
+	dir     string
+	machine *machine
+}
+
+func open(t *testing.T) *box {
+	if wine == "" {
+		t.Skip("needs lab/wine")
+	}
+	m := &machine{dir: `C:\work ` + t.Name()}
+	b := &box{t: t, dir: m.dir, machine: m}
+	b.must(os.RemoveAll(outside(m.dir)))
+	b.must(os.Mkdir(outside(m.dir), 0o755))
+	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{m}, StateDir: t.TempDir()})
+	b.must(err)
+	t.Cleanup(func() { b.must(run.Close()) })
+	sandbox, err := run.Open(t.Context(), spec.ForImage("windows"), paddock.OpenOptions{Backend: m.Name()})
+	b.must(err)
+	b.Box = sandbox.Default()
+	return b
+}
+
+func (b *box) must(err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+func command(args ...string) paddock.Command { return paddock.Command{Args: args} }
+
+func (b *box) run(c paddock.Command) *paddock.Result {
+	b.t.Helper()
+	result, err := b.Exec(b.t.Context(), c)
+	b.must(err)
+	return result
+}
+
+// output is what a command that must succeed prints.
+func (b *box) output(c paddock.Command) string {
+	b.t.Helper()
+	result := b.run(c)
+	if result.ExitCode != 0 {
+		b.t.Fatalf("%q exited with %d: %s%s", c.Args, result.ExitCode, result.Stdout.Data, result.Stderr.Data)
+	}
+	return string(result.Stdout.Data)
+}
+
+func (b *box) write(path, content string) {
+	b.t.Helper()
+	b.must(b.WriteFile(b.t.Context(), path, strings.NewReader(content), paddock.WriteOptions{}))
+}
+
+func (b *box) read(path string) string {
+	b.t.Helper()
+	data, err := b.ReadFile(b.t.Context(), path, paddock.ReadOptions{})
+	b.must(err)
+	return string(data)
+}
+
+func (b *box) equal(what string, got, want any) {
+	b.t.Helper()
+	if got != want {
+		b.t.Errorf("%s: got %.300q, want %.300q", what, fmt.Sprint(got), fmt.Sprint(want))
+	}
+}

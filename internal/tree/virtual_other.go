@@ -1,6 +1,0 @@
-//go:build !linux
-
-package tree
-
-// isVirtual reports whether a folder's content is made up by the kernel.
-func isVirtual(folder string) bool { return folder == "/dev" }

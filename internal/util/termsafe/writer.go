@@ -1,0 +1,37 @@
+package termsafe
+
+import (
+	"io"
+	"unicode/utf8"
+)
+
+// NewWriter applies Text to a stream. Close writes what is held back, and
+// leaves out open.
+func NewWriter(out io.Writer) io.WriteCloser { return &writer{out: out} }
+
+type writer struct {
+	out  io.Writer
+	held []byte // the start of a character, or a CR that a LF may follow
+}
+
+func (w *writer) Write(p []byte) (int, error) {
+	w.held = append(w.held, p...)
+	end := len(w.held)
+	for i := end - 1; i >= max(len(w.held)-utf8.UTFMax, 0); i-- {
+		if utf8.RuneStart(w.held[i]) {
+			if !utf8.FullRune(w.held[i:]) || w.held[i] == '\r' {
+				end = i
+			}
+			break
+		}
+	}
+	_, err := io.WriteString(w.out, Text(string(w.held[:end])))
+	w.held = append(w.held[:0], w.held[end:]...)
+	return len(p), err
+}
+
+func (w *writer) Close() error {
+	_, err := io.WriteString(w.out, Text(string(w.held)))
+	w.held = nil
+	return err
+}
