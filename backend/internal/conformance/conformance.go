@@ -14,6 +14,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -30,6 +31,10 @@ type Config struct {
 	// with Limits. It has what Image has.
 	Machine *spec.Machine
 	Limits  spec.Limits
+	// GuestTier is the tier of the checks that test only the guest, and so add little on a further backend.
+	GuestTier tier.Tier
+	// PolledTier is the tier of the second pass.
+	PolledTier tier.Tier
 	// StreamsOnly leaves out the second pass, for a backend on which each exchange is slow.
 	StreamsOnly bool
 	// Unseal is for a backend on which no network is open. It lets a sandbox reach
