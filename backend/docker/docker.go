@@ -75,8 +75,6 @@ func New(options Options) backend.Backend {
 
 func (d *docker) Name() string { return "docker" }
 
-func (d *docker) Traits() backend.Traits { return backend.Traits{} }
-
 func (d *docker) Available(ctx context.Context) error {
 	_, err := d.connect(ctx)
 	return err

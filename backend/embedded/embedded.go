@@ -42,8 +42,6 @@ func New(options Options) backend.Backend {
 
 func (e *embedded) Name() string { return "embedded" }
 
-func (e *embedded) Traits() backend.Traits { return backend.Traits{} }
-
 func (e *embedded) Available(context.Context) error { return e.setUp() }
 
 func (e *embedded) install() (err error) {

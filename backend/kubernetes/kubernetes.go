@@ -60,10 +60,6 @@ func (*kubernetes) Name() string { return "kubernetes" }
 // outage is long enough for a control plane to be upgraded.
 const outage = 5 * time.Minute
 
-func (*kubernetes) Traits() backend.Traits {
-	return backend.Traits{Host: 2, Remote: true, Cluster: true, Outage: outage}
-}
-
 // Claims takes the charts and values files that no other backend could run, if there is a cluster.
 func (k *kubernetes) Claims(s *spec.Spec) bool {
 	return s.Cluster.Values != nil && len(s.Cluster.Needed) > 0 && k.Available(context.Background()) == nil

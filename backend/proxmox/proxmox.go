@@ -96,10 +96,6 @@ func (*proxmox) Name() string { return "proxmox" }
 // outage is long enough for a server's API to be upgraded.
 const outage = 5 * time.Minute
 
-func (*proxmox) Traits() backend.Traits {
-	return backend.Traits{Host: 3, Remote: true, Machines: true, Outage: outage}
-}
-
 // Claims takes the specs that no backend of containers could run.
 func (*proxmox) Claims(s *spec.Spec) bool {
 	refused, _ := s.OffMachines()
