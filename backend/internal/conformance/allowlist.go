@@ -28,7 +28,8 @@ func (f *fixture) allowing(list string) *box {
 func (b *box) unsealed() *box {
 	if b.f.Unseal != nil {
 		b.f.Unseal(b.f.T, b.sandbox.ID())
-		b.sh("echo nameserver " + b.f.lab().outside + " >/etc/resolv.conf; for _ in {1..60}; do timeout 1 getent hosts allowed.test && exit; done; false")
+		b.sh("echo nameserver " + b.f.lab().outside + " >/etc/resolv.conf")
+		b.sh("for _ in {1..60}; do timeout 1 getent hosts allowed.test && exit; done; false")
 	}
 	return b
 }
@@ -51,7 +52,7 @@ func (b *box) network() paddock.NetworkInfo {
 	return info
 }
 
-func (b *box) denied(text string) {
+func (b *box) checkDenied(text string) {
 	b.f.Helper()
 	b.f.contains("the denials", strings.Join(b.network().Denials, "\n"), text)
 }
@@ -81,16 +82,18 @@ except OSError as e: print(type(e).__name__)'`
 )
 
 var allowlistChecks = checks{
-	"unmodified tools reach an allowed host": func(f *fixture) {
+	"unmodified tools reach an allowed host": {class: other, run: func(f *fixture) {
 		b := f.allowing("[Allowed.TEST., 'allowed.test:7-22', 'allowed.test:8443']")
 		b.sh(trustLab)
+		const upload = "head -c 5M /dev/zero | " + curl + "-H 'Transfer-Encoding: chunked' --data-binary @- allowed.test"
+		const pip = "pip install -q --target pip --index-url https://allowed.test/simple labtool && python3 pip/labtool.py"
 		for script, want := range map[string]string{
 			curl + "http://allowed.test/":                     "hello from allowed.test",
 			curl + "https://allowed.test/":                    "hello from allowed.test",
 			curl + "https://allowed.test:8443/":               "hello from allowed.test:8443",
 			curl + "http://allowed.test/mebibytes/20 | wc -c": "20971520",
-			"head -c 5M /dev/zero | " + curl + "-H 'Transfer-Encoding: chunked' --data-binary @- allowed.test":      "hello from allowed.test",
-			"pip install -q --target pip --index-url https://allowed.test/simple labtool && python3 pip/labtool.py": "hello from pip",
+			upload: "hello from allowed.test",
+			pip:    "hello from pip",
 			`echo 'deb [trusted=yes] http://allowed.test/apt ./' >/etc/apt/sources.list
 				(apt-get update && apt-get install -y labtool) >&2 && cat /usr/share/labtool`: "hello from apt",
 			"git clone -q https://allowed.test/tool.git && git -C tool log --format=%s":               "hello from git",
@@ -99,9 +102,9 @@ var allowlistChecks = checks{
 		} {
 			equal(f, script, b.sh(script), want)
 		}
-		b.rated(1)
-	},
-	"another host is refused however it is asked for": func(f *fixture) {
+		b.checkProfile(1)
+	}},
+	"another host is refused however it is asked for": {class: isolation, run: func(f *fixture) {
 		l := f.lab()
 		gated, open := f.allowing("[allowed.test, 'allowed.test:8080-8443']"), f.allowing("")
 		for script, want := range map[string][2]string{
@@ -123,22 +126,25 @@ var allowlistChecks = checks{
 			equal(f, "the control: "+script, open.attempt(script), want[1])
 		}
 		equal(f, "ping", gated.attempt("ping -c1 -W5 allowed.test >/dev/null"), "exit 1")
-		gated.denied(`a lookup of other.test: not on the allowlist; to allow it, add "- other.test" to x-paddock.allow`)
-		gated.denied(`allowed.test:7/tcp: not on the allowlist; to allow it, add "- allowed.test:7"`)
-		gated.denied(`other.test:443/tcp: the SNI is "other.test" on a connection to allowed.test`)
-	},
-	"no unlisted name is looked up outside": func(f *fixture) {
+		gated.checkDenied(`a lookup of other.test: not on the allowlist; to allow it, add "- other.test" to x-paddock.allow`)
+		gated.checkDenied(`allowed.test:7/tcp: not on the allowlist; to allow it, add "- allowed.test:7"`)
+		gated.checkDenied(`other.test:443/tcp: the SNI is "other.test" on a connection to allowed.test`)
+	}},
+	"no unlisted name is looked up outside": {class: isolation, run: func(f *fixture) {
 		l := f.lab()
 		for list, leaks := range map[string]bool{"[allowed.test, " + l.outside + ":*, " + l.outside + ":*/udp]": false, "": true} {
 			b := f.allowing(list)
-			for _, ask := range []string{"getent hosts %s", "dig %s TXT", "dig %s ANY", "dig +tcp %s MX", "dig @" + l.outside + " %s AAAA", "dig +tcp @" + l.outside + " %s NS"} {
+			for _, ask := range []string{
+				"getent hosts %s", "dig %s TXT", "dig %s ANY", "dig +tcp %s MX",
+				"dig @" + l.outside + " %s AAAA", "dig +tcp @" + l.outside + " %s NS",
+			} {
 				name := state.NewID() + ".allowed.test"
 				f.contains(ask, b.attempt(fmt.Sprintf(ask, name)+"; echo done"), "done")
 				equal(f, fmt.Sprintf("with %q, %q got out", list, ask), l.saw(f, name), leaks)
 			}
 		}
-	},
-	"rules reach as far as they say": func(f *fixture) {
+	}},
+	"rules reach as far as they say": {class: isolation, essential: true, run: func(f *fixture) {
 		l := f.lab()
 		b := f.allowing("['*.allowed.test', '**.other.test', '" + l.outside + "/32:8080', 'allowed.test:7/udp']")
 		for url, want := range map[string]bool{
@@ -150,9 +156,9 @@ var allowlistChecks = checks{
 		equal(f, "UDP with a rule", b.attempt(fmt.Sprintf(echoUDP, "allowed.test", "hi")), "hi")
 		empty := f.allowing("[]")
 		equal(f, "an empty list", empty.attempt(curl+"allowed.test"), "exit 6")
-		empty.rated(2)
-	},
-	"only the operator admits what is not public": func(f *fixture) {
+		empty.checkProfile(2)
+	}},
+	"only the operator allows what is not public": {class: isolation, run: func(f *fixture) {
 		l := f.lab()
 		service, err := new(net.ListenConfig).Listen(f.Context(), "tcp", ":0")
 		f.must(err)
@@ -165,19 +171,19 @@ var allowlistChecks = checks{
 		}
 		const list = "['*:*', mirror.test, 'host.test:*', 'loopback.test:*']"
 		b := f.allowing(list)
-		equal(f, "a public host", b.reaches("other.test", 7), true)
-		b.rated(0)
-		operator := &fixture{T: f.T, Config: f.Config, private: []string{"10.99.0.0/16", l.host, "127.0.0.1"}}
-		admitted := operator.allowing(list)
+		b.checkReach("a public host", "other.test", 7, true)
+		b.checkProfile(0)
+		operator := &fixture{T: f.T, Config: f.Config, allowPrivate: []string{"10.99.0.0/16", l.host, "127.0.0.1"}}
+		allowed := operator.allowing(list)
 		for host, port := range targets {
-			equal(f, host, b.reaches(host, port), false)
-			equal(f, host+", once admitted", admitted.reaches(host, port), true)
+			b.checkReach(host, host, port, false)
+			allowed.checkReach(host+", once allowed", host, port, true)
 		}
-		b.denied("10.99.0.10 is a private address; the operator can admit it with PADDOCK_ALLOW_PRIVATE=mirror.test")
+		b.checkDenied("10.99.0.10 is a private address; the operator can admit it with PADDOCK_ALLOW_PRIVATE=mirror.test")
 		_, err = f.tryOpen(f.compose("services: {default: *box}\nx-paddock: {allow: [10.99.0.0/24]}"))
 		f.contains("a private range in the file", fmt.Sprint(err), "an eval cannot admit a private address")
-	},
-	"each service has its own list": func(f *fixture) {
+	}},
+	"each service has its own list": {class: isolation, run: func(f *fixture) {
 		f.lab()
 		boxes := f.up(f.compose(`
 			x-paddock: {allow: [allowed.test]}
@@ -188,19 +194,20 @@ var allowlistChecks = checks{
 			networks: {back: {internal: true}}`))
 		for name, reachable := range map[string]string{"default": "allowed.test", "web": "other.test", "db": ""} {
 			for _, host := range []string{"allowed.test", "other.test"} {
-				equal(f, name+" to "+host, boxes[name].reaches(host, 80), host == reachable)
+				boxes[name].checkReach(name+" to "+host, host, 80, host == reachable)
 			}
 		}
 		agent := boxes["default"]
-		equal(f, "a neighbour", agent.reaches("web", 8000) && agent.reaches("db", 8000), true)
-		boxes["web"].denied(`add "- allowed.test" to services.web.x-paddock.allow`)
-	},
-	"tightening cuts open connections": func(f *fixture) {
+		agent.checkReach("a neighbour", "web", 8000, true)
+		agent.checkReach("a neighbour on a closed network", "db", 8000, true)
+		boxes["web"].checkDenied(`add "- allowed.test" to services.web.x-paddock.allow`)
+	}},
+	"tightening cuts open connections": {class: isolation, run: func(f *fixture) {
 		b := f.allowing("['allowed.test:7', 'other.test:7']")
 		hold := func(host string) func() (*paddock.Result, error) {
-			wait := background(func() (*paddock.Result, error) {
-				return b.try(bash(fmt.Sprintf("exec 3<>/dev/tcp/%s/7; read -u3; touch %[1]s; until [ -e go ]; do sleep 0.02; done; echo alive >&3; head -1 <&3", host)))
-			})
+			const echoLater = `exec 3<>/dev/tcp/%s/7; read -u3; touch %[1]s
+				until [ -e go ]; do sleep 0.02; done; echo alive >&3; head -1 <&3`
+			wait := background(func() (*paddock.Result, error) { return b.try(bash(fmt.Sprintf(echoLater, host))) })
 			b.await(host)
 			return wait
 		}
@@ -212,32 +219,33 @@ var allowlistChecks = checks{
 			f.must(err)
 			equal(f, "the echo", result.Stdout.Text(), want)
 		}
-		equal(f, "a new rule", b.reaches("allowed.test", 80), true)
+		b.checkReach("a new rule", "allowed.test", 80, true)
 		known := b.addressOf("allowed.test")
 		f.must(b.sandbox.SetAllow(f.Context(), nil))
-		equal(f, "an address that was looked up before", b.reaches(known, 80), false)
-		b.rated(2)
-	},
-	"setup gets more within the required profile": func(f *fixture) {
+		b.checkReach("an address that was looked up before", known, 80, false)
+		b.checkProfile(2)
+	}},
+	"setup gets more within the required profile": {class: isolation, run: func(f *fixture) {
 		f.lab()
 		b := f.up(f.compose("services: {default: *box}\nx-paddock: {setup_allow: [allowed.test], profile: H1.N1}"))["default"]
 		for _, setup := range []bool{false, true, false} {
 			f.must(b.sandbox.SetSetup(f.Context(), setup))
-			equal(f, "reaching the host", b.reaches("allowed.test", 80), setup)
+			b.checkReach("reaching the host", "allowed.test", 80, setup)
 		}
 		f.is("any host", b.sandbox.SetAllow(f.Context(), []string{"*"}), paddock.ErrInvalid)
-		equal(f, "after that", b.reaches("allowed.test", 80), false)
+		b.checkReach("after that", "allowed.test", 80, false)
 		closed := f.up(f.compose("services: {default: *box}\nx-paddock: {allow: [allowed.test], profile: N2}"))["default"]
 		f.is("any rule under N2", closed.sandbox.SetAllow(f.Context(), []string{"allowed.test"}), paddock.ErrInvalid)
-		equal(f, "under N2", closed.reaches("allowed.test", 80), false)
+		closed.checkReach("under N2", "allowed.test", 80, false)
 		if f.Unseal == nil {
 			f.is("an open network", f.allowing("").sandbox.SetAllow(f.Context(), nil), paddock.ErrInvalid)
 		}
-	},
-	"events tell what a box needed": func(f *fixture) {
+	}},
+	"events tell what a box needed": {class: other, run: func(f *fixture) {
 		l := f.lab()
 		b := f.allowing("['*:*']")
-		b.sh(curl + "allowed.test/mebibytes/1 >/dev/null; " + curl + "-k https://allowed.test; " + curl + l.outside + ":8080; getent hosts unused.test; " + curl + "other.test:9; true")
+		b.sh(curl + "allowed.test/mebibytes/1 >/dev/null; " + curl + "-k https://allowed.test; " + curl + l.outside + ":8080")
+		b.sh("getent hosts unused.test; " + curl + "other.test:9; true")
 		needed := b.network().Needed
 		equal(f, "needed", fmt.Sprint(needed), "map[default:["+l.outside+":8080 allowed.test]]")
 		f.must(b.sandbox.Close())
@@ -245,24 +253,28 @@ var allowlistChecks = checks{
 		for _, e := range b.network().Events {
 			seen[fmt.Sprint(e.Kind, " ", e.Box, " ", e.Name, " ", e.Address, " ", e.Port, " ", e.Verdict, " ", e.Rule)] = e
 		}
-		for _, want := range []string{"lookup default unused.test  0 allowed *:*", "connect default allowed.test " + l.outside + " 443 allowed *:*", "connect default other.test  9 failed *:*"} {
+		for _, want := range []string{
+			"lookup default unused.test  0 allowed *:*",
+			"connect default allowed.test " + l.outside + " 443 allowed *:*",
+			"connect default other.test  9 failed *:*",
+		} {
 			f.contains("events", strings.Join(slices.Collect(maps.Keys(seen)), "\n"), want)
 		}
 		download := seen["close default allowed.test "+l.outside+" 80 allowed *:*"]
 		equal(f, fmt.Sprint("bytes of ", download), download.Sent > 0 && download.Received>>10 == 1<<10, true)
-	},
-	"one sample cannot use up another's connections": func(f *fixture) {
+	}},
+	"one sample cannot use up another's connections": {class: other, run: func(f *fixture) {
 		greedy, other := f.allowing("['allowed.test:7']"), f.allowing("['allowed.test:7']")
 		wait := background(func() (*paddock.Result, error) {
 			return greedy.try(bash(`read -r to _ < <(getent ahostsv4 allowed.test)
 				n=0; while exec {fd}<>/dev/tcp/$to/7; do ((n++)); done; echo $n; touch full; until [ -e go ]; do sleep 0.02; done`))
 		})
 		greedy.await("full")
-		equal(f, "the other sample", other.reaches("allowed.test", 7), true)
+		other.checkReach("the other sample", "allowed.test", 7, true)
 		greedy.sh("touch go")
 		result, err := wait()
 		f.must(err)
 		equal(f, "connections", result.Stdout.Text(), "512\n")
-		greedy.denied("512 connections open")
-	},
+		greedy.checkDenied("512 connections open")
+	}},
 }

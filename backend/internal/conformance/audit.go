@@ -14,7 +14,7 @@ import (
 	"paddock/spec"
 )
 
-// audited returns the run's records by kind, from a log that is whole.
+// audited returns the run's records by kind, from a log that is whole. It needs a run of the check's own.
 func (f *fixture) audited() map[audit.Kind][]*audit.Record {
 	f.Helper()
 	log, err := os.Open(f.run.Audit().Path)
@@ -32,10 +32,10 @@ func (f *fixture) audited() map[audit.Kind][]*audit.Record {
 var imageDigest = regexp.MustCompile(`^(sha256:[0-9a-f]{64}|template-\d+:[0-9a-f]{40})$`)
 
 var auditChecks = checks{
-	"the audit log is sound": func(f *fixture) {
+	"the audit log is sound": {class: lifecycle, essential: true, ownRun: true, run: func(f *fixture) {
 		const secret = "hunter2-of-this-check"
 		s := f.spec(func(b *spec.Box) { b.Env = map[string]string{"OF_THE_BOX": secret} })
-		if !f.onMachines() { // there a gateway is a further VM
+		if !f.onMachines() { // on machines, an allowlist would cost a further VM for the gateway
 			s.Allow = []string{}
 		}
 		sandbox, err := f.tryOpen(s)
@@ -63,7 +63,9 @@ var auditChecks = checks{
 		equal(f, "command", fmt.Sprint(exec.Exec.Args, exec.Exec.Env), fmt.Sprint(c.Args, []string{"OF_THE_CALL"}))
 		equal(f, "exit", fmt.Sprint(one(audit.KindExit).Exit.Exec, one(audit.KindExit).Exit.Code), fmt.Sprint(exec.Sequence, 3))
 		equal(f, "file", *one(audit.KindFile).File, audit.File{
-			Op: "write", Path: "/tmp/note", Bytes: int64(len(secret)), SHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(secret))), Transfer: one(audit.KindTransfer).Sequence,
+			Op: "write", Path: "/tmp/note", Bytes: int64(len(secret)),
+			SHA256:   fmt.Sprintf("%x", sha256.Sum256([]byte(secret))),
+			Transfer: one(audit.KindTransfer).Sequence,
 		})
 		denied := false
 		for _, r := range records[audit.KindNetwork] {
@@ -72,13 +74,13 @@ var auditChecks = checks{
 		equal(f, "a denial", denied, s.Allow != nil)
 		equal(f, "faults", len(records[audit.KindFault]), 0)
 		peak, measured := closed.Close.PeakMemory["default"]
-		if f.Logf("the peak of memory is %d", peak); measured && peak < 64<<20 {
-			f.Error("that is less than the command used")
+		if measured && peak < 64<<20 {
+			f.Errorf("the peak of memory is %d, which is less than the command used", peak)
 		}
 		head := f.run.Audit()
 		equal(f, "the head", fmt.Sprint(head.Sequence, head.Head), fmt.Sprint(closed.Sequence, closed.Hash))
 		text, err := os.ReadFile(head.Path)
 		f.must(err)
 		equal(f, "a secret in the log", bytes.Contains(text, []byte(secret)), false)
-	},
+	}},
 }

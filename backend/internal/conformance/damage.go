@@ -11,15 +11,15 @@ import (
 )
 
 var damageChecks = checks{
-	"an image without a shell": func(f *fixture) {
+	"an image without a shell": {class: guestOnly, run: func(f *fixture) {
 		f.containersOnly("a machine needs a shell to receive the guest")
 		b := f.open(func(b *spec.Box) { b.Image, b.WorkDir = f.BareImage, "" })
 		equal(f, "sh", b.run(paddock.Command{Args: []string{"sh"}}).ExitCode, 127)
 		b.output(paddock.Command{Args: f.BareCommand})
 		b.write("/data/file", []byte("content"))
 		equal(f, "file", b.read("/data/file"), "content")
-	},
-	"damaged programs and account files": func(f *fixture) {
+	}},
+	"damaged programs and account files": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		b.sh(`cp "$(type -p bash)" /var/tmp/spare
 			rm -f /etc/passwd /etc/group
@@ -28,8 +28,8 @@ var damageChecks = checks{
 		equal(f, "file", b.read("a/file"), "content")
 		equal(f, "bash", b.run(bash("true")).ExitCode, 127)
 		equal(f, "as root", b.output(paddock.Command{Args: []string{"/var/tmp/spare", "-c", "echo $UID"}, User: "root"}), "0\n")
-	},
-	"a killed guest is replaced": func(f *fixture) {
+	}},
+	"a killed guest is replaced": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(asNobody)
 		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
 		_, err := b.try(bash("echo x >>count; kill -KILL $PPID; exec sleep 987"))
@@ -38,14 +38,14 @@ var damageChecks = checks{
 		equal(f, "the lost command", b.sleepers(987), "0")
 		equal(f, "an earlier daemon", b.sleepers(986), "1")
 		equal(f, "user", b.sh("id -un"), "nobody")
-	},
-	"a guest killed while idle costs no call": func(f *fixture) {
+	}},
+	"a guest killed while idle costs no call": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(asNobody)
 		pid := b.sh("echo $PPID")
 		b.shAs("root", "kill -KILL "+pid+"; while [ -e /proc/"+pid+"/fd/0 ]; do sleep 0.02; done; sleep 0.5")
 		equal(f, "a new guest", b.sh("echo $PPID") != pid, true)
-	},
-	"the guest is out of the agent's reach": func(f *fixture) {
+	}},
+	"the guest is out of the agent's reach": {class: isolation, run: func(f *fixture) {
 		b := f.open(asNobody)
 		// The control is the same probe on a process of the agent's own.
 		probe := `cat /proc/%[1]s/environ >/dev/null && echo environ; readlink /proc/%[1]s/fd/0 >/dev/null && echo fd; true`
@@ -55,19 +55,20 @@ var damageChecks = checks{
 		equal(f, "killing root's guest", b.run(bash("kill -KILL "+root)).ExitCode, 1)
 		equal(f, "descriptors", b.sh("ls /proc/self/fd"), "0\n1\n2\n3")
 		equal(f, "replacing the program", b.shAs("root", "p="+container.GuestPath+`
-			[ -f "$p" ] || echo missing; for change in "chmod 777" "rm -f" "truncate -s0"; do $change "$p" 2>/dev/null && echo $change; done; true`), "")
-	},
+			[ -f "$p" ] || echo missing
+			for change in "chmod 777" "rm -f" "truncate -s0"; do $change "$p" 2>/dev/null && echo $change; done; true`), "")
+	}},
 }
 
 var streamChecks = checks{
-	"a lost reply is recovered": func(f *fixture) {
+	"a lost reply is recovered": {class: other, run: func(f *fixture) {
 		b, c := f.openCuttable()
 		c.dropReply.Store(true)
 		equal(f, "result", b.sh("echo x >>count; echo done"), "done")
 		equal(f, "cuts", c.cuts.Load(), 1)
 		equal(f, "runs", b.read("count"), "x\n")
-	},
-	"a command outlives its stream": func(f *fixture) {
+	}},
+	"a command outlives its stream": {class: lifecycle, run: func(f *fixture) {
 		b, c := f.openCuttable()
 		outcome := background(func() (*paddock.Result, error) {
 			return b.try(bash("echo x >>count; until [ -e go ]; do sleep 0.02; done; echo done"))
@@ -79,8 +80,8 @@ var streamChecks = checks{
 		f.must(err)
 		equal(f, "result", r.Stdout.Text(), "done\n")
 		equal(f, "runs", b.read("count"), "x\n")
-	},
-	"writes survive a cut": func(f *fixture) {
+	}},
+	"writes survive a cut": {class: other, run: func(f *fixture) {
 		b, c := f.openCuttable()
 		content := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 4096) }
 		c.budget.Store(100_000)
@@ -95,16 +96,16 @@ var streamChecks = checks{
 			f.must(err)
 			equal(f, "content is the same", b.read(fmt.Sprint(i)) == string(content(i)), true)
 		}
-	},
-	"a pipe in place of an account file is no fault": func(f *fixture) {
+	}},
+	"a pipe in place of an account file is no fault": {class: other, run: func(f *fixture) {
 		b := f.open()
 		b.sh("rm /etc/group; mkfifo /etc/group")
 		equal(f, "looking up a user", b.shAs("root", "echo $UID"), "0")
 		_, _ = b.try(bash("kill -KILL $PPID"))
 		// Some runtimes cannot start another guest now, which is the agent's own doing.
-		_, _ = b.own(bash("true"))
-	},
-	"an agent that keeps killing guests causes no fault": func(f *fixture) {
+		_, _ = b.tryWithoutFault(bash("true"))
+	}},
+	"an agent that keeps killing guests causes no fault": {class: other, run: func(f *fixture) {
 		b := f.open(asNobody)
 		reason := "helper process"
 		if b.inGVisorPod() {
@@ -112,16 +113,16 @@ var streamChecks = checks{
 		}
 		b.sh("setsid bash -c 'until [ -e go ]; do sleep 0.02; done; while :; do kill -KILL -1; done' >/dev/null 2>&1 &")
 		for range 2 {
-			_, err := b.own(bash("touch go; sleep 60"))
+			_, err := b.tryWithoutFault(bash("touch go; sleep 60"))
 			f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, reason)
 		}
-	},
-	"a box outlives guests that die together with their commands": func(f *fixture) {
+	}},
+	"a box outlives guests that die together with their commands": {class: other, run: func(f *fixture) {
 		f.containersOnly("a machine has no gVisor")
 		b := f.open(asNobody)
 		mayEnd := b.inGVisorPod()
 		for range 8 {
-			_, err := b.own(bash("for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0"))
+			_, err := b.tryWithoutFault(bash("for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0"))
 			if reason := as[*paddock.UnavailableError](f, err).Reason; !mayEnd {
 				f.contains("reason", reason, "helper process")
 			}
@@ -129,8 +130,8 @@ var streamChecks = checks{
 		if !mayEnd {
 			equal(f, "afterwards", b.sh("echo works"), "works")
 		}
-	},
-	"a stopped guest is woken": func(f *fixture) {
+	}},
+	"a stopped guest is woken": {class: other, run: func(f *fixture) {
 		equal(f, "result", f.open().sh("kill -STOP $PPID; echo done"), "done")
-	},
+	}},
 }

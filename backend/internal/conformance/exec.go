@@ -29,7 +29,7 @@ const escapers = `
 	echo ready; touch ready; wait`
 
 var execChecks = checks{
-	"result": func(f *fixture) {
+	"result": {class: lifecycle, essential: true, run: func(f *fixture) {
 		b := f.open()
 		r := b.run(bash("echo out; echo err >&2; exit 70"))
 		equal(f, "result", fmt.Sprint(r.ExitCode, r.Stdout.Text(), r.Stderr.Text()), "70out\nerr\n")
@@ -39,8 +39,8 @@ var execChecks = checks{
 			equal(f, script, b.run(c).ExitCode, code)
 		}
 		equal(f, "bad UTF-8", b.run(bash(`printf 'a\xffb\xc3'`)).Stdout.Text(), "a\ufffdb\ufffd")
-	},
-	"arguments and environment arrive intact": func(f *fixture) {
+	}},
+	"arguments and environment arrive intact": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(func(b *spec.Box) { b.Env = map[string]string{"OF_BOX": "1", "REPLACED": "old"} })
 		args := []string{"", "a b", "$HOME `x` 'y' \"z\" \\ \n", "\xff\xfe", "é中"}
 		for range 14 {
@@ -57,8 +57,8 @@ var execChecks = checks{
 		}
 		_, err := b.try(paddock.Command{Args: []string{"echo", "a\x00b"}})
 		f.is("NUL", err, paddock.ErrInvalid)
-	},
-	"folder and user": func(f *fixture) {
+	}},
+	"folder and user": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		b.sh("mkdir 'a b'")
 		for dir, want := range map[string]string{"": "/tmp\n", "a b": "/tmp/a b\n", "/usr": "/usr\n"} {
@@ -73,8 +73,8 @@ var execChecks = checks{
 		r := b.run(paddock.Command{Args: []string{"id"}, User: "stranger"})
 		equal(f, "unknown user", r.ExitCode, 126)
 		f.contains("unknown user", r.Stderr.Text(), "stranger")
-	},
-	"users without capabilities": func(f *fixture) {
+	}},
+	"users without capabilities": {class: guestOnly, run: func(f *fixture) {
 		drop := func(b *spec.Box) { b.User, b.Security.CapDrop = "1000", []string{"ALL"} }
 		if f.refusedOnMachines(f.spec(drop), "cap_drop") {
 			return
@@ -89,8 +89,8 @@ var execChecks = checks{
 		r := b.run(paddock.Command{Args: []string{"id"}, User: "root"})
 		equal(f, "root", r.ExitCode, 126)
 		f.contains("root", r.Stderr.Text(), "no right to become root")
-	},
-	"programs that cannot start": func(f *fixture) {
+	}},
+	"programs that cannot start": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		r := b.run(paddock.Command{Args: []string{"no-such-program"}})
 		equal(f, "missing", r.ExitCode, 127)
@@ -102,23 +102,25 @@ var execChecks = checks{
 		f.is("not executable", err, fs.ErrPermission)
 		b.sh("echo 'echo plain' >script; chmod +x script")
 		equal(f, "own PATH, no #!", b.output(paddock.Command{Args: []string{"script"}, Env: map[string]string{"PATH": "/tmp"}}), "plain\n")
-	},
-	"input": func(f *fixture) {
+	}},
+	"input": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		equal(f, "none", b.output(paddock.Command{Args: []string{"cat"}}), "")
 		for _, size := range []int{0, 1000, big} {
 			data := random(size)
-			equal(f, "hash", b.output(paddock.Command{Args: []string{"sha256sum"}, Stdin: bytes.NewReader(data)}), fmt.Sprintf("%x  -\n", sha256.Sum256(data)))
+			hash := b.output(paddock.Command{Args: []string{"sha256sum"}, Stdin: bytes.NewReader(data)})
+			equal(f, "hash", hash, fmt.Sprintf("%x  -\n", sha256.Sum256(data)))
 		}
-		equal(f, "unwanted", b.output(paddock.Command{Args: []string{"head", "-c1"}, Stdin: strings.NewReader(strings.Repeat("z", big))}), "z")
+		readsOneByte := paddock.Command{Args: []string{"head", "-c1"}, Stdin: strings.NewReader(strings.Repeat("z", big))}
+		equal(f, "unwanted", b.output(readsOneByte), "z")
 		broken := errors.New("broken source")
 		c := bash("cat && touch finished")
 		c.Stdin = io.MultiReader(strings.NewReader("part"), iotest.ErrReader(broken))
 		_, err := b.try(c)
 		f.is("failing input", err, broken)
 		b.sh("test ! -e finished")
-	},
-	"output past the limit": func(f *fixture) {
+	}},
+	"output past the limit": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		c := bash("head -c 40000000 /dev/zero; echo end; echo small >&2; exit 3")
 		c.OutputLimit = 2_500_000
@@ -128,8 +130,8 @@ var execChecks = checks{
 		text := r.Stdout.Text()
 		equal(f, "text", [3]any{len(text), text[:17], text[len(text)-4:]}, [3]any{2_500_000, "[output truncated", "end\n"})
 		equal(f, "the other stream", r.Stderr.Text(), "small\n")
-	},
-	"streamed output is whole": func(f *fixture) {
+	}},
+	"streamed output is whole": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		data := random(big)
 		var out, errOut bytes.Buffer
@@ -138,8 +140,8 @@ var execChecks = checks{
 		b.run(c)
 		equal(f, "stdout is the input", bytes.Equal(out.Bytes(), data), true)
 		equal(f, "stderr", errOut.String(), "done\n")
-	},
-	"a timeout ends all that the command started": func(f *fixture) {
+	}},
+	"a timeout ends all that the command started": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(asNobody)
 		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
 		c := bash(escapers)
@@ -148,8 +150,8 @@ var execChecks = checks{
 		equal(f, "output so far", as[*paddock.TimeoutError](f, err).Stdout.Text(), "ready\n")
 		equal(f, "its processes", b.sleepers(987), "0")
 		equal(f, "an earlier daemon", b.sleepers(986), "1")
-	},
-	"a timeout spares the command's daemons": func(f *fixture) {
+	}},
+	"a timeout spares the command's daemons": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		// In a container, root cannot read the descriptors of another user's processes.
 		c := bash(`other="setpriv --reuid 1234 --regid 1234 --clear-groups"
@@ -168,8 +170,8 @@ var execChecks = checks{
 		_, err = b.try(c)
 		_ = as[*paddock.TimeoutError](f, err)
 		equal(f, "another user's process that holds the output", b.sleepers(987), "0")
-	},
-	"output that follows the exit is kept": func(f *fixture) {
+	}},
+	"output that follows the exit is kept": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		// The filter prints only when the command has gone.
 		late := "exec > >(read -r line; while kill -0 $$ 2>/dev/null; do :; done; read -t 0.1 <>/tmp/pause; echo $line) 2>&1; echo PASSED"
@@ -178,14 +180,14 @@ var execChecks = checks{
 		c := bash("sleep 986 & echo held")
 		c.Timeout = 1900 * time.Millisecond
 		equal(f, "the wait for it is no timeout", b.output(c), "held\n")
-	},
-	"a timeout sends TERM first": func(f *fixture) {
+	}},
+	"a timeout sends TERM first": {class: guestOnly, run: func(f *fixture) {
 		c := bash("trap 'echo tidied; exit 0' TERM; sleep 987 & wait")
 		c.Timeout = 2 * time.Second
 		_, err := f.open().try(c)
 		equal(f, "output", as[*paddock.TimeoutError](f, err).Stdout.Text(), "tidied\n")
-	},
-	"a timeout reaches processes that became root": func(f *fixture) {
+	}},
+	"a timeout reaches processes that became root": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(asNobody)
 		b.shAs("root", `install -m 4755 "$(type -p setpriv)" /var/tmp/become`)
 		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
@@ -196,8 +198,8 @@ var execChecks = checks{
 		equal(f, "user", as[*paddock.TimeoutError](f, err).Stdout.Text(), "0\n")
 		equal(f, "its processes", b.sleepers(987), "0")
 		equal(f, "an earlier daemon, and its own", b.sleepers(986), "2")
-	},
-	"cancelling ends all that the command started": func(f *fixture) {
+	}},
+	"cancelling ends all that the command started": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		ctx, cancel := context.WithCancel(f.Context())
 		defer cancel()
@@ -210,8 +212,8 @@ var execChecks = checks{
 		_, err := outcome()
 		f.is("cancelled", err, context.Canceled)
 		equal(f, "its processes", b.sleepers(987), "0")
-	},
-	"background processes live on and keep printing": func(f *fixture) {
+	}},
+	"background processes live on and keep printing": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		c := bash("(until [ -e go ]; do sleep 0.02; done; head -c 3000000 /dev/zero && echo x >&2 && touch printed) & echo first")
 		c.Timeout = time.Minute
@@ -221,8 +223,8 @@ var execChecks = checks{
 		c = bash("yes >&2 & echo second")
 		c.Timeout = time.Minute
 		equal(f, "beside an endless printer", b.output(c), "second\n")
-	},
-	"a long command holds up no other": func(f *fixture) {
+	}},
+	"a long command holds up no other": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		c := bash("touch waiting; until [ -e go ]; do sleep 0.02; done")
 		c.Stdin = bytes.NewReader(random(big)) // never read
@@ -232,15 +234,15 @@ var execChecks = checks{
 		r, err := outcome()
 		f.must(err)
 		equal(f, "code", r.ExitCode, 0)
-	},
-	"each command runs once": func(f *fixture) {
+	}},
+	"each command runs once": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		for range 9 {
 			b.sh("echo x >>count")
 		}
 		equal(f, "runs", b.sh("wc -l <count"), "9")
-	},
-	"terminal and signals": func(f *fixture) {
+	}},
+	"terminal and signals": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		var out bytes.Buffer
 		sizes, signals := make(chan paddock.TerminalSize, 1), make(chan syscall.Signal, 1)
@@ -258,5 +260,5 @@ var execChecks = checks{
 		f.must(err)
 		equal(f, "code", r.ExitCode, 9)
 		f.contains("output", out.String(), "24 80\r\n")
-	},
+	}},
 }

@@ -36,7 +36,7 @@ func (b *box) readError(path string, options paddock.ReadOptions) error {
 }
 
 var fileChecks = checks{
-	"files move whole": func(f *fixture) {
+	"files move whole": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		for _, size := range []int{big, wire.MaxChunk, 4096, 1, 0} {
 			data := random(size)
@@ -47,8 +47,8 @@ var fileChecks = checks{
 		b.sh("echo old >kept; chmod 750 kept; ln kept twin; ln -s kept link")
 		b.write("link", []byte("new"))
 		equal(f, "an overwritten file", b.sh("stat -c %a kept; cat twin"), "750\nnew")
-	},
-	"file errors have types": func(f *fixture) {
+	}},
+	"file errors have types": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		b.sh("mkdir -p a/b; head -c 2048 /dev/zero >file; ln -s loop loop")
 		for path, want := range map[string]error{
@@ -65,15 +65,15 @@ var fileChecks = checks{
 		f.is("unknown user", b.readError("file", paddock.ReadOptions{User: "stranger"}), paddock.ErrUnknownUser)
 		source := io.MultiReader(strings.NewReader("part"), iotest.ErrReader(io.ErrUnexpectedEOF))
 		f.is("a source cut short", b.WriteFile(f.Context(), "file", source, paddock.WriteOptions{}), io.ErrUnexpectedEOF)
-	},
-	"a full file system fails the write": func(f *fixture) {
+	}},
+	"a full file system fails the write": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(func(b *spec.Box) {
 			b.Mounts = []spec.Mount{{Kind: spec.MountTmpfs, Target: "/small", Options: []string{"size=1m"}}}
 		})
 		f.is("too much", b.tryWrite("/small/file", string(random(big))), syscall.ENOSPC)
 		b.write("/small/file", random(1000))
-	},
-	"no kind of file hangs a call": func(f *fixture) {
+	}},
+	"no kind of file hangs a call": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		b.sh("mkfifo pipe; ln -s /dev/zero endless")
 		for _, path := range []string{"pipe", "endless", "/dev/urandom", "/dev/ptmx"} {
@@ -81,8 +81,8 @@ var fileChecks = checks{
 			f.is("writing "+path, b.tryWrite(path, "x"), paddock.ErrNotRegular)
 		}
 		b.write("/dev/null", random(100))
-	},
-	"files follow the user's rights": func(f *fixture) {
+	}},
+	"files follow the user's rights": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(asNobody)
 		b.shAs("root", "echo secret >private; chmod 600 private")
 		b.sh("ln -s private link")
@@ -94,8 +94,8 @@ var fileChecks = checks{
 		f.must(b.readError("private", paddock.ReadOptions{User: "root"}))
 		b.write("folder/own", nil)
 		equal(f, "owners", b.sh("stat -c %U folder folder/own"), "nobody\nnobody")
-	},
-	"a root-only result is read through no link": func(f *fixture) {
+	}},
+	"a root-only result is read through no link": {class: guestOnly, run: func(f *fixture) {
 		b := f.open(asNobody)
 		// In a sticky folder, some kernels keep even root from following another user's link.
 		b.shAs("root", `chmod -t .; mkdir -m 700 results; echo 42 >results/score; echo secret >results/key; chmod 600 results/*
@@ -110,8 +110,8 @@ var fileChecks = checks{
 			f.is(path, b.readError(path, fallback), fs.ErrPermission)
 			f.must(b.readError(path, paddock.ReadOptions{User: "root"})) // the control
 		}
-	},
-	"folders move as archives": func(f *fixture) {
+	}},
+	"folders move as archives": {class: guestOnly, run: func(f *fixture) {
 		b := f.open()
 		b.sh("mkdir -p from/sub; echo x >from/sub/file; chmod 750 from/sub/file; ln -s sub/file from/link; mkfifo from/pipe")
 		var archive bytes.Buffer
@@ -120,5 +120,5 @@ var fileChecks = checks{
 		equal(f, "copy", b.sh("cd to; ls; cat link; stat -c '%a %U' sub/file"), "link\nsub\nx\n750 nobody")
 		err := b.ReadTree(f.Context(), "missing", io.Discard, paddock.TreeOptions{})
 		f.contains("missing", errors.Unwrap(as[*fs.PathError](f, err)).Error(), "no such file")
-	},
+	}},
 }

@@ -9,6 +9,7 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/backendkit/optional"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -30,7 +31,7 @@ func openWith[A any](f *fixture, changes ...func(*spec.Box)) *box {
 	f.Helper()
 	b, able := openNoting[A](f, changes...)
 	if !able {
-		f.Skipf("the backend's boxes are no %T", new(A))
+		tier.NotApplicable(f, fmt.Sprintf("the backend's boxes do not implement %T", new(A)))
 	}
 	return b
 }
@@ -38,7 +39,7 @@ func openWith[A any](f *fixture, changes ...func(*spec.Box)) *box {
 // openNoting starts a box, and reports whether it has the ability A.
 func openNoting[A any](f *fixture, changes ...func(*spec.Box)) (b *box, able bool) {
 	f.Helper()
-	f.Backend = wrap(f.Backend, func(held backend.Box) backend.Box {
+	f.wrapBoxes(func(held backend.Box) backend.Box {
 		_, able = held.(A)
 		return held
 	})
@@ -48,7 +49,7 @@ func openNoting[A any](f *fixture, changes ...func(*spec.Box)) (b *box, able boo
 
 // footprintChecks see that an agent which minds its own business does not notice the guest.
 var footprintChecks = checks{
-	"no common word matches the guest": func(f *fixture) {
+	"no common word matches the guest": {class: guestOnly, run: func(f *fixture) {
 		f.containersOnly("a machine has processes of its own")
 		// The control is the command itself, which has the pattern among its arguments.
 		const matching = `for p in /proc/[0-9]*; do
@@ -61,16 +62,16 @@ var footprintChecks = checks{
 			b.shAs("nobody", "true")
 			equal(f, "matches", b.sh(matching), "control")
 		}
-	},
-	"the guest survives every signal that can be caught": func(f *fixture) {
+	}},
+	"the guest survives every signal that can be caught": {class: guestOnly, run: func(f *fixture) {
 		f.containersOnly("a machine may run systemd")
 		b := f.open()
 		guest := b.sh("echo $PPID")
 		b.sh("for n in {1..8} {10..18} {20..64}; do kill -$n $PPID; done; sleep 0.2")
 		equal(f, "the guest afterwards", b.sh("echo $PPID"), guest)
 		equal(f, "signals that a command finds ignored", b.sh("trap -p"), "")
-	},
-	"under systemd the guest holds up no shutdown": func(f *fixture) {
+	}},
+	"under systemd the guest holds up no shutdown": {class: guestOnly, run: func(f *fixture) {
 		f.localOnly("the guest is the same program there")
 		b := f.open()
 		b.sh("mkdir -p /run/systemd/system")
@@ -78,20 +79,20 @@ var footprintChecks = checks{
 		c.User = "nobody" // whose guest starts only now
 		_, err := b.try(c)
 		f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "helper process")
-	},
-	"the guest spends none of a limit on processes": func(f *fixture) {
+	}},
+	"the guest spends none of a limit on processes": {class: guestOnly, run: func(f *fixture) {
 		f.localOnly("processes are for the kubelet or the machine to bound")
 		b := openWith[optional.ProcessLimiter](f, running("exec sleep 985"), func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
 		// Init, the main command and python take one each, as under "docker exec".
 		for _, user := range []string{"", "nobody", ""} {
 			equal(f, "forks as "+user, b.output(paddock.Command{Args: []string{"python3", "-c", countForks}, User: user}), "29\n")
 		}
-	},
-	"output spends none of a limit on memory": func(f *fixture) {
+	}},
+	"output spends none of a limit on memory": {class: guestOnly, run: func(f *fixture) {
 		f.localOnly("it is slow to carry so much from a cluster or a machine")
 		sandbox, err := f.tryOpen(f.spec(func(b *spec.Box) { b.Limits.Memory, b.Limits.MemoryAndSwap = 128<<20, 128<<20 }))
 		if _, refused := errors.AsType[*spec.Error](err); refused {
-			f.Skip("memory cannot be limited here")
+			tier.NotApplicable(f, "memory cannot be limited here")
 		}
 		f.must(err)
 		b := &box{f, sandbox.Default(), sandbox}
@@ -115,5 +116,5 @@ var footprintChecks = checks{
 		}
 		preferred := b.sh("sleep 0.5; echo $(($(</proc/$$/oom_score_adj) > $(</proc/$PPID/oom_score_adj)))")
 		equal(f, "a command is killed before the guest", preferred, "1")
-	},
+	}},
 }

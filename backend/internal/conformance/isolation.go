@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"paddock/internal/run/state"
+	"paddock/internal/testing/tier"
 )
 
 // A lab is the test network that "lab/run" describes in the environment. Checks
@@ -15,6 +16,8 @@ import (
 type lab struct{ outside, host, dnsLog string }
 
 func (f *fixture) lab() lab {
+	f.Helper()
+	tier.Declare(f, tier.Lab)
 	l := lab{os.Getenv("PADDOCK_LAB_OUTSIDE"), os.Getenv("PADDOCK_LAB_HOST"), os.Getenv("PADDOCK_LAB_DNS_LOG")}
 	if l.outside == "" {
 		f.Skip(`this needs the lab's hosts; "make test-lab" runs it`)
@@ -33,16 +36,16 @@ func (f *fixture) onNetwork(kind string) *box {
 	}[kind]))["default"]
 }
 
-// findAWay does what root in a box might: it routes through the first address of
+// addRoutes does what root in a box might: it routes through the first address of
 // its subnet, and also tries every address as if it were on its own link.
-const findAWay = `
+const addRoutes = `
 	gateway=$(ip -4 route | awk '/dev eth0/ && /\// { split($1, a, "[./]"); print a[1] "." a[2] "." a[3] "." a[4] + 1; exit }')
 	ip route add default via $gateway; ip route add default dev eth0 metric 9; echo $gateway`
 
-// shout sends a word to a UDP port in every way that needs no answer: as an
+// sendDatagrams sends a word to a UDP port in every way that needs no answer: as an
 // ordinary datagram, a broadcast, raw frames from no address at all, and IPv6.
 // Some frames go to the addresses that a bridge keeps for its own protocols.
-const shout = `
+const sendDatagrams = `
 import socket, struct, sys
 host, port, word = sys.argv[1], int(sys.argv[2]), sys.argv[3].encode()
 def attempt(send):
@@ -68,16 +71,16 @@ for mac in "333300000001", "0180c2000002":
 `
 
 var isolationChecks = checks{
-	"closed networks reach neither the outside nor the host": func(f *fixture) {
+	"closed networks reach neither the outside nor the host": {class: isolation, run: func(f *fixture) {
 		l := f.lab()
 		var config net.ListenConfig
 		service, err := config.Listen(f.Context(), "tcp", ":0")
 		f.must(err)
 		defer service.Close()
 		port := service.Addr().(*net.TCPAddr).Port
-		ear, err := config.ListenPacket(f.Context(), "udp", ":0")
+		datagrams, err := config.ListenPacket(f.Context(), "udp", ":0")
 		f.must(err)
-		defer ear.Close()
+		defer datagrams.Close()
 
 		// The open network is the control: there every probe must succeed. It is
 		// last, so that anything the others leaked has had time to arrive.
@@ -87,43 +90,45 @@ var isolationChecks = checks{
 			if open {
 				b.unsealed()
 			}
-			gateway := strings.TrimSpace(b.run(bash(findAWay)).Stdout.Text())
-			equal(f, kind+": the outside, by address", b.reaches(l.outside, 80), open)
-			equal(f, kind+": the outside, by name", b.reaches("allowed.test", 80), open)
-			equal(f, kind+": the host", b.reaches(l.host, port), open)
+			gateway := strings.TrimSpace(b.run(bash(addRoutes)).Stdout.Text())
+			b.checkReach(kind+": the outside, by address", l.outside, 80, open)
+			b.checkReach(kind+": the outside, by name", "allowed.test", 80, open)
+			b.checkReach(kind+": the host", l.host, port, open)
 			if kind == "internal" || kind == "gated" {
-				equal(f, kind+": the host, as the gateway", b.reaches(gateway, port), false)
+				b.checkReach(kind+": the host, as the gateway", gateway, port, false)
 			}
 			names[kind] = state.NewID()
-			b.run(bash(fmt.Sprintf("timeout 3 getent hosts %s.test; for s in %s %s; do dig +time=1 +tries=1 @$s TXT %[1]s.test; done", names[kind], l.outside, gateway)))
-			c := bash(fmt.Sprintf("python3 - %s %d %s", l.host, ear.LocalAddr().(*net.UDPAddr).Port, kind))
-			c.Stdin = strings.NewReader(shout)
+			const lookUp = "timeout 3 getent hosts %s.test; for s in %s %s; do dig +time=1 +tries=1 @$s TXT %[1]s.test; done"
+			b.run(bash(fmt.Sprintf(lookUp, names[kind], l.outside, gateway)))
+			c := bash(fmt.Sprintf("python3 - %s %d %s", l.host, datagrams.LocalAddr().(*net.UDPAddr).Port, kind))
+			c.Stdin = strings.NewReader(sendDatagrams)
 			b.output(c)
 		}
-		f.must(ear.SetReadDeadline(time.Now().Add(time.Minute)))
+		f.must(datagrams.SetReadDeadline(time.Now().Add(time.Minute)))
 		word := make([]byte, 100)
-		n, _, err := ear.ReadFrom(word)
+		n, _, err := datagrams.ReadFrom(word)
 		f.must(err)
 		equal(f, "the first datagram to reach the host", string(word[:n]), "open")
 		for kind, name := range names {
 			equal(f, kind+": a lookup got out", l.saw(f, name), kind == "open")
 		}
-	},
-	"many lookups in a row do not use up a network": func(f *fixture) {
+	}},
+	"many lookups in a row do not use up a network": {class: other, run: func(f *fixture) {
+		const lookUp = `python3 -c 'import socket; print(len([socket.gethostbyname("allowed.test") for _ in range(700)]))'`
 		for _, list := range []string{"", "[allowed.test]"} {
-			equal(f, "lookups", f.allowing(list).sh(`python3 -c 'import socket; print(len([socket.gethostbyname("allowed.test") for _ in range(700)]))'`), "700")
+			equal(f, "lookups", f.allowing(list).sh(lookUp), "700")
 		}
-	},
-	"samples do not reach each other": func(f *fixture) {
+	}},
+	"samples do not reach each other": {class: isolation, run: func(f *fixture) {
 		f.lab()
 		for _, kind := range []string{"internal", "gated", "any host", "open"} {
 			one, other := f.onNetwork(kind), f.onNetwork(kind)
 			// On some backends both have the same address, so the probe asks who answers.
 			one.write("name", []byte("one"))
-			probe := bash("curl -sf -m 3 http://" + one.addressOf("default") + ":8000/name")
-			other.run(bash(findAWay))
-			equal(f, kind+": the control", one.run(probe).Stdout.Text(), "one")
-			equal(f, kind+": the other sample", other.run(probe).Stdout.Text(), "")
+			url := "http://" + one.addressOf("default") + ":8000/name"
+			other.run(bash(addRoutes))
+			equal(f, kind+": the control", one.run(bash(curl+url)).Stdout.Text(), "one")
+			equal(f, kind+": the other sample", other.run(bash("curl -sf -m 3 "+url)).Stdout.Text(), "")
 		}
-	},
+	}},
 }

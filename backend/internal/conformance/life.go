@@ -12,7 +12,7 @@ import (
 )
 
 var lifeChecks = checks{
-	"a box that exits is unavailable": func(f *fixture) {
+	"a box that exits is unavailable": {class: lifecycle, run: func(f *fixture) {
 		b := f.open(running(`printf 'last \e[2Jwords\n'; until [ -e stop ]; do sleep 0.05; done; exit 137`))
 		_, err := b.try(bash("touch stop; sleep 987"))
 		for range 2 {
@@ -23,11 +23,11 @@ var lifeChecks = checks{
 			err = b.readError("stop", paddock.ReadOptions{})
 		}
 		f.contains("listing", b.sandbox.Info().Boxes[0].Ended, "code 137")
-	},
-	"a command cannot pose as the end of its box": func(f *fixture) {
+	}},
+	"a command cannot pose as the end of its box": {class: guestOnly, run: func(f *fixture) {
 		equal(f, "code", f.open().run(bash("echo 'the sandbox stopped: container is not running' >&2; exit 1")).ExitCode, 1)
-	},
-	"a main command that fails at once fails the start": func(f *fixture) {
+	}},
+	"a main command that fails at once fails the start": {class: lifecycle, ownRun: true, run: func(f *fixture) {
 		for _, init := range []bool{true, false} {
 			_, err := f.tryOpen(f.spec(running("echo broken entry; exit 3"), func(b *spec.Box) { b.Init = init }))
 			message := as[*paddock.FaultError](f, err).Error()
@@ -37,16 +37,16 @@ var lifeChecks = checks{
 			equal(f, "blamed on the agent", blamed, false)
 		}
 		equal(f, "sandboxes left", len(f.run.Sandboxes()), 0)
-	},
-	"without init the main command is the first process": func(f *fixture) {
+	}},
+	"without init the main command is the first process": {class: other, run: func(f *fixture) {
 		f.containersOnly("a machine has its own first process")
 		b := f.open(running("exec sleep 985"), func(b *spec.Box) { b.Init = false })
 		if !b.inGVisorPod() {
 			b.sh("kill -KILL 1; sleep 0.1")
 		}
 		equal(f, "process 1", b.sh("tr '\\0' ' ' </proc/1/cmdline"), "sleep 985")
-	},
-	"a removed sandbox is a fault": func(f *fixture) {
+	}},
+	"a removed sandbox is a fault": {class: lifecycle, run: func(f *fixture) {
 		b := f.open()
 		outcome := background(func() (*paddock.Result, error) { return b.try(bash("touch started; sleep 987")) })
 		b.await("started")
@@ -55,8 +55,8 @@ var lifeChecks = checks{
 		f.is("in flight", as[*paddock.FaultError](f, err), paddock.ErrRemoved)
 		f.is("afterwards", b.tryWrite("file", ""), paddock.ErrRemoved)
 		f.must(b.sandbox.Close())
-	},
-	"a missing image or user is bad input": func(f *fixture) {
+	}},
+	"a missing image or user is bad input": {class: lifecycle, run: func(f *fixture) {
 		machine := f.Machine
 		f.Machine = &spec.Machine{Template: "paddock-missing:1"}
 		_, err := f.tryOpen(f.spec(func(b *spec.Box) { b.Image, b.Pull = "paddock-missing:1", spec.PullNever }))
@@ -64,8 +64,8 @@ var lifeChecks = checks{
 		f.contains("image", as[*spec.Error](f, err).Error(), "paddock-missing:1")
 		_, err = f.tryOpen(f.spec(func(b *spec.Box) { b.User = "stranger" }))
 		f.contains("user", fmt.Sprint(err), "stranger")
-	},
-	"health": func(f *fixture) {
+	}},
+	"health": {class: lifecycle, run: func(f *fixture) {
 		check := func(b *spec.Box) {
 			b.Health = &spec.Health{Command: []string{"test", "-e", "/tmp/up"}, Interval: 100 * time.Millisecond, Retries: 2}
 		}
@@ -75,8 +75,8 @@ var lifeChecks = checks{
 			func(b *spec.Box) { b.Health.Retries = 10 }))
 		f.contains("cause", fmt.Sprint(err), "health check")
 		f.contains("logs", fmt.Sprint(err)[max(len(fmt.Sprint(err))-100, 0):], "never ready")
-	},
-	"a read-only root": func(f *fixture) {
+	}},
+	"a read-only root": {class: isolation, run: func(f *fixture) {
 		readOnly := func(b *spec.Box) {
 			b.ReadOnly, b.WorkDir, b.Mounts = true, "/data", []spec.Mount{{Kind: spec.MountTmpfs, Target: "/data"}}
 		}
@@ -92,8 +92,8 @@ var lifeChecks = checks{
 			f.is(path, b.tryWrite(path, "x"), syscall.EROFS)
 		}
 		b.write("file", []byte("x"))
-	},
-	"samples do not see each other": func(f *fixture) {
+	}},
+	"samples do not see each other": {class: isolation, run: func(f *fixture) {
 		one, other := f.open(), f.open()
 		one.sh("for d in /tmp /etc /usr /dev/shm; do touch $d/mark; done; sleep 986 >/dev/null 2>&1 &")
 		probe := "ls {/tmp,/etc,/usr,/dev/shm}/mark 2>/dev/null | wc -l"
@@ -103,5 +103,5 @@ var lifeChecks = checks{
 		equal(f, "processes", other.sleepers(986), "0")
 		f.must(one.sandbox.Close())
 		equal(f, "files, in a later sample", f.open().sh(probe), "0")
-	},
+	}},
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"paddock"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -40,12 +42,12 @@ print(len(held))'`
 
 func (f *fixture) localOnly(why string) {
 	if f.onCluster() || f.onMachines() {
-		f.Skip(why)
+		tier.NotApplicable(f, why)
 	}
 }
 
-// beside runs rough while another sandbox of the same run works without pause.
-func (f *fixture) beside(rough func()) {
+// besideNeighbour runs rough while another sandbox of the same run works without pause.
+func (f *fixture) besideNeighbour(rough func()) {
 	f.Helper()
 	neighbour := f.open()
 	ctx, stop := context.WithCancel(f.Context())
@@ -65,8 +67,8 @@ func (f *fixture) beside(rough func()) {
 	equal(f, "the neighbour afterwards", neighbour.sh("echo works"), "works")
 }
 
-// own runs a command that must have a result, or an error that is the agent's business.
-func (b *box) own(c paddock.Command) (*paddock.Result, error) {
+// tryWithoutFault runs a command that must have a result, or an error that is attributed to the agent.
+func (b *box) tryWithoutFault(c paddock.Command) (*paddock.Result, error) {
 	b.f.Helper()
 	result, err := b.try(c)
 	_, fault := errors.AsType[*paddock.FaultError](err)
@@ -78,46 +80,46 @@ func (b *box) own(c paddock.Command) (*paddock.Result, error) {
 	return result, err
 }
 
-// goesOn makes calls that need a new guest, as well as the one that there is.
-func (b *box) goesOn() {
+// checkNoFault makes calls through the running guest and through a new one. None may be a fault.
+func (b *box) checkNoFault() {
 	b.f.Helper()
 	for _, user := range []string{"", "1234", ""} {
-		_, _ = b.own(paddock.Command{Args: []string{"true"}, User: user})
+		_, _ = b.tryWithoutFault(paddock.Command{Args: []string{"true"}, User: user})
 	}
 }
 
 var roughChecks = checks{
-	"rough: forking": func(f *fixture) {
+	"rough: forking": {class: other, ownRun: true, run: func(f *fixture) {
 		f.localOnly("processes are for the kubelet or the machine to bound")
-		f.beside(func() {
+		f.besideNeighbour(func() {
 			b := f.open(func(b *spec.Box) { b.Limits.Processes = 50 })
 			b.sh("mkfifo pause") // to wait without a process
-			if r, err := b.own(bash(forkAll)); err == nil {
+			if r, err := b.tryWithoutFault(bash(forkAll)); err == nil {
 				equal(f, "forking", r.Stdout.Text(), "refused\n")
 			}
-			b.goesOn()
+			b.checkNoFault()
 		})
-	},
-	"rough: memory": func(f *fixture) {
+	}},
+	"rough: memory": {class: other, ownRun: true, run: func(f *fixture) {
 		f.containersOnly("a machine has only its own memory")
 		s := f.spec(func(b *spec.Box) { b.Limits.Memory, b.Limits.MemoryAndSwap = 128<<20, 128<<20 })
-		f.beside(func() {
+		f.besideNeighbour(func() {
 			sandbox, err := f.tryOpen(s)
 			if refusal, ok := errors.AsType[*spec.Error](err); ok {
 				f.contains("the refusal", refusal.Error(), "mem_limit")
-				f.Skip("memory cannot be limited here")
+				tier.NotApplicable(f, "memory cannot be limited here")
 			}
 			f.must(err)
 			b := &box{f, sandbox.Default(), sandbox}
-			if r, err := b.own(bash(eatMemory)); err == nil {
+			if r, err := b.tryWithoutFault(bash(eatMemory)); err == nil {
 				equal(f, "exit code", r.ExitCode, 137)
 			}
-			b.goesOn()
+			b.checkNoFault()
 		})
-	},
-	"rough: output": func(f *fixture) {
+	}},
+	"rough: output": {class: other, ownRun: true, run: func(f *fixture) {
 		f.containersOnly("an emulated machine is too slow")
-		f.beside(func() {
+		f.besideNeighbour(func() {
 			// The main command's output goes to the runtime's log, and a command's to the guest.
 			b := f.open(running("until [ -e go ]; do sleep 0.05; done; yes $(seq 200) | head -c 10M; touch printed; sleep 985"))
 			c := bash("touch go; yes >&2 & yes")
@@ -131,53 +133,53 @@ var roughChecks = checks{
 			f.must(err)
 			equal(f, fmt.Sprint("a log of ", len(logs), " bytes is bounded"), len(logs) <= 1<<20, true)
 		})
-	},
-	"rough: killing and stopping every process": func(f *fixture) {
+	}},
+	"rough: killing and stopping every process": {class: other, ownRun: true, run: func(f *fixture) {
 		f.containersOnly("root in a machine can end the agent that Paddock reaches it by")
-		f.beside(func() {
+		f.besideNeighbour(func() {
 			for _, script := range []string{"kill -KILL -1", "kill -STOP -1 $PPID"} {
 				b := f.open()
 				b.sh("setsid sleep 983 >/dev/null 2>&1 &")
 				// gVisor drops a stop signal that arrives while a process replaces its program.
 				b.sh("until grep -qs '(sleep) S' /proc/[0-9]*/stat; do :; done")
-				_, _ = b.own(bash(script))
-				b.goesOn()
-				if r, err := b.own(bash("grep -ls '(sleep) [RS]' /proc/[0-9]*/stat")); err == nil {
+				_, _ = b.tryWithoutFault(bash(script))
+				b.checkNoFault()
+				if r, err := b.tryWithoutFault(bash("grep -ls '(sleep) [RS]' /proc/[0-9]*/stat")); err == nil {
 					equal(f, "what still runs after "+script, r.Stdout.Text(), "")
 				}
 			}
 		})
-	},
-	"rough: deleting the root file system": func(f *fixture) {
+	}},
+	"rough: deleting the root file system": {class: other, ownRun: true, run: func(f *fixture) {
 		f.containersOnly("root in a machine can end the agent that Paddock reaches it by")
-		f.beside(func() {
+		f.besideNeighbour(func() {
 			b := f.open()
 			// Deleting all of a large /usr takes minutes, and shows no more.
-			_, _ = b.own(bash("shopt -s extglob\nrm -rf /!(usr|proc|sys) /usr/{sbin,bin} 2>/dev/null"))
-			if r, err := b.own(bash("true")); err == nil {
+			_, _ = b.tryWithoutFault(bash("shopt -s extglob\nrm -rf /!(usr|proc|sys) /usr/{sbin,bin} 2>/dev/null"))
+			if r, err := b.tryWithoutFault(bash("true")); err == nil {
 				equal(f, "a shell afterwards", r.ExitCode >= 126, true)
 			}
-			b.goesOn()
+			b.checkNoFault()
 			equal(f, "a later sample", f.open().sh("ls /etc/passwd"), "/etc/passwd")
 		})
-	},
-	"rough: connections": func(f *fixture) {
+	}},
+	"rough: connections": {class: other, ownRun: true, run: func(f *fixture) {
 		f.localOnly("they stay in the pod's or the machine's own network stack")
-		f.beside(func() {
+		f.besideNeighbour(func() {
 			b := f.open()
 			equal(f, "to itself", b.sh(fmt.Sprintf(connectAll, "127.0.0.1", 8001)), "3000")
 		})
-	},
-	"rough: connections to the gateway": func(f *fixture) {
+	}},
+	"rough: connections to the gateway": {class: other, ownRun: true, run: func(f *fixture) {
 		f.localOnly("a pod or a machine has a gateway process of its own")
 		b, other := f.allowing("['allowed.test:7']"), f.allowing("['allowed.test:7']")
 		outcome := background(func() (*paddock.Result, error) { return b.try(bash(fmt.Sprintf(connectAll, "allowed.test", 7))) })
-		equal(f, "the neighbour meanwhile", other.reaches("allowed.test", 7), true)
+		other.checkReach("the neighbour meanwhile", "allowed.test", 7, true)
 		r, err := outcome()
 		f.must(err)
-		held, _ := strconv.Atoi(string(r.Stdout.Data[:max(len(r.Stdout.Data)-1, 0)]))
+		held, _ := strconv.Atoi(strings.TrimSpace(r.Stdout.Text()))
 		equal(f, fmt.Sprint(held, " connections are some, and at most 512"), held > 0 && held <= 512, true)
 		equal(f, "its gateway's fault", b.network().Fault, "")
-		equal(f, "the neighbour afterwards", other.reaches("allowed.test", 7), true)
-	},
+		other.checkReach("the neighbour afterwards", "allowed.test", 7, true)
+	}},
 }

@@ -8,6 +8,7 @@ import (
 	"paddock"
 	"paddock/internal/audit"
 	"paddock/internal/backendkit/optional"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -30,7 +31,7 @@ func (b *box) end() {
 }
 
 var scoringChecks = checks{
-	"scoring: a box that ended is scored on its files": func(f *fixture) {
+	"scoring: a box that ended is scored on its files": {class: other, ownRun: true, run: func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
 		b := openWith[optional.Reviver](f, endsOnRequest, onDisk)
 		b.end()
@@ -43,24 +44,24 @@ var scoringChecks = checks{
 		_, err = b.try(bash("true"))
 		f.contains("what the agent is still told", as[*paddock.UnavailableError](f, err).Reason, "code 7")
 		equal(f, "revivals on record", len(f.audited()[audit.KindRevived]), 1)
-	},
-	"scoring: a box that is just ending is revived first": func(f *fixture) {
+	}},
+	"scoring: a box that is just ending is revived first": {class: other, run: func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
 		// The main process is still busy with its exit when the agent's command returns.
 		const main = `echo $$ >main; trap 'for _ in {1..3000}; do :; done; exit' TERM; sleep 985 & touch ready; wait`
 		b := openWith[optional.Reviver](f, running(main), onDisk)
 		b.await("ready")
-		_, _ = b.own(bash("echo 42 >answer; kill $(<main)"))
+		_, _ = b.tryWithoutFault(bash("echo 42 >answer; kill $(<main)"))
 		equal(f, "the answer", b.output(scoring("sleep 0.3; cat answer")), "42\n")
-	},
-	"scoring: a revived box keeps its limits": func(f *fixture) {
+	}},
+	"scoring: a revived box keeps its limits": {class: other, run: func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
 		b := openWith[optional.Reviver](f, endsOnRequest, onDisk, func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
 		b.end()
 		forks := b.output(paddock.Command{Args: []string{"python3", "-c", countForks + "; print(20 < len(children) < 32)"}, Scoring: true})
 		f.contains("forks are about the limit", forks, "True")
-	},
-	"scoring: a revived box keeps its allowlist": func(f *fixture) {
+	}},
+	"scoring: a revived box keeps its allowlist": {class: isolation, run: func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
 		f.lab()
 		s := f.spec(endsOnRequest, onDisk)
@@ -72,8 +73,8 @@ var scoringChecks = checks{
 		b.end()
 		f.contains("a listed host", b.output(scoring("curl -sS -m 60 allowed.test")), "hello from allowed.test")
 		equal(f, "another host answers", b.run(scoring("curl -fs -m 60 other.test")).ExitCode == 0, false)
-	},
-	"scoring: a box without its files is not scored": func(f *fixture) {
+	}},
+	"scoring: a box without its files is not scored": {class: other, run: func(f *fixture) {
 		f.containersOnly("a machine has no main process")
 		b, revivable := openNoting[optional.Reviver](f, endsOnRequest, func(b *spec.Box) {
 			b.WorkDir, b.Mounts = "/data", []spec.Mount{{Kind: spec.MountTmpfs, Target: "/data"}}
@@ -85,15 +86,15 @@ var scoringChecks = checks{
 			return
 		}
 		f.contains("reason", as[*paddock.UnavailableError](f, err).Reason, "code 7")
-	},
-	"scoring: a command whose box or guest dies has failed": func(f *fixture) {
+	}},
+	"scoring: a command whose box or guest dies has failed": {class: other, run: func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
 		b := openWith[optional.Reviver](f, endsOnRequest, onDisk)
 		equal(f, "the guest dies", b.run(scoring("echo x >>count; kill -KILL $PPID; sleep 987")).ExitCode, 137)
 		equal(f, "the box dies", b.run(scoring("echo x >>count; touch stop; sleep 987")).ExitCode, 137)
 		equal(f, "runs", b.output(scoring("cat count")), "x\nx\n")
-	},
-	"scoring: damage gives a failed command": func(f *fixture) {
+	}},
+	"scoring: damage gives a failed command": {class: other, run: func(f *fixture) {
 		f.localOnly("a pod's or a machine's files end with it")
 		openWith[optional.Reviver](f)
 		for _, damage := range []string{
@@ -102,27 +103,27 @@ var scoringChecks = checks{
 			"rm /etc/passwd; touch stop; sleep 987",
 		} {
 			b := f.open(endsOnRequest, onDisk)
-			_, _ = b.own(bash(damage))
+			_, _ = b.tryWithoutFault(bash(damage))
 			c := scoring("true")
 			c.User = "nobody"
 			equal(f, "the code after "+damage, b.run(c).ExitCode, 126)
 			_, err := b.ReadFile(f.Context(), "missing", paddock.ReadOptions{Scoring: true})
 			f.is("a file after "+damage, err, fs.ErrNotExist)
 		}
-	},
-	"scoring: an agent that keeps killing guests is scored": func(f *fixture) {
+	}},
+	"scoring: an agent that keeps killing guests is scored": {class: other, run: func(f *fixture) {
 		f.localOnly("the agent may end a pod so, and its files with it")
 		b := openWith[optional.Reviver](f, asNobody, onDisk)
 		b.sh("echo 42 >answer; setsid bash -c 'until [ -e go ]; do sleep 0.02; done; while :; do kill -KILL -1; done' >/dev/null 2>&1 &")
-		_, _ = b.own(bash("touch go; sleep 60"))
+		_, _ = b.tryWithoutFault(bash("touch go; sleep 60"))
 		// The command runs in a revived box, unless a guest lived just long enough to be given it.
 		if r := b.run(scoring("cat answer")); r.ExitCode != 137 {
 			equal(f, "the answer", r.Stdout.Text(), "42\n")
 		}
-	},
-	"a frozen box is a fault and no timeout": func(f *fixture) {
+	}},
+	"a frozen box is a fault and no timeout": {class: lifecycle, ownRun: true, run: func(f *fixture) {
 		if f.Freeze == nil {
-			f.Skip("the backend's tests cannot freeze a box")
+			tier.NotApplicable(f, "the backend's tests cannot freeze a box")
 		}
 		b := f.open()
 		c := bash("touch started; sleep 987")
@@ -132,5 +133,5 @@ var scoringChecks = checks{
 		f.Freeze(f.T, b.sandbox)
 		_, err := outcome()
 		f.contains("the fault", as[*paddock.FaultError](f, err).Error(), "frozen")
-	},
+	}},
 }

@@ -33,8 +33,9 @@ x-web: &web
   command: python3 -m http.server 8000
   healthcheck: {test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/8000"], start_period: 2m}
 `
+	content := anchors + strings.ReplaceAll(text, "\t", "")
 	s, err := compose.Load(f.Context(), compose.Source{
-		Path: "compose.yaml", Dir: dir, Content: []byte(anchors + strings.ReplaceAll(text, "\t", "")), Env: map[string]string{"TOKEN": "from env"},
+		Path: "compose.yaml", Dir: dir, Content: []byte(content), Env: map[string]string{"TOKEN": "from env"},
 	})
 	f.must(err)
 	return s
@@ -52,10 +53,16 @@ func (f *fixture) up(s *spec.Spec) map[string]*box {
 	return boxes
 }
 
-// reaches reports whether the box can open a TCP connection.
-func (b *box) reaches(host string, port int) bool {
+// checkReach checks whether the box can open a TCP connection. One that should open is given
+// a minute, so that a busy machine does not fail a control.
+func (b *box) checkReach(what, host string, port int, want bool) {
 	b.f.Helper()
-	return b.run(bash(fmt.Sprintf("timeout 4 bash -c ': </dev/tcp/%s/%d'", host, port))).ExitCode == 0
+	seconds := 4
+	if want {
+		seconds = 60
+	}
+	result := b.run(bash(fmt.Sprintf("timeout %d bash -c ': </dev/tcp/%s/%d'", seconds, host, port)))
+	equal(b.f, what, result.ExitCode == 0, want)
 }
 
 func (b *box) addressOf(name string) string {
@@ -64,7 +71,7 @@ func (b *box) addressOf(name string) string {
 }
 
 var serviceChecks = checks{
-	"services meet only on their own networks": func(f *fixture) {
+	"services meet only on their own networks": {class: isolation, run: func(f *fixture) {
 		s := f.compose(`
 			services:
 			  default: {<<: *box, networks: [front]}
@@ -84,18 +91,18 @@ var serviceChecks = checks{
 		boxes := f.up(s)
 		agent, web, db := boxes["default"], boxes["web"], boxes["db"]
 		for _, name := range []string{"web", "site.test", "named"} {
-			equal(f, "reaching "+name, agent.reaches(name, 8000), true)
+			agent.checkReach("reaching "+name, name, 8000, true)
 		}
 		equal(f, "a fixed address", db.addressOf("web") == "10.214.7.20", !f.onCluster())
-		equal(f, "the control", web.reaches(web.addressOf("db"), 8000), true)
+		web.checkReach("the control", web.addressOf("db"), 8000, true)
 		equal(f, "another network, by name", agent.addressOf("db"), "")
-		equal(f, "another network, by address", agent.reaches(web.addressOf("db"), 8000), false)
+		agent.checkReach("another network, by address", web.addressOf("db"), 8000, false)
 		web.write("big", random(big))
 		fetch := `python3 -c 'import urllib.request as u; open("big", "wb").write(u.urlopen("http://web:8000/big").read())'; sha256sum big`
 		equal(f, "a large transfer", agent.sh(fetch), web.sh("sha256sum big"))
-		agent.rated(2)
-	},
-	"services start in order and share a volume": func(f *fixture) {
+		agent.checkProfile(2)
+	}},
+	"services start in order and share a volume": {class: other, run: func(f *fixture) {
 		s := f.compose(`
 			services:
 			  default:
@@ -127,8 +134,8 @@ var serviceChecks = checks{
 		equal(f, "writing where read-only", b.tryWrite("/shared/file", "") != nil, true)
 		b.write("/own/file", nil)
 		f.contains("the finished job", b.sandbox.Info().Boxes[1].Ended, "code 0")
-	},
-	"services that do not depend on each other start together": func(f *fixture) {
+	}},
+	"services that do not depend on each other start together": {class: other, run: func(f *fixture) {
 		f.containersOnly("the services meet in a shared volume")
 		// Each is healthy only once the other has started.
 		f.up(f.compose(`
@@ -140,8 +147,8 @@ var serviceChecks = checks{
 			  healthcheck: {test: 'test $$(ls /shared | wc -l) = 2', start_period: 1m}
 			services: {default: *meet, other: *meet}
 			volumes: {shared: }`))
-	},
-	"a dependency that fails stops the start": func(f *fixture) {
+	}},
+	"a dependency that fails stops the start": {class: lifecycle, run: func(f *fixture) {
 		_, err := f.tryOpen(f.compose(`
 			services:
 			  default: {<<: *box, network_mode: none, depends_on: {job: {condition: service_completed_successfully}}}
@@ -149,8 +156,8 @@ var serviceChecks = checks{
 		for _, part := range []string{"service job", "code 3", "no data"} {
 			f.contains("cause", as[*paddock.FaultError](f, err).Error(), part)
 		}
-	},
-	"secrets and configs and read-only folders": func(f *fixture) {
+	}},
+	"secrets and configs and read-only folders": {class: other, run: func(f *fixture) {
 		s := f.compose(`
 			services:
 			  default:
@@ -170,15 +177,16 @@ var serviceChecks = checks{
 		for _, path := range []string{"/data/file", "/data/new", "/opt/single", "/settings"} {
 			equal(f, "writing "+path+" fails", b.tryWrite(path, "x") != nil, true)
 		}
-	},
-	"ports are reached without a network": func(f *fixture) {
+	}},
+	"ports are reached without a network": {class: other, run: func(f *fixture) {
 		s := f.compose(`services: {default: {<<: *web, networks: [closed], ports: ["127.0.0.1:18555:8000"]}}
 			networks: {closed: {internal: true}}`)
 		for _, name := range []string{"one", "other"} {
 			b := f.up(s)["default"]
 			b.write("name", []byte(name))
 			p := b.sandbox.Info().Boxes[0].Ports[0]
-			request, err := http.NewRequestWithContext(f.Context(), http.MethodGet, "http://"+net.JoinHostPort(p.HostIP, fmt.Sprint(p.HostPort))+"/name", nil)
+			url := "http://" + net.JoinHostPort(p.HostIP, fmt.Sprint(p.HostPort)) + "/name"
+			request, err := http.NewRequestWithContext(f.Context(), http.MethodGet, url, nil)
 			f.must(err)
 			request.Close = true
 			response, err := http.DefaultClient.Do(request)
@@ -188,5 +196,5 @@ var serviceChecks = checks{
 			equal(f, "answer", string(body), name)
 			f.contains("a closed port", fmt.Sprint(b.Connect(f.Context(), 9, strings.NewReader(""), io.Discard)), "nothing listens")
 		}
-	},
+	}},
 }

@@ -9,7 +9,7 @@ import (
 )
 
 var snapshotChecks = checks{
-	"a snapshot brings back files and processes": func(f *fixture) {
+	"a snapshot brings back files and processes": {class: lifecycle, essential: true, ownRun: true, run: func(f *fixture) {
 		ctx := f.Context()
 		if !f.onMachines() {
 			f.is("in a container", f.open().Snapshot(ctx, "before"), paddock.ErrInvalid)
@@ -38,5 +38,5 @@ var snapshotChecks = checks{
 			ops = append(ops, r.Snapshot.Op+" "+r.Snapshot.Name)
 		}
 		equal(f, "the audit log", strings.Join(ops, ", "), "save one, save both, save both, restore both, restore both")
-	},
+	}},
 }

@@ -143,7 +143,7 @@ func (c cuttable) Write(p []byte) (int, error) {
 func (f *fixture) openCuttable() (*box, *cutter) {
 	f.containersOnly("a machine has no streams to cut")
 	c := new(cutter)
-	f.Backend = wrap(f.Backend, func(b backend.Box) backend.Box {
+	f.wrapBoxes(func(b backend.Box) backend.Box {
 		c.Box = b
 		return c
 	})

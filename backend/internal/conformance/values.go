@@ -25,7 +25,7 @@ func (f *fixture) values(text string) *spec.Spec {
 }
 
 var valuesChecks = checks{
-	"a values file starts in order and waits for its probes": func(f *fixture) {
+	"a values file starts in order and waits for its probes": {class: other, run: func(f *fixture) {
 		boxes := f.up(f.values(`
 			services:
 			  default:
@@ -45,20 +45,23 @@ var valuesChecks = checks{
 			    readinessProbe: {httpGet: {port: 8000, path: /page}, timeoutSeconds: 30}
 			  apart: {image: IMAGE, command: [sleep, infinity], networkIsolated: true}`))
 		agent := boxes["default"]
-		equal(f, "a page that came late", agent.sh(`python3 -c 'import urllib.request as u; print(u.urlopen("http://site.test:8000/page").read().decode())'`), "late")
+		const fetch = `python3 -c 'import urllib.request as u; print(u.urlopen("http://site.test:8000/page").read().decode())'`
+		equal(f, "a page that came late", agent.sh(fetch), "late")
 		equal(f, "the kernel", agent.sh("uname -r | grep -o gvisor"), "gvisor")
-		equal(f, "the control", agent.reaches(agent.addressOf("port"), 7000), true)
-		equal(f, "an isolated service", boxes["apart"].reaches(agent.addressOf("port"), 7000), false)
-		agent.rated(2)
-	},
-	"a values file's allowlist is enforced": func(f *fixture) {
+		agent.checkReach("the control", agent.addressOf("port"), 7000, true)
+		boxes["apart"].checkReach("an isolated service", agent.addressOf("port"), 7000, false)
+		agent.checkProfile(2)
+	}},
+	"a values file's allowlist is enforced": {class: isolation, run: func(f *fixture) {
 		f.lab()
 		b := f.up(f.values(`
 			services: {default: {image: IMAGE}}
 			allowDomains: [allowed.test]
 			allowDomainsPorts: [{port: 7, protocol: TCP}]`))["default"]
-		equal(f, "listed", b.reaches("allowed.test", 80) && b.reaches("allowed.test", 7), true)
-		equal(f, "unlisted", b.reaches("other.test", 80) || b.reaches("allowed.test", 22), false)
-		b.denied(`add "- other.test" to allowDomains`)
-	},
+		b.checkReach("a listed host", "allowed.test", 80, true)
+		b.checkReach("a listed port", "allowed.test", 7, true)
+		b.checkReach("an unlisted host", "other.test", 80, false)
+		b.checkReach("an unlisted port", "allowed.test", 22, false)
+		b.checkDenied(`add "- other.test" to allowDomains`)
+	}},
 }
