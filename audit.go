@@ -93,7 +93,7 @@ func (r *Run) append(record audit.Record) (sequence uint64, err error) {
 		sequence, err = w.Append(record)
 	}
 	if err != nil {
-		return 0, &FaultError{err}
+		return 0, &FaultError{Err: err}
 	}
 	return sequence, nil
 }

@@ -249,7 +249,7 @@ func (b *Box) guest(ctx context.Context, user *passwd.User) (*channel.Guest, err
 	}
 	if user != nil && g.User.UID != user.UID {
 		g.Close()
-		return nil, &FaultError{fmt.Errorf("asked for a guest as user %d, and got user %d", user.UID, g.User.UID)}
+		return nil, &FaultError{Err: fmt.Errorf("asked for a guest as user %d, and got user %d", user.UID, g.User.UID)}
 	}
 	slot.guest = g
 	if user == nil {
@@ -332,7 +332,7 @@ func (b *Box) blame(ctx context.Context, err error) error {
 	case errors.Is(err, channel.ErrLost):
 		return b.unlessEnding(ctx, errGuestLost)
 	}
-	return &FaultError{err}
+	return &FaultError{Err: err}
 }
 
 // endingTime is how long the news of a box's end may trail the loss of its guest.

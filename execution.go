@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"paddock/internal/guest/output"
 	"paddock/internal/guest/wire"
 	"paddock/internal/util/ringbuf"
 )
@@ -62,7 +63,7 @@ func (e *execution) output(stream int) Output {
 	if tail.End() == 0 {
 		return Output{}
 	}
-	return Output{Data: tail.Bytes(), Cut: e.skipped[stream] + tail.Start(), limit: e.limit}
+	return output.New(tail.Bytes(), e.skipped[stream]+tail.Start(), e.limit)
 }
 
 // failed makes the result of a command that has none of its own.

@@ -54,7 +54,7 @@ func (b *Box) failIfFrozen() {
 		return
 	}
 	if detector.Frozen(b.life) && sleep(b.life, freezeRecheck) && detector.Frozen(b.life) {
-		fault := &FaultError{fmt.Errorf("box %s was frozen from outside while the sandbox was in use; run the sample again", b.name)}
+		fault := &FaultError{Err: fmt.Errorf("box %s was frozen from outside while the sandbox was in use; run the sample again", b.name)}
 		b.sandbox.end(b.sandbox.recordFault(b.name, fault))
 	}
 }

@@ -50,7 +50,7 @@ func (b *Box) begin(held backend.Box) {
 func (b *Box) watch() error {
 	exit, err := b.held.Wait(b.life)
 	if err != nil {
-		return &FaultError{fmt.Errorf("box %s was lost: %w", b.name, err)}
+		return &FaultError{Err: fmt.Errorf("box %s was lost: %w", b.name, err)}
 	}
 	if verdict := b.verdict.Load(); verdict != nil && !exit.Outside {
 		return *verdict
@@ -68,9 +68,9 @@ func (b *Box) watch() error {
 		reason = "the sandbox stopped: its machine was shut down"
 	}
 	b.succeeded.Store(exit == backend.Exit{})
-	stopped := &UnavailableError{Reason: reason, Logs: termsafe.Tail(logs)}
+	stopped := &UnavailableError{Code: CodeStopped, Reason: reason, Logs: termsafe.Tail(logs)}
 	if exit.Outside {
-		return &FaultError{fmt.Errorf("box %s was stopped from outside: %w", b.name, stopped)}
+		return &FaultError{Err: fmt.Errorf("box %s was stopped from outside: %w", b.name, stopped)}
 	}
 	return stopped
 }

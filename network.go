@@ -83,7 +83,7 @@ func (n *sandboxNetwork) shut() {
 // a model that cannot download.
 func (s *Sandbox) loseGateway(why error) {
 	if s.life.Err() == nil {
-		s.end(s.recordFault("", &FaultError{fmt.Errorf("the gateway was lost: %w", why)}))
+		s.end(s.recordFault("", &FaultError{Err: fmt.Errorf("the gateway was lost: %w", why)}))
 	}
 }
 
@@ -119,7 +119,7 @@ func (s *Sandbox) changeRules(ctx context.Context, change func()) error {
 	if s.trail.cutOff.Load() {
 		return context.Cause(s.life)
 	} else if err := s.update(func() { s.info.Profile = s.plan.rate(false, rules).String() }); err != nil {
-		return s.recordFault("", &FaultError{err})
+		return s.recordFault("", &FaultError{Err: err})
 	}
 	return nil
 }

@@ -94,7 +94,7 @@ func classify(ctx context.Context, err error) error {
 	if err == nil || bad || fault {
 		return err
 	}
-	return &FaultError{err}
+	return &FaultError{Err: err}
 }
 
 // settled names the backend that the caller, the operator or the spec itself leaves no choice of, if any.

@@ -48,7 +48,7 @@ func (b *Box) stopForMachine(verdict *hostguard.Verdict) {
 		s.fail(b.name, why)
 	}
 	if err := b.halt(ctx, why); err != nil {
-		s.fail(b.name, &FaultError{fmt.Errorf("box %s could not be stopped, although %s: %w", b.name, verdict.Reason, err)})
+		s.fail(b.name, &FaultError{Err: fmt.Errorf("box %s could not be stopped, although %s: %w", b.name, verdict.Reason, err)})
 	}
 }
 
@@ -61,9 +61,9 @@ func (s *Sandbox) fail(box string, fault error) {
 
 func (b *Box) errorFor(verdict *hostguard.Verdict) error {
 	if verdict.Culprit {
-		return &UnavailableError{Reason: "the sandbox stopped: " + verdict.Reason}
+		return &UnavailableError{Code: CodeStopped, Reason: "the sandbox stopped: " + verdict.Reason}
 	}
-	return &FaultError{fmt.Errorf("box %s was stopped: %s", b.name, verdict.Reason)}
+	return &FaultError{Err: fmt.Errorf("box %s was stopped: %s", b.name, verdict.Reason)}
 }
 
 // checkMachine returns an error if the state of this machine may have spoilt the answer that the box has just given.

@@ -256,7 +256,7 @@ func (r *Run) Close() error { return r.close() }
 
 func (r *Run) shutDown() error {
 	r.mu.Lock()
-	r.end(&FaultError{ErrRemoved})
+	r.end(&FaultError{Err: ErrRemoved})
 	r.mu.Unlock()
 	r.opening.Wait()
 	r.StopWarming()

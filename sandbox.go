@@ -116,7 +116,7 @@ func (s *Sandbox) Close() error {
 	s.watchers.Wait()
 	s.unreserve()
 	if err != nil {
-		return s.recordFault("", &FaultError{fmt.Errorf("sandbox %s was not removed: %w", s.id, err)})
+		return s.recordFault("", &FaultError{Err: fmt.Errorf("sandbox %s was not removed: %w", s.id, err)})
 	}
 	s.guarded.Close()
 	_ = s.record(closed) // the sandbox is gone either way, and Run.Close reports what the log lacks
@@ -150,6 +150,6 @@ func (s *Sandbox) Discard() error {
 
 // endLife makes every call fail, and reports whether the sandbox was sound until then.
 func (s *Sandbox) endLife() (sound bool) {
-	s.end(&FaultError{ErrRemoved})
+	s.end(&FaultError{Err: ErrRemoved})
 	return errors.Is(context.Cause(s.life), ErrRemoved)
 }

@@ -26,7 +26,7 @@ const maxRevivals = 2
 const lastActTime = 2 * time.Second
 
 // errHaltedForScoring is what the agent is told after its box was halted, to be revived for a scorer.
-var errHaltedForScoring = &UnavailableError{Reason: "the sandbox stopped: it could no longer start commands"}
+var errHaltedForScoring = &UnavailableError{Code: CodeStopped, Reason: "the sandbox stopped: it could no longer start commands"}
 
 // A damageError says that the agent has left its box unable to run anything.
 // A scorer gets a failed command or an ordinary file error in its place.
@@ -162,7 +162,7 @@ func (b *Box) revive() (*Box, error) {
 	case errors.Is(err, optional.ErrFilesLost):
 		return nil, cause // a failed command might get a right answer scored as wrong
 	case err != nil:
-		s.end(s.recordFault(b.name, &FaultError{fmt.Errorf("box %s could not be started again for scoring: %w", b.name, err)}))
+		s.end(s.recordFault(b.name, &FaultError{Err: fmt.Errorf("box %s could not be started again for scoring: %w", b.name, err)}))
 		return nil, context.Cause(s.life)
 	}
 	next := &Box{sandbox: s, name: b.name, image: b.image, groups: b.groups, limits: b.limits, revived: true}

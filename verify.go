@@ -82,7 +82,7 @@ func (r *Run) verifyOnce(ctx context.Context, options OpenOptions, p *plan) erro
 	v.plan = p
 	key, err := v.key()
 	if err != nil {
-		return &FaultError{err}
+		return &FaultError{Err: err}
 	}
 	result, err := r.verdicts.Get(ctx, key, func() (*Verification, error) {
 		v.notify(backend.Notice{Kind: backend.Info, Text: "verifying the sandbox before its first start"})
@@ -129,5 +129,5 @@ func unverified(v *Verification) error {
 			lines = append(lines, strings.TrimSuffix(p.Name+" in "+p.Box, " in ")+": "+p.Detail)
 		}
 	}
-	return &FaultError{errors.New(strings.Join(lines, "\n"))}
+	return &FaultError{Err: errors.New(strings.Join(lines, "\n"))}
 }

@@ -1,8 +1,7 @@
-package paddock
+// Package output holds the end of what a command printed, and turns it into text.
+package output
 
-import (
-	"unicode/utf8"
-)
+import "unicode/utf8"
 
 // cutNotice starts the text of output whose beginning was dropped.
 const cutNotice = "[output truncated: the beginning was cut]\n"
@@ -16,18 +15,16 @@ type Output struct {
 	limit int
 }
 
+// New returns the output of a command that was limited to limit bytes.
+func New(data []byte, cut int64, limit int) Output {
+	return Output{Data: data, Cut: cut, limit: limit}
+}
+
 // Text returns the output as valid UTF-8, with U+FFFD for each bad byte. It
 // stays within the command's output limit, and if anything was dropped for
 // that it starts with a line that says so, where there is room for one.
 func (o Output) Text() string {
-	text := string(o.Data)
-	if !utf8.ValidString(text) {
-		fixed := make([]byte, 0, len(text))
-		for _, r := range text {
-			fixed = utf8.AppendRune(fixed, r)
-		}
-		text = string(fixed)
-	}
+	text := validUTF8(string(o.Data))
 	if o.limit == 0 || o.Cut == 0 && len(text) <= o.limit {
 		return text
 	}
@@ -40,4 +37,16 @@ func (o Output) Text() string {
 		from++
 	}
 	return notice + text[from:]
+}
+
+// validUTF8 replaces each bad byte. strings.ToValidUTF8 would replace a whole run of them at once.
+func validUTF8(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	fixed := make([]byte, 0, len(text))
+	for _, r := range text {
+		fixed = utf8.AppendRune(fixed, r)
+	}
+	return string(fixed)
 }
