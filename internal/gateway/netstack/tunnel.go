@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"paddock/internal/gateway/proxy"
-	"paddock/internal/guest/wire"
+	"paddock/internal/guest/podlink"
 )
 
 // A Tunnel is a box's way to its exit when its packets arrive over a connection.
@@ -21,7 +21,7 @@ type Tunnel struct {
 
 // NewTunnel returns a tunnel that has no connection yet.
 func NewTunnel(exit *proxy.Exit) (*Tunnel, error) {
-	t := &Tunnel{gateway: &gateway{address: proxy.Resolver, box: netip.AddrFrom4(wire.LinkAddress), exit: exit}}
+	t := &Tunnel{gateway: &gateway{address: proxy.Resolver, box: netip.AddrFrom4(podlink.Address), exit: exit}}
 	t.gateway.deliver = func(frame []byte) {
 		if conn := t.conn.Load(); conn != nil {
 			_, _ = (*conn).Write(frame[headerSize:])
@@ -36,7 +36,7 @@ func (t *Tunnel) Serve(conn net.Conn) {
 	if old := t.conn.Swap(&conn); old != nil {
 		(*old).Close()
 	}
-	_ = wire.ReadPackets(bufio.NewReaderSize(conn, 1<<16), t.gateway.route)
+	_ = podlink.ReadPackets(bufio.NewReaderSize(conn, 1<<16), t.gateway.route)
 }
 
 // NewRouter is a box's way to its exit when it has a real NIC, on a network to

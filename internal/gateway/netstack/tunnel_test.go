@@ -15,7 +15,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/gateway/proxy"
-	"paddock/internal/guest/wire"
+	"paddock/internal/guest/podlink"
 )
 
 // A recordedLink is a pod's connection that has said all that it will.
@@ -35,7 +35,7 @@ func (l recordedLink) Write(p []byte) (int, error) {
 // FuzzTunnel feeds an exit that has no rules, so no packet leaves. Nothing may be
 // allowed, and what comes back must be whole packets for the pod.
 func FuzzTunnel(f *testing.F) {
-	pod, outside := netip.AddrFrom4(wire.LinkAddress), netip.MustParseAddr("203.0.113.10")
+	pod, outside := netip.AddrFrom4(podlink.Address), netip.MustParseAddr("203.0.113.10")
 	syn := header.TCP(make([]byte, header.TCPMinimumSize))
 	syn.Encode(&header.TCPFields{SrcPort: 4000, DstPort: 80, DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn})
 	opening := proxy.IPv4(pod, outside, header.TCPProtocolNumber, syn)
@@ -58,7 +58,7 @@ func FuzzTunnel(f *testing.F) {
 			t.Fatal(err)
 		}
 		tunnel.Serve(recordedLink{in: bytes.NewReader(sent), take: func(packet []byte) {
-			if ip := header.IPv4(packet); !ip.IsValid(len(ip)) || int(ip.TotalLength()) != len(ip) || ip.DestinationAddress().As4() != wire.LinkAddress {
+			if ip := header.IPv4(packet); !ip.IsValid(len(ip)) || int(ip.TotalLength()) != len(ip) || ip.DestinationAddress().As4() != podlink.Address {
 				wrong.Store("the pod was sent a packet that is not whole, or not its own")
 			}
 		}})

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"paddock/internal/guest/wire"
+	"paddock/internal/guest/podlink"
 )
 
 const (
@@ -67,13 +67,13 @@ func runLink(args []string) error {
 			n, err := device.Read(packet)
 			if err != nil {
 				time.Sleep(time.Second)
-			} else if n >= wire.LinkHeader && packet[0]>>4 == 4 && int(binary.BigEndian.Uint16(packet[2:])) == n {
+			} else if n >= podlink.HeaderSize && packet[0]>>4 == 4 && int(binary.BigEndian.Uint16(packet[2:])) == n {
 				_, _ = current.Load().Write(packet[:n])
 			}
 		}
 	}()
 	for ; ; current.Store(conn) {
-		_ = wire.ReadPackets(bufio.NewReaderSize(conn, 1<<16), func(packet []byte) { _, _ = device.Write(packet) })
+		_ = podlink.ReadPackets(bufio.NewReaderSize(conn, 1<<16), func(packet []byte) { _, _ = device.Write(packet) })
 		for conn.Close(); ; {
 			time.Sleep(time.Second)
 			if conn = reach(gateway, fields[1]); conn != nil {

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"paddock/internal/guest/wire"
+	"paddock/internal/guest/podlink"
 )
 
 // The two halves outrank the pod's default route, and leave it in place.
@@ -54,8 +54,8 @@ func divert(direct []netip.Addr) error {
 		err = errors.Join(err, route(netip.PrefixFrom(address, 32), own, via))
 	}
 	return errors.Join(err,
-		ask(fd, unix.RTM_SETLINK, 0, unix.IfInfomsg{Index: int32(link), Flags: unix.IFF_UP, Change: unix.IFF_UP}, map[uint16]any{unix.IFLA_MTU: uint32(wire.LinkMTU)}),
-		ask(fd, unix.RTM_NEWADDR, unix.NLM_F_CREATE, unix.IfAddrmsg{Family: unix.AF_INET, Prefixlen: 32, Index: link}, map[uint16]any{unix.IFA_LOCAL: wire.LinkAddress}),
+		ask(fd, unix.RTM_SETLINK, 0, unix.IfInfomsg{Index: int32(link), Flags: unix.IFF_UP, Change: unix.IFF_UP}, map[uint16]any{unix.IFLA_MTU: uint32(podlink.MTU)}),
+		ask(fd, unix.RTM_NEWADDR, unix.NLM_F_CREATE, unix.IfAddrmsg{Family: unix.AF_INET, Prefixlen: 32, Index: link}, map[uint16]any{unix.IFA_LOCAL: podlink.Address}),
 		route(lowerHalf, link, netip.IPv4Unspecified()), route(upperHalf, link, netip.IPv4Unspecified()))
 }
 

@@ -2,11 +2,9 @@ package wire
 
 import (
 	"bytes"
-	"encoding/binary"
 	"io"
 	"reflect"
 	"testing"
-	"testing/iotest"
 )
 
 var fuzzKey = Key{1, 2, 3}
@@ -58,28 +56,6 @@ func FuzzHandshake(f *testing.F) {
 			}{in, io.Discard})
 			if read := len(data) - in.Len(); err == nil || read > 1+len(nonce)+macSize {
 				t.Errorf("after %d bytes: %v", read, err)
-			}
-		}
-	})
-}
-
-// FuzzPackets checks that a link's bytes are cut where their packets say, and none is lost or made up.
-func FuzzPackets(f *testing.F) {
-	packet := append([]byte{0x45, 0, 0, 22}, make([]byte, 18)...)
-	f.Add(bytes.Repeat(packet, 3))
-	f.Add(append(packet, make([]byte, LinkHeader)...))
-	f.Add(packet[:21])
-	f.Fuzz(func(t *testing.T, data []byte) {
-		rest := data
-		_ = ReadPackets(iotest.HalfReader(bytes.NewReader(data)), func(packet []byte) {
-			var next bool
-			if rest, next = bytes.CutPrefix(rest, packet); !next || len(packet) < LinkHeader || int(binary.BigEndian.Uint16(packet[2:])) != len(packet) {
-				t.Fatalf("got the packet %x", packet)
-			}
-		})
-		if len(rest) >= LinkHeader {
-			if size := int(binary.BigEndian.Uint16(rest[2:])); size >= LinkHeader && size <= len(rest) {
-				t.Errorf("a packet of %d bytes was lost", size)
 			}
 		}
 	})
