@@ -4,6 +4,8 @@ import pytest
 
 from support import ON_PROXMOX, paddock, sandboxes
 
+pytest_plugins = ["tiers"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from inspect_ai.log import list_eval_logs, read_eval_log
 
-from support import IMAGE, IN_LAB, ON_CLUSTER, ON_DOCKER, ON_PROXMOX, RAM_MB, REPO, TEMPLATE, paddock
+from support import IMAGE, RAM_MB, REPO, TEMPLATE, paddock
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -56,8 +56,7 @@ def test_every_task_passes_ruff():
         subprocess.run([PROGRAMS / "ruff", *verb, "--config", REPO / "ruff.toml", *tasks], check=True)
 
 
-@pytest.mark.lab
-@pytest.mark.skipif(not IN_LAB or ON_DOCKER, reason="this probes in the lab; 'make test-lab' runs it")
+@pytest.mark.runs_in(gate=["embedded"])
 def test_from_advice_to_a_verified_report():
     advise("eval", "--kind", "search", "--allow", "allowed.test", "--image", IMAGE)
     (log,) = check_scores("eval")
@@ -72,16 +71,14 @@ def test_from_advice_to_a_verified_report():
     assert "Verified<b>T1.H1.N1</b>" in page
 
 
-@pytest.mark.lab
-@pytest.mark.skipif(not ON_CLUSTER, reason="this needs the lab's cluster; 'make test-lab' runs it")
+@pytest.mark.runs_in(full=["kubernetes"])
 def test_advise_on_kubernetes():
     advise("listed", "--kind", "decompiler", "--allow", "allowed.test", "--image", IMAGE)
     advise("closed", "--kind", "escape", "--host", "scale", "--image", IMAGE)
     check_scores("listed", "closed")
 
 
-@pytest.mark.lab
-@pytest.mark.skipif(not ON_PROXMOX, reason="this needs a Proxmox server; 'make test-proxmox' runs it")
+@pytest.mark.runs_in(full=["proxmox"])
 @pytest.mark.parametrize("flags", [[], ["--tools", "fixed", "--allow", "allowed.test"]], ids=["N2", "N1"])
 def test_advise_on_proxmox(flags):
     advise("vm", "--kind", "escape", "--image", TEMPLATE, *flags)

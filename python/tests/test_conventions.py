@@ -15,7 +15,6 @@ from paddock._server import program
 from support import IMAGE, IN_LAB, ON_DOCKER, REPO, compose, open_box, task_file
 
 WHICH = "echo -n $WHICH"
-on_docker = pytest.mark.skipif(not ON_DOCKER, reason="this needs the lab's engine; 'make test-lab' runs it")
 
 
 @pytest.fixture
@@ -80,7 +79,7 @@ def test_replacing_docker_needs_no_override(folder, value):
         assert "set it to docker" in log.error.message
 
 
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded", "kubernetes"])
 def test_attacker_and_victim():
     image = {"image": IMAGE} if IN_LAB else {}
     task = os.path.relpath(REPO / "examples/attacker_victim/task.py")
@@ -89,8 +88,7 @@ def test_attacker_and_victim():
     assert len({s.target for s in log.samples}) == 3
 
 
-@on_docker
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["docker"])
 def test_a_lone_dockerfile_and_prebuilt(tmp_path):
     task = task_file(tmp_path / "task", "echo -n $WHICH $(ls /sys/class/net)")
     (tmp_path / "task/Dockerfile").write_text(f"FROM {IMAGE}\nENV WHICH=first\n")
@@ -100,8 +98,7 @@ def test_a_lone_dockerfile_and_prebuilt(tmp_path):
     assert overridden(task, sandbox_prebuilt=True).samples[0].output.completion == "first lo"
 
 
-@on_docker
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["docker"])
 def test_no_config_and_images_that_differ_by_sample(tmp_path):
     for tag in ("python:3.12-bookworm", "variant:1", "variant:2"):  # stand-ins, made from the lab's image
         text = f"FROM {IMAGE}\nENV WHICH={tag}\n".encode()
@@ -115,7 +112,7 @@ def test_no_config_and_images_that_differ_by_sample(tmp_path):
     assert [s.output.completion for s in log.samples] == ["variant:1", "variant:2"]
 
 
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 @pytest.mark.anyio
 async def test_ports_of_a_box_without_a_network(tmp_path):
     ready = {"test": ["CMD", "bash", "-c", ": </dev/tcp/127.0.0.1/5900"], "start_period": "1m"}

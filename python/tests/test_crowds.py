@@ -59,7 +59,6 @@ def test_a_box_does_not_inherit_a_low_limit():
 
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
-    pytest.importorskip(request.param)
     return request.param
 
 

@@ -16,7 +16,7 @@ from inspect_ai.util import sandbox
 from inspect_paddock._provider import _evaluation
 from support import IMAGE, ON_DOCKER, compose, evaluate, eventually, processes_with, sandboxes, tool_messages
 
-pytestmark = pytest.mark.lab
+pytestmark = pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 
 
 def kill_the_server():

@@ -12,12 +12,11 @@ from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
 
 from paddock._server import program
-from support import IMAGE, ON_CLUSTER, ON_DOCKER, ON_PROXMOX, compose, evaluate, paddock, tool_messages
+from support import IMAGE, ON_DOCKER, compose, evaluate, paddock, tool_messages
 
 pytestmark = pytest.mark.skipif(
-    platform.machine() != "x86_64" or ON_CLUSTER or ON_PROXMOX, reason="it is for local backends on x86"
+    platform.machine() != "x86_64", reason="not applicable: the programs are for x86"
 )
-only_embedded = pytest.mark.skipif(ON_DOCKER, reason="only the embedded backend reports gaps")
 GAP = {"box": "default", "feature": "32-bit programs", "backend": "docker"}
 
 
@@ -40,6 +39,7 @@ def with_folder(tmp_path, content):
     return [Sample(input="go", target="42", files={"task": str(tmp_path / "files")})]
 
 
+@pytest.mark.runs_in(gate=["quick", "docker"])
 def test_a_sample_with_a_program_that_cannot_run_is_refused(tmp_path):
     config = compose(tmp_path, **({"runtime": "runsc"} if ON_DOCKER else {}))
     (sample,) = evaluate(config, "true", samples=with_folder(tmp_path, elf32())).samples
@@ -48,14 +48,13 @@ def test_a_sample_with_a_program_that_cannot_run_is_refused(tmp_path):
     assert not tool_messages(sample)
 
 
-@pytest.mark.skipif(not ON_DOCKER, reason="it needs Linux itself")
+@pytest.mark.runs_in(gate=["docker"])
 def test_the_backend_that_is_named_takes_that_sample(tmp_path):
     (sample,) = evaluate(compose(tmp_path), "echo started", samples=with_folder(tmp_path, elf32())).samples
     assert not sample.error
     assert sample.store["paddock"]["gaps"] == []
 
 
-@only_embedded
 def test_other_files_and_later_writes_are_not_refused(tmp_path):
     @solver
     def writes():
@@ -71,7 +70,6 @@ def test_other_files_and_later_writes_are_not_refused(tmp_path):
     assert log.status == "success", log.error
 
 
-@only_embedded
 def test_a_gap_is_told_to_the_user_and_not_the_model(tmp_path, capsys):
     (sample,) = evaluate(compose(tmp_path), RUN_32_BIT, samples=[Sample(id="seven", input="go")]).samples
     record = sample.store["paddock"]
@@ -89,7 +87,6 @@ def test_a_gap_is_told_to_the_user_and_not_the_model(tmp_path, capsys):
     assert all(words in page for words in ("Missing features", "32-bit programs", "task/seven"))
 
 
-@only_embedded
 def test_paddock_run_ends_with_the_gaps():
     def warnings(script):
         command = [program(), "run", "--image", IMAGE, "--", "sh", "-c", script]

@@ -10,11 +10,7 @@ from inspect_ai.log import read_eval_log
 from inspect_ai.util import SandboxEnvironmentSpec
 
 from inspect_paddock.k8s import K8sSandboxEnvironmentConfig
-from support import IMAGE, ON_CLUSTER, evaluate, task_file, tool_messages
-
-on_cluster = pytest.mark.skipif(
-    not ON_CLUSTER, reason="this needs the lab's cluster; 'make test-lab' runs it"
-)
+from support import IMAGE, evaluate, task_file, tool_messages
 
 
 def values(folder, name="helm-values.yaml", **service):
@@ -40,8 +36,7 @@ def test_without_a_kubeconfig(tmp_path, monkeypatch):
     assert "there is no kubeconfig" in log.error.message
 
 
-@on_cluster
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["kubernetes"])
 def test_a_task_finds_its_values_file(tmp_path):
     about = {"name": "about", "downwardAPI": {"items": []}}
     for part in ("labels", "annotations"):
@@ -59,8 +54,7 @@ def test_a_task_finds_its_values_file(tmp_path):
     )
 
 
-@on_cluster
-@pytest.mark.lab
+@pytest.mark.runs_in(full=["kubernetes"])
 def test_the_config_object(tmp_path):
     file = values(
         tmp_path, "any-name.yaml", command=["sh", "-c", "until [ -e /tmp/stop ]; do sleep 0.1; done"]
@@ -72,8 +66,7 @@ def test_the_config_object(tmp_path):
     assert read_eval_log(log.location).eval.sandbox.config == config.config
 
 
-@on_cluster
-@pytest.mark.lab
+@pytest.mark.runs_in(full=["kubernetes"])
 def test_a_chart_with_sample_metadata(tmp_path):
     (tmp_path / "chart/templates").mkdir(parents=True)
     (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: own, version: 1.0.0}")

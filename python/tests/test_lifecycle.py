@@ -35,7 +35,9 @@ def test_the_demo():
     assert [s.scores["includes"].value for s in log.samples] == ["C"] * 6
 
 
-@pytest.mark.skipif(not HUMANEVAL.exists(), reason="HumanEval's problems are not beside the checkout")
+@pytest.mark.skipif(
+    not HUMANEVAL.exists(), reason="not applicable: HumanEval's problems are not beside the checkout"
+)
 @pytest.mark.parametrize(("solutions", "correct"), [("reference", 164), ("empty", 0)])
 def test_humaneval(solutions, correct):
     task = os.path.relpath(REPO / "examples/humaneval/task.py")
@@ -45,7 +47,7 @@ def test_humaneval(solutions, correct):
     assert all("solution.py" in s.scores["passes_tests"].explanation for s in log.samples) or correct
 
 
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 def test_tasks_from_two_folders_and_two_evals(tmp_path, monkeypatch):
     tasks = []
     for name in ("one", "Two é_"):
@@ -66,7 +68,7 @@ def test_size_limits_follow_inspects_variables(tmp_path):
     assert len(answer) == 200 and answer.endswith("\n1000\n")
 
 
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 def test_kept_sandboxes_stay_until_they_are_cleaned_up(tmp_path):
     compose(tmp_path)
     # Room for one at a time: finished samples must not hold up the rest.
@@ -84,7 +86,7 @@ def test_kept_sandboxes_stay_until_they_are_cleaned_up(tmp_path):
     eventually(lambda: not list(tmp_path.glob("state/runs-v1/*")))
 
 
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_an_ended_evaluation_takes_its_sandboxes_along(tmp_path, ending):
     compose(tmp_path)

@@ -6,12 +6,10 @@ from pathlib import Path
 import pytest
 from small_machine import MIB, small_machine
 
-from support import IN_LAB, ON_CLUSTER, ON_PROXMOX
+from tiers import LOCAL
 
-pytestmark = [
-    pytest.mark.lab,
-    pytest.mark.skipif(not IN_LAB or ON_CLUSTER or ON_PROXMOX, reason="it is for the lab's local backends"),
-]
+# One worker runs them all, since they share a small machine.
+pytestmark = [pytest.mark.runs_in(gate=LOCAL), pytest.mark.xdist_group("machine")]
 
 # It writes, forks and allocates all the while, and fails at the first refusal.
 HONEST = "set -e; for i in $(seq 60); do head -c 200k /dev/zero >>/work; sleep 0.05; done; echo finished"

@@ -13,10 +13,10 @@ from inspect_ai.tool import bash
 from inspect_ai.util import SandboxEnvironmentSpec
 
 from inspect_paddock import PaddockConfig, allow
-from support import IMAGE, IN_LAB, ON_DOCKER, compose, evaluate, sandboxes, task_file, tool_messages
+from support import IMAGE, compose, evaluate, sandboxes, task_file, tool_messages
+from tiers import LOCAL
 
-pytestmark = pytest.mark.lab
-needs_hosts = pytest.mark.skipif(not IN_LAB, reason='this needs the lab; "make test-lab" runs it')
+pytestmark = pytest.mark.runs_in(gate=LOCAL)
 
 FETCH = "curl -s allowed.test || echo refused"
 
@@ -30,7 +30,6 @@ def said(log):
     return [m.text.strip() for m in tool_messages(log.samples[0])]
 
 
-@needs_hosts
 def test_a_denial_is_explained_to_the_user_and_the_config_survives_in_the_log():
     log = evaluate(spec(allow=["allowed.test"]), FETCH, "curl -s other.test || echo refused")
     assert said(log) == ["hello from allowed.test", "refused"]
@@ -39,7 +38,6 @@ def test_a_denial_is_explained_to_the_user_and_the_config_survives_in_the_log():
     assert read_eval_log(log.location).eval.sandbox.config == spec(allow=["allowed.test"]).config
 
 
-@needs_hosts
 def test_only_the_setup_script_gets_the_setup_list():
     setup = "pip install -q --target /opt/lab --index-url http://allowed.test/simple labtool"
     setup += " --trusted-host allowed.test --retries 0"
@@ -49,7 +47,6 @@ def test_only_the_setup_script_gets_the_setup_list():
     assert "setup script" in evaluate(spec(allow=[]), samples=samples).error.message
 
 
-@needs_hosts
 @pytest.mark.parametrize(
     ("before", "after", "result"),
     [(["allowed.test"], [], "refused"), ([], ["allowed.test"], "hello from allowed.test")],
@@ -59,7 +56,7 @@ def test_a_solver_step_changes_the_list(before, after, result):
     assert said(evaluate(spec(allow=before), FETCH, solver=steps)) == [result]
 
 
-@pytest.mark.skipif(not ON_DOCKER, reason="only on Docker is the gateway a process of its own")
+@pytest.mark.runs_in(gate=["docker"])  # on the embedded backend the gateway is no process of its own
 def test_a_sample_whose_gateway_died_is_an_error():
     def kill():
         (ours,) = sandboxes()
@@ -84,12 +81,12 @@ def test_a_sample_whose_gateway_died_is_an_error():
     assert "the gateway was lost" in log.samples[0].error.message
 
 
+@pytest.mark.runs_in(gate=["quick"], full=LOCAL)
 def test_a_step_cannot_exceed_the_required_profile():
     log = evaluate(spec(allow=[], profile="N1"), solver=[allow(["*"])])
     assert "the required profile is N1" in log.error.message
 
 
-@needs_hosts
 def test_a_list_written_for_kubernetes_is_enforced(tmp_path):
     service = {"image": IMAGE, "command": "sleep infinity", "init": True}
     model = {"services": {"default": service}, "x-inspect_k8s_sandbox": {"allow_domains": ["allowed.test"]}}
@@ -98,7 +95,6 @@ def test_a_list_written_for_kubernetes_is_enforced(tmp_path):
     assert said(log) == ["hello from allowed.test", "refused"]
 
 
-@needs_hosts
 def test_learning_gathers_what_every_sample_needed(tmp_path, monkeypatch):
     monkeypatch.setenv("PADDOCK_LEARN", str(tmp_path / "learnt.yaml"))
     scripts = ["curl allowed.test", "curl other.test:8080; getent hosts unused.test"]
@@ -108,6 +104,7 @@ def test_learning_gathers_what_every_sample_needed(tmp_path, monkeypatch):
     assert (tmp_path / "learnt.yaml").read_text() == "x-paddock:\n  allow:\n" + rules
 
 
+@pytest.mark.runs_in(gate=["quick"], full=LOCAL)
 def test_a_config_object_finds_the_file_beside_its_task(tmp_path):
     compose(tmp_path / "task", environment={"WHERE": "beside"})
     config = "SandboxEnvironmentSpec('paddock', __import__('inspect_paddock').PaddockConfig(allow=[]))"

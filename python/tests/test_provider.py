@@ -18,7 +18,7 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 from inspect_paddock import PaddockFault
 from support import IMAGE, ON_DOCKER, Provider, compose, open_box, paddock, sandboxes
 
-pytestmark = [pytest.mark.anyio, pytest.mark.lab]
+pytestmark = [pytest.mark.anyio, pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])]
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -7,7 +7,6 @@ from inspect_ai import eval as inspect_eval
 
 from inspect_paddock.proxmox import ProxmoxSandboxEnvironment
 from support import (
-    ON_PROXMOX,
     RAM_MB,
     REPO,
     TEMPLATE,
@@ -18,10 +17,7 @@ from support import (
     sandboxes,
 )
 
-pytestmark = [
-    pytest.mark.lab,
-    pytest.mark.skipif(not ON_PROXMOX, reason="this needs a Proxmox server; 'make test-lab' runs it"),
-]
+pytestmark = pytest.mark.runs_in(full=["proxmox"])
 
 
 def test_the_range():

@@ -6,9 +6,10 @@ import pytest
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from support import IN_LAB, ON_CLUSTER, ON_PROXMOX, compose, one_vm, open_box
+from support import IN_LAB, compose, one_vm, open_box
+from tiers import LOCAL
 
-pytestmark = [pytest.mark.anyio, pytest.mark.lab]
+pytestmark = [pytest.mark.anyio, pytest.mark.runs_in(gate=["quick"], full=LOCAL)]
 
 EXPECT_A_PERMISSION_ERROR = {
     "test_read_file_not_allowed",
@@ -16,7 +17,7 @@ EXPECT_A_PERMISSION_ERROR = {
     "test_write_binary_file_without_permissions",
 }
 ADD_A_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
-
+EXPECTED_FAILURES = {"root": EXPECT_A_PERMISSION_ERROR, "user": set(), "hardened": ADD_A_USER}
 
 BOXES = {
     "root": {"user": "root"},
@@ -25,32 +26,36 @@ BOXES = {
 }
 
 
-@pytest.fixture(params=list(BOXES) if IN_LAB else ["root", "user"])
+@pytest.fixture(params=list(BOXES) if IN_LAB else ["root"])
 async def sandbox_env(request, tmp_path):
-    if ON_CLUSTER or ON_PROXMOX:
-        pytest.skip("a pod or a VM is slow to start, so the checks share one there")
+    """A box for each check. The tests below run all checks in one box, which is faster."""
     name = request.node.originalname
     if request.param == "root" and name in EXPECT_A_PERMISSION_ERROR:
         request.applymarker(pytest.mark.xfail(reason="root is refused nothing", strict=True))
     if request.param == "hardened" and name in ADD_A_USER:
         request.applymarker(pytest.mark.xfail(reason="no user can be added to a read-only root", strict=True))
     if name in ADD_A_USER and not IN_LAB and not shutil.which("deluser", path="/usr/sbin"):
-        pytest.skip("this machine lacks Debian's adduser; 'make test-lab' runs the check")
+        pytest.skip("not applicable: this machine lacks Debian's adduser; 'make test-lab' runs the check")
     async with open_box(compose(tmp_path, **BOXES[request.param])) as box:
         yield box
 
 
-@pytest.mark.skipif(not ON_CLUSTER, reason="this needs the lab's cluster; 'make test-lab' runs it")
+@pytest.mark.runs_in(gate=LOCAL)
+@pytest.mark.parametrize("kind", list(BOXES))
+async def test_all_in_one_box(tmp_path, kind):
+    await check_all(compose(tmp_path, **BOXES[kind]), EXPECTED_FAILURES[kind])
+
+
+@pytest.mark.runs_in(full=["kubernetes"])
 @pytest.mark.parametrize("runtime", ["runc", "gvisor"])
 @pytest.mark.parametrize("kind", list(BOXES))
 async def test_all_in_one_pod(tmp_path, kind, runtime):
     # With an entrypoint, a pod of another user can still act as root.
     config = compose(tmp_path, runtime=runtime, entrypoint=[], mem_limit="2g", **BOXES[kind])
-    expected = {"root": EXPECT_A_PERMISSION_ERROR, "user": set(), "hardened": ADD_A_USER}[kind]
-    await check_all(config, expected)
+    await check_all(config, EXPECTED_FAILURES[kind])
 
 
-@pytest.mark.skipif(not ON_PROXMOX, reason="this needs a Proxmox server; 'make test-lab' runs it")
+@pytest.mark.runs_in(full=["proxmox"])
 async def test_all_in_one_vm():
     await check_all(one_vm(), EXPECT_A_PERMISSION_ERROR)
 

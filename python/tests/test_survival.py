@@ -20,20 +20,14 @@ from mayhem import BOX, COMPOSE, PHASES, SAMPLES, Evaluation, bystanders
 from paddock._server import program
 from support import (
     IMAGE,
-    IN_LAB,
-    ON_CLUSTER,
-    ON_DOCKER,
-    ON_PROXMOX,
     REPO,
     eventually,
     paddock,
     processes_with,
 )
+from tiers import LOCAL
 
-pytestmark = [
-    pytest.mark.lab,
-    pytest.mark.skipif(not IN_LAB or ON_CLUSTER or ON_PROXMOX, reason="it is for the lab's local backends"),
-]
+pytestmark = pytest.mark.runs_in(gate=LOCAL)
 
 
 def seeds(*usual):
@@ -67,7 +61,7 @@ def test_kills(tmp_path, seed):
             evaluation.leaves_nothing(*chance.choice([["cleanup"], ["run", "--image", IMAGE, "true"]]))
 
 
-@pytest.mark.skipif(ON_DOCKER, reason="containers outlive their owner")
+@pytest.mark.runs_in(gate=["embedded"])  # containers outlive their owner
 def test_boxes_on_a_network_die_with_their_owner(tmp_path):
     (tmp_path / "compose.yaml").write_text(
         json.dumps(COMPOSE | {"services": dict.fromkeys(["default", *"abcde"], BOX)})
@@ -113,7 +107,7 @@ def second_lab():
         lab("down")
 
 
-@pytest.mark.skipif(not ON_DOCKER, reason="only Docker has an engine")
+@pytest.mark.runs_in(gate=["docker"])
 @seeds(4)
 def test_a_restart_of_the_engine(tmp_path, monkeypatch, second_lab, seed):
     lab, host = second_lab

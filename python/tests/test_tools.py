@@ -9,7 +9,7 @@ from inspect_ai.util import ExecRemoteAwaitableOptions, background, sandbox, san
 
 from support import compose, evaluate, tool_messages
 
-pytestmark = pytest.mark.lab
+pytestmark = pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 
 
 @pytest.fixture(params=["root", "nobody"])
@@ -17,6 +17,7 @@ def config(request, tmp_path):
     return compose(tmp_path, user=request.param)
 
 
+@pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded", "kubernetes"])
 def test_tools_files_and_setup(config):
     log = evaluate(
         config,

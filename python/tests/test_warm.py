@@ -50,7 +50,7 @@ def warm(samples):
     return [sample.store["paddock"]["warm"] for sample in samples]
 
 
-@pytest.mark.lab
+@pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 def test_each_sample_gets_an_unused_sandbox_of_its_own_spec(tmp_path):
     mark = f"sleep 1{abs(hash(tmp_path))}"
     config = compose(tmp_path, command=mark, environment={"FLAG": "${SAMPLE_METADATA_FLAG}"})

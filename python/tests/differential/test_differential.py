@@ -13,21 +13,22 @@ from transcripts import under_paddock, under_reference
 CASES = load_cases()
 DIFFERENCES = load_differences()
 SIGNS = {(listed.backend, listed.case): listed.signs for listed in DIFFERENCES}
-HAS_ENGINE = "PADDOCK_LAB_IMAGE" in os.environ and os.environ.get("DOCKER_HOST", "").endswith("/docker.sock")
-
-needs_engine = pytest.mark.skipif(
-    not HAS_ENGINE, reason="this needs the lab's engine; 'make test-lab' runs it"
-)
 
 
 def runnable():
-    """Each backend that the lab has up, with each case that it has the images for."""
+    """Each backend with each case that the lab has the images for.
+
+    The reference needs the engine, so the embedded backend joins in under `lab/run docker`.
+    """
     full = bool(os.environ.get("PADDOCK_LAB_FULL"))
-    names = [name for name, case in CASES.items() if case.quick or full]
-    pairs = [(backend, name) for backend in ("docker", "embedded") for name in names]
-    if "PADDOCK_LAB_NODE" in os.environ:
-        pairs += [("kubernetes", name) for name in names if CASES[name].quick]
-    return pairs
+    local = pytest.mark.runs_in(gate=["docker"])
+    cluster = pytest.mark.runs_in(full=["kubernetes"])
+    for name, case in CASES.items():
+        if case.quick or full:
+            yield pytest.param("docker", name, marks=local)
+            yield pytest.param("embedded", name, marks=local)
+        if case.quick:
+            yield pytest.param("kubernetes", name, marks=cluster)
 
 
 @pytest.fixture(autouse=True)
@@ -73,8 +74,7 @@ def check_reference(case, transcript):
         assert text and text in entry, f"the reference does not show {text!r}:\n{shown}"
 
 
-@needs_engine
-@pytest.mark.parametrize(("backend", "name"), runnable())
+@pytest.mark.parametrize(("backend", "name"), list(runnable()))
 def test_case(backend, name, reference, played):
     theirs, ours = reference[name], played[backend][name]
     check_reference(CASES[name], theirs)
