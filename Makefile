@@ -14,7 +14,7 @@ RELEASE := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 VERSION := $(RELEASE)$(addprefix +,$(shell git describe --always --dirty --exclude '*' 2>/dev/null))
 PROGRAM ?= bin/paddock
 
-.PHONY: build assets demo dist docs test test-go test-python test-install test-lab test-proxmox test-cgroup2 parity lint bench soak fuzz clean $(PROGRAM)
+.PHONY: build assets demo dist docs test test-go test-python test-install test-lab test-all test-proxmox test-cgroup2 parity lint bench soak fuzz clean $(PROGRAM)
 .DELETE_ON_ERROR:
 
 build: bin/paddock .venv/installed
@@ -57,14 +57,14 @@ docs:
 test: test-go test-python
 
 test-go: bin/paddock
-	go test -race -timeout 20m ./...
+	PADDOCK_TEST_TIER=quick scripts/gotest.py -race -timeout 20m ./...
 
 .cache/inspect-evals: docs/compatibility.md | .venv/installed
 	rm -rf $@
 	.venv/bin/pip install --quiet --target $@ --no-deps inspect-evals==$(shell sed -n 's/.*with inspect-evals \([0-9.]*[0-9]\).*/\1/p' $<)
 
 test-python: build .cache/inspect-evals
-	.venv/bin/pytest python/tests
+	PADDOCK_TEST_TIER=quick .venv/bin/pytest python/tests --quiet --durations=10 --numprocesses 3
 
 test-install: build
 	scripts/test-install
@@ -72,10 +72,11 @@ test-install: build
 test-lab: build
 	lab/test
 
+test-all:
+	PADDOCK_TEST_TIER=all .ci/run
+
 test-proxmox: build
-	go mod download
-	status=0; CGO_ENABLED=0 lab/run proxmox go test -count=1 -parallel 3 -timeout 2h ./backend/proxmox || status=1; \
-	lab/run proxmox .venv/bin/pytest python/tests -m lab -k 'test_proxmox.py or in_one_vm or advise_on_proxmox' || status=1; lab/down; exit $$status
+	PADDOCK_TEST_TIER=all STAGES=proxmox lab/test
 
 test-cgroup2: assets
 	lab/cgroup2

@@ -17,19 +17,17 @@ need() {
 	command -v "$1" >/dev/null && return
 	shift
 	echo "lab: installing $*" >&2
+	mkdir -p "$cache"
 	# An engine that started by itself would change the machine's own firewall.
-	local policy=/usr/sbin/policy-rc.d ours= status=0
-	if [ ! -e $policy ]; then
-		printf '#!/bin/sh\nexit 101\n' >$policy && chmod +x $policy && ours=yes
-	fi
+	local path=$repo/lab/no-services:/usr/sbin:/usr/bin:/sbin:/bin
 	(
 		export DEBIAN_FRONTEND=noninteractive
+		# Several labs may install at once.
+		flock 8
 		# apt refuses to run after an install that was cut short. It repairs what this cannot.
-		dpkg --configure --pending || true
-		apt-get update && apt-get install -y --fix-broken --no-remove --no-install-recommends "$@"
-	) >"$state/apt.log" 2>&1 || status=$?
-	[ -z "$ours" ] || rm $policy
-	[ $status = 0 ] || fail "cannot install $*:"$'\n'"$(tail -n 20 "$state/apt.log")"
+		PATH=$path dpkg --configure --pending || true
+		apt-get update && apt-get install -y -o "DPkg::Path=$path" --fix-broken --no-remove --no-install-recommends "$@"
+	) 8>"$cache/apt.lock" >"$state/apt.log" 2>&1 || fail "cannot install $*:"$'\n'"$(tail -n 20 "$state/apt.log")"
 }
 
 # A process is known by its id and start time, so that a reused id is never signalled.
