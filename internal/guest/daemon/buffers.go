@@ -8,16 +8,27 @@ import (
 	"paddock/internal/guest/wire"
 )
 
-// Fresh memory costs more than copying does, so the buffers of a transfer go round.
-type buffer = [wire.MaxChunk + 1024]byte
+// Buffers are pooled, since fresh memory costs more than copying does.
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
+const smallBufferSize = 64 << 10
 
-func takeBuffer() []byte { return buffers.Get().(*buffer)[:] }
+type (
+	// A smallBuffer holds one read of a command's output.
+	smallBuffer = [smallBufferSize]byte
+	// A largeBuffer holds a chunk of a file, or the frame around one.
+	largeBuffer = [wire.MaxChunk + 1024]byte
+)
 
-// returnBuffer ignores what did not come from takeBuffer.
-func returnBuffer(b []byte) {
-	if cap(b) == len(buffer{}) {
-		buffers.Put((*buffer)(b[:cap(b)]))
+var (
+	smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
+	largeBuffers = sync.Pool{New: func() any { return new(largeBuffer) }}
+)
+
+func takeLargeBuffer() []byte { return largeBuffers.Get().(*largeBuffer)[:] }
+
+// returnLargeBuffer ignores a slice that did not come from takeLargeBuffer.
+func returnLargeBuffer(b []byte) {
+	if cap(b) == len(largeBuffer{}) {
+		largeBuffers.Put((*largeBuffer)(b[:cap(b)]))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"paddock/internal/guest/process"
 	"paddock/internal/guest/wire"
 	"paddock/internal/util/ringbuf"
 )
@@ -16,30 +17,33 @@ import (
 // A command is a process that the host asked for, and its result until the
 // host releases it.
 type command struct {
-	child    child
-	streams  bool
-	batch    int64 // how much streamed output is worth a reply before the command has ended
+	child child
+	// streams says that all output goes to the host as it comes. Otherwise only the tail is kept.
+	streams bool
+	// batch is how much streamed output is worth a reply before the command has ended.
+	batch    int64
 	terminal bool
-	files    [3]*os.File
+	// files are the guest's ends of standard input, output and error. Each may be nil.
+	files [3]*os.File
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced whenever the fields below change
 	output  [2]*ringbuf.Buffer
 	pumps   int // output streams not yet read to their end
 
-	pending  []byte // input taken from the host and not yet written
-	received int64
-	inputEOF bool
-	signals  int64
+	pending    []byte // input taken from the host and not yet written
+	received   int64  // bytes of input taken so far
+	inputEOF   bool
+	lastSignal int64 // the sequence number of the latest signal
 
-	stopTimer  func() // for the timeout and then for the late output, if one is running
-	ended      bool
-	stopping   bool
+	stopTimer  func() // stops the timer that runs, if any: first for the timeout, then for late output
+	ended      bool   // the first process is gone
+	stopping   bool   // stop is ending processes, and does not hold the mutex
 	timedOut   bool
-	released   bool
-	outputCut  bool
+	released   bool // the host is finished with the result
+	outputCut  bool // output that is printed from now on is dropped
 	code       int
-	survivors  []uint32
+	survivors  []uint32 // the processes that the last stop could not end
 	attachment wire.Attachment
 }
 
@@ -48,17 +52,16 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	if len(spec.Args) == 0 {
 		return nil, syscall.EINVAL
 	}
-	keep := int(spec.Keep)
-	if keep <= 0 && spec.Batch > 0 {
-		keep = 2 * int(spec.Batch) // one batch fills while the other travels
-	} else if keep <= 0 {
-		keep = wire.MaxChunk
-	}
+	limit := outputLimit(spec)
 	c := &command{
-		streams: spec.Keep <= 0, batch: max(spec.Batch, 1), terminal: spec.Rows > 0,
-		changed: make(chan struct{}),
-		output:  [2]*ringbuf.Buffer{ringbuf.New(keep), ringbuf.New(keep)},
-		pending: r.Data, received: int64(len(r.Data)), inputEOF: r.EOF,
+		streams:  spec.Keep <= 0,
+		batch:    max(spec.Batch, 1),
+		terminal: spec.Rows > 0,
+		changed:  make(chan struct{}),
+		output:   [2]*ringbuf.Buffer{ringbuf.New(limit), ringbuf.New(limit)},
+		pending:  r.Data,
+		received: int64(len(r.Data)),
+		inputEOF: r.EOF,
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -69,10 +72,10 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	}
 	files.closeChild()
 	if err != nil {
-		files.closeOurs()
+		files.closeParent()
 		return c, c.failToStart(spec, err)
 	}
-	c.files = files.ours
+	c.files = files.parent
 	if c.files[0] != nil {
 		go c.feed(c.files[0])
 	}
@@ -88,57 +91,86 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	return c, nil
 }
 
+// outputLimit returns how many bytes of each output stream the guest holds at most.
+func outputLimit(spec *wire.Command) int {
+	switch {
+	case spec.Keep > 0:
+		return int(spec.Keep)
+	case spec.Batch > 0:
+		return 2 * int(spec.Batch) // one batch fills while the other travels
+	default:
+		return wire.MaxChunk
+	}
+}
+
 // failToStart turns err into the result that a shell would give. Two causes stay errors:
 // a program that may not be run, as Inspect expects, and a lack of descriptors, which the host waits out.
 func (c *command) failToStart(spec *wire.Command, err error) error {
-	subject, code := spec.Args[0], startFailureCode(err)
-	if dirErr := checkFolder(spec.Dir); dirErr != nil {
-		subject, code, err = "cannot change to the folder "+spec.Dir, 126, dirErr
-	} else if errorName(err) == "EACCES" || errorName(err) == "EMFILE" {
-		return err
+	if dirErr := checkWorkDir(spec.Dir); dirErr != nil {
+		c.endUnstarted(process.ExitCannotRun, "cannot change to the folder "+spec.Dir, dirErr)
+		return nil
 	}
-	_, _ = c.output[1].Write([]byte(subject + ": " + err.Error() + "\n"))
-	c.ended, c.code = true, code
+	switch errorCode(err) {
+	case wire.ErrnoDenied, wire.ErrnoTooManyFiles:
+		return err
+	case wire.ErrnoNotFound:
+		c.endUnstarted(process.ExitNotFound, spec.Args[0], err)
+	default:
+		c.endUnstarted(process.ExitCannotRun, spec.Args[0], err)
+	}
 	return nil
 }
 
-// startFailureCode is what a shell reports for a program that it cannot run.
-func startFailureCode(err error) int {
-	if errorName(err) == "ENOENT" {
-		return 127
-	}
-	return 126
+// endUnstarted gives a command that never ran an exit code, and a line on standard error.
+func (c *command) endUnstarted(code int, subject string, err error) {
+	_, _ = c.output[1].Write([]byte(subject + ": " + err.Error() + "\n"))
+	c.ended = true
+	c.code = code
 }
 
-func (c *command) handle(r *wire.Request) (*wire.Reply, error) {
+func (c *command) handle(r *wire.Request) *wire.Reply {
 	switch r.Op {
 	case wire.OpStart, wire.OpPoll:
-		return c.poll(r), nil
+		return c.poll(r)
 	case wire.OpStop:
 		c.stop(false)
-		return c.poll(r), nil
+		return c.poll(r)
 	case wire.OpInput:
-		return c.input(r), nil
+		return c.input(r)
+	case wire.OpResize:
+		c.resize(r.Command.Rows, r.Command.Cols)
+	case wire.OpSignal:
+		c.signal(r.Offset, syscall.Signal(r.Size))
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case c.ended:
-	case r.Op == wire.OpResize && c.terminal:
-		resize(c.files[1], r.Command.Rows, r.Command.Cols)
-	case r.Op == wire.OpSignal && r.Offset > c.signals:
-		c.signals = r.Offset
-		c.child.signal(syscall.Signal(r.Size))
-	}
-	return new(wire.Reply), nil
+	return new(wire.Reply)
 }
 
+func (c *command) resize(rows, cols uint16) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended && c.terminal {
+		resizeTerminal(c.files[1], rows, cols)
+	}
+}
+
+// signal sends a signal to the command, unless its sequence number shows that the request is a repeat.
+func (c *command) signal(sequence int64, signal syscall.Signal) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended && sequence > c.lastSignal {
+		c.lastSignal = sequence
+		c.child.signal(signal)
+	}
+}
+
+// notifyLocked wakes every caller of awaitLocked.
 func (c *command) notifyLocked() {
 	close(c.changed)
 	c.changed = make(chan struct{})
 }
 
-// awaitLocked lets go of the mutex until ready, or until expiry fires.
+// awaitLocked waits until ready returns true or expiry fires, and returns ready's last answer.
+// It releases the mutex while it waits.
 func (c *command) awaitLocked(expiry <-chan time.Time, ready func() bool) bool {
 	for !ready() {
 		changed := c.changed
@@ -154,6 +186,7 @@ func (c *command) awaitLocked(expiry <-chan time.Time, ready func() bool) bool {
 	return true
 }
 
+// poll drops the output that the host has acknowledged, waits for news, and returns the output that follows.
 func (c *command) poll(r *wire.Request) *wire.Reply {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -161,26 +194,38 @@ func (c *command) poll(r *wire.Request) *wire.Reply {
 		out.Discard(r.Offsets[i])
 	}
 	c.notifyLocked()
-	finished := func() bool { return c.ended && !c.stopping && c.pumps == 0 }
-	held := func(i int) int64 { return c.output[i].End() - c.output[i].Start() }
-	ready := func() bool { return finished() || c.streams && max(held(0), held(1)) >= c.batch }
+	ready := func() bool { return c.finishedLocked() || (c.streams && c.backlogLocked() >= c.batch) }
 	if !c.awaitLocked(time.After(r.Wait), ready) {
 		return &wire.Reply{Offsets: r.Offsets}
 	}
 	reply := &wire.Reply{
-		Done: finished() && max(held(0), held(1)) <= wire.MaxChunk,
-		Code: int64(c.code), TimedOut: c.timedOut, PIDs: c.survivors, Attachment: c.attachment,
+		Done:       c.finishedLocked() && c.backlogLocked() <= wire.MaxChunk,
+		Code:       int64(c.code),
+		TimedOut:   c.timedOut,
+		PIDs:       c.survivors,
+		Attachment: c.attachment,
 	}
 	for i, out := range c.output {
-		reply.Offsets[i], reply.Output[i] = out.Start(), out.Peek(wire.MaxChunk)
+		reply.Offsets[i] = out.Start()
+		reply.Output[i] = out.Peek(wire.MaxChunk)
 	}
 	return reply
+}
+
+// finishedLocked reports whether the command has ended and all its output has been collected.
+func (c *command) finishedLocked() bool { return c.ended && !c.stopping && c.pumps == 0 }
+
+// backlogLocked returns the number of unacknowledged bytes in the fuller of the two output streams.
+func (c *command) backlogLocked() int64 {
+	stdout, stderr := c.output[0], c.output[1]
+	return max(stdout.End()-stdout.Start(), stderr.End()-stderr.Start())
 }
 
 // lateOutputTime is how long output is still collected after a command has exited, if a process
 // that it started holds the pipes. That may be the "tee" through which a script logs.
 const lateOutputTime = 2 * time.Second
 
+// exited is called when the command's first process has exited.
 func (c *command) exited(code int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -229,15 +274,15 @@ func (c *command) cutOutputLocked() {
 	interrupt(c.files[2])
 }
 
-// interrupt fails the reads and writes on f, if there is one.
+// interrupt makes current and later reads and writes on f fail with a timeout. It does nothing if f is nil.
 func interrupt(f *os.File) {
 	if f != nil {
 		_ = f.SetDeadline(time.Unix(1, 0))
 	}
 }
 
-// killTime bounds the hunt for processes that fork as fast as they are killed.
-const killTime = 8 * time.Second
+// killTimeout bounds the time spent on processes that fork as fast as they are killed.
+const killTimeout = 8 * time.Second
 
 // stop ends what the command started, other than daemons, unless the command has exited
 // by itself. If processes were out of reach at the last stop, it looks again.
@@ -261,7 +306,9 @@ func (c *command) stop(timedOut bool) {
 	survivors, attachment := c.child.terminate(outputs)
 	c.mu.Lock()
 
-	c.stopping, c.survivors, c.attachment = false, survivors, attachment
+	c.stopping = false
+	c.survivors = survivors
+	c.attachment = attachment
 	c.child.release()
 	c.endLocked()
 	c.cutOutputLocked()
@@ -275,7 +322,7 @@ func (c *command) Close() error {
 	defer c.mu.Unlock()
 	c.released = true
 	for _, out := range c.output {
-		*out = *ringbuf.New(1)
+		*out = *ringbuf.New(1) // frees the output in place, since a pump may still point to the buffer
 	}
 	c.notifyLocked()
 	return nil

@@ -12,15 +12,15 @@ import (
 )
 
 var (
-	errIrregular = &refusal{wire.ErrIrregular, "not a regular file"}
-	errTooLarge  = &refusal{wire.ErrTooLarge, "file is larger than the limit"}
+	errIrregular = &wire.Refusal{Errno: wire.ErrIrregular, Message: "not a regular file"}
+	errTooLarge  = &wire.Refusal{Errno: wire.ErrTooLarge, Message: "file is larger than the limit"}
 )
 
 // A file is open for the host to read or to write.
 type file struct {
 	f      *os.File
 	reader io.ReaderAt
-	size   int64 // when it was opened; only a hint
+	size   int64 // the size when the file was opened, which is only a hint
 
 	mu      sync.Mutex
 	written int64
@@ -33,7 +33,7 @@ func openFile(r *wire.Request) (*file, error) {
 	var err error
 	switch {
 	case r.Op == wire.OpWrite:
-		f, err = create(r.Path)
+		f, err = openToWrite(r.Path)
 	case r.RootOnly:
 		f, err = openRootOnly(r.Path)
 	default:
@@ -57,19 +57,17 @@ func openFile(r *wire.Request) (*file, error) {
 	return opened, nil
 }
 
-func (f *file) handle(r *wire.Request) (*wire.Reply, error) {
-	if r.Op == wire.OpWrite {
-		return new(wire.Reply), f.write(r)
-	}
-	// One byte more than expected finds the end in the same request. Files in
-	// /proc claim to be empty.
+// read returns up to a chunk of the file, from r.Offset on.
+func (f *file) read(r *wire.Request) (*wire.Reply, error) {
+	// Asking for one byte more than expected finds the end in the same request.
+	// The least size is for files in /proc, which claim to be empty.
 	size := int64(wire.MaxChunk)
 	if left := f.size - r.Offset; left >= 0 {
 		size = min(size, max(left+1, 4096))
 	}
 	var data []byte
-	if size > pumpSize {
-		data = takeBuffer()[:size]
+	if size > smallBufferSize {
+		data = takeLargeBuffer()[:size]
 	} else {
 		data = make([]byte, size)
 	}
@@ -80,6 +78,7 @@ func (f *file) handle(r *wire.Request) (*wire.Reply, error) {
 	return &wire.Reply{Output: [2][]byte{data[:n]}, Done: err != nil, Code: f.size}, nil
 }
 
+// write appends r.Data, unless r.Offset shows that the request is a repeat.
 func (f *file) write(r *wire.Request) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -89,7 +88,8 @@ func (f *file) write(r *wire.Request) error {
 	_, f.err = f.f.Write(r.Data)
 	f.written += int64(len(r.Data))
 	if r.EOF && f.err == nil {
-		f.closed, f.err = true, f.f.Close()
+		f.closed = true
+		f.err = f.f.Close()
 	}
 	return f.err
 }

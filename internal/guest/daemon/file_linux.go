@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/internal/guest/socket"
 )
 
 func errnoName(errno unix.Errno) string { return unix.ErrnoName(errno) }
@@ -23,33 +25,44 @@ func openRegular(dir int, path string, flags int) (*os.File, error) {
 	fd, err := unix.Openat(dir, path, flags|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o666)
 	if errors.Is(err, unix.ENXIO) {
 		return nil, errIrregular
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	var stat unix.Stat_t
-	err = unix.Fstat(fd, &stat)
-	switch kind := stat.Mode & unix.S_IFMT; {
-	case err != nil:
-	case kind == unix.S_IFREG, kind == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3):
-		return os.NewFile(uintptr(fd), path), nil
-	case kind == unix.S_IFDIR:
-		err = unix.EISDIR
-	default:
-		err = errIrregular
+	if err := checkRegular(fd); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
 	}
-	_ = unix.Close(fd)
-	return nil, err
+	return os.NewFile(uintptr(fd), path), nil
 }
 
-// create writes in place, as a shell's ">" does, so that an existing file
-// keeps its owner, mode and links.
-func create(path string) (*os.File, error) {
+func checkRegular(fd int) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	kind := stat.Mode & unix.S_IFMT
+	isNull := kind == unix.S_IFCHR && stat.Rdev == unix.Mkdev(1, 3)
+	switch {
+	case kind == unix.S_IFREG, isNull:
+		return nil
+	case kind == unix.S_IFDIR:
+		return unix.EISDIR
+	default:
+		return errIrregular
+	}
+}
+
+// openToWrite creates or empties a file, and makes the directories above it. It writes
+// in place, as a shell's ">" does, so that an existing file keeps its owner, mode and links.
+func openToWrite(path string) (*os.File, error) {
 	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC
 	f, err := openRegular(unix.AT_FDCWD, path, flags)
 	if !errors.Is(err, unix.ENOENT) {
 		return f, err
 	}
-	if err := os.MkdirAll(path[:strings.LastIndexByte(path, '/')+1], 0o777); err != nil {
+	parent := path[:strings.LastIndexByte(path, '/')+1]
+	if err := os.MkdirAll(parent, 0o777); err != nil {
 		return nil, err
 	}
 	return openRegular(unix.AT_FDCWD, path, flags)
@@ -59,16 +72,8 @@ func create(path string) (*os.File, error) {
 // ordinary user was refused. That user chose what the path leads to, so it may
 // not pass through a symbolic link, be a hard link, or be the kernel's own.
 func openRootOnly(path string) (*os.File, error) {
-	const walk = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	parts := strings.Split(path, "/")
-	dir, err := unix.Open("/", walk, 0)
-	for _, part := range parts[:len(parts)-1] {
-		if err == nil && part != "" {
-			parent := dir
-			dir, err = unix.Openat(parent, part, walk, 0)
-			_ = unix.Close(parent)
-		}
-	}
+	dir, err := openDirWithoutLinks(parts[:len(parts)-1])
 	if err != nil {
 		return nil, unix.EACCES
 	}
@@ -76,15 +81,46 @@ func openRootOnly(path string) (*os.File, error) {
 	f, err := openRegular(dir, parts[len(parts)-1], unix.O_RDONLY|unix.O_NOFOLLOW)
 	if errors.Is(err, unix.ENOENT) {
 		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, unix.EACCES
 	}
-	var stat unix.Stat_t
-	var fs unix.Statfs_t
-	control(f, func(fd int) { err = errors.Join(unix.Fstat(fd, &stat), unix.Fstatfs(fd, &fs)) })
-	if err != nil || stat.Uid != 0 || stat.Nlink != 1 || fs.Type == unix.PROC_SUPER_MAGIC || fs.Type == unix.SYSFS_MAGIC {
+	allowed := false
+	socket.Control(f, func(fd int) { allowed = isRootsOwnFile(fd) })
+	if !allowed {
 		f.Close()
 		return nil, unix.EACCES
 	}
 	return f, nil
+}
+
+// openDirWithoutLinks walks down from "/" through the names, and fails at a symbolic link.
+func openDirWithoutLinks(names []string) (fd int, err error) {
+	const flags = unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
+	dir, err := unix.Open("/", flags, 0)
+	if err != nil {
+		return -1, err
+	}
+	for _, name := range names {
+		if name == "" {
+			continue
+		}
+		next, err := unix.Openat(dir, name, flags, 0)
+		_ = unix.Close(dir)
+		if err != nil {
+			return -1, err
+		}
+		dir = next
+	}
+	return dir, nil
+}
+
+// isRootsOwnFile reports whether a file belongs to root, has only one name, and is not in /proc or /sys.
+func isRootsOwnFile(fd int) bool {
+	var stat unix.Stat_t
+	var fs unix.Statfs_t
+	if unix.Fstat(fd, &stat) != nil || unix.Fstatfs(fd, &fs) != nil {
+		return false
+	}
+	return stat.Uid == 0 && stat.Nlink == 1 && fs.Type != unix.PROC_SUPER_MAGIC && fs.Type != unix.SYSFS_MAGIC
 }

@@ -54,7 +54,8 @@ func openRegular(path string, access, disposition uint32) (*os.File, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
-	} else if strings.HasPrefix(path, `\\.\`) {
+	}
+	if strings.HasPrefix(path, `\\.\`) {
 		return nil, errIrregular
 	}
 	name, err := windows.UTF16PtrFromString(path)
@@ -83,8 +84,8 @@ func openToRead(path string) (*os.File, error) {
 // openRootOnly is never needed, since a guest here has only one user.
 func openRootOnly(string) (*os.File, error) { return nil, windows.ERROR_ACCESS_DENIED }
 
-// readerOf closes f. The host releases a file only with its next request, and
-// until then a handle would get in the way of the box's programs.
+// readerOf closes f, and returns a reader that opens the file for each read. The host releases a file
+// only with its next request, and until then an open handle would get in the way of the box's programs.
 func readerOf(f *os.File) io.ReaderAt {
 	f.Close()
 	return reopened(f.Name())
@@ -102,24 +103,28 @@ func (path reopened) ReadAt(b []byte, offset int64) (int, error) {
 	return f.ReadAt(b, offset)
 }
 
-// create writes in place, so that an existing file keeps its owner, rights and attributes.
-func create(path string) (*os.File, error) {
+// openToWrite creates or empties a file, and makes the directories above it.
+// It writes in place, so that an existing file keeps its owner, rights and attributes.
+func openToWrite(path string) (*os.File, error) {
 	f, err := openRegular(path, windows.GENERIC_WRITE, windows.OPEN_ALWAYS)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = makeParents(path); err == nil {
-			f, err = openRegular(path, windows.GENERIC_WRITE, windows.OPEN_ALWAYS)
+		if err := makeParents(path); err != nil {
+			return nil, err
 		}
+		f, err = openRegular(path, windows.GENERIC_WRITE, windows.OPEN_ALWAYS)
 	}
 	if err != nil {
 		return nil, err
-	} else if err := f.Truncate(0); err != nil {
+	}
+	if err := f.Truncate(0); err != nil {
 		f.Close()
 		return nil, err
 	}
 	return f, nil
 }
 
-// makeParents tells a file in the way from a missing drive, for which Windows has one error.
+// makeParents makes the directories above path. Windows gives the same error for a file
+// in the way and for a missing drive, so makeParents returns ERROR_DIRECTORY for the former.
 func makeParents(path string) error {
 	err := os.MkdirAll(filepath.Dir(path), 0o777)
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {

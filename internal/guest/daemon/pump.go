@@ -6,16 +6,14 @@ import (
 	"errors"
 	"io"
 	"os"
-	"sync"
 	"time"
 
 	"paddock/internal/guest/wire"
 	"paddock/internal/util/ringbuf"
 )
 
-const pumpSize = 64 << 10
-
-var pumpBuffers = sync.Pool{New: func() any { return new([pumpSize]byte) }}
+// controlD ends the input of a terminal, which cannot be half closed.
+const controlD = 4
 
 // terminalLinger is how long output may still trickle out of a terminal that
 // something holds open after its command's output was cut.
@@ -26,31 +24,51 @@ const terminalLinger = 100 * time.Millisecond
 // they neither block nor die of a broken pipe.
 func (c *command) pump(f *os.File, out *ringbuf.Buffer) {
 	defer f.Close()
-	buf := pumpBuffers.Get().(*[pumpSize]byte)
-	defer pumpBuffers.Put(buf)
+	buf := smallBuffers.Get().(*smallBuffer)
+	defer smallBuffers.Put(buf)
 
-	held := errors.Is(c.collect(f, out, buf[:]), os.ErrDeadlineExceeded)
-	if held && c.terminal {
-		_ = f.SetReadDeadline(time.Now().Add(terminalLinger))
-		_ = c.collect(f, out, buf[:])
-	} else if held {
-		_ = f.SetReadDeadline(time.Time{})
-		_ = c.collect(io.LimitReader(f, unread(f)), out, buf[:])
+	err := c.collect(f, out, buf[:])
+	cut := errors.Is(err, os.ErrDeadlineExceeded)
+	if cut {
+		c.collectRemainder(f, out, buf[:])
 	}
+	c.pumpDone()
+	if cut && !c.terminal {
+		discard(f, buf[:])
+	}
+}
+
+// collectRemainder collects what had been printed, but not yet read, when the output was cut.
+func (c *command) collectRemainder(f *os.File, out *ringbuf.Buffer, buf []byte) {
+	if c.terminal {
+		_ = f.SetReadDeadline(time.Now().Add(terminalLinger))
+		_ = c.collect(f, out, buf)
+		return
+	}
+	_ = f.SetReadDeadline(time.Time{})
+	_ = c.collect(io.LimitReader(f, unreadBytes(f)), out, buf)
+}
+
+func (c *command) pumpDone() {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.pumps--
 	if c.pumps == 0 && c.ended {
 		c.stopTimerLocked()
 	}
 	c.notifyLocked()
-	c.mu.Unlock()
+}
 
-	for held && !c.terminal {
-		_, err := f.Read(buf[:])
-		held = err == nil
+// discard reads r until it fails.
+func discard(r io.Reader, buf []byte) {
+	for {
+		if _, err := r.Read(buf); err != nil {
+			return
+		}
 	}
 }
 
+// collect copies r to out until r fails. A streaming command waits for room, and any other drops its oldest output.
 func (c *command) collect(r io.Reader, out *ringbuf.Buffer, buf []byte) error {
 	for {
 		n, err := r.Read(buf)
@@ -87,22 +105,24 @@ func (c *command) feed(f *os.File) {
 		c.notifyLocked()
 	}
 	if c.terminal && !c.ended {
-		// A terminal has no end of its own; this is Ctrl-D.
 		c.mu.Unlock()
-		_, _ = f.Write([]byte{4})
+		_, _ = f.Write([]byte{controlD})
 		c.mu.Lock()
 	}
 }
 
+// input takes the next piece of input, once the last one has been written.
+// A repeated piece, or one that comes too late, is acknowledged and dropped.
 func (c *command) input(r *wire.Request) *wire.Reply {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	repeat := func() bool { return c.ended || c.inputEOF || r.Offset != c.received }
-	if !c.awaitLocked(time.After(r.Wait), func() bool { return repeat() || len(c.pending) == 0 }) {
+	unwanted := func() bool { return c.ended || c.inputEOF || r.Offset != c.received }
+	if !c.awaitLocked(time.After(r.Wait), func() bool { return unwanted() || len(c.pending) == 0 }) {
 		return new(wire.Reply)
 	}
-	if !repeat() {
-		c.pending, c.inputEOF = r.Data, r.EOF
+	if !unwanted() {
+		c.pending = r.Data
+		c.inputEOF = r.EOF
 		c.received += int64(len(r.Data))
 		c.notifyLocked()
 	}

@@ -13,7 +13,8 @@ import (
 // string that Windows passes it. Most programs split that as the C library
 // does, but cmd.exe has its own rules.
 func commandLine(path string, args []string) (program, line string, err error) {
-	switch name := strings.ToLower(filepath.Base(path)); {
+	name := strings.ToLower(filepath.Base(path))
+	switch {
 	case name == "cmd.exe":
 		return path, shellLine(path, args[1:]), nil
 	case strings.HasSuffix(name, ".bat"), strings.HasSuffix(name, ".cmd"):
@@ -22,21 +23,21 @@ func commandLine(path string, args []string) (program, line string, err error) {
 	return path, windows.ComposeCommandLine(append([]string{filepath.FromSlash(args[0])}, args[1:]...)), nil
 }
 
-// shellLine passes one argument after /c unchanged, as "sh -c" takes its
-// script. Several are words, quoted where they need it. Either way cmd.exe
+// shellLine returns the command line for cmd.exe. A single argument after /c is passed unchanged, as "sh -c"
+// takes its script. Several arguments are words, and are quoted where they need it. Either way cmd.exe
 // strips the outer quotes, and acts on its operators and variables.
 func shellLine(shell string, args []string) string {
-	at := 1 + slices.IndexFunc(args, func(a string) bool { return strings.EqualFold(a, "/c") || strings.EqualFold(a, "/k") })
-	if at == 0 || at == len(args) {
+	flag := slices.IndexFunc(args, func(arg string) bool { return strings.EqualFold(arg, "/c") || strings.EqualFold(arg, "/k") })
+	if flag < 0 || flag == len(args)-1 {
 		return windows.ComposeCommandLine(append([]string{shell}, args...))
 	}
-	words := slices.Clone(args[at:])
+	words := slices.Clone(args[flag+1:])
 	if len(words) > 1 {
 		for i, word := range words {
 			words[i] = windows.EscapeArg(word)
 		}
 	}
-	return windows.ComposeCommandLine(append([]string{shell}, args[:at]...)) + ` "` + strings.Join(words, " ") + `"`
+	return windows.ComposeCommandLine(append([]string{shell}, args[:flag+1]...)) + ` "` + strings.Join(words, " ") + `"`
 }
 
 // batchLine has cmd.exe run a batch file, without acting on anything in its arguments.
@@ -56,9 +57,14 @@ func batchLine(script string, args []string) (shell, line string, err error) {
 	return shell, windows.EscapeArg(shell) + ` /d /e:on /v:off /s /c "` + strings.Join(words, " ") + `"`, nil
 }
 
-// batchWord leaves a plain word bare, since a script sees the quotes in %1.
+// needsBatchQuotes reports whether a character may mean something to cmd.exe outside quotes.
+func needsBatchQuotes(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune(`"%&'()<>[]^{|}!,;=`+"`", r)
+}
+
+// batchWord quotes an argument of a batch file. It leaves a plain word bare, since a script sees the quotes in %1.
 func batchWord(word string) string {
-	if word != "" && !strings.ContainsFunc(word, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"%&'()<>[]^{|}!,;=`+"`", r) }) {
+	if word != "" && !strings.ContainsFunc(word, needsBatchQuotes) {
 		return word
 	}
 	var quoted strings.Builder
@@ -74,7 +80,9 @@ func batchWord(word string) string {
 		default:
 			quoted.WriteByte(c)
 		}
-		if slashes++; c != '\\' {
+		if c == '\\' {
+			slashes++
+		} else {
 			slashes = 0
 		}
 	}

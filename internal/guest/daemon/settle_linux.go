@@ -3,31 +3,52 @@ package daemon
 import (
 	"slices"
 	"time"
+
+	"paddock/internal/guest/process"
+	"paddock/internal/guest/self"
 )
 
-// settle waits until the box has been seen at rest twice in a row. By then a
+// settle waits until the box has been seen idle twice in a row. By then a
 // main command that was going to fail at once has done so.
 func settle(limit time.Duration) {
 	deadline := time.Now().Add(limit)
-	for quiet := 0; ; time.Sleep(time.Millisecond) {
-		if quiet++; !atRest(processes(), processName) {
-			quiet = 0
+	timesIdle := 0
+	for {
+		if isIdle(process.Others()) {
+			timesIdle++
+		} else {
+			timesIdle = 0
 		}
-		if quiet == 2 || time.Now().After(deadline) {
+		if timesIdle == 2 || time.Now().After(deadline) {
 			return
 		}
+		time.Sleep(time.Millisecond)
 	}
 }
 
-// atRest reports whether the main command is alive, and nothing has work to do.
-func atRest(all []process, own string) bool {
-	first := slices.IndexFunc(all, func(p process) bool { return p.pid == 1 })
-	if first < 0 || all[first].state != 'S' || slices.ContainsFunc(all, func(p process) bool { return p.state == 'R' || p.state == 'D' }) {
+// isIdle reports whether the main command is alive, and no process has work to do.
+func isIdle(all []process.Info) bool {
+	i := slices.IndexFunc(all, func(p process.Info) bool { return p.PID == 1 })
+	if i < 0 || all[i].State != 'S' {
 		return false
 	}
-	// The state is that of one thread, so our own init may look asleep while it
-	// is about to start the main command, or to follow it in exiting.
-	// Under Docker's init, our entrypoint may look asleep before it becomes the main command.
-	isInit := all[first].name == own || all[first].name == "docker-init"
-	return !isInit || slices.ContainsFunc(all, func(p process) bool { return p.parent == 1 && p.name != own && !p.dead() })
+	if slices.ContainsFunc(all, func(p process.Info) bool { return p.State == 'R' || p.State == 'D' }) {
+		return false
+	}
+	if name := all[i].Name; name != self.Name && name != "docker-init" {
+		return true // process 1 is the main command
+	}
+	// Process 1 is an init, so the main command must be among its children. A process's state is that of one thread,
+	// so the guest program's init may look asleep while it is about to start the main command, or to follow it in exiting.
+	// Under Docker's init, the guest program's entrypoint may look asleep before it becomes the main command.
+	return slices.ContainsFunc(all, func(p process.Info) bool { return p.Parent == 1 && p.Name != self.Name && !p.Dead() })
+}
+
+// initTasks counts the threads, beyond one, of the box's first process if that is this program.
+func initTasks() uint32 {
+	first, ok := process.Read(1)
+	if !ok || first.Name != self.Name {
+		return 0
+	}
+	return uint32(max(first.Threads-1, 0))
 }

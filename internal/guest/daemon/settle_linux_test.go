@@ -1,23 +1,29 @@
 package daemon
 
-import "testing"
+import (
+	"testing"
 
-func TestAtRest(t *testing.T) {
-	ours, other := process{pid: 1, state: 'S', name: "guest"}, process{pid: 2, parent: 1, state: 'S', name: "guest"}
-	command := func(state byte) process { return process{pid: 3, parent: 1, state: state, name: "bash"} }
+	"paddock/internal/guest/process"
+	"paddock/internal/guest/self"
+)
+
+func TestIsIdle(t *testing.T) {
+	first := func(name string) process.Info { return process.Info{PID: 1, State: 'S', Name: name} }
+	command := func(state byte) process.Info { return process.Info{PID: 3, Parent: 1, State: state, Name: "bash"} }
+	guest := process.Info{PID: 2, Parent: 1, State: 'S', Name: self.Name}
 	for name, c := range map[string]struct {
-		all  []process
+		all  []process.Info
 		want bool
 	}{
-		"the command sleeps":         {[]process{ours, other, command('S')}, true},
-		"the command is process 1":   {[]process{{pid: 1, state: 'S', name: "bash"}}, true},
-		"the command runs":           {[]process{ours, command('R')}, false},
-		"the command is yet to come": {[]process{ours, other}, false},
-		"the command has exited":     {[]process{ours, other, command('Z')}, false},
-		"the entrypoint is to exec":  {[]process{{pid: 1, state: 'S', name: "docker-init"}, other}, false},
-		"process 1 has gone":         {[]process{other}, false},
+		"the command sleeps":         {[]process.Info{first(self.Name), guest, command('S')}, true},
+		"the command is process 1":   {[]process.Info{first("bash")}, true},
+		"the command runs":           {[]process.Info{first(self.Name), command('R')}, false},
+		"the command is yet to come": {[]process.Info{first(self.Name), guest}, false},
+		"the command has exited":     {[]process.Info{first(self.Name), guest, command('Z')}, false},
+		"the entrypoint is to exec":  {[]process.Info{first("docker-init"), guest}, false},
+		"process 1 has gone":         {[]process.Info{guest}, false},
 	} {
-		if got := atRest(c.all, "guest"); got != c.want {
+		if got := isIdle(c.all); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

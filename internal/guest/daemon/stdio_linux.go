@@ -6,23 +6,27 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/internal/guest/socket"
 	"paddock/internal/guest/wire"
 )
 
-// stdio is a command's three standard files: the child's ends and ours. Ours
-// is nil where there is nothing to write or read.
+// stdio holds both ends of a command's three standard files.
 type stdio struct {
 	child [3]int
-	ours  [3]*os.File
-	owned []int // the child's ends, to close once it has them
+	// parent has the guest's ends. Each is nil if there is nothing to write or read.
+	parent [3]*os.File
+	// toClose lists those of the child's ends that the guest closes once the child has them.
+	toClose []int
 }
 
+// open makes the pipes or the terminal that r asks for. After a failure, the ends that were made still have to be closed.
 func (s *stdio) open(r *wire.Request, from *spawner) error {
 	if r.Command.Rows > 0 {
 		return s.openTerminal(&r.Command)
 	}
 	for i := range 3 {
-		if i == 0 && r.EOF && len(r.Data) == 0 {
+		isInput := i == 0
+		if isInput && r.EOF && len(r.Data) == 0 {
 			s.child[0] = from.null
 			continue
 		}
@@ -30,12 +34,14 @@ func (s *stdio) open(r *wire.Request, from *spawner) error {
 		if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 			return err
 		}
-		ours, theirs := pipe[0], pipe[1]
-		if i == 0 {
-			ours, theirs = theirs, ours
+		parentEnd, childEnd := pipe[0], pipe[1]
+		if isInput {
+			parentEnd, childEnd = childEnd, parentEnd
 		}
-		s.child[i], s.ours[i], s.owned = theirs, pollable(ours), append(s.owned, theirs)
-		if isReserved(max(ours, theirs)) {
+		s.child[i] = childEnd
+		s.parent[i] = socket.Pollable(parentEnd)
+		s.toClose = append(s.toClose, childEnd)
+		if isReserved(max(parentEnd, childEnd)) {
 			return unix.EMFILE
 		}
 	}
@@ -56,7 +62,7 @@ func (s *stdio) openTerminal(c *wire.Command) error {
 	if err != nil {
 		return err
 	}
-	s.ours[1] = pollable(master)
+	s.parent[1] = socket.Pollable(master)
 	if err := unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0); err != nil {
 		return err
 	}
@@ -68,44 +74,40 @@ func (s *stdio) openTerminal(c *wire.Command) error {
 	if err != nil {
 		return err
 	}
-	s.child, s.owned = [3]int{terminal, terminal, terminal}, []int{terminal}
+	s.child = [3]int{terminal, terminal, terminal}
+	s.toClose = []int{terminal}
 	input, err := unix.FcntlInt(uintptr(master), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	s.ours[0] = pollable(input)
-	resize(s.ours[1], c.Rows, c.Cols)
+	s.parent[0] = socket.Pollable(input)
+	resizeTerminal(s.parent[1], c.Rows, c.Cols)
 	return nil
 }
 
 func (s *stdio) closeChild() {
-	for _, fd := range s.owned {
+	for _, fd := range s.toClose {
 		_ = unix.Close(fd)
 	}
 }
 
-func (s *stdio) closeOurs() {
-	for _, f := range s.ours {
+func (s *stdio) closeParent() {
+	for _, f := range s.parent {
 		if f != nil {
 			f.Close()
 		}
 	}
 }
 
-// control runs do on f's descriptor, unless f is closed.
-func control(f *os.File, do func(fd int)) {
-	if raw, err := f.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { do(int(fd)) })
-	}
+func resizeTerminal(terminal *os.File, rows, cols uint16) {
+	socket.Control(terminal, func(fd int) {
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: cols})
+	})
 }
 
-func resize(terminal *os.File, rows, cols uint16) {
-	control(terminal, func(fd int) { _ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: cols}) })
-}
-
-// unread is the number of bytes waiting in a pipe.
-func unread(pipe *os.File) (n int64) {
-	control(pipe, func(fd int) {
+// unreadBytes returns the number of bytes waiting in a pipe.
+func unreadBytes(pipe *os.File) (n int64) {
+	socket.Control(pipe, func(fd int) {
 		count, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
 		n = int64(count)
 	})

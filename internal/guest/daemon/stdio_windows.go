@@ -1,76 +1,59 @@
 package daemon
 
 import (
-	"crypto/rand"
 	"errors"
 	"os"
 	"unsafe"
 
-	"golang.org/x/sys/windows"
-
+	"paddock/internal/guest/socket"
 	"paddock/internal/guest/wire"
 )
 
 var peekNamedPipe = kernel32.NewProc("PeekNamedPipe")
 
-// stdio is a command's three standard files: the child's ends and ours.
+// stdio holds both ends of a command's three standard files.
 type stdio struct {
-	child [3]uintptr
-	ours  [3]*os.File
+	child  [3]uintptr
+	parent [3]*os.File
 }
 
-// open makes a pipe even for no input, since programs take NUL for a console.
+// open makes a pipe even for a command without input, since programs mistake NUL for a console.
+// After a failure, the ends that were made still have to be closed.
 func (s *stdio) open(r *wire.Request, _ *spawner) error {
 	if r.Command.Rows > 0 {
 		return errors.New("a Windows box cannot give a command a terminal")
 	}
-	return s.openPipes()
-}
-
-// openPipes leaves the child's ends blocking, as programs expect.
-func (s *stdio) openPipes() error {
-	for i := range 3 {
-		name := rand.Text()
-		ours, err := createPipe(name, windows.FILE_FLAG_FIRST_PIPE_INSTANCE, 1)
-		if err != nil {
-			return err
-		}
-		access := uint32(windows.GENERIC_WRITE | windows.FILE_READ_ATTRIBUTES)
-		if i == 0 {
-			access = windows.GENERIC_READ | windows.FILE_WRITE_ATTRIBUTES
-		}
-		theirs, err := openPipe(name, access, 0)
-		if s.ours[i] = os.NewFile(uintptr(ours), ""); err != nil {
-			return err
-		}
-		s.child[i] = uintptr(theirs)
-	}
-	return nil
+	var pipes socket.StdioPipes
+	err := pipes.Open()
+	s.child, s.parent = pipes.Child, pipes.Parent
+	return err
 }
 
 func (s *stdio) closeChild() {
-	for _, h := range s.child {
-		if h != 0 {
-			_ = windows.CloseHandle(windows.Handle(h))
-		}
-	}
+	pipes := socket.StdioPipes{Child: s.child}
+	pipes.CloseChild()
 }
 
-func (s *stdio) closeOurs() {
-	for _, f := range s.ours {
+func (s *stdio) closeParent() {
+	for _, f := range s.parent {
 		if f != nil {
 			f.Close()
 		}
 	}
 }
 
-func resize(*os.File, uint16, uint16) {}
+// resizeTerminal does nothing, since no command on Windows has a terminal.
+func resizeTerminal(*os.File, uint16, uint16) {}
 
-// unread is the number of bytes waiting in a pipe.
-func unread(pipe *os.File) int64 {
-	var count uint32
-	if raw, err := pipe.SyscallConn(); err == nil {
-		_ = raw.Control(func(h uintptr) { _, _, _ = peekNamedPipe.Call(h, 0, 0, 0, uintptr(unsafe.Pointer(&count)), 0) })
+// unreadBytes returns the number of bytes waiting in a pipe.
+func unreadBytes(pipe *os.File) int64 {
+	raw, err := pipe.SyscallConn()
+	if err != nil {
+		return 0
 	}
+	var count uint32
+	_ = raw.Control(func(handle uintptr) {
+		_, _, _ = peekNamedPipe.Call(handle, 0, 0, 0, uintptr(unsafe.Pointer(&count)), 0)
+	})
 	return int64(count)
 }

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/internal/guest/process"
+	"paddock/internal/guest/socket"
 	"paddock/internal/guest/wire"
 )
 
@@ -18,11 +20,13 @@ type child struct {
 	mark uint32
 }
 
+// signal sends a signal to the command's first process group.
 func (c child) signal(s unix.Signal) { _ = unix.Kill(-c.pid, s) }
 
+// release does nothing, since on Linux the guest holds nothing that keeps a command's processes alive.
 func (child) release() {}
 
-// terminate ends the command's processes, other than its daemons. Outputs are the guest's
+// terminate ends the command's processes, other than its daemons. The outputs are the guest's
 // ends of the command's output. It returns the processes that it could not end.
 func (c child) terminate(outputs []*os.File) ([]uint32, wire.Attachment) {
 	t := termination{mark: c.mark, members: map[int]bool{}, outputs: outputs}
@@ -51,7 +55,7 @@ type termination struct {
 	attachment wire.Attachment
 	// outputs is set only in the command's own guest.
 	outputs []*os.File
-	// members are the command's processes. Those that were found to be no daemon are true.
+	// members has the id of each of the command's processes. The value is true once a process is known not to be a daemon.
 	members map[int]bool
 	// suspects are taken to hold an output if their descriptors cannot be read.
 	suspects map[int]bool
@@ -60,30 +64,33 @@ type termination struct {
 // run sends TERM, and KILL to the processes that outlast the grace period.
 // It returns the ones that it could not end.
 func (t *termination) run() (survivors []uint32) {
-	start, pause := time.Now(), time.Millisecond
-	warned := false
+	start := time.Now()
+	pause := time.Millisecond
+	termSent := false
 	for {
-		var signal unix.Signal // zero only asks whether we may
-		if !warned {
+		var signal unix.Signal // during the grace period it stays zero, which only checks the permission to signal
+		if !termSent {
 			signal = unix.SIGTERM
 		} else if time.Since(start) >= wire.KillGrace {
 			signal = unix.SIGKILL
 			t.killGroup()
 		}
-		warned = true
+		termSent = true
 		targets, unreadable := t.scan()
-		foreign := signalAll(targets, signal)
+		denied := signalAll(targets, signal)
 		if len(targets) == 0 && len(unreadable) > 0 && t.outputsHeldUnseen() {
+			// One of the unreadable processes must hold the output, so they all become targets and get their TERM.
 			for _, pid := range unreadable {
 				t.members[pid] = true
 			}
-			warned = false
+			termSent = false
 			continue
 		}
-		if len(targets) == foreign || signal == unix.SIGKILL && time.Since(start) > killTime {
-			if len(targets) == 0 {
-				t.killGroup() // in case /proc is hidden
-			}
+		if len(targets) == 0 {
+			t.killGroup() // in case /proc is hidden
+			return nil
+		}
+		if denied == len(targets) || (signal == unix.SIGKILL && time.Since(start) > killTimeout) {
 			for _, pid := range targets[:min(len(targets), wire.MaxList)] {
 				survivors = append(survivors, uint32(pid))
 			}
@@ -101,16 +108,17 @@ func (t *termination) killGroup() {
 	}
 }
 
-// signalAll returns how many of the processes this guest has no right to signal.
-func signalAll(pids []int, signal unix.Signal) (foreign int) {
+// signalAll signals the processes, and returns how many of them this guest has no right to signal.
+func signalAll(pids []int, signal unix.Signal) (denied int) {
 	for _, pid := range pids {
-		if errors.Is(unix.Kill(pid, signal), unix.EPERM) {
-			foreign++
+		err := unix.Kill(pid, signal)
+		if errors.Is(err, unix.EPERM) {
+			denied++
 		} else if signal == unix.SIGTERM {
-			_ = unix.Kill(pid, unix.SIGCONT)
+			_ = unix.Kill(pid, unix.SIGCONT) // a stopped process cannot act on TERM
 		}
 	}
-	return foreign
+	return denied
 }
 
 // scan returns the living processes that are to be ended, and those that may
@@ -119,22 +127,22 @@ func (t *termination) scan() (targets, unreadable []int) {
 	before := t.members
 	t.members = map[int]bool{}
 	session := int(t.attachment.Session)
-	for _, p := range family(t.mark, session, before) {
-		t.members[p.pid] = false
-		if p.dead() {
+	for _, p := range commandProcesses(t.mark, session, before) {
+		t.members[p.PID] = false
+		if p.Dead() {
 			continue
 		}
-		attached := before[p.pid] || session == 0 || p.session == session
+		attached := before[p.PID] || session == 0 || p.Session == session
 		if !attached {
-			holds, readable := holdsAny(p.pid, t.attachment.Outputs[:])
-			attached = holds || !readable && t.suspects[p.pid]
+			holds, readable := holdsAny(p.PID, t.attachment.Outputs[:])
+			attached = holds || (!readable && t.suspects[p.PID])
 			if !attached && !readable {
-				unreadable = append(unreadable, p.pid)
+				unreadable = append(unreadable, p.PID)
 			}
 		}
 		if attached {
-			t.members[p.pid] = true
-			targets = append(targets, p.pid)
+			t.members[p.PID] = true
+			targets = append(targets, p.PID)
 		}
 	}
 	return targets, unreadable
@@ -146,21 +154,21 @@ func (t *termination) outputsHeldUnseen() bool {
 	if !slices.ContainsFunc(t.outputs, hasWriter) {
 		return false
 	}
-	return !slices.ContainsFunc(processes(), func(p process) bool {
-		holds, _ := holdsAny(p.pid, t.attachment.Outputs[:])
+	return !slices.ContainsFunc(process.Others(), func(p process.Info) bool {
+		holds, _ := holdsAny(p.PID, t.attachment.Outputs[:])
 		return holds
 	})
 }
 
 // holdsAny reports whether a process has one of the named files open, and whether that can be known.
 func holdsAny(pid int, names []string) (holds, readable bool) {
-	folder := "/proc/" + strconv.Itoa(pid) + "/fd/"
-	descriptors, err := os.ReadDir(folder)
+	dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
+	descriptors, err := os.ReadDir(dir)
 	if err != nil {
 		return false, !errors.Is(err, os.ErrPermission)
 	}
 	for _, descriptor := range descriptors {
-		name, err := os.Readlink(folder + descriptor.Name())
+		name, err := os.Readlink(dir + descriptor.Name())
 		if errors.Is(err, os.ErrPermission) {
 			return false, false
 		}
@@ -173,7 +181,7 @@ func holdsAny(pid int, names []string) (holds, readable bool) {
 
 // outputName is what /proc calls the other end of a pipe or terminal. It is empty if f is closed.
 func outputName(f *os.File) (name string) {
-	control(f, func(fd int) {
+	socket.Control(f, func(fd int) {
 		var stat unix.Stat_t
 		if unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {
 			name = "pipe:[" + strconv.FormatUint(stat.Ino, 10) + "]"
@@ -186,7 +194,7 @@ func outputName(f *os.File) (name string) {
 
 // hasWriter reports whether some process holds the other end of a pipe or terminal.
 func hasWriter(f *os.File) (held bool) {
-	control(f, func(fd int) {
+	socket.Control(f, func(fd int) {
 		polled := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 		_, err := unix.Poll(polled, 0)
 		for errors.Is(err, unix.EINTR) {

@@ -17,11 +17,11 @@ const (
 )
 
 // resumes counts the times that the guest was sent SIGCONT. A gap that ends with
-// that signal is no freeze: a process in the box had stopped the guest.
+// that signal is not a freeze of the box: a process in the box had stopped the guest.
 var resumes atomic.Int64
 
 // afterRunning calls expired once the box has run for d, unless stop is called first.
-// Stop may be called only once.
+// The function stop may be called only once.
 func afterRunning(d time.Duration, expired func()) (stop func()) {
 	stopped := make(chan struct{})
 	last := time.Now()
@@ -45,11 +45,12 @@ func afterRunning(d time.Duration, expired func()) (stop func()) {
 
 // awaitRunning returns true once the box has run for the time left. It leaves out long
 // gaps, as when the box is paused from outside, up to a total of wire.MaxFrozenTime.
-// Sleep waits and returns how long that really took, or false to give up.
+// The function sleep waits and returns how long that really took, or false to give up.
 func awaitRunning(left time.Duration, sleep func(time.Duration) (time.Duration, bool)) bool {
 	credit := wire.MaxFrozenTime
 	for left > 0 {
-		step, resumesBefore := min(left, timerStep), resumes.Load()
+		step := min(left, timerStep)
+		resumesBefore := resumes.Load()
 		slept, ok := sleep(step)
 		if ok && slept-step > longGap {
 			// A SIGCONT may be counted a moment after the guest runs again.

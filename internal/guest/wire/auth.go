@@ -39,7 +39,7 @@ func NewKey() (k Key) {
 	return k
 }
 
-// Name is the public name of the guest's socket. It cannot be guessed, and so
+// Name returns the public name of the guest's socket. It cannot be guessed, and so
 // cannot be taken, before the guest listens on it.
 func (k *Key) Name() string { return hex.EncodeToString(k.mac("name")[:12]) }
 
@@ -58,7 +58,7 @@ func (k *Key) signer(purpose string) hash.Hash {
 	return h
 }
 
-// Attach is the host's side of opening a stream through a relay.
+// Attach is the host's side of opening a stream through a relay. Each side sends a nonce, and signs both nonces.
 func (k *Key) Attach(relay io.ReadWriter) error {
 	var status [1]byte
 	if _, err := io.ReadFull(relay, status[:]); err != nil {
@@ -67,44 +67,44 @@ func (k *Key) Attach(relay io.ReadWriter) error {
 	if status[0] != RelayConnected {
 		return ErrGone
 	}
-	ours := NewKey()
-	if _, err := relay.Write(append([]byte{ModeStream}, ours[:]...)); err != nil {
+	hostNonce := NewKey()
+	if _, err := relay.Write(append([]byte{ModeStream}, hostNonce[:]...)); err != nil {
 		return err
 	}
-	var answer [len(ours) + macSize]byte
+	var answer [len(hostNonce) + macSize]byte
 	if _, err := io.ReadFull(relay, answer[:]); err != nil {
 		return err
 	}
-	theirs, proof := answer[:len(ours)], answer[len(ours):]
-	if !hmac.Equal(proof, k.mac("guest", ours[:], theirs)) {
+	guestNonce, proof := answer[:len(hostNonce)], answer[len(hostNonce):]
+	if !hmac.Equal(proof, k.mac("guest", hostNonce[:], guestNonce)) {
 		return ErrGone
 	}
-	_, err := relay.Write(k.mac("host", ours[:], theirs))
+	_, err := relay.Write(k.mac("host", hostNonce[:], guestNonce))
 	return err
 }
 
 // Accept is the guest's side of Attach, after ModeStream has been read.
 func (k *Key) Accept(conn io.ReadWriter) error {
-	var theirs Key
-	if _, err := io.ReadFull(conn, theirs[:]); err != nil {
+	var hostNonce Key
+	if _, err := io.ReadFull(conn, hostNonce[:]); err != nil {
 		return err
 	}
-	ours := NewKey()
-	if _, err := conn.Write(append(ours[:], k.mac("guest", theirs[:], ours[:])...)); err != nil {
+	guestNonce := NewKey()
+	if _, err := conn.Write(append(guestNonce[:], k.mac("guest", hostNonce[:], guestNonce[:])...)); err != nil {
 		return err
 	}
 	var proof [macSize]byte
 	if _, err := io.ReadFull(conn, proof[:]); err != nil {
 		return err
 	}
-	if !hmac.Equal(proof[:], k.mac("host", theirs[:], ours[:])) {
+	if !hmac.Equal(proof[:], k.mac("host", hostNonce[:], guestNonce[:])) {
 		return ErrMalformed
 	}
 	return nil
 }
 
 // SealRequest returns the whole input of one exchange. The first proof is the
-// same each time: it lets the guest turn a stranger away before reading more.
+// same each time: it lets the guest turn away a peer without the key before reading more.
 func (k *Key) SealRequest(tag uint64, r *Request) []byte {
 	frame := Frame(nil, tag, r)
 	return bytes.Join([][]byte{{ModeExchange}, k.mac("knock"), frame, k.mac("request", frame)}, nil)
@@ -144,6 +144,7 @@ func (k *Key) OpenReply(output []byte, tag uint64) (*Reply, error) {
 	return reply, err
 }
 
+// open decodes a frame into m, and checks the signature that follows it.
 func (k *Key) open(purpose string, r io.Reader, limit int, m Message) (uint64, error) {
 	h := k.signer(purpose)
 	tag, err := ReadFrame(io.TeeReader(r, h), limit, m)

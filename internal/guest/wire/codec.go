@@ -18,7 +18,7 @@ type Message interface{ fields(*codec) }
 // request (8 bytes), and the body.
 const headerSize = 12
 
-// Frame encodes m, appending to buf[:0].
+// Frame encodes m as a frame with this tag. It reuses the memory of buf, which may be nil.
 func Frame(buf []byte, tag uint64, m Message) []byte {
 	c := codec{buf: append(buf[:0], make([]byte, headerSize)...), maxList: math.MaxInt}
 	m.fields(&c)
@@ -50,7 +50,8 @@ func ReadFrame(r io.Reader, limit int, m Message) (tag uint64, err error) {
 	if _, err := io.ReadFull(r, c.buf); err != nil {
 		return 0, err
 	}
-	if m.fields(&c); c.failed || len(c.buf) > 0 {
+	m.fields(&c)
+	if c.failed || len(c.buf) > 0 {
 		return 0, ErrMalformed
 	}
 	return binary.BigEndian.Uint64(header[4:]), nil
@@ -59,6 +60,7 @@ func ReadFrame(r io.Reader, limit int, m Message) (tag uint64, err error) {
 // A codec walks a message's fields in either direction, so that encoding and
 // decoding cannot disagree. Unlike JSON it carries any bytes unchanged.
 type codec struct {
+	// buf is the output so far when encoding, and the input that is left when decoding.
 	buf      []byte
 	decoding bool
 	failed   bool
@@ -75,7 +77,8 @@ func integer[T ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~int64](c *codec, v *T) {
 		c.failed = true
 		return
 	}
-	*v, c.buf = T(n), c.buf[size:]
+	*v = T(n)
+	c.buf = c.buf[size:]
 }
 
 func boolean(c *codec, v *bool) {
@@ -83,15 +86,17 @@ func boolean(c *codec, v *bool) {
 	if *v {
 		n = 1
 	}
-	if integer(c, &n); c.decoding {
+	integer(c, &n)
+	if c.decoding {
 		*v = n != 0
 	}
 }
 
-// length carries a count of things that take at least a byte each.
+// length carries a count of items. Each takes at least a byte, so a count beyond the remaining input is malformed.
 func length(c *codec, n int) int {
 	v := uint64(n)
-	if integer(c, &v); c.decoding && (c.failed || v > uint64(len(c.buf))) {
+	integer(c, &v)
+	if c.decoding && (c.failed || v > uint64(len(c.buf))) {
 		c.failed = true
 		return 0
 	}
@@ -103,13 +108,15 @@ func blob(c *codec, v *[]byte) {
 	if !c.decoding {
 		c.buf = append(c.buf, *v...)
 	} else if n > 0 {
-		*v, c.buf = c.buf[:n:n], c.buf[n:]
+		*v = c.buf[:n:n]
+		c.buf = c.buf[n:]
 	}
 }
 
 func text(c *codec, v *string) {
 	b := []byte(*v)
-	if blob(c, &b); c.decoding {
+	blob(c, &b)
+	if c.decoding {
 		*v = string(b)
 	}
 }

@@ -20,9 +20,9 @@ const (
 	Version = 1
 	// MaxChunk bounds the bytes of one file or stream in one message.
 	MaxChunk = 1 << 20
-	// MaxBulk takes its place on the way to a box for which each request is slow.
+	// MaxBulk replaces MaxChunk in requests to a box for which each request is slow.
 	MaxBulk = 16 << 20
-	// MaxRequest leaves room for that and for more arguments than Linux accepts.
+	// MaxRequest bounds a request. It leaves room for MaxBulk and for more arguments than Linux accepts.
 	MaxRequest = MaxBulk + 7<<20
 	// MaxReply bounds what the host reads from a guest at once.
 	MaxReply = 2*MaxChunk + 256<<10
@@ -75,8 +75,8 @@ const (
 	// Given an Attachment, it spares the daemons among them.
 	OpSweep
 
-	// OpRead returns up to a chunk of the file ID at Offset, with Done at its
-	// end and its size when opened in Code. The first request opens Path, and refuses a file larger than Size.
+	// OpRead returns up to a chunk of the file ID at Offset. The reply's Done marks the file's end, and its Code
+	// is the file's size when it was opened. The first request opens Path, and refuses a file larger than Size.
 	OpRead
 	// OpWrite puts Data in the file ID at Offset, and closes it after EOF.
 	// The first request creates or empties Path.
@@ -138,7 +138,7 @@ type Attachment struct {
 
 // A Reply goes from guest to host. Nothing in it can be trusted.
 type Reply struct {
-	// Errno is the name of an error, such as ENOENT, and Message its detail.
+	// Errno is the code of an error, such as ENOENT. Message is its detail, and is only for people to read.
 	Errno, Message string
 	// Done says that the command has ended and this is the last of its output.
 	Done     bool
@@ -148,22 +148,14 @@ type Reply struct {
 	PIDs []uint32
 	// Attachment is set for a command that was stopped.
 	Attachment Attachment
-	// Tasks counts the guest's threads. InitTasks, in the replies to OpHello and OpSettle,
-	// counts those beyond one of the box's first process, if that is the guest program.
+	// Tasks counts the guest's threads. InitTasks is set in the replies to OpHello and OpSettle if the box's
+	// first process is the guest program, and counts that process's threads other than its first.
 	Tasks, InitTasks uint32
 	// Offsets are where Output starts in each stream. A file's bytes are Output[0].
 	Offsets [2]int64
 	Output  [2][]byte
 	User    passwd.User
 }
-
-// Names in Reply.Errno that are not the kernel's.
-const (
-	ErrNoUser    = "NOUSER"
-	ErrTooLarge  = "TOOLARGE"
-	ErrIrregular = "IRREGULAR"
-	ErrUnknownID = "UNKNOWNID"
-)
 
 func (r *Request) fields(c *codec) {
 	integer(c, &r.Op)

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"os"
+	"path"
+
+	"paddock/internal/guest/boot"
+	"paddock/internal/guest/probe"
+	"paddock/internal/guest/self"
+	"paddock/internal/guest/tun"
+	"paddock/internal/guest/wire"
+)
+
+// systemSubcommands exist only on Linux.
+var systemSubcommands = map[string]subcommand{
+	"init":       boot.Init,
+	"idle":       boot.Idle,
+	"entrypoint": boot.Entrypoint,
+	"launch":     boot.Launch,
+	"as":         boot.As,
+	"describe":   boot.Describe,
+	"seed":       boot.Seed,
+	"protect":    boot.Protect,
+
+	"link":   tun.Link,
+	"linked": tun.AwaitLink,
+
+	"probe":  probe.Policy,
+	"canary": probe.Canary,
+	"call":   probe.Call,
+	"lookup": probe.Lookup,
+	"survey": probe.Survey,
+	"search": probe.Search,
+}
+
+// arguments returns the subcommand's name, followed by its arguments.
+func arguments() []string {
+	if path.Base(self.Path()) == wire.EntrypointName {
+		return append([]string{"entrypoint"}, os.Args[1:]...)
+	}
+	return os.Args[1:]
+}
