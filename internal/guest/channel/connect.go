@@ -10,38 +10,43 @@ import (
 	"paddock/internal/guest/wire"
 )
 
-// current returns the stream if it works, and an error if no other can.
-func (g *Guest) current() (*stream, error) {
+// workingStream returns the current stream, or nil if that has broken.
+// It returns wire.ErrGone if the guest has been given up or has broken the protocol, so that no new stream can help.
+func (g *Guest) workingStream() (*stream, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	failure := g.stream.failure()
 	switch {
-	case g.lost, g.stream != nil && errors.Is(g.stream.failure(), wire.ErrMalformed):
+	case g.lost, errors.Is(failure, wire.ErrMalformed):
 		return nil, wire.ErrGone
-	case g.stream != nil && g.stream.failure() == nil:
+	case failure != nil:
+		return nil, nil
+	default:
 		return g.stream, nil
 	}
-	return nil, nil
 }
 
 // connect returns a working stream, attaching again if the last one broke.
 func (g *Guest) connect(ctx context.Context) (*stream, error) {
-	if s, err := g.current(); s != nil || err != nil {
+	if s, err := g.workingStream(); s != nil || err != nil {
 		return s, err
 	}
 	select {
 	case g.dialing <- struct{}{}:
 		defer func() { <-g.dialing }()
 	case <-ctx.Done():
-		return nil, g.unconnected(ctx.Err())
+		return nil, g.noRelayError(ctx.Err())
 	}
-	if s, err := g.current(); s != nil || err != nil {
+	// Another call may have attached meanwhile.
+	if s, err := g.workingStream(); s != nil || err != nil {
 		return s, err
 	}
 	conn, err := g.dial(ctx)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.lost || errors.Is(err, wire.ErrGone) {
-		g.lost, err = true, wire.ErrGone
+		g.lost = true
+		err = wire.ErrGone
 	}
 	if err != nil {
 		if conn != nil {
@@ -53,32 +58,39 @@ func (g *Guest) connect(ctx context.Context) (*stream, error) {
 	return g.stream, nil
 }
 
-// dial starts a relay and attaches through it. It notes which of the two steps
-// hangs, for the calls whose time runs out while they wait their turn.
+// dial starts a relay and attaches through it. It may return a connection together with an error.
+//
+// If dial hangs, it records in g.attachHangs which of the two steps does,
+// for the calls whose time runs out while they wait for their turn to dial.
 func (g *Guest) dial(ctx context.Context) (io.ReadWriteCloser, error) {
-	var attaching atomic.Bool
-	hangs := time.AfterFunc(patience/2, func() { g.mute.Store(attaching.Load()) })
-	defer hangs.Stop()
+	var relayStarted atomic.Bool
+	hangTimer := time.AfterFunc(replyTimeout/2, func() { g.attachHangs.Store(relayStarted.Load()) })
+	defer hangTimer.Stop()
+
 	conn, err := g.runtime.Stream(ctx, g.relayArgs()...)
-	if attaching.Store(err == nil); err == nil {
-		stop := context.AfterFunc(ctx, func() { conn.Close() })
-		err = g.key.Attach(conn)
-		stop()
+	if err != nil {
+		if ctx.Err() == nil {
+			g.attachHangs.Store(false)
+		}
+		return nil, g.noRelayError(err)
 	}
+	relayStarted.Store(true)
+
+	stopClosing := context.AfterFunc(ctx, func() { conn.Close() })
+	err = g.key.Attach(conn)
+	stopClosing()
 	if ctx.Err() == nil {
-		g.mute.Store(false)
-	} else if attaching.Load() && !hangs.Stop() {
-		g.mute.Store(true) // the relay was slow to start
-	}
-	if !attaching.Load() {
-		return nil, g.unconnected(err)
+		g.attachHangs.Store(false)
+	} else if timerFired := !hangTimer.Stop(); timerFired {
+		// The timer may have blamed the runtime for a relay that was only slow to start.
+		g.attachHangs.Store(true)
 	}
 	return conn, err
 }
 
-// unconnected says on which side the trouble lies when a try has got no relay.
-func (g *Guest) unconnected(err error) error {
-	if g.mute.Load() {
+// noRelayError returns the error for a try that got no relay. It blames the runtime, unless the guest is known to hang.
+func (g *Guest) noRelayError(err error) error {
+	if g.attachHangs.Load() {
 		return errOverdue
 	}
 	return runtimeError{err}
