@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"runtime"
@@ -54,7 +55,8 @@ func errorCode(err error) string {
 		return refusal.Errno
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return errnoName(errno)
+		// Some numbers have no name, and the host would take an empty code for a success.
+		return cmp.Or(errnoName(errno), wire.ErrnoIO)
 	}
 	return wire.ErrnoIO
 }
