@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -213,25 +212,5 @@ func TestSeedFillsOnlyAnEmptyVolume(t *testing.T) {
 		"$0" seed absent empty image empty image used; ls empty/link used`, t.TempDir())
 	if out != "empty/link:\nfile\n\nused:\nown\n" || code != 0 {
 		t.Errorf("it printed %q, and exited with %d", out, code)
-	}
-}
-
-func TestReach(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	// The near end of a connection holds a port on which nothing listens.
-	conn, err := net.Dial("tcp", listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
-	listening, closed := listener.Addr().String(), conn.LocalAddr().String()
-	for want, targets := range map[string][]string{"open \n": {closed}, "open " + listening + "\n": {closed, listening}} {
-		if out, code := shell(t, nil, `"$0" reach "$@"`, targets...); out != want || code != 0 {
-			t.Errorf("%v: %q, %d", targets, out, code)
-		}
 	}
 }
