@@ -22,31 +22,45 @@ import (
 	"paddock/backend"
 	"paddock/internal/assets"
 	"paddock/internal/backendkit/optional"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
 var wine = os.Getenv("PADDOCK_LAB_WINE")
 
 const (
-	guest   = `C:\paddock test\guest.exe`
+	guest = `C:\paddock test\guest.exe`
+	// subject is the program in testdata, which the tests run in the box.
 	subject = `C:\paddock test\subject.exe`
 )
 
-// outside returns where a path on C: is on this machine.
-func outside(path string) string {
+// hostPath returns where a path on C: is on this machine.
+func hostPath(path string) string {
 	return filepath.Join(os.Getenv("WINEPREFIX"), "drive_c", strings.ReplaceAll(path[2:], `\`, "/"))
 }
 
 func TestMain(m *testing.M) {
 	if wine != "" {
-		program, err := assets.Guest("windows-amd64")
-		build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", outside(subject), "./testdata/subject")
-		build.Env, build.Stderr = append(os.Environ(), "GOOS=windows", "GOARCH=amd64", "CGO_ENABLED=0"), os.Stderr
-		if err := errors.Join(err, build.Run(), os.WriteFile(outside(guest), program, 0o755)); err != nil {
+		if err := installPrograms(); err != nil {
 			panic(err)
 		}
 	}
 	m.Run()
+}
+
+// installPrograms puts the subject and the guest on Wine's drive.
+func installPrograms() error {
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", hostPath(subject), "./testdata/subject")
+	build.Env = append(os.Environ(), "GOOS=windows", "GOARCH=amd64", "CGO_ENABLED=0")
+	build.Stderr = os.Stderr
+	if err := build.Run(); err != nil {
+		return err
+	}
+	program, err := assets.Guest("windows-amd64")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(hostPath(guest), program, 0o755)
 }
 
 // A machine is a backend, its plan, its sandbox and its one box.
@@ -91,7 +105,8 @@ func (*machine) Wait(ctx context.Context) (backend.Exit, error) {
 }
 
 func (m *machine) Exchange(ctx context.Context, user *backend.User, args []string, input []byte, _ int) ([]byte, error) {
-	source, as := "-", "-"
+	source := "-"
+	as := "-"
 	if user != nil {
 		as = fmt.Sprintf("%d:%d:%d", user.UID, user.GID, user.Groups[0])
 	}
@@ -99,41 +114,46 @@ func (m *machine) Exchange(ctx context.Context, user *backend.User, args []strin
 		prefix := fmt.Sprintf(`%s\part-%d-`, m.dir, m.inputs.Add(1))
 		parts := slices.Collect(slices.Chunk(input, optional.SmallInput))
 		for i, part := range parts {
-			if err := os.WriteFile(outside(prefix+strconv.Itoa(i)), part, 0o600); err != nil {
+			if err := os.WriteFile(hostPath(prefix+strconv.Itoa(i)), part, 0o600); err != nil {
 				return nil, err
 			}
 		}
-		source, input = fmt.Sprintf("parts:%d:%s", len(parts), prefix), nil
+		source = fmt.Sprintf("parts:%d:%s", len(parts), prefix)
+		input = nil
 	}
 	text, err := runGuest(ctx, base64.StdEncoding.EncodeToString(input), append([]string{"armored", source, as}, args...)...)
 	if err != nil {
 		return nil, err
-	} else if m.lose.Add(-1) >= 0 {
+	}
+	if m.lose.Add(-1) >= 0 {
 		return nil, errors.New("the reply was lost")
 	}
 	return base64.StdEncoding.DecodeString(text)
 }
 
-// runGuest waits for the end of the output too, as an agent does.
+// runGuest runs the guest program under Wine. Like a VM agent, it waits for the end of the output too.
 func runGuest(ctx context.Context, input string, args ...string) (string, error) {
 	// Wine hands its own standard error to every descendant, so that cannot be a pipe.
-	complaint, err := os.CreateTemp("", "wine")
+	stderr, err := os.CreateTemp("", "wine")
 	if err != nil {
 		return "", err
 	}
-	defer os.Remove(complaint.Name())
-	defer complaint.Close()
+	defer os.Remove(stderr.Name())
+	defer stderr.Close()
 	var out bytes.Buffer
 	cmd := exec.CommandContext(ctx, wine, append([]string{guest}, args...)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(input), &out, complaint, time.Minute
+	cmd.Stdin = strings.NewReader(input)
+	cmd.Stdout = &out
+	cmd.Stderr = stderr
+	cmd.WaitDelay = time.Minute
 	if err := cmd.Run(); err != nil {
-		why, _ := io.ReadAll(io.NewSectionReader(complaint, 0, 4096))
+		why, _ := io.ReadAll(io.NewSectionReader(stderr, 0, 4096))
 		return "", fmt.Errorf("%w: %s", err, why)
 	}
 	return out.String(), nil
 }
 
-// A box has guests and a working folder of its own.
+// A box has guests and a working directory of its own.
 type box struct {
 	*paddock.Box
 	t       *testing.T
@@ -141,14 +161,17 @@ type box struct {
 	machine *machine
 }
 
+// open starts a box. Every test calls it first, so it also declares the tier.
 func open(t *testing.T) *box {
+	t.Helper()
+	tier.Declare(t, tier.Full)
 	if wine == "" {
 		t.Skip("needs lab/wine")
 	}
 	m := &machine{dir: `C:\work ` + t.Name()}
 	b := &box{t: t, dir: m.dir, machine: m}
-	b.must(os.RemoveAll(outside(m.dir)))
-	b.must(os.Mkdir(outside(m.dir), 0o755))
+	b.must(os.RemoveAll(hostPath(m.dir)))
+	b.must(os.Mkdir(hostPath(m.dir), 0o755))
 	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{m}, StateDir: t.TempDir()})
 	b.must(err)
 	t.Cleanup(func() { b.must(run.Close()) })
@@ -174,7 +197,7 @@ func (b *box) run(c paddock.Command) *paddock.Result {
 	return result
 }
 
-// output is what a command that must succeed prints.
+// output runs a command that must succeed, and returns what it prints.
 func (b *box) output(c paddock.Command) string {
 	b.t.Helper()
 	result := b.run(c)

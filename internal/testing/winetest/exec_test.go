@@ -19,6 +19,7 @@ func noise(size int) string {
 	return string(data)
 }
 
+// list runs a command that prints a JSON list, and returns that.
 func (b *box) list(c paddock.Command) (list []string) {
 	b.t.Helper()
 	out := b.output(c)
@@ -55,13 +56,16 @@ func TestInput(t *testing.T) {
 		b.equal("input", b.output(cat), input)
 	}
 	var streamed strings.Builder
-	cat.Stdin, cat.Stdout = io.MultiReader(strings.NewReader(noise(200_000))), &streamed
+	cat.Stdin = io.MultiReader(strings.NewReader(noise(200_000))) // hides the length, so that the input is streamed
+	cat.Stdout = &streamed
 	b.output(cat)
 	b.equal("streams", streamed.String(), noise(200_000))
-	b.equal("unwanted input", b.output(paddock.Command{Args: []string{subject, "exit", "0"}, Stdin: strings.NewReader(noise(1 << 20))}), "out")
+	ignoresInput := command(subject, "exit", "0")
+	ignoresInput.Stdin = strings.NewReader(noise(1 << 20))
+	b.equal("unwanted input", b.output(ignoresInput), "out")
 }
 
-func TestEnvironmentAndFolder(t *testing.T) {
+func TestEnvironmentAndDirectory(t *testing.T) {
 	b := open(t)
 	env := b.list(paddock.Command{Args: []string{subject, "env"}, Env: map[string]string{"pAtH": `C:\x`, "New": "é=%OS%"}})
 	env = slices.DeleteFunc(env, func(v string) bool {
@@ -80,13 +84,14 @@ func TestLookup(t *testing.T) {
 	for _, name := range []string{`bin\tool.bat`, `bin\tool.cmd`, "tool.bat", "hostname.bat"} {
 		b.write(name, "@echo "+name)
 	}
-	for _, c := range []struct{ name, path, endings, want string }{
+	for _, c := range []struct{ name, path, extensions, want string }{
 		{"tool", b.dir + `\bin`, ".BAT;.CMD", `bin\tool.bat`},
 		{"TOOL", `C:\absent;;"` + b.dir + `\bin"`, ".CMD;.BAT", `bin\tool.cmd`},
 		{"bin/tool.cmd", "", ".EXE", `bin\tool.cmd`},
 		{"tool", `C:\absent`, ".BAT", "tool.bat"},
 	} {
-		b.equal(c.name, b.output(paddock.Command{Args: []string{c.name}, Env: map[string]string{"Path": c.path, "PathExt": c.endings}}), c.want+"\r\n")
+		env := map[string]string{"Path": c.path, "PathExt": c.extensions}
+		b.equal(c.name, b.output(paddock.Command{Args: []string{c.name}, Env: env}), c.want+"\r\n")
 	}
 	if strings.Contains(b.output(command("hostname")), ".bat") {
 		t.Error("a file in the working folder stood in for a system program")
@@ -117,7 +122,7 @@ func TestQuoting(t *testing.T) {
 
 func TestLostReplyRunsOnce(t *testing.T) {
 	b := open(t)
-	b.machine.lose.Store(1) // that of "daemon"
+	b.machine.lose.Store(1) // the reply to "daemon"
 	b.write("count", "")
 	b.machine.lose.Store(2)
 	b.equal("output", b.output(command("cmd", "/c", "echo x>>count& echo done")), "done\r\n")

@@ -19,7 +19,7 @@ func TestFiles(t *testing.T) {
 		b.write(`new/folders\é.bin`, content)
 		b.equal("content", b.read(b.dir+`\NEW\folders\é.bin`), content)
 	}
-	left, _ := filepath.Glob(outside(b.dir + `\part-*`))
+	left, _ := filepath.Glob(hostPath(b.dir + `\part-*`))
 	b.equal("parts left", len(left), 0)
 
 	var archive bytes.Buffer
@@ -52,8 +52,9 @@ func TestFileErrors(t *testing.T) {
 	// A file that was just read is free to be locked.
 	b.read(`folder\file`)
 	input, unlock := io.Pipe()
-	b.output(paddock.Command{Args: []string{subject, "lock", `folder\file`}, Stdin: input, Stdout: onOutput(sync.OnceFunc(func() {
+	whileLocked := sync.OnceFunc(func() {
 		check(`folder\file`, syscall.EACCES, syscall.EACCES)
 		unlock.Close()
-	}))})
+	})
+	b.output(paddock.Command{Args: []string{subject, "lock", `folder\file`}, Stdin: input, Stdout: onOutput(whileLocked)})
 }

@@ -22,7 +22,8 @@ func TestMissingInput(t *testing.T) {
 }
 
 func TestPlainRelay(t *testing.T) {
-	b, key := open(t), wire.NewKey()
+	b := open(t)
+	key := wire.NewKey()
 	relay := func(input []byte) string {
 		out, err := runGuest(t.Context(), string(input), "relay", key.Name(), "0")
 		b.must(err)

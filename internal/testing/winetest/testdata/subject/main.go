@@ -21,7 +21,11 @@ func must[T any](value T, err error) T {
 }
 
 func main() {
-	switch args := os.Args[2:]; os.Args[1] {
+	run(os.Args[1], os.Args[2:])
+}
+
+func run(action string, args []string) {
+	switch action {
 	case "args":
 		os.Stdout.Write(must(json.Marshal(args)))
 	case "env":
@@ -49,8 +53,7 @@ func main() {
 		}
 		fmt.Print("ready")
 		if len(args) > 1 {
-			os.Args = append(os.Args[:1], args[1:]...)
-			main()
+			run(args[1], args[2:])
 		}
 	case "parent":
 		child := exec.Command(must(os.Executable()), "echo", args[0])
@@ -64,9 +67,11 @@ func main() {
 	case "echo": // answers the test for as long as it lives and can print
 		conn := must(net.Dial("tcp", args[0]))
 		fmt.Print(".")
-		for b := make([]byte, 1); ; must(conn.Write(b)) {
+		b := make([]byte, 1)
+		for {
 			must(conn.Read(b))
 			must(os.Stderr.Write(make([]byte, 1<<18)))
+			must(conn.Write(b))
 		}
 	case "sleep":
 		time.Sleep(time.Hour)

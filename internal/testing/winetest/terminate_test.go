@@ -26,7 +26,7 @@ func (b *box) listen() net.Listener {
 	return listener
 }
 
-// orphan returns a command that leaves one, prints "ready", and goes on as then.
+// orphan returns a command that leaves an orphan, prints "ready", and goes on as the subject does with the arguments in then.
 func (b *box) orphan(then ...string) (orphan, paddock.Command) {
 	o := orphan{b, b.listen()}
 	return o, command(append([]string{subject, "orphan", o.listener.Addr().String()}, then...)...)
@@ -39,7 +39,8 @@ func (o orphan) alive() bool {
 	defer conn.Close()
 	o.must(conn.SetDeadline(time.Now().Add(time.Minute)))
 	_, _ = conn.Write([]byte{1})
-	if _, err = io.ReadFull(conn, make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
+	_, err = io.ReadFull(conn, make([]byte, 1))
+	if errors.Is(err, os.ErrDeadlineExceeded) {
 		o.t.Fatal("the orphan is stuck")
 	}
 	return err == nil
@@ -59,7 +60,7 @@ func TestBackgroundLivesOn(t *testing.T) {
 	o, c := b.orphan()
 	c.Timeout = time.Hour
 	b.equal("output", b.output(c), "ready")
-	b.output(command(subject, "pwd")) // which releases the first
+	b.output(command(subject, "pwd")) // this request releases the first command
 	b.equal("alive", o.alive(), true)
 }
 
@@ -75,7 +76,8 @@ func TestTimeoutEndsTheTree(t *testing.T) {
 		late, ok := errors.AsType[*paddock.TimeoutError](err)
 		if !ok || timeout > time.Minute {
 			t.Fatal(err)
-		} else if string(late.Stdout.Data) == "ready" {
+		}
+		if string(late.Stdout.Data) == "ready" {
 			b.equal("alive", o.alive(), false)
 			break
 		}
@@ -99,7 +101,8 @@ func TestSignalEndsTheTree(t *testing.T) {
 	b := open(t)
 	o, c := b.orphan("sleep")
 	signals := make(chan syscall.Signal, 8)
-	c.Signals, c.Stdout = signals, onOutput(func() { signals <- syscall.SIGTERM })
+	c.Signals = signals
+	c.Stdout = onOutput(func() { signals <- syscall.SIGTERM })
 	b.equal("exit code", b.run(c).ExitCode, 143)
 	b.equal("alive", o.alive(), false)
 }
