@@ -18,10 +18,10 @@ var (
 )
 
 const (
-	// entrySize is what a file, folder or link counts for besides its content, so
+	// entrySize is what a file, directory or link counts for besides its content, so
 	// that a Limit bounds their number too. It is about what one takes on a disk.
 	entrySize = 4096
-	// maxPath is the longest that Pack can meet.
+	// maxPath is the length of the longest path that Pack can meet.
 	maxPath = 4096
 	// maxTrailer is the most that may follow an archive's last entry.
 	maxTrailer = 1 << 20
@@ -42,18 +42,20 @@ type Guard struct {
 	FirstLeftOut string
 
 	written int64
-	folder  string // the latest, as a prefix of names: neither it nor any above it is a link
+	// lastDir is the latest directory, with a final slash. Neither it nor any directory above it is a link.
+	lastDir string
 }
 
-// Unpack is the package's Unpack, and reads r to its end. After an error, the
-// files that were whole by then stay.
+// Unpack is like the package's Unpack, but checks every entry, and reads r to its end.
+// After an error, the files that were whole by then stay.
 func (g *Guard) Unpack(r io.Reader, dest string) error {
-	// Headers can go on for ever without an entry.
+	// The input is limited too, since an archive can go on for ever with headers that make no entry.
 	in := &io.LimitedReader{R: r, N: min(g.Limit, 1<<62) + maxTrailer}
-	err := unpack(in, dest, g.admit)
+	err := unpack(in, dest, g.filter)
 	if err == nil {
-		var rest int64
-		if rest, err = io.Copy(io.Discard, io.LimitReader(in, maxTrailer)); rest == maxTrailer {
+		var trailer int64
+		trailer, err = io.Copy(io.Discard, io.LimitReader(in, maxTrailer))
+		if trailer == maxTrailer {
 			return errors.New("the archive goes on after its end")
 		}
 	}
@@ -63,7 +65,8 @@ func (g *Guard) Unpack(r io.Reader, dest string) error {
 	return err
 }
 
-func (g *Guard) admit(name string, h *tar.Header) (wanted bool, err error) {
+// filter is the Guard's entryFilter.
+func (g *Guard) filter(name string, h *tar.Header) (wanted bool, err error) {
 	// A sparse file's Size includes its holes, which are written as zeros.
 	if h.Size < 0 || h.Size > g.Limit-g.written-entrySize {
 		return false, ErrTooLarge
@@ -75,16 +78,17 @@ func (g *Guard) admit(name string, h *tar.Header) (wanted bool, err error) {
 	case len(h.Name) > maxPath || len(h.Linkname) > maxPath:
 		return false, fmt.Errorf("the archive holds %.200q, whose path is too long", h.Name)
 	case name == "" && path.Clean(h.Name) != topName(g.Source):
-		return false, unexpected(h)
+		return false, unexpectedTop(h)
 	case name == "" && link:
 		return false, fmt.Errorf("%w, to %.200q", ErrOnlyALink, h.Linkname)
-	case !strings.HasPrefix(g.folder, above):
-		// Pack goes depth first, so this could only be a way through a link.
+	case !strings.HasPrefix(g.lastDir, above):
+		// Pack goes depth first, so an entry out of that order could only be an attempt to write through a link.
 		return false, fmt.Errorf("the archive holds %.200q, which is not in a folder that comes before it", h.Name)
 	case name != "" && h.Typeflag == tar.TypeDir:
-		g.folder = name + "/"
+		g.lastDir = name + "/"
 	case link && !staysInside(h.Linkname, strings.Count(name, "/")):
-		if g.LeftOut++; g.LeftOut == 1 {
+		g.LeftOut++
+		if g.LeftOut == 1 {
 			g.FirstLeftOut = h.Name
 		}
 		return false, nil
@@ -92,6 +96,7 @@ func (g *Guard) admit(name string, h *tar.Header) (wanted bool, err error) {
 	return true, nil
 }
 
+// topName returns the name that Pack gives the top-level entry for a source.
 func topName(source string) string {
 	if name := path.Base(source); name != ".." && name != "/" {
 		return name
@@ -99,14 +104,15 @@ func topName(source string) string {
 	return "."
 }
 
-// staysInside judges a link that has depth folders above it. Its target may go up
-// only at its start, since what ".." means after a name depends on other links.
+// staysInside reports whether a link's target is within the copy, if the link has depth directories above it there.
+// The target may go up only at its start, since what ".." means after a name depends on other links.
 func staysInside(target string, depth int) bool {
 	parts := strings.Split(target, "/")
-	for ; len(parts) > 0 && (parts[0] == ".." || parts[0] == "."); parts = parts[1:] {
+	for len(parts) > 0 && (parts[0] == ".." || parts[0] == ".") {
 		if parts[0] == ".." {
 			depth--
 		}
+		parts = parts[1:]
 	}
 	return !path.IsAbs(target) && depth >= 0 && !slices.Contains(parts, "..")
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,11 +18,12 @@ import (
 	. "paddock/internal/testing/testimage" //nolint:revive // the archives read like listings this way
 )
 
-// weight is what a Guard should have counted for all that is below dir.
-func weight(dir string) (total int64) {
+// countedSize is what a Guard should have counted for all that is below dir.
+func countedSize(dir string) (total int64) {
 	_ = filepath.Walk(dir, func(name string, info fs.FileInfo, err error) error {
 		if err == nil && name != dir {
-			if total += entrySize; info.Mode().IsRegular() {
+			total += entrySize
+			if info.Mode().IsRegular() {
 				total += info.Size()
 			}
 		}
@@ -38,21 +40,26 @@ func TestEndlessArchivesStopAtTheLimit(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		err := (&Guard{Source: "out", Limit: limit}).Unpack(flood, dest)
 		runtime.ReadMemStats(&after)
-		if !errors.Is(err, ErrTooLarge) && name != "an end without end" || err == nil || flood.Ended.Load() {
+		// An endless trailer has an error of its own.
+		refused := errors.Is(err, ErrTooLarge) || (err != nil && name == "an end without end")
+		if !refused || flood.Ended.Load() {
 			t.Errorf("%s: got %v, and all was read: %t", name, err, flood.Ended.Load())
 		}
-		if used := after.TotalAlloc - before.TotalAlloc; weight(dest) > limit || used > 16<<20 {
-			t.Errorf("%s: wrote %d bytes, and allocated %d", name, weight(dest), used)
+		if used := after.TotalAlloc - before.TotalAlloc; countedSize(dest) > limit || used > 16<<20 {
+			t.Errorf("%s: wrote %d bytes, and allocated %d", name, countedSize(dest), used)
 		}
 	}
 }
 
-// The control: without a guard, a few blocks of archive become many on the disk.
+// This is the control for the test above: without a guard, a few blocks of archive become many on the disk.
 func TestHolesAreWrittenOut(t *testing.T) {
-	for name, flood := range lyingguest.Floods() {
-		if dest := t.TempDir(); name == "a file of holes" && (Unpack(flood, dest) != nil || weight(dest) < 2*lyingguest.MaxFlood) {
-			t.Errorf("wrote %d bytes", weight(dest))
-		}
+	flood, ok := maps.Collect(lyingguest.Floods())["a file of holes"]
+	if !ok {
+		t.Fatal("there is no archive with a file of holes")
+	}
+	dest := t.TempDir()
+	if err := Unpack(flood, dest); err != nil || countedSize(dest) < 2*lyingguest.MaxFlood {
+		t.Errorf("wrote %d bytes: %v", countedSize(dest), err)
 	}
 }
 
@@ -65,7 +72,7 @@ func TestTheLimitIsExact(t *testing.T) {
 	}
 }
 
-func links(t testing.TB) []byte {
+func archiveOfLinks(t testing.TB) []byte {
 	return Tar(t, Dir("out", 0o755), Dir("out/a", 0o755),
 		Symlink("out/a/top", ".."), Symlink("out/a/beside", "./../b/c"), Symlink("out/a/up", "../.."), Symlink("out/a/chain", "top/.."),
 		Symlink("out/absolute", "/"), Symlink("out/down", "a/top"), Symlink("out/up", ".."))
@@ -76,9 +83,10 @@ func TestLinksThatMayLeadOutAreLeftOut(t *testing.T) {
 		false: "a a/beside a/top down",
 		true:  "a a/beside a/chain a/top a/up absolute down up",
 	} {
-		dest, g := t.TempDir(), Guard{Source: "out", Limit: 1 << 20, AllLinks: all}
-		err := g.Unpack(bytes.NewReader(links(t)), dest)
-		if got := list(dest + "/out"); err != nil || got != want || g.LeftOut+len(strings.Fields(got)) != 8 {
+		dest := t.TempDir()
+		g := Guard{Source: "out", Limit: 1 << 20, AllLinks: all}
+		err := g.Unpack(bytes.NewReader(archiveOfLinks(t)), dest)
+		if got := listTree(dest + "/out"); err != nil || got != want || g.LeftOut+len(strings.Fields(got)) != 8 {
 			t.Errorf("got %q, %d left out, %v; want %q", got, g.LeftOut, err, want)
 		}
 	}
@@ -97,7 +105,7 @@ func TestAPipeIsNotReplaced(t *testing.T) {
 
 // FuzzUnpack checks that all that is made is in its place, within the limit, and leads nowhere else.
 func FuzzUnpack(f *testing.F) {
-	f.Add(links(f))
+	f.Add(archiveOfLinks(f))
 	f.Add(Tar(f, Dir("out", 0o755), File("out/file", 0o6777, "x"), File("out/../sibling", 0o644, "")))
 	f.Add(Tar(f, Dir("out", 0o755), Symlink("out/link", "."), Symlink("out/link/up", ".."), Link("out/hard", "out/link")))
 	f.Add(Tar(f, Symlink("out", "..")))
@@ -115,13 +123,15 @@ func FuzzUnpack(f *testing.F) {
 				return nil
 			}
 			target, err := filepath.EvalSymlinks(name)
-			if !inside(name) || err == nil && !inside(target) || info.Mode()&^(fs.ModePerm|fs.ModeDir|fs.ModeSymlink) != 0 {
+			leadsOut := err == nil && !inside(target)
+			special := info.Mode()&^(fs.ModePerm|fs.ModeDir|fs.ModeSymlink) != 0
+			if !inside(name) || leadsOut || special {
 				t.Errorf("made %q, %v, which leads to %q", name, info.Mode(), target)
 			}
 			return nil
 		})
-		if weight(dest) > limit {
-			t.Errorf("wrote %d bytes", weight(dest))
+		if countedSize(dest) > limit {
+			t.Errorf("wrote %d bytes", countedSize(dest))
 		}
 	})
 }

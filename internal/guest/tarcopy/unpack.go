@@ -12,18 +12,18 @@ import (
 	"strings"
 )
 
-// Unpack puts what Pack wrote into dest if that is a folder, and otherwise
+// Unpack puts what Pack wrote into dest if that is a directory, and otherwise
 // makes it dest. Nothing is written outside the one top-level name, and owners
-// and setuid bits are not taken from the archive. For one from a box, use a [Guard].
+// and setuid bits are not taken from the archive. For an archive from a box, use a [Guard].
 func Unpack(r io.Reader, dest string) error {
 	return unpack(r, dest, func(string, *tar.Header) (bool, error) { return true, nil })
 }
 
-// An admitter sees each entry before it is made. Its name is within the
-// top-level folder, and empty for the top-level entry itself.
-type admitter func(name string, h *tar.Header) (wanted bool, err error)
+// An entryFilter sees each entry before it is made. The name is relative to the
+// top-level directory, and empty for the top-level entry itself.
+type entryFilter func(name string, h *tar.Header) (wanted bool, err error)
 
-func unpack(r io.Reader, dest string, admit admitter) error {
+func unpack(r io.Reader, dest string, filter entryFilter) error {
 	archive := tar.NewReader(r)
 	h, err := archive.Next()
 	if err != nil {
@@ -31,8 +31,9 @@ func unpack(r io.Reader, dest string, admit admitter) error {
 	}
 	top := path.Clean(h.Name)
 	if strings.Contains(top, "/") || top == ".." {
-		return unexpected(h)
-	} else if _, err := admit("", h); err != nil {
+		return unexpectedTop(h)
+	}
+	if _, err := filter("", h); err != nil {
 		return err
 	}
 	parent, name := dest, top
@@ -56,67 +57,75 @@ func unpack(r io.Reader, dest string, admit admitter) error {
 	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
 		return fmt.Errorf("%s is not a folder", filepath.Join(parent, name))
 	}
-	folder, err := root.OpenRoot(name)
+	dir, err := root.OpenRoot(name)
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
-	return unpackBelow(folder, top, archive, admit)
+	defer dir.Close()
+	return unpackBelow(dir, top, archive, filter)
 }
 
-func unexpected(h *tar.Header) error {
+func unexpectedTop(h *tar.Header) error {
 	return fmt.Errorf("the archive starts with the unexpected name %.200q", h.Name)
 }
 
-func unpackBelow(folder *os.Root, top string, archive *tar.Reader, admit admitter) error {
+func unpackBelow(dir *os.Root, top string, archive *tar.Reader, filter entryFilter) error {
 	for {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("reading the archive: %w", err)
 		}
 		name, below := strings.CutPrefix(path.Clean(h.Name), top+"/")
-		if !below && top != "." || !filepath.IsLocal(name) {
+		if (!below && top != ".") || !filepath.IsLocal(name) {
 			return fmt.Errorf("the archive holds %.200q, which is outside %.200q", h.Name, top)
 		}
-		wanted, err := admit(name, h)
-		if wanted {
-			err = unpackOne(folder, name, h, archive)
-		}
+		wanted, err := filter(name, h)
 		if err != nil {
+			return err
+		}
+		if !wanted {
+			continue
+		}
+		if err := unpackOne(dir, name, h, archive); err != nil {
 			return err
 		}
 	}
 }
 
+// unpackOne makes one entry. A directory is merged with an existing one, and a file or link replaces a file or link.
 func unpackOne(root *os.Root, name string, h *tar.Header, content io.Reader) error {
 	mode := fs.FileMode(h.Mode & 0o777)
-	old, err := root.Lstat(name)
-	if err == nil && old.IsDir() {
-		if h.Typeflag == tar.TypeDir {
+	if old, err := root.Lstat(name); err == nil {
+		switch {
+		case old.IsDir() && h.Typeflag == tar.TypeDir:
 			return nil
+		case old.IsDir():
+			return fmt.Errorf("%q is a folder, and cannot be replaced by a file", name)
+		case old.Mode().Type()&^fs.ModeSymlink != 0:
+			return fmt.Errorf("%q is a device, pipe or socket, and is not replaced", name)
 		}
-		return fmt.Errorf("%q is a folder, and cannot be replaced by a file", name)
 	}
-	if err == nil && old.Mode().Type()&^fs.ModeSymlink != 0 {
-		return fmt.Errorf("%q is a device, pipe or socket, and is not replaced", name)
-	} else if h.Typeflag == tar.TypeDir {
-		return root.Mkdir(name, mode|0o700)
-	}
-	// Made beside its place and renamed, so that a failed copy keeps the old
-	// file, and a link at that name is replaced rather than followed.
+	// A file or link is made under a temporary name and then renamed, so that a failed
+	// copy keeps the old file, and a link at that name is replaced rather than followed.
 	temp := path.Join(path.Dir(name), fmt.Sprintf(".paddock-%d.part", os.Getpid()))
+	var err error
 	switch h.Typeflag {
+	case tar.TypeDir:
+		return root.Mkdir(name, mode|0o700)
 	case tar.TypeSymlink:
 		err = root.Symlink(h.Linkname, temp)
 	case tar.TypeReg:
-		var f *os.File
-		if f, err = root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode); err != nil {
-			return fmt.Errorf("creating %q: %w", name, errors.Unwrap(err))
+		f, createErr := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+		if createErr != nil {
+			return fmt.Errorf("creating %q: %w", name, errors.Unwrap(createErr))
 		}
-		_, err = io.Copy(f, content)
-		err = errors.Join(err, f.Close(), root.Chtimes(temp, h.ModTime, h.ModTime))
+		err = fillAndClose(f, content)
+		if err == nil {
+			err = root.Chtimes(temp, h.ModTime, h.ModTime)
+		}
 	default:
 		return fmt.Errorf("%q is not a regular file, folder or symbolic link", h.Name)
 	}
@@ -127,4 +136,12 @@ func unpackOne(root *os.Root, name string, h *tar.Header, content io.Reader) err
 		_ = root.Remove(temp)
 	}
 	return err
+}
+
+func fillAndClose(f *os.File, content io.Reader) error {
+	if _, err := io.Copy(f, content); err != nil {
+		f.Close()
+		return err
+	}
+	return f.Close()
 }

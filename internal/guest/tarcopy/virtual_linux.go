@@ -2,13 +2,13 @@ package tarcopy
 
 import "golang.org/x/sys/unix"
 
-// isVirtual reports whether a folder's content is made up by the kernel or the container runtime.
-func isVirtual(folder string) bool {
-	if folder == "/dev" {
+// isVirtual reports whether a directory's content is made up by the kernel or the container runtime.
+func isVirtual(dir string) bool {
+	if dir == "/dev" {
 		return true // usually a tmpfs, which elsewhere holds real files
 	}
 	var stat unix.Statfs_t
-	if unix.Statfs(folder, &stat) != nil {
+	if unix.Statfs(dir, &stat) != nil {
 		return false
 	}
 	const mqueueMagic = 0x19800202

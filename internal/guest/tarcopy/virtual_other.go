@@ -2,5 +2,5 @@
 
 package tarcopy
 
-// isVirtual reports whether a folder's content is made up by the kernel.
-func isVirtual(folder string) bool { return folder == "/dev" }
+// isVirtual reports whether a directory's content is made up by the kernel.
+func isVirtual(dir string) bool { return dir == "/dev" }

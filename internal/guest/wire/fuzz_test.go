@@ -9,26 +9,40 @@ import (
 
 var fuzzKey = Key{1, 2, 3}
 
-// A guest decodes a request before it checks the proof that follows.
+// FuzzRequest matters because a guest decodes a request before it checks the proof that follows.
 func FuzzRequest(f *testing.F) {
 	f.Add(Frame(nil, 1, &Request{Op: OpStart, Release: []uint64{1}, Command: Command{Args: []string{"a", ""}, Rows: 1}, Data: []byte{0}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var first, second Request
-		tag, err := ReadFrame(bytes.NewReader(data), len(data), &first)
-		if err != nil {
-			return
-		}
-		if _, err := ReadFrame(bytes.NewReader(Frame(nil, tag, &first)), MaxRequest, &second); err != nil || !reflect.DeepEqual(first, second) {
-			t.Fatalf("%+v came back as %+v, %v", first, second, err)
-		}
+		checkReencoding(t, data, len(data), new(Request), new(Request))
 	})
+}
+
+func FuzzReply(f *testing.F) {
+	f.Add(Frame(nil, 1, &Reply{Errno: "ENOENT", PIDs: []uint32{1}, Output: [2][]byte{{1}, {2}}}))
+	f.Add([]byte("\xff\xff\xff\xff00000000"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		checkReencoding(t, data, MaxReply, new(Reply), new(Reply))
+	})
+}
+
+// checkReencoding checks that, if data decodes at all, the message is the same after it is encoded and decoded again.
+func checkReencoding(t *testing.T, data []byte, limit int, first, second Message) {
+	tag, err := ReadFrame(bytes.NewReader(data), limit, first)
+	if err != nil {
+		return
+	}
+	_, err = ReadFrame(bytes.NewReader(Frame(nil, tag, first)), limit, second)
+	if err != nil || !reflect.DeepEqual(first, second) {
+		t.Fatalf("%+v came back as %+v, %v", first, second, err)
+	}
 }
 
 // FuzzSealed checks that, without the key, nothing opens but what was sealed, and only as what it was.
 func FuzzSealed(f *testing.F) {
 	request := fuzzKey.SealRequest(3, &Request{Op: OpHello})[1:]
 	reply := append([]byte{RelayConnected}, fuzzKey.SealReply(3, &Reply{Code: 9, Output: [2][]byte{{1}}})...)
-	for _, data := range [][]byte{request, reply, reply[:len(reply)-1], append([]byte{RelayConnected}, request[macSize:]...), {RelayRefused}, nil} {
+	requestAsReply := append([]byte{RelayConnected}, request[macSize:]...)
+	for _, data := range [][]byte{request, reply, reply[:len(reply)-1], requestAsReply, {RelayRefused}, nil} {
 		f.Add(data, uint64(3))
 		f.Add(data, uint64(4))
 	}

@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 )
 
-// Equal frames show that a field survives only if it is encoded at all, so
-// the messages are compared too.
+// roundTrip encodes and decodes a random message. It compares the messages and
+// not their frames, so that it notices a field which is not encoded at all.
 func roundTrip[M any, P interface {
 	*M
 	Message
@@ -59,21 +59,6 @@ func TestRepliesAreBounded(t *testing.T) {
 	}
 }
 
-func FuzzReply(f *testing.F) {
-	f.Add(Frame(nil, 1, &Reply{Errno: "ENOENT", PIDs: []uint32{1}, Output: [2][]byte{{1}, {2}}}))
-	f.Add([]byte("\xff\xff\xff\xff00000000"))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var first, second Reply
-		tag, err := ReadFrame(bytes.NewReader(data), MaxReply, &first)
-		if err != nil {
-			return
-		}
-		if _, err := ReadFrame(bytes.NewReader(Frame(nil, tag, &first)), MaxReply, &second); err != nil || !reflect.DeepEqual(first, second) {
-			t.Fatalf("%+v came back as %+v, %v", first, second, err)
-		}
-	})
-}
-
 func handshake(host, guest Key) (hostErr, guestErr error) {
 	a, b := net.Pipe()
 	done := make(chan error)
@@ -96,7 +81,7 @@ func TestBothSidesNeedTheKey(t *testing.T) {
 	if h, g := handshake(key, NewKey()); !errors.Is(h, ErrGone) || g == nil {
 		t.Errorf("other key: host %v, guest %v", h, g)
 	}
-	// A false host that ignores the guest's proof and sends one of its own.
+	// This false host ignores the guest's proof, and makes up one of its own.
 	forged := struct {
 		io.Reader
 		io.Writer

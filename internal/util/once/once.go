@@ -11,18 +11,18 @@ import (
 type Map[T any] struct{ entries sync.Map }
 
 type entry[T any] struct {
-	turn  chan struct{}
+	lock  chan struct{} // a channel, so that a caller can stop waiting for it
 	value T
 	done  bool
 }
 
 // Get returns the result for key, calling work if there is none yet.
 func (m *Map[T]) Get(ctx context.Context, key string, work func() (T, error)) (value T, err error) {
-	found, _ := m.entries.LoadOrStore(key, &entry[T]{turn: make(chan struct{}, 1)})
+	found, _ := m.entries.LoadOrStore(key, &entry[T]{lock: make(chan struct{}, 1)})
 	e := found.(*entry[T])
 	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
+	case e.lock <- struct{}{}:
+		defer func() { <-e.lock }()
 	case <-ctx.Done():
 		return value, ctx.Err()
 	}

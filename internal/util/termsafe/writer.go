@@ -16,18 +16,24 @@ type writer struct {
 
 func (w *writer) Write(p []byte) (int, error) {
 	w.held = append(w.held, p...)
-	end := len(w.held)
-	for i := end - 1; i >= max(len(w.held)-utf8.UTFMax, 0); i-- {
-		if utf8.RuneStart(w.held[i]) {
-			if !utf8.FullRune(w.held[i:]) || w.held[i] == '\r' {
-				end = i
-			}
-			break
-		}
-	}
+	end := completeLength(w.held)
 	_, err := io.WriteString(w.out, Text(string(w.held[:end])))
 	w.held = append(w.held[:0], w.held[end:]...)
 	return len(p), err
+}
+
+// completeLength returns the length of p without a final CR or unfinished character, whose meaning depends on what follows.
+func completeLength(p []byte) int {
+	for i := len(p) - 1; i >= max(len(p)-utf8.UTFMax, 0); i-- {
+		if !utf8.RuneStart(p[i]) {
+			continue
+		}
+		if !utf8.FullRune(p[i:]) || p[i] == '\r' {
+			return i
+		}
+		break
+	}
+	return len(p)
 }
 
 func (w *writer) Close() error {

@@ -18,13 +18,18 @@ func TestEscapes(t *testing.T) {
 	}
 }
 
+// FuzzJSON checks that the escaped text has the same value, and needs no further escapes.
 func FuzzJSON(f *testing.F) {
 	f.Add("é\n\x1b[2J\u009b2J\x7f\u202e\U000e0041")
 	f.Fuzz(func(t *testing.T, s string) {
 		want := []string{strings.ToValidUTF8(s, "?")}
 		text, err := json.MarshalIndent(want, "", "  ")
+		if err != nil {
+			t.Fatal(err)
+		}
+		text = JSON(text)
 		var got []string
-		if text = JSON(text); err != nil || json.Unmarshal(text, &got) != nil || got[0] != want[0] || Text(string(text)) != string(text) {
+		if err := json.Unmarshal(text, &got); err != nil || got[0] != want[0] || Text(string(text)) != string(text) {
 			t.Errorf("%q became %q: %v", s, text, err)
 		}
 	})
@@ -34,7 +39,8 @@ func FuzzLine(f *testing.F) {
 	f.Add("a\nb\x9b\u009b\x00")
 	f.Fuzz(func(t *testing.T, s string) {
 		got := Line(s)
-		if !utf8.ValidString(got) || len(got) > 2100 || strings.ContainsFunc(got, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+		hasControl := strings.ContainsFunc(got, func(r rune) bool { return r != '\t' && unicode.IsControl(r) })
+		if !utf8.ValidString(got) || len(got) > 2100 || hasControl {
 			t.Errorf("Line(%q) = %q", s, got)
 		}
 	})
@@ -48,7 +54,8 @@ func FuzzWriter(f *testing.F) {
 		for i := range len(s) {
 			_, _ = w.Write([]byte{s[i]})
 		}
-		if w.Close(); out.String() != Text(s) {
+		w.Close()
+		if out.String() != Text(s) {
 			t.Errorf("a byte at a time gives %q, and at once %q", out.String(), Text(s))
 		}
 	})
@@ -64,7 +71,8 @@ func FuzzTail(f *testing.F) {
 			t.Errorf("got %q", got)
 		}
 		for line := range strings.Lines(got) {
-			if !strings.HasPrefix(line, "| ") || strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && r != '\n' && !unicode.IsPrint(r) }) {
+			unprintable := strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && r != '\n' && !unicode.IsPrint(r) })
+			if !strings.HasPrefix(line, "| ") || unprintable {
 				t.Errorf("got the line %q", line)
 			}
 		}

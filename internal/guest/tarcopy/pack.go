@@ -1,4 +1,4 @@
-// Package tarcopy carries a file or folder through a tar stream, as cp -r would
+// Package tarcopy carries a file or directory through a tar stream, as cp -r would
 // copy it. The host and the guest use it for both ends of "paddock cp".
 package tarcopy
 
@@ -15,9 +15,9 @@ import (
 )
 
 // Pack writes source, and all below it, under source's last name. If that is
-// ".", as in "folder/.", the folder's content is copied without the folder.
-// Devices, sockets and pipes in a folder are left out, and so are files that go
-// during the copy. Folders of the kernel's below source, such as /proc, are copied empty.
+// ".", as in "dir/.", the directory's content is copied without the directory.
+// Devices, sockets and pipes in a directory are left out, and so are files that are removed
+// during the copy. The kernel's own directories below source, such as /proc, are copied empty.
 func Pack(w io.Writer, source string) error {
 	top := filepath.Base(source)
 	if top == ".." || top == string(filepath.Separator) {
@@ -28,7 +28,7 @@ func Pack(w io.Writer, source string) error {
 		if err != nil {
 			return skipGone(err, name != source, entry)
 		}
-		if name == guestFolder && name != source && entry.IsDir() {
+		if name == guestDir && name != source && entry.IsDir() {
 			return fs.SkipDir
 		}
 		if entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
@@ -55,13 +55,13 @@ func Pack(w io.Writer, source string) error {
 	return archive.Close()
 }
 
-// guestFolder is where boxes have Paddock's own files, which not even their root may read.
-const guestFolder = "/.paddock"
+// guestDir is where boxes have Paddock's own files, which not even their root may read.
+const guestDir = "/.paddock"
 
-// skipGone lets a walk go on past something below its source that has just been removed.
-func skipGone(err error, below bool, entry fs.DirEntry) error {
+// skipGone lets a walk go on past an entry below its source that has just been removed. It returns any other error.
+func skipGone(err error, belowSource bool, entry fs.DirEntry) error {
 	switch {
-	case !below || !errors.Is(err, fs.ErrNotExist):
+	case !belowSource || !errors.Is(err, fs.ErrNotExist):
 		return err
 	case entry.IsDir():
 		return fs.SkipDir
@@ -69,19 +69,21 @@ func skipGone(err error, below bool, entry fs.DirEntry) error {
 	return nil
 }
 
-func packOne(archive *tar.Writer, name, as string, entry fs.DirEntry) error {
+// packOne adds the file, directory or link at name to the archive.
+func packOne(archive *tar.Writer, name, nameInArchive string, entry fs.DirEntry) error {
 	info, err := entry.Info()
 	if err != nil {
 		return err
 	}
-	h := &tar.Header{Name: as, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	h := &tar.Header{Name: nameInArchive, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
 	switch {
 	case info.IsDir():
 		h.Typeflag = tar.TypeDir
 		return archive.WriteHeader(h)
 	case !info.Mode().IsRegular():
 		h.Typeflag = tar.TypeSymlink
-		if h.Linkname, err = os.Readlink(name); err != nil {
+		h.Linkname, err = os.Readlink(name)
+		if err != nil {
 			return err
 		}
 		return archive.WriteHeader(h)
@@ -91,12 +93,14 @@ func packOne(archive *tar.Writer, name, as string, entry fs.DirEntry) error {
 		return err
 	}
 	defer f.Close()
-	h.Typeflag, h.Size = tar.TypeReg, info.Size()
+	h.Typeflag = tar.TypeReg
+	h.Size = info.Size()
 	if err := archive.WriteHeader(h); err != nil {
 		return err
 	}
 	if _, err := io.CopyN(archive, f, h.Size); err != nil {
-		return fmt.Errorf("reading %s: %s", name, err.Error()) // not wrapped: with its header written, it cannot be skipped
+		// The error is not wrapped, so that skipGone cannot skip a file whose header has been written.
+		return fmt.Errorf("reading %s: %s", name, err.Error())
 	}
 	return nil
 }

@@ -18,6 +18,9 @@ const MaxHome = 4096
 // maxGroups keeps a user short enough for every runtime's request.
 const maxGroups = 1024
 
+// idBits is the width of a user or group id. As in runc, ids stop short of the value that means "no change".
+const idBits = 31
+
 // A User is the identity that a process runs with.
 type User struct {
 	UID, GID uint32
@@ -25,15 +28,19 @@ type User struct {
 	Home     string
 }
 
-// Root is the superuser of a box that has no account files.
+// Root returns the superuser of a box that has no account files.
 func Root() User { return User{Groups: []uint32{0}, Home: "/root"} }
 
 // Plausible reports whether a runtime can be asked to act as u, which came from a box.
 func (u User) Plausible() bool {
-	return len(u.Home) <= MaxHome && len(u.Groups) <= maxGroups && slices.Max(append([]uint32{u.UID, u.GID}, u.Groups...)) < 1<<31
+	if len(u.Home) > MaxHome || len(u.Groups) > maxGroups {
+		return false
+	}
+	ids := append([]uint32{u.UID, u.GID}, u.Groups...)
+	return slices.Max(ids) < 1<<idBits
 }
 
-// Key is the same for two users exactly when they have the same rights.
+// Key returns a string that is the same for two users exactly when they have the same rights.
 func (u User) Key() string {
 	key := []byte(strconv.FormatUint(uint64(u.UID), 10) + ":" + strconv.FormatUint(uint64(u.GID), 10))
 	for _, g := range u.Groups {
@@ -54,16 +61,17 @@ func Resolve(name string, extra []string, passwd, group []byte) (User, error) {
 	if !ok {
 		return User{}, errors.New("no user " + strconv.Quote(userName) + " in the box's /etc/passwd")
 	}
-	groups := records(group, 4)
+	groups := parseGroups(group)
 	if groupName != "" {
-		var err error
-		if u.GID, err = findGroup(groupName, groups); err != nil {
+		gid, err := findGroup(groupName, groups)
+		if err != nil {
 			return User{}, err
 		}
+		u.GID = gid
 	} else if login != "" {
 		for _, g := range groups {
-			if gid, ok := number(g[2]); ok && slices.Contains(strings.Split(g[3], ","), login) {
-				u.Groups = append(u.Groups, gid)
+			if slices.Contains(strings.Split(g.members, ","), login) {
+				u.Groups = append(u.Groups, g.gid)
 			}
 		}
 	}
@@ -80,28 +88,52 @@ func Resolve(name string, extra []string, passwd, group []byte) (User, error) {
 	return u, nil
 }
 
+// findUser looks a name or a number up in /etc/passwd. The login is empty for a user that has no entry there.
 func findUser(name string, passwd []byte) (u User, login string, ok bool) {
-	id, numeric := number(name)
-	for _, r := range records(passwd, 6) {
-		uid, okUID := number(r[2])
-		gid, okGID := number(r[3])
-		if okUID && okGID && (numeric && uid == id || !numeric && r[0] == name) {
-			return User{UID: uid, GID: gid, Home: r[5]}, r[0], true
+	const loginField, uidField, gidField, homeField = 0, 2, 3, 5
+	id, numeric := parseID(name)
+	for _, record := range records(passwd, homeField+1) {
+		uid, validUID := parseID(record[uidField])
+		gid, validGID := parseID(record[gidField])
+		matches := (numeric && uid == id) || (!numeric && record[loginField] == name)
+		if validUID && validGID && matches {
+			return User{UID: uid, GID: gid, Home: record[homeField]}, record[loginField], true
 		}
 	}
-	if name == "root" || numeric && id == 0 {
+	if name == "root" || (numeric && id == 0) {
 		return Root(), "", true
 	}
 	return User{UID: id, Home: "/"}, "", numeric
 }
 
-func findGroup(name string, groups [][]string) (uint32, error) {
-	if gid, ok := number(name); ok || name == "root" {
+// A groupEntry is a line of /etc/group.
+type groupEntry struct {
+	name    string
+	gid     uint32
+	members string // separated by commas
+}
+
+// parseGroups returns the valid lines of /etc/group.
+func parseGroups(group []byte) (entries []groupEntry) {
+	const nameField, gidField, membersField = 0, 2, 3
+	for _, record := range records(group, membersField+1) {
+		if gid, ok := parseID(record[gidField]); ok {
+			entries = append(entries, groupEntry{name: record[nameField], gid: gid, members: record[membersField]})
+		}
+	}
+	return entries
+}
+
+func findGroup(name string, groups []groupEntry) (uint32, error) {
+	if name == "root" {
+		return 0, nil
+	}
+	if gid, ok := parseID(name); ok {
 		return gid, nil
 	}
 	for _, g := range groups {
-		if gid, ok := number(g[2]); ok && g[0] == name {
-			return gid, nil
+		if g.name == name {
+			return g.gid, nil
 		}
 	}
 	return 0, errors.New("no group " + strconv.Quote(name) + " in the box's /etc/group")
@@ -117,9 +149,8 @@ func records(file []byte, fields int) (all [][]string) {
 	return all
 }
 
-// number parses an id. Like runc, it stops short of the value that means "no change".
-func number(s string) (uint32, bool) {
-	n, err := strconv.ParseUint(s, 10, 31)
+func parseID(s string) (uint32, bool) {
+	n, err := strconv.ParseUint(s, 10, idBits)
 	if err != nil {
 		return 0, false
 	}

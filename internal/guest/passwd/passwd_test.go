@@ -21,7 +21,11 @@ func TestResolve(t *testing.T) {
 		{name: "-1"},
 	} {
 		u, err := Resolve(c.name, c.extra, passwd, group)
-		if (err != nil) != (c.key == "") || err == nil && (u.Key() != c.key || u.Home != c.home) {
+		if c.key == "" {
+			if err == nil {
+				t.Errorf("Resolve(%q) = %s, want an error", c.name, u.Key())
+			}
+		} else if err != nil || u.Key() != c.key || u.Home != c.home {
 			t.Errorf("Resolve(%q) = %s %s, %v; want %s %s", c.name, u.Key(), u.Home, err, c.key, c.home)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package termsafe makes bytes from a box fit to show.
+// Package termsafe makes bytes from a box safe to show on a terminal.
 package termsafe
 
 import (
@@ -18,7 +18,8 @@ func Text(s string) string {
 	s = strings.ReplaceAll(s, "\r\n", "\n")
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
-		if r == '\n' || r == '\t' || unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+		valid := r != utf8.RuneError || size > 1
+		if r == '\n' || r == '\t' || (valid && unicode.IsPrint(r)) {
 			out.WriteString(s[:size])
 		} else {
 			quoted := strconv.Quote(s[:size])
@@ -32,13 +33,14 @@ func Text(s string) string {
 // Line is Text for a short message, on one line.
 func Line(s string) string {
 	const limit = 500
-	if s = strings.TrimSpace(s); len(s) > limit {
+	s = strings.TrimSpace(s)
+	if len(s) > limit {
 		s = s[:limit] + "..."
 	}
 	return strings.ReplaceAll(Text(s), "\n", `\n`)
 }
 
-// JSON escapes what package json leaves for a terminal to act on. The value stays the same.
+// JSON escapes the characters that package json leaves as they are, but a terminal might act on. The value stays the same.
 func JSON(body []byte) []byte {
 	if !slices.ContainsFunc(body, func(b byte) bool { return b > '~' }) {
 		return body
@@ -57,13 +59,15 @@ func JSON(body []byte) []byte {
 }
 
 // Tail is Text for the last few lines of a log, each set off by a bar so that
-// it cannot pass for one of ours.
+// it cannot pass for a line of Paddock's own.
 func Tail(log []byte) string {
 	const maxBytes, maxLines = 4096, 20
-	text := strings.TrimSpace(Text(string(log[max(len(log)-maxBytes, 0):])))
+	log = log[max(len(log)-maxBytes, 0):]
+	text := strings.TrimSpace(Text(string(log)))
 	if text == "" {
 		return ""
 	}
 	lines := strings.Split(text, "\n")
-	return "| " + strings.Join(lines[max(len(lines)-maxLines, 0):], "\n| ")
+	lines = lines[max(len(lines)-maxLines, 0):]
+	return "| " + strings.Join(lines, "\n| ")
 }

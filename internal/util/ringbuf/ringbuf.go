@@ -13,30 +13,37 @@ type Buffer struct {
 // New returns a Buffer that holds at most limit bytes, which must be positive.
 func New(limit int) *Buffer { return &Buffer{limit: limit} }
 
-// Start is the offset of the oldest byte held.
+// Start returns the offset of the oldest byte held.
 func (b *Buffer) Start() int64 { return b.start }
 
-// End is the number of bytes ever written.
+// End returns the number of bytes ever written.
 func (b *Buffer) End() int64 { return b.end }
 
-// Room is how much can be written before old bytes are dropped.
+// Room returns how much can be written before old bytes are dropped.
 func (b *Buffer) Room() int { return b.limit - int(b.end-b.start) }
 
 // Write appends p and drops the oldest bytes beyond the limit. It never fails.
 func (b *Buffer) Write(p []byte) (int, error) {
 	n := len(p)
-	if need := min(int(b.end-b.start)+n, b.limit); need > len(b.data) {
-		held := b.Bytes()
-		b.data = make([]byte, min(max(need, 2*len(b.data)), b.limit))
-		b.put(b.start, held)
-	}
-	skip := max(n-len(b.data), 0)
+	b.grow(min(int(b.end-b.start)+n, b.limit))
+	skip := max(n-len(b.data), 0) // the start of p would be overwritten by its own end
 	b.put(b.end+int64(skip), p[skip:])
 	b.end += int64(n)
 	b.start = max(b.start, b.end-int64(len(b.data)))
 	return n, nil
 }
 
+// grow makes room for at least size bytes.
+func (b *Buffer) grow(size int) {
+	if size <= len(b.data) {
+		return
+	}
+	held := b.Bytes()
+	b.data = make([]byte, min(max(size, 2*len(b.data)), b.limit))
+	b.put(b.start, held)
+}
+
+// put stores p at an offset in the stream, wrapping around the end of the memory.
 func (b *Buffer) put(offset int64, p []byte) {
 	if len(p) > 0 {
 		n := copy(b.data[offset%int64(len(b.data)):], p)
