@@ -3,17 +3,15 @@
 // Package cgroup confines a process and its children with either version of
 // Linux's control groups.
 //
-// The runtime could do this itself, but it skips limits in silence when it
+// The runtime could do this itself, but it silently skips limits when it
 // lacks the rights, and deletes the group, with the evidence of why a box
 // died, as the box ends.
 package cgroup
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,6 +21,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/internal/util/retry"
 )
 
 // The controllers in use.
@@ -32,17 +32,10 @@ const (
 	PIDs   = "pids"
 )
 
-// Limits are the bounds for one group. Zero means none.
-type Limits struct {
-	CPUs   float64
-	Shares int64
-	Memory int64
-	Tasks  int64
-}
-
-// A Group is one control group: a folder for each controller, which under
+// A Group is one control group: a directory for each controller, which under
 // version 2 is the same for all.
 type Group struct {
+	// Unified is set for version 2.
 	Unified bool              `json:"unified"`
 	Dirs    map[string]string `json:"dirs"`
 }
@@ -59,8 +52,85 @@ func (g Group) Child(name string) Group {
 // Has reports whether the controller can be used.
 func (g Group) Has(controller string) bool { return g.Dirs[controller] != "" }
 
-func (g Group) folders() []string { return slices.Compact(slices.Sorted(maps.Values(g.Dirs))) }
+// dirs returns each of the group's directories once.
+func (g Group) dirs() []string { return slices.Compact(slices.Sorted(maps.Values(g.Dirs))) }
 
+// Start starts cmd inside the group, so that it never runs outside. The caller
+// must have locked its thread, and cmd must have a SysProcAttr.
+//
+// Under version 1, an error may mean that the thread is still in the group, and cmd may then have started.
+func (g Group) Start(cmd *exec.Cmd) error {
+	switch {
+	case len(g.Dirs) == 0:
+		return cmd.Start()
+	case g.Unified:
+		return g.startV2(cmd)
+	}
+	return g.startV1(cmd)
+}
+
+// startV2 has the kernel create the process in the group.
+func (g Group) startV2(cmd *exec.Cmd) error {
+	fd, err := unix.Open(g.dirs()[0], unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	cmd.SysProcAttr.UseCgroupFD = true
+	cmd.SysProcAttr.CgroupFD = fd
+	return cmd.Start()
+}
+
+// startV1 moves the calling thread into the group, so that the process inherits the group, and then back to the parent.
+// A thread that moves only itself avoids a kernel-wide lock, which costs tens of milliseconds.
+func (g Group) startV1(cmd *exec.Cmd) (err error) {
+	const thisThread = "0"
+	for _, dir := range g.dirs() {
+		if err := write(dir, "tasks", thisThread); err != nil {
+			return err
+		}
+		defer func() {
+			leaveErr := write(filepath.Dir(dir), "tasks", thisThread)
+			err = errors.Join(err, leaveErr)
+		}()
+	}
+	return cmd.Start()
+}
+
+// removeTimeout is how long the processes of a group get to die.
+const removeTimeout = 30 * time.Second
+
+// Remove kills the processes in the group and deletes it. A missing group is not an error.
+func (g Group) Remove() error {
+	deadline := time.Now().Add(removeTimeout)
+	for _, dir := range g.dirs() {
+		if err := removeDir(dir, deadline); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func removeDir(dir string, deadline time.Time) error {
+	backoff := retry.Backoff{First: 200 * time.Microsecond, Max: 50 * time.Millisecond}
+	for {
+		err := unix.Rmdir(dir)
+		if err == nil || errors.Is(err, unix.ENOENT) {
+			return nil
+		}
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return &fs.PathError{Op: "remove", Path: dir, Err: err}
+		}
+		for _, field := range readFields(dir, "cgroup.procs") {
+			if pid, _ := strconv.Atoi(field); pid > 1 && pid != os.Getpid() {
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
+		time.Sleep(backoff.Next())
+	}
+}
+
+// write sets one file of a group. It never creates the file.
 func write(dir, file, value string) error {
 	f, err := os.OpenFile(filepath.Join(dir, file), os.O_WRONLY, 0)
 	if err != nil {
@@ -70,132 +140,16 @@ func write(dir, file, value string) error {
 	return errors.Join(err, f.Close())
 }
 
+// read returns the text of a file without the space around it, or "" if the file cannot be read.
 func read(dir, file string) string {
 	data, _ := os.ReadFile(filepath.Join(dir, file))
 	return strings.TrimSpace(string(data))
 }
 
-type setting struct {
-	controller, file, value string
-	optional                bool // the kernel may lack the file
-}
-
-const period = 100_000 // microseconds
-
-func (g Group) settings(l Limits) (all []setting) {
-	add := func(wanted bool, controller, v1File, v1Value, v2File, v2Value string) {
-		s := setting{controller: controller, file: v1File, value: v1Value}
-		if g.Unified {
-			s.file, s.value = v2File, v2Value
-		}
-		if s.optional = strings.Contains(s.file, "memsw") || strings.Contains(s.file, "swap"); wanted && g.Has(controller) {
-			all = append(all, s)
-		}
+// readFields returns the words of several files, in order.
+func readFields(dir string, files ...string) (fields []string) {
+	for _, file := range files {
+		fields = append(fields, strings.Fields(read(dir, file))...)
 	}
-	number := func(n int64) string { return strconv.FormatInt(n, 10) }
-	quota := number(max(int64(math.Round(l.CPUs*period)), 1000))
-	add(l.CPUs > 0, CPU, "cpu.cfs_quota_us", quota, "cpu.max", quota+" "+number(period))
-	add(l.Shares > 0, CPU, "cpu.shares", number(l.Shares), "cpu.weight", number(min(max(l.Shares*100/1024, 1), 10000)))
-	add(l.Memory > 0, Memory, "memory.limit_in_bytes", number(l.Memory), "memory.max", number(l.Memory))
-	add(l.Memory > 0, Memory, "memory.memsw.limit_in_bytes", number(l.Memory), "memory.swap.max", "0")
-	add(l.Tasks > 0, PIDs, "pids.max", number(l.Tasks), "pids.max", number(l.Tasks))
-	return all
-}
-
-// Create makes the group, with the limits of the controllers that it has.
-func (g Group) Create(l Limits) error {
-	for _, dir := range g.folders() {
-		if err := os.Mkdir(dir, 0o755); err != nil {
-			return err
-		}
-	}
-	for _, s := range g.settings(l) {
-		err := write(g.Dirs[s.controller], s.file, s.value)
-		// Version 1 refuses a quota above a parent's, which then binds instead.
-		looser := s.file == "cpu.cfs_quota_us" && errors.Is(err, unix.EINVAL)
-		if err != nil && !looser && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
-			return fmt.Errorf("setting %s to %s: %w", s.file, s.value, err)
-		}
-	}
-	return nil
-}
-
-// Start starts cmd inside the group, so that it never runs outside. The caller
-// must have locked its thread, and cmd must have a SysProcAttr.
-func (g Group) Start(cmd *exec.Cmd) (err error) {
-	for _, dir := range g.folders() {
-		if g.Unified {
-			fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
-			if err != nil {
-				return err
-			}
-			defer unix.Close(fd)
-			cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, fd
-			continue
-		}
-		// A thread that moves only itself skips a kernel-wide lock, which costs
-		// tens of milliseconds. It goes back to the parent, where it came from.
-		if err := write(dir, "tasks", "0"); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, write(filepath.Dir(dir), "tasks", "0")) }()
-	}
-	return cmd.Start()
-}
-
-func (g Group) count(controller, file, name string) int64 {
-	if !g.Has(controller) {
-		return 0
-	}
-	for line := range strings.Lines(read(g.Dirs[controller], file)) {
-		if value, ok := strings.CutPrefix(line, name); ok {
-			n, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
-			return n
-		}
-	}
-	return 0
-}
-
-// OutOfMemory reports whether the kernel killed a process for the group's own
-// limit, as opposed to a shortage on the whole machine.
-func (g Group) OutOfMemory() bool {
-	if g.Unified {
-		return g.count(Memory, "memory.events", "oom ") > 0 && g.count(Memory, "memory.events", "oom_kill ") > 0
-	}
-	const slack = 4 << 20
-	peak := max(g.count(Memory, "memory.max_usage_in_bytes", ""), g.count(Memory, "memory.memsw.max_usage_in_bytes", ""))
-	return g.count(Memory, "memory.oom_control", "oom_kill ") > 0 && peak+slack >= g.count(Memory, "memory.limit_in_bytes", "")
-}
-
-// PeakMemory is the most that the group has used, or zero where the kernel does not say.
-func (g Group) PeakMemory() int64 {
-	if g.Unified {
-		return g.count(Memory, "memory.peak", "")
-	}
-	return g.count(Memory, "memory.max_usage_in_bytes", "")
-}
-
-// OutOfTasks reports whether the group was ever refused a new task.
-func (g Group) OutOfTasks() bool { return g.count(PIDs, "pids.events", "max ") > 0 }
-
-// Remove kills what is in the group and deletes it. A missing group is fine.
-func (g Group) Remove() error {
-	deadline := time.Now().Add(30 * time.Second)
-	for _, dir := range g.folders() {
-		for pause := 200 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
-			err := unix.Rmdir(dir)
-			if err == nil || errors.Is(err, unix.ENOENT) {
-				break
-			} else if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
-				return &fs.PathError{Op: "remove", Path: dir, Err: err}
-			}
-			for field := range strings.FieldsSeq(read(dir, "cgroup.procs")) {
-				if pid, _ := strconv.Atoi(field); pid > 1 && pid != os.Getpid() {
-					_ = unix.Kill(pid, unix.SIGKILL)
-				}
-			}
-			time.Sleep(pause)
-		}
-	}
-	return nil
+	return fields
 }
