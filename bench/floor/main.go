@@ -42,12 +42,14 @@ func start(engine *client.Client, program string) shell {
 	must(engine.ContainerStart(ctx, id, client.ContainerStartOptions{}))
 	output, w := io.Pipe()
 	go func() { _, _ = stdcopy.StdCopy(w, io.Discard, stream.Reader) }()
-	return shell{stream.Conn, output, func() {
+	remove := func() {
 		must(engine.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true}))
 		stream.Close()
-	}}
+	}
+	return shell{Writer: stream.Conn, output: output, remove: remove}
 }
 
+// exchange sends some bytes, and waits for a number of bytes in return.
 func (s shell) exchange(send []byte, receive int64) {
 	must(s.Write(send))
 	must(io.CopyN(io.Discard, s.output, receive))
@@ -55,6 +57,7 @@ func (s shell) exchange(send []byte, receive int64) {
 
 func (s shell) run(command string) { s.exchange([]byte(command+"; echo\n"), 1) }
 
+// median does some work count times, and returns the median time in milliseconds.
 func median(count int, work func()) float64 {
 	times := make([]float64, count)
 	for i := range times {
@@ -68,8 +71,9 @@ func median(count int, work func()) float64 {
 
 func main() {
 	engine := must(client.New(client.FromEnv))
-	sh, cat := start(engine, "sh"), start(engine, "cat")
+	sh := start(engine, "sh")
 	defer sh.remove()
+	cat := start(engine, "cat")
 	defer cat.remove()
 	const size = 50 << 20
 	large := make([]byte, size)
@@ -82,14 +86,15 @@ func main() {
 			}
 		})
 	}
-	echo := median(200, func() { cat.exchange(large[:1024], 1024) })
-	_ = json.NewEncoder(os.Stdout).Encode([]float64{
-		median(200, func() { sh.run("/bin/true") }), echo, echo,
-		median(7, func() {
-			sh.exchange(fmt.Appendf(nil, "echo; head -c %d >/tmp/large; echo\n", size), 1)
-			sh.exchange(large, 1)
-		}),
-		median(7, func() { sh.exchange([]byte("cat /tmp/large\n"), size) }),
-		sample("/bin/true", 1), sample("bash --login -c :", 20),
+	// A round trip of 1 KiB is the floor for both writing and reading a small file.
+	smallFile := median(200, func() { cat.exchange(large[:1024], 1024) })
+	command := median(200, func() { sh.run("/bin/true") })
+	largeWrite := median(7, func() {
+		sh.exchange(fmt.Appendf(nil, "echo; head -c %d >/tmp/large; echo\n", size), 1)
+		sh.exchange(large, 1)
 	})
+	largeRead := median(7, func() { sh.exchange([]byte("cat /tmp/large\n"), size) })
+	shortSample := sample("/bin/true", 1)
+	longSample := sample("bash --login -c :", 20)
+	_ = json.NewEncoder(os.Stdout).Encode([]float64{command, smallFile, smallFile, largeWrite, largeRead, shortSample, longSample})
 }

@@ -4,6 +4,7 @@ package engine
 import (
 	"cmp"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -21,19 +22,20 @@ import (
 // An Endpoint says how to reach an engine. It holds paths and no secrets, so it can be stored.
 type Endpoint struct {
 	Host string `json:"host"`
-	// TLS says to use it, with whichever of ca.pem, cert.pem and key.pem are in Certificates.
+	// TLS turns on TLS, with whichever of ca.pem, cert.pem and key.pem are in the directory Certificates.
 	TLS          bool   `json:"tls,omitempty"`
 	SkipVerify   bool   `json:"skip_verify,omitempty"`
 	Certificates string `json:"certificates,omitempty"`
 }
 
-// Find goes by DOCKER_HOST, then DOCKER_CONTEXT, then the current context, then the default socket.
+// Find chooses an engine by DOCKER_HOST, then DOCKER_CONTEXT, then the current context, then the default socket.
 func Find() (Endpoint, error) {
 	dir := os.Getenv("DOCKER_CONFIG")
 	if dir == "" {
 		dir = config.Dir()
 	}
-	host, context := os.Getenv("DOCKER_HOST"), os.Getenv("DOCKER_CONTEXT")
+	host := os.Getenv("DOCKER_HOST")
+	context := os.Getenv("DOCKER_CONTEXT")
 	if host == "" && context == "" {
 		file, err := config.Load(dir)
 		if err != nil {
@@ -48,12 +50,16 @@ func Find() (Endpoint, error) {
 	if !strings.Contains(e.Host, "://") {
 		e.Host = "tcp://" + e.Host
 	}
-	if verify := os.Getenv("DOCKER_TLS_VERIFY") != ""; verify || os.Getenv("DOCKER_TLS") != "" {
-		e.TLS, e.SkipVerify, e.Certificates = true, !verify, cmp.Or(os.Getenv("DOCKER_CERT_PATH"), dir)
+	verify := os.Getenv("DOCKER_TLS_VERIFY") != ""
+	if verify || os.Getenv("DOCKER_TLS") != "" {
+		e.TLS = true
+		e.SkipVerify = !verify
+		e.Certificates = cmp.Or(os.Getenv("DOCKER_CERT_PATH"), dir)
 	}
 	return e, nil
 }
 
+// fromContext reads a named context from the Docker configuration in dir.
 func fromContext(dir, name string) (Endpoint, error) {
 	id := fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
 	var meta struct {
@@ -63,7 +69,10 @@ func fromContext(dir, name string) (Endpoint, error) {
 		}
 	}
 	data, err := os.ReadFile(filepath.Join(dir, "contexts", "meta", id, "meta.json"))
-	if err != nil || json.Unmarshal(data, &meta) != nil {
+	if err == nil {
+		err = json.Unmarshal(data, &meta)
+	}
+	if err != nil {
 		return Endpoint{}, fmt.Errorf("there is no Docker context %q; \"docker context ls\" lists them", name)
 	}
 	docker := meta.Endpoints["docker"]
@@ -76,30 +85,46 @@ func fromContext(dir, name string) (Endpoint, error) {
 // Local reports whether the engine sees this machine's files.
 func (e Endpoint) Local() bool { return strings.HasPrefix(e.Host, "unix://") }
 
-// Client connects lazily.
+// maxIdleConnections is far above the library's default, since many sandboxes start at once.
+const maxIdleConnections = 64
+
+// Client returns a client for the engine. It does not connect until its first call.
 func (e Endpoint) Client() (*client.Client, error) {
-	// Far above the library's few, since many sandboxes start at once.
-	// With no dialer, net/http would add TLS settings, and the library then use them.
-	transport := &http.Transport{MaxIdleConnsPerHost: 64, DialContext: new(net.Dialer).DialContext}
-	options := []client.Opt{client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect}), client.WithAPIVersionFromEnv()}
+	// Without a dialer, net/http would add TLS settings to the transport, and the library would then use TLS.
+	transport := &http.Transport{MaxIdleConnsPerHost: maxIdleConnections, DialContext: new(net.Dialer).DialContext}
+	options := []client.Opt{
+		client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect}),
+		client.WithAPIVersionFromEnv(),
+	}
+	// A helper is a program, such as ssh, that carries the connection.
 	helper, err := connhelper.GetConnectionHelper(e.Host)
 	if err != nil {
 		return nil, err
-	} else if helper != nil {
+	}
+	if helper != nil {
 		return client.New(append(options, client.WithHost(helper.Host), client.WithDialContext(helper.Dialer))...)
 	}
 	if e.TLS && !e.Local() {
-		file := func(name string) string {
-			if _, err := os.Stat(filepath.Join(e.Certificates, name)); err != nil {
-				return ""
-			}
-			return filepath.Join(e.Certificates, name)
-		}
-		if transport.TLSClientConfig, err = tlsconfig.Client(tlsconfig.Options{
-			CAFile: file("ca.pem"), CertFile: file("cert.pem"), KeyFile: file("key.pem"), InsecureSkipVerify: e.SkipVerify, ExclusiveRootPools: true,
-		}); err != nil {
+		if transport.TLSClientConfig, err = e.tlsConfig(); err != nil {
 			return nil, err
 		}
 	}
 	return client.New(append(options, client.WithHost(e.Host))...)
+}
+
+func (e Endpoint) tlsConfig() (*tls.Config, error) {
+	ifExists := func(name string) string {
+		file := filepath.Join(e.Certificates, name)
+		if _, err := os.Stat(file); err != nil {
+			return ""
+		}
+		return file
+	}
+	return tlsconfig.Client(tlsconfig.Options{
+		CAFile:             ifExists("ca.pem"),
+		CertFile:           ifExists("cert.pem"),
+		KeyFile:            ifExists("key.pem"),
+		InsecureSkipVerify: e.SkipVerify,
+		ExclusiveRootPools: true,
+	})
 }

@@ -6,20 +6,26 @@ import (
 	"slices"
 )
 
-// Resealed returns an archive with the checksum of each header put right, so
-// that what a fuzzer changes gets past them.
+// Resealed returns a copy of a tar archive in which the checksum of each header is
+// correct, so that a reader does not reject what a fuzzer has changed.
 func Resealed(archive []byte) []byte {
+	const (
+		blockSize      = 512
+		checksumOffset = 148
+		magicOffset    = 257
+	)
 	archive = bytes.Clone(archive)
-	for block := range slices.Chunk(archive, 512) {
-		if len(block) < 512 || !bytes.HasPrefix(block[257:], []byte("ustar")) {
+	for block := range slices.Chunk(archive, blockSize) {
+		if len(block) < blockSize || !bytes.HasPrefix(block[magicOffset:], []byte("ustar")) {
 			continue
 		}
+		// The checksum is computed with spaces in its own place.
+		copy(block[checksumOffset:], "        ")
 		sum := 0
-		copy(block[148:], "        ")
 		for _, b := range block {
 			sum += int(b)
 		}
-		copy(block[148:], fmt.Sprintf("%06o\x00", sum))
+		copy(block[checksumOffset:], fmt.Sprintf("%06o\x00", sum))
 	}
 	return archive
 }

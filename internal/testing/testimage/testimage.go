@@ -23,29 +23,30 @@ type Entry struct {
 	Content string
 }
 
-// File is a regular file of root's.
+// File returns a regular file that root owns.
 func File(path string, mode int64, content string) Entry {
 	return Entry{tar.Header{Typeflag: tar.TypeReg, Name: path, Mode: mode}, content}
 }
 
-// Dir is a folder of root's.
+// Dir returns a directory that root owns.
 func Dir(path string, mode int64) Entry {
 	return Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: path, Mode: mode}}
 }
 
-// Symlink is a symbolic link.
+// Symlink returns a symbolic link.
 func Symlink(path, target string) Entry {
 	return Entry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: path, Linkname: target}}
 }
 
-// Link is a hard link.
+// Link returns a hard link.
 func Link(path, target string) Entry {
 	return Entry{Header: tar.Header{Typeflag: tar.TypeLink, Name: path, Linkname: target}}
 }
 
 // OwnedBy changes an entry's owner and group.
 func (e Entry) OwnedBy(id int) Entry {
-	e.Uid, e.Gid = id, id
+	e.Uid = id
+	e.Gid = id
 	return e
 }
 
@@ -72,7 +73,9 @@ func Tar(t testing.TB, entries ...Entry) []byte {
 
 // New returns an image for this machine.
 func New(t testing.TB, config v1.Config, layers ...[]byte) v1.Image {
-	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}})
+	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"},
+	})
 	must(t, err)
 	for _, data := range layers {
 		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
@@ -103,5 +106,6 @@ var BareCommand = []string{"/program", "reach"}
 func Bare(t testing.TB, more ...[]byte) v1.Image {
 	program, err := assets.Guest(runtime.GOARCH)
 	must(t, err)
-	return New(t, v1.Config{}, append([][]byte{Tar(t, File("program", 0o755, string(program)))}, more...)...)
+	base := Tar(t, File("program", 0o755, string(program)))
+	return New(t, v1.Config{}, append([][]byte{base}, more...)...)
 }
