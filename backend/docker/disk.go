@@ -1,16 +1,11 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 
 	moby "github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/mount"
@@ -20,143 +15,60 @@ import (
 	"paddock/internal/backendkit/optional"
 )
 
-// visibleRoot returns the engine's folder, or nothing if this machine does not have it.
-func (c *connection) visibleRoot() string {
-	if _, err := os.Stat(c.info.DockerRootDir); err != nil || !c.endpoint.Local() {
-		return ""
-	}
-	return c.info.DockerRootDir
-}
-
-// DiskFolder implements ability.Gauge.
-func (b *box) DiskFolder() string { return b.root }
+// DiskFolder implements optional.Gauge.
+func (b *box) DiskFolder() string { return b.dataDir }
 
 // diskUsage returns the bytes or the inodes of the box's writable layer and volumes. It reads the engine's
-// folders if this user may, since the engine is slower, counts the holes in sparse files and misses deleted ones.
+// directories if this user may, since the engine is slower, counts the holes in sparse files and misses deleted files.
 func (b *box) diskUsage(ctx context.Context, resource optional.Resource) (int64, error) {
 	found, err := b.ContainerInspect(ctx, b.id, client.ContainerInspectOptions{})
 	if err != nil {
 		return 0, err
 	}
-	tally, err := b.readFolders(ctx, &found.Container)
+	counted, err := b.countFiles(ctx, &found.Container)
 	switch {
 	case err == nil && resource == optional.Inodes:
-		return tally.inodes, nil
+		return counted.inodes, nil
 	case err == nil:
-		return tally.bytes, nil
+		return counted.bytes, nil
 	case resource == optional.Inodes:
-		return 0, err
+		return 0, err // the engine does not count inodes
 	}
-	return b.askEngineForDisk(ctx)
+	return b.engineDiskUsage(ctx)
 }
 
 func writableVolumes(c *moby.InspectResponse) []moby.MountPoint {
 	return slices.DeleteFunc(slices.Clone(c.Mounts), func(m moby.MountPoint) bool { return m.Type != mount.TypeVolume || !m.RW })
 }
 
-func (b *box) readFolders(ctx context.Context, c *moby.InspectResponse) (*diskTally, error) {
+func (b *box) countFiles(ctx context.Context, c *moby.InspectResponse) (*diskCounter, error) {
 	if c.GraphDriver == nil || c.GraphDriver.Data["UpperDir"] == "" {
 		return nil, errors.New("the container's writable layer is not a folder that can be read")
 	}
-	folders := []string{c.GraphDriver.Data["UpperDir"]}
+	dirs := []string{c.GraphDriver.Data["UpperDir"]}
 	for _, volume := range writableVolumes(c) {
-		folders = append(folders, volume.Source)
+		dirs = append(dirs, volume.Source)
 	}
-	tally := &diskTally{linked: map[uint64]bool{}}
-	for _, folder := range folders {
-		root, err := os.OpenRoot(folder)
+	counter := &diskCounter{seen: map[uint64]bool{}}
+	for _, dir := range dirs {
+		root, err := os.OpenRoot(dir)
 		if err != nil {
 			return nil, err
 		}
-		tally.addFolder(ctx, root, 0)
+		counter.addDir(ctx, root, 0)
 		root.Close()
 	}
-	tally.addDeletedFiles(b.processes())
-	return tally, ctx.Err()
+	counter.addDeletedFiles(b.hostPIDs())
+	return counter, ctx.Err()
 }
 
-// A diskTally adds up the room that files take. The box changes them meanwhile, so what cannot be read is passed over.
-type diskTally struct {
-	bytes, inodes int64
-	// linked has the inodes that were counted and may be met again.
-	linked map[uint64]bool
-}
-
-// maxDepth bounds the folders that a walk holds open.
-const maxDepth = 128
-
-func (t *diskTally) add(info fs.FileInfo) {
-	stat := info.Sys().(*syscall.Stat_t)
-	if !info.IsDir() && stat.Nlink != 1 {
-		if t.linked[stat.Ino] {
-			return
-		}
-		t.linked[stat.Ino] = true
-	}
-	t.bytes += stat.Blocks * 512
-	t.inodes++
-}
-
-// addFolder stays below root, whatever links the box makes.
-func (t *diskTally) addFolder(ctx context.Context, root *os.Root, depth int) {
-	folder, err := root.Open(".")
-	if err != nil {
-		return
-	}
-	defer folder.Close()
-	for ctx.Err() == nil {
-		names, err := folder.Readdirnames(1024)
-		if err != nil {
-			return
-		}
-		for _, name := range names {
-			info, err := root.Lstat(name)
-			if err != nil {
-				continue
-			}
-			t.add(info)
-			if !info.IsDir() || depth == maxDepth {
-				continue
-			}
-			// With the dot, a pipe that has just taken the folder's place is refused instead of waited for.
-			if below, err := root.OpenRoot(name + "/."); err == nil {
-				t.addFolder(ctx, below, depth+1)
-				below.Close()
-			}
-		}
-	}
-}
-
-// addDeletedFiles counts the files that processes hold open and that no folder lists, as temporary files often are.
-func (t *diskTally) addDeletedFiles(pids []string) {
-	for _, pid := range pids {
-		descriptors, _ := filepath.Glob("/proc/" + pid + "/fd/*")
-		for _, descriptor := range descriptors {
-			target, _ := os.Readlink(descriptor)
-			if !strings.HasSuffix(target, " (deleted)") || inMemory(descriptor) {
-				continue
-			}
-			if info, err := os.Stat(descriptor); err == nil && info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink == 0 {
-				t.add(info)
-			}
-		}
-	}
-}
-
-// inMemory reports whether a file is on a tmpfs, as a memfd is.
-func inMemory(file string) bool {
-	const tmpfsMagic = 0x01021994
-	var stat syscall.Statfs_t
-	return syscall.Statfs(file, &stat) == nil && stat.Type == tmpfsMagic
-}
-
-// askEngineForDisk returns the apparent size of the files in the box's writable layer and volumes.
-func (b *box) askEngineForDisk(ctx context.Context) (int64, error) {
+// engineDiskUsage asks the engine for the apparent size of the files in the box's writable layer and volumes.
+func (b *box) engineDiskUsage(ctx context.Context) (int64, error) {
 	found, err := b.ContainerInspect(ctx, b.id, client.ContainerInspectOptions{Size: true})
 	if err != nil {
 		return 0, err
 	}
-	total := max(*cmp.Or(found.Container.SizeRw, new(int64)), 0)
+	total := positiveOrZero(found.Container.SizeRw)
 	volumes := writableVolumes(&found.Container)
 	if len(volumes) == 0 {
 		return total, nil
@@ -171,11 +83,20 @@ func (b *box) askEngineForDisk(ctx context.Context) (int64, error) {
 	return total, nil
 }
 
-// volumeSurveys joins the calls for one engine, which measures all its volumes at once and may refuse to do so twice at a time.
-var volumeSurveys singleflight.Group
+// positiveOrZero reads a number for which the engine uses both nil and -1 to mean none.
+func positiveOrZero(n *int64) int64 {
+	if n == nil {
+		return 0
+	}
+	return max(*n, 0)
+}
+
+// volumeSizeCalls merges concurrent calls to one engine. An engine measures all
+// its volumes in each call, and may refuse a second call during the first.
+var volumeSizeCalls singleflight.Group
 
 func (c *connection) volumeSizes(ctx context.Context) (map[string]int64, error) {
-	result, err, _ := volumeSurveys.Do(c.endpoint.Host, func() (any, error) {
+	result, err, _ := volumeSizeCalls.Do(c.endpoint.Host, func() (any, error) {
 		usage, err := c.DiskUsage(ctx, client.DiskUsageOptions{Volumes: true, Verbose: true})
 		sizes := map[string]int64{}
 		for _, volume := range usage.Volumes.Items {

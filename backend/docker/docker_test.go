@@ -12,6 +12,7 @@ import (
 	"paddock/backend"
 	"paddock/backend/internal/conformance"
 	"paddock/internal/testing/testimage"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 	"paddock/spec/compose"
 )
@@ -25,8 +26,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// inLab keeps these tests off any engine but the lab's.
+// inLab puts a test in the lab tier, and keeps it off any engine but the lab's. Every helper that reaches an engine calls it.
+//
+// Tests mostly wait for the engine, so they run in parallel unless they change the environment or prune images.
 func inLab(t *testing.T) {
+	t.Helper()
+	tier.Declare(t, tier.Lab)
 	if os.Getenv("PADDOCK_LAB_IMAGE") == "" || os.Getenv("PADDOCK_BACKEND") != "docker" {
 		t.Skip(`this needs the lab's engine; "make test-lab" runs it`)
 	}
@@ -44,20 +49,30 @@ func cliCommand(args ...string) *exec.Cmd {
 // cli runs the docker command on the lab's engine.
 func cli(t *testing.T, stdin io.Reader, args ...string) string {
 	t.Helper()
-	var complaint strings.Builder
+	var stderr strings.Builder
 	cmd := cliCommand(args...)
-	cmd.Stdin, cmd.Stderr = stdin, &complaint
+	cmd.Stdin = stdin
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("docker %s: %v: %s", args, err, &complaint)
+		t.Fatalf("docker %s: %v: %s", args, err, &stderr)
 	}
 	return strings.TrimSpace(string(out))
 }
 
-// onEngine lists all that carries a run's label.
+// onEngine lists the containers, networks and volumes that carry a run's label.
 func onEngine(t *testing.T, run string) string {
 	filter := "--filter=label=" + runLabel + "=" + run
-	return cli(t, nil, "ps", "-aq", filter) + cli(t, nil, "network", "ls", "-q", filter) + cli(t, nil, "volume", "ls", "-q", filter)
+	containers := cli(t, nil, "ps", "-aq", filter)
+	networks := cli(t, nil, "network", "ls", "-q", filter)
+	volumes := cli(t, nil, "volume", "ls", "-q", filter)
+	return containers + networks + volumes
+}
+
+// inspect returns one field of the engine's record of a sandbox's default box.
+func inspect(t *testing.T, s *paddock.Sandbox, field string) string {
+	t.Helper()
+	return cli(t, nil, "inspect", "--format={{"+field+"}}", s.Info().Boxes[0].Container)
 }
 
 // newRun begins a run that must leave nothing on the engine.
@@ -111,6 +126,7 @@ func want(t *testing.T, what, got, want string) {
 	}
 }
 
+// says checks that err is an error whose message has part in it.
 func says(t *testing.T, err error, part string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), part) {
@@ -119,10 +135,15 @@ func says(t *testing.T, err error, part string) {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	inLab(t)
 	cli(t, testimage.Saved(t, testimage.BareName, testimage.Bare(t)), "load")
 	conformance.Run(t, conformance.Config{
-		Backend: New(Options{}), Image: labImage, BareImage: testimage.BareName, BareCommand: testimage.BareCommand,
-		Freeze: func(t *testing.T, s *paddock.Sandbox) { cli(t, nil, "pause", s.Info().Boxes[0].Container) },
+		Backend:     New(Options{}),
+		Image:       labImage,
+		BareImage:   testimage.BareName,
+		BareCommand: testimage.BareCommand,
+		PolledTier:  tier.Full,
+		Freeze:      func(t *testing.T, s *paddock.Sandbox) { cli(t, nil, "pause", s.Info().Boxes[0].Container) },
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,8 +14,11 @@ import (
 	"paddock/spec"
 )
 
-const idleBox = "services: {default: {image: paddock-lab, init: true, network_mode: none, command: sh -c 'echo last words; exec sleep infinity'}}"
+const idleBox = `
+services:
+  default: {image: paddock-lab, init: true, network_mode: none, command: sh -c 'echo last words; exec sleep infinity'}`
 
+// try runs a script in the default box, and returns only the error of the call.
 func try(t *testing.T, s *paddock.Sandbox, script string) error {
 	_, err := s.Default().Exec(t.Context(), paddock.Command{Args: []string{"bash", "-c", script}})
 	return err
@@ -26,6 +30,7 @@ func isFault(err error) bool {
 }
 
 func TestWhoEndedTheContainer(t *testing.T) {
+	t.Parallel()
 	run := newRun(t, Options{})
 	s := open(t, run, load(t, "c.yaml", idleBox))
 	cli(t, nil, "stop", s.Info().Boxes[0].Container)
@@ -43,13 +48,15 @@ func TestWhoEndedTheContainer(t *testing.T) {
 
 	// The control: the same signal and code, from within.
 	err = try(t, open(t, run, load(t, "c.yaml", idleBox)), "kill 1; sleep 60")
-	if says(t, err, "code 143"); isFault(err) {
+	says(t, err, "code 143")
+	if isFault(err) {
 		t.Errorf("ended from within: %v", err)
 	}
 }
 
-// gVisor may end the box then, which is still the agent's doing.
+// gVisor may end the whole box when its guests are killed. The agent has still caused that.
 func TestKillingGuestsUnderGVisorIsNoFault(t *testing.T) {
+	t.Parallel()
 	s := open(t, newRun(t, Options{}), boxWith(t, "runtime: runsc"))
 	for range 8 {
 		err := try(t, s, "for i in {1..20}; do sleep 60 & done; kill -KILL $PPID 0")
@@ -60,19 +67,23 @@ func TestKillingGuestsUnderGVisorIsNoFault(t *testing.T) {
 }
 
 func TestALostGatewayClosesTheNetworkAndIsAFault(t *testing.T) {
-	run, gated := newRun(t, Options{}), spec.ForImage("paddock-lab")
+	t.Parallel()
+	run := newRun(t, Options{})
+	gated := spec.ForImage("paddock-lab")
 	gated.Allow = []string{"allowed.test"}
 	s := open(t, run, gated)
-	// Through the engine, since Paddock runs nothing more in such a sandbox.
-	fetch := func() string {
+	// The requests go through the engine, since Paddock runs nothing more in a sandbox that has lost its gateway.
+	fetch := func(seconds string) string {
+		curl := "curl -s -m " + seconds + " "
 		return cli(t, nil, "exec", s.Info().Boxes[0].Container, "sh", "-c",
-			"curl -s -m 2 allowed.test || curl -s -m 2 "+os.Getenv("PADDOCK_LAB_OUTSIDE")+" || echo closed")
+			curl+"allowed.test || "+curl+os.Getenv("PADDOCK_LAB_OUTSIDE")+" || echo closed")
 	}
-	want(t, "before", fetch(), "hello from allowed.test")
+	want(t, "before", fetch("60"), "hello from allowed.test")
 	cli(t, nil, "kill", cli(t, nil, "ps", "-q", "--filter=label="+runLabel+"="+run.ID(), "--filter=name=gateway"))
-	want(t, "after", fetch(), "closed")
+	want(t, "after", fetch("2"), "closed")
 	err := try(t, s, "true")
-	if says(t, err, "the gateway was lost"); !isFault(err) {
+	says(t, err, "the gateway was lost")
+	if !isFault(err) {
 		t.Errorf("not a fault: %v", err)
 	}
 	if info, err := s.Network(t.Context(), 0); err != nil || info.Fault == "" || len(info.Events) == 0 {
@@ -82,6 +93,7 @@ func TestALostGatewayClosesTheNetworkAndIsAFault(t *testing.T) {
 }
 
 func TestOutOfMemoryIsNotHiddenByARestart(t *testing.T) {
+	t.Parallel()
 	s := open(t, newRun(t, Options{}), load(t, "c.yaml", `
 services:
   default:
@@ -93,33 +105,45 @@ services:
     command: bash -c 'until [ -e /tmp/mark ]; do sleep 0.1; done; exec python3 -c "b = bytes(range(200)) * 2**20"'`))
 	says(t, try(t, s, "touch /tmp/mark; sleep 60"), "out of memory")
 	_, err := s.Default().ReadFile(t.Context(), "/tmp/mark", paddock.ReadOptions{})
-	if says(t, err, "out of memory"); isFault(err) {
-		t.Errorf("blamed on us: %v", err)
+	says(t, err, "out of memory")
+	if isFault(err) {
+		t.Errorf("taken for a fault: %v", err)
 	}
 }
 
 func TestABriefOutageCostsNothing(t *testing.T) {
+	t.Parallel()
 	p := newEngineProxy(t, nil)
-	b := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox)).Default()
-	time.AfterFunc(500*time.Millisecond, func() {
-		p.on("", func() bool { return false })
-		p.cut()
+	s := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
+	// This reaches the box without the proxy.
+	directly := func(script string) {
+		if err := cliCommand("exec", s.Info().Boxes[0].Container, "sh", "-c", script).Run(); err != nil {
+			t.Errorf("%s: %v", script, err)
+		}
+	}
+	// The outage begins while the command runs, and the command ends during the outage.
+	var outage sync.WaitGroup
+	defer outage.Wait()
+	outage.Go(func() {
+		directly("timeout 120 sh -c 'until [ -e /tmp/runs ]; do sleep 0.05; done'")
+		p.goDown()
+		directly("touch /tmp/finish")
 		time.Sleep(2 * time.Second)
-		p.before.Store(nil)
+		p.passAll()
 	})
-	want(t, "result", sh(t, b, "echo x >>/tmp/n; sleep 2; echo done; wc -l </tmp/n"), "done\n1")
+	const script = "echo x >>/tmp/runs; until [ -e /tmp/finish ]; do sleep 0.05; done; echo done; wc -l </tmp/runs"
+	want(t, "result", sh(t, s.Default(), script), "done\n1")
 }
 
 func TestALongOutageIsAFault(t *testing.T) {
 	t.Parallel()
 	p := newEngineProxy(t, nil)
 	s := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
-	p.on("", func() bool { return false })
-	p.cut()
+	p.goDown()
 	if err := try(t, s, "true"); !isFault(err) {
 		t.Errorf("got %v", err)
 	}
-	p.before.Store(nil)
+	p.passAll()
 }
 
 func TestAnEngineThatNeverAnswersIsAFault(t *testing.T) {
@@ -144,6 +168,7 @@ networks: {default: {internal: true}}
 volumes: {shared: }`
 
 func TestCancellingDuringACreateLeavesNothing(t *testing.T) {
+	t.Parallel()
 	p := newEngineProxy(t, nil)
 	run := newRun(t, Options{Host: p.host})
 	must(t, open(t, run, load(t, "c.yaml", twoServices)).Close())
@@ -163,18 +188,19 @@ func TestCancellingDuringACreateLeavesNothing(t *testing.T) {
 }
 
 func TestARefusedRemovalIsLeftToCleanup(t *testing.T) {
-	p, options := newEngineProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
+	t.Parallel()
+	p := newEngineProxy(t, nil)
 	neighbour := open(t, newRun(t, Options{}), load(t, "c.yaml", idleBox))
-	options.Backends = []backend.Backend{New(Options{Host: p.host})}
+	options := paddock.Options{Backends: []backend.Backend{New(Options{Host: p.host})}, StateDir: t.TempDir()}
 	run, err := paddock.NewRun(options)
 	must(t, err)
 	s := open(t, run, load(t, "c.yaml", idleBox))
 	lookalike := cli(t, nil, "create", "--name", s.Info().Boxes[0].Container+"-2", labImage)
 	p.on("DELETE ", func() bool { return false })
 	says(t, run.Close(), s.ID())
-	p.before.Store(nil)
+	p.passAll()
 
-	// From a shell that points at no engine at all.
+	// Cleanup must find the run's engine, although its own backend points at none.
 	options.Backends = []backend.Backend{New(Options{Host: "unix:///nowhere"})}
 	removed, err := paddock.Cleanup(t.Context(), options)
 	if err != nil || len(removed) != 1 || onEngine(t, run.ID()) != "" {
@@ -185,6 +211,7 @@ func TestARefusedRemovalIsLeftToCleanup(t *testing.T) {
 }
 
 func TestAHelperServiceMayRestartUntilItWorks(t *testing.T) {
+	t.Parallel()
 	s := open(t, newRun(t, Options{}), load(t, "c.yaml", `
 services:
   default: {image: paddock-lab, network_mode: none, command: sleep infinity}

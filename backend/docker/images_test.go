@@ -35,15 +35,25 @@ RUN false
 `
 
 func TestBuild(t *testing.T) {
+	t.Parallel()
 	inLab(t)
-	s := load(t, "compose.yaml", "services: {default: {build: {context: app, target: wanted, args: {WORD: built}}, command: sleep infinity, network_mode: none}}",
-		"app/Dockerfile", dockerfile, "app/.dockerignore", "*\n!kept", "app/kept", state.NewID(), "app/ignored", "")
+	const composeFile = `
+services:
+  default: {build: {context: app, target: wanted, args: {WORD: built}}, command: sleep infinity, network_mode: none}`
+	s := load(t,
+		"compose.yaml", composeFile,
+		"app/Dockerfile", dockerfile,
+		"app/.dockerignore", "*\n!kept",
+		"app/kept", state.NewID(),
+		"app/ignored", "")
 	for _, b := range []backend.Backend{New(Options{}), embedded.New(embedded.Options{CacheDir: t.TempDir()})} {
 		run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{b}, StateDir: t.TempDir()})
 		must(t, err)
 		defer run.Close()
 		builds := 0
-		options := paddock.OpenOptions{Backend: b.Name(), Notify: func(n backend.Notice) { builds += strings.Count(n.Text, "COPY . /context") }}
+		options := paddock.OpenOptions{Backend: b.Name(), Notify: func(n backend.Notice) {
+			builds += strings.Count(n.Text, "COPY . /context")
+		}}
 
 		s.Boxes[0].Build.Prebuilt = true
 		says(t, run.Prepare(t.Context(), s, options), "--sandbox-prebuilt")
@@ -69,7 +79,8 @@ func TestPull(t *testing.T) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			w.WriteHeader(http.StatusUnauthorized)
 			return
-		} else if strings.Contains(r.URL.Path, "/manifests/") {
+		}
+		if strings.Contains(r.URL.Path, "/manifests/") {
 			manifests.Add(1)
 		}
 		inner.ServeHTTP(w, r)
@@ -82,7 +93,8 @@ func TestPull(t *testing.T) {
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	prepare := func(more string) (asked bool, err error) {
 		manifests.Store(0)
-		err = newRun(t, Options{}).Prepare(t.Context(), load(t, "c.yaml", "services:\n  default:\n    image: "+tag.String()+"\n    "+more), paddock.OpenOptions{})
+		s := load(t, "c.yaml", "services:\n  default:\n    image: "+tag.String()+"\n    "+more)
+		err = newRun(t, Options{}).Prepare(t.Context(), s, paddock.OpenOptions{})
 		return manifests.Load() > 0, err
 	}
 
@@ -94,7 +106,12 @@ func TestPull(t *testing.T) {
 	for _, c := range []struct {
 		more         string
 		asks, starts bool
-	}{{"x-local: true", false, false}, {"x-local: false", true, true}, {"", false, true}, {"pull_policy: always", true, true}} {
+	}{
+		{"x-local: true", false, false},
+		{"x-local: false", true, true},
+		{"", false, true},
+		{"pull_policy: always", true, true},
+	} {
 		if asked, err := prepare(c.more); asked != c.asks || (err == nil) != c.starts {
 			t.Errorf("%q: asked the registry: %t; error: %v", c.more, asked, err)
 		}

@@ -14,8 +14,10 @@ import (
 	"paddock/spec"
 )
 
-func boxWith(t *testing.T, settings string) *spec.Spec {
-	return load(t, "c.yaml", "services: {default: {image: paddock-lab, network_mode: none, init: true, command: sleep infinity, "+settings+"}}")
+// boxWith returns a spec of one idle box without a network, with further compose keys.
+func boxWith(t *testing.T, keys string) *spec.Spec {
+	const base = "image: paddock-lab, network_mode: none, init: true, command: sleep infinity"
+	return load(t, "c.yaml", "services: {default: {"+base+", "+keys+"}}")
 }
 
 // runOn begins a run on the lab's engine, after change has altered what the backend knows of it.
@@ -33,6 +35,7 @@ const inForce = `cd /sys/fs/cgroup; if [ -d memory ]; then m=$(<memory/memory.li
 	echo $(<pids/pids.max) $m $(($(<memory/memory.memsw.limit_in_bytes) - m)); else echo $(cat pids.max memory.max memory.swap.max); fi`
 
 func TestDefaultLimitsAreInForce(t *testing.T) {
+	t.Parallel()
 	run := newRun(t, Options{})
 	total, err := strconv.ParseInt(cli(t, nil, "info", "--format={{.MemTotal}}"), 10, 64)
 	must(t, err)
@@ -46,7 +49,7 @@ func TestDefaultLimitsAreInForce(t *testing.T) {
 	}
 	s := open(t, run, boxWith(t, "runtime: runsc"))
 	want(t, "under gVisor", sh(t, s.Default(), "ulimit -Hu"), "4096")
-	tasks, err := strconv.Atoi(cli(t, nil, "inspect", "--format={{.HostConfig.PidsLimit}}", s.Info().Boxes[0].Container))
+	tasks, err := strconv.Atoi(inspect(t, s, ".HostConfig.PidsLimit"))
 	if err != nil || tasks < 4*4096 {
 		t.Errorf("gVisor may have %d of the host's tasks (%v)", tasks, err)
 	}
@@ -58,45 +61,56 @@ func TestDefaultMemoryFitsWhatIsStated(t *testing.T) {
 		{0, 0, 500, 500}, {800, 0, 800, 800}, {0, -1, 500, -1}, {0, 300, 300, 300}, {0, 900, 500, 900},
 	} {
 		r := moby.Resources{MemoryReservation: test.reservation, MemorySwap: test.withSwap}
-		if c.addDefaults(&r, new(spec.Box)); r.Memory != test.wantMemory || r.MemorySwap != test.wantWithSwap {
+		c.addDefaultMemory(&r)
+		if r.Memory != test.wantMemory || r.MemorySwap != test.wantWithSwap {
 			t.Errorf("%+v: got %d, and %d with swap", test, r.Memory, r.MemorySwap)
 		}
 	}
 }
 
 func TestDefaultsThatCannotBeEnforcedOnlyWarn(t *testing.T) {
-	warnings := func(change func(*connection)) (said []string) {
+	t.Parallel()
+	warnings := func(change func(*connection)) (resources []string) {
 		_, err := runOn(t, change).Open(t.Context(), boxWith(t, ""), paddock.OpenOptions{Notify: func(n backend.Notice) {
 			if what, found := strings.CutPrefix(n.Text, "boxes have no limit on "); found && n.Kind == backend.Warning {
-				said = append(said, strings.Split(what, ",")[0])
+				resources = append(resources, strings.Split(what, ",")[0])
 			}
 		}})
 		must(t, err)
-		return said
+		return resources
 	}
 	want(t, "the control", fmt.Sprint(warnings(func(*connection) {})), "[]")
-	lacking := func(c *connection) { c.info.MemoryLimit, c.info.PidsLimit, c.root = false, false, "" }
+	lacking := func(c *connection) {
+		c.info.MemoryLimit = false
+		c.info.PidsLimit = false
+		c.dataDir = ""
+	}
 	want(t, "warnings", fmt.Sprint(warnings(lacking)), "[memory processes disk]")
 }
 
 func TestWhoKeptAGuestFromStarting(t *testing.T) {
 	t.Parallel()
 	run := newRun(t, Options{})
-	another := func(s *paddock.Sandbox) error {
+	startAnotherGuest := func(s *paddock.Sandbox) error {
 		_, err := s.Default().Exec(t.Context(), paddock.Command{Args: []string{"true"}, User: "1234"})
 		return err
 	}
-	for _, script := range []string{"rm /dev/null", `printf '%200000s' >>/etc/passwd; kill -KILL $PPID`, "ln -sf /etc/group /etc/g; mv /etc/g /etc/group; kill -KILL $PPID"} {
+	for _, script := range []string{
+		"rm /dev/null",
+		`printf '%200000s' >>/etc/passwd; kill -KILL $PPID`,
+		"ln -sf /etc/group /etc/g; mv /etc/g /etc/group; kill -KILL $PPID",
+	} {
 		s := open(t, run, boxWith(t, ""))
 		_ = try(t, s, script)
-		if err := another(s); isFault(err) {
+		if err := startAnotherGuest(s); isFault(err) {
 			t.Errorf("after %s: %v", script, err)
 		}
 	}
 	// A limit is no reason to blame a box that is far from it.
 	s := open(t, run, boxWith(t, "mem_limit: 1g, pids_limit: 1000"))
-	cli(t, nil, "run", "--rm", "--network=none", "--volume=paddock-"+run.ID()+"-guest-"+cli(t, nil, "version", "--format={{.Server.Arch}}")+":/v", labImage, "rm", "/v/paddock-guest")
-	if err := another(s); !isFault(err) {
+	guestVolume := "paddock-" + run.ID() + "-guest-" + cli(t, nil, "version", "--format={{.Server.Arch}}")
+	cli(t, nil, "run", "--rm", "--network=none", "--volume="+guestVolume+":/v", labImage, "rm", "/v/paddock-guest")
+	if err := startAnotherGuest(s); !isFault(err) {
 		t.Errorf("with the guest's program gone: %v", err)
 	}
 }

@@ -18,68 +18,117 @@ import (
 	"paddock/backend"
 	"paddock/internal/backendkit/container"
 	"paddock/internal/gateway/proxy"
+	"paddock/internal/util/retry"
 	"paddock/spec"
 )
 
-// nextSubnet starts anywhere, so that runs which share an engine seldom collide.
+const (
+	// subnetsPerRound is how many subnets of the pool are tried before the engine is asked who holds them.
+	subnetsPerRound = 64
+	// maxForeignConflicts is how many times in a row a subnet may be found taken by something
+	// other than a sandbox. One time proves nothing, since a sandbox may just have freed it.
+	maxForeignConflicts = 3
+)
+
+// nextSubnet numbers the subnets of the pool. It starts at random, so that runs which share an engine seldom collide.
 var nextSubnet atomic.Uint32
 
 func init() { nextSubnet.Store(rand.Uint32()) }
 
-// createNetwork gives the sandbox its own copy of n. The engine's default pools
-// hold only about thirty networks, so it cuts small subnets of its own.
+// createNetworks creates the networks in the order of their subnets. Otherwise two
+// sandboxes could each hold a fixed subnet that the other waits for.
+func (s *sandbox) createNetworks(ctx context.Context, notify backend.Notify) error {
+	order := make([]int, len(s.spec.Networks))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return s.spec.Networks[a].Subnet.Compare(s.spec.Networks[b].Subnet) })
+	for _, i := range order {
+		if err := s.createNetwork(ctx, i, notify); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// createNetwork gives the sandbox its own copy of one of the spec's networks. The engine's
+// default pools hold only about thirty networks, so it takes a small subnet from Paddock's pool.
 func (s *sandbox) createNetwork(ctx context.Context, index int, notify backend.Notify) error {
 	n := &s.spec.Networks[index]
-	s.networks = append(s.networks, s.name(n.Name))
-	for tries := 1; ; tries++ {
-		subnet := n.Subnet
-		if !subnet.IsValid() {
-			subnet = container.Subnet(s.pool, container.SubnetBits(s.spec, n.Name), nextSubnet.Add(1))
+	s.recordNetwork(s.name(n.Name))
+	for attempt := 1; ; attempt++ {
+		created, err := s.tryNetwork(ctx, index)
+		if created || err != nil {
+			return err
 		}
-		layout, err := container.Lay(s.spec, n, subnet)
+		if n.Subnet.IsValid() || attempt%subnetsPerRound == 0 {
+			err = s.awaitSubnet(ctx, n, notify)
+		} else {
+			nextSubnet.Add(rand.Uint32N(subnetsPerRound))
+			err = ctx.Err()
+		}
 		if err != nil {
 			return err
 		}
-		if n.Subnet.IsValid() || !s.endpoint.Local() || !inUseHere(subnet) {
-			err = s.tryNetwork(ctx, n, layout, s.bridge(index))
-			if err == nil {
-				s.layouts[n.Name] = layout
-				return nil
-			} else if !strings.Contains(err.Error(), "overlap") {
-				return fmt.Errorf("creating network %s: %w", n.Name, err)
-			}
-		}
-		if err := s.awaitSubnet(ctx, n, tries, notify); err != nil {
-			return err
-		}
 	}
 }
 
-func (s *sandbox) bridge(index int) string { return fmt.Sprintf("pd%.10s%x", s.id, index) }
-
-func (s *sandbox) tryNetwork(ctx context.Context, n *spec.Network, layout container.Layout, bridge string) error {
-	options := map[string]string{"com.docker.network.bridge.name": bridge}
-	if !n.Open {
-		// Otherwise the host has the gateway's address, and answers there.
-		options["com.docker.network.bridge.inhibit_ipv4"] = "true"
+// tryNetwork tries one subnet for a network. It returns false and no error if that subnet is taken.
+func (s *sandbox) tryNetwork(ctx context.Context, index int) (created bool, err error) {
+	n := &s.spec.Networks[index]
+	subnet := n.Subnet
+	fromPool := !subnet.IsValid()
+	if fromPool {
+		subnet = container.Subnet(s.pool, container.SubnetBits(s.spec, n.Name), nextSubnet.Add(1))
 	}
-	if n.Exit != "" {
-		// It is not internal, or the engine would give the box no route to the
-		// gateway, and would drop what it sends there. The wall closes it.
-		options["com.docker.network.bridge.enable_ip_masquerade"] = "false"
-		options["com.docker.network.driver.mtu"] = strconv.Itoa(proxy.MTU)
+	layout, err := container.AssignAddresses(s.spec, n, subnet)
+	if err != nil {
+		return false, err
+	}
+	if fromPool && s.endpoint.Local() && usedByThisMachine(subnet) {
+		return false, nil
 	}
 	ctx, cancel := finishing(ctx)
 	defer cancel()
-	_, err := s.NetworkCreate(ctx, s.name(n.Name), client.NetworkCreateOptions{
-		Driver: "bridge", Internal: !n.Open && n.Exit == "", EnableIPv6: new(false), Options: options, Labels: s.labels(),
-		IPAM: &network.IPAM{Config: []network.IPAMConfig{{Subnet: layout.Subnet, Gateway: layout.Gateway}}},
-	})
-	return err
+	if _, err := s.NetworkCreate(ctx, s.name(n.Name), s.networkOptions(index, layout)); err != nil {
+		if strings.Contains(err.Error(), "overlap") {
+			return false, nil
+		}
+		return false, fmt.Errorf("creating network %s: %w", n.Name, err)
+	}
+	s.layouts[n.Name] = layout
+	return true, nil
 }
 
-// inUseHere keeps a sandbox from taking over addresses of the machine's own networks.
-func inUseHere(subnet netip.Prefix) bool {
+// bridge returns the name of a network's bridge on the engine's host. Linux allows 15 characters.
+func (s *sandbox) bridge(index int) string { return fmt.Sprintf("pd%.10s%x", s.id, index) }
+
+func (s *sandbox) networkOptions(index int, layout container.Layout) client.NetworkCreateOptions {
+	n := &s.spec.Networks[index]
+	options := map[string]string{"com.docker.network.bridge.name": s.bridge(index)}
+	if !n.Open {
+		// Without this option the host takes the network's gateway address, and answers there.
+		options["com.docker.network.bridge.inhibit_ipv4"] = "true"
+	}
+	isEgress := n.Exit != ""
+	if isEgress {
+		options["com.docker.network.bridge.enable_ip_masquerade"] = "false"
+		options["com.docker.network.driver.mtu"] = strconv.Itoa(proxy.MTU)
+	}
+	return client.NetworkCreateOptions{
+		Driver: "bridge",
+		// An egress network is not internal, or the engine would give the box no route to the
+		// gateway, and would drop what the box sends there. The filter on its bridge closes it.
+		Internal:   !n.Open && !isEgress,
+		EnableIPv6: new(false),
+		Options:    options,
+		Labels:     s.labels(),
+		IPAM:       &network.IPAM{Config: []network.IPAMConfig{{Subnet: layout.Subnet, Gateway: layout.Gateway}}},
+	}
+}
+
+// usedByThisMachine reports whether a subnet overlaps one of the machine's own networks, whose addresses a sandbox must not take over.
+func usedByThisMachine(subnet netip.Prefix) bool {
 	addresses, _ := net.InterfaceAddrs()
 	return slices.ContainsFunc(addresses, func(a net.Addr) bool {
 		own, err := netip.ParsePrefix(a.String())
@@ -87,38 +136,41 @@ func inUseHere(subnet netip.Prefix) bool {
 	})
 }
 
-// awaitSubnet decides what to do about a subnet that is taken: try the next,
-// wait for a sandbox to free one, or give up if none of ours ever will.
-func (s *sandbox) awaitSubnet(ctx context.Context, n *spec.Network, tries int, notify backend.Notify) error {
-	wanted, fix := n.Subnet, "remove the fixed subnet to run samples side by side"
+// awaitSubnet is called when a network's fixed subnet, or the whole pool, seems to be taken.
+// It pauses so that another sandbox can free a subnet, or gives up if no sandbox holds one.
+func (s *sandbox) awaitSubnet(ctx context.Context, n *spec.Network, notify backend.Notify) error {
+	wanted := n.Subnet
+	fix := "remove the fixed subnet to run samples side by side"
 	if !wanted.IsValid() {
-		if wanted, fix = s.pool, "set PADDOCK_SUBNETS to a larger range that is free"; tries%64 != 0 {
-			nextSubnet.Add(rand.Uint32N(64))
-			return ctx.Err()
-		}
+		wanted = s.pool
+		fix = "set PADDOCK_SUBNETS to a larger range that is free"
 	}
 	all, err := s.NetworkList(ctx, client.NetworkListOptions{})
 	if err != nil {
 		return err
 	}
-	ours, holder := false, "this machine's own network"
+	takenBy := "this machine's own network"
+	takenBySandbox := false
 	for _, other := range all.Items {
-		if slices.ContainsFunc(other.IPAM.Config, func(c network.IPAMConfig) bool { return c.Subnet.Overlaps(wanted) }) {
-			owner := other.Labels[sandboxLabel]
-			ours, holder = ours || owner != "" && owner != s.id, "the network "+strconv.Quote(other.Name)
+		if !slices.ContainsFunc(other.IPAM.Config, func(c network.IPAMConfig) bool { return c.Subnet.Overlaps(wanted) }) {
+			continue
+		}
+		takenBy = "the network " + strconv.Quote(other.Name)
+		if owner := other.Labels[sandboxLabel]; owner != "" && owner != s.id {
+			takenBySandbox = true
 		}
 	}
-	// It may have been freed since, so one look is not enough to give up.
-	if s.strangers++; ours {
-		s.strangers = 0
+	if takenBySandbox {
+		s.foreignConflicts = 0
 		notify(backend.Notice{Kind: backend.Waiting, Text: fmt.Sprintf("waiting for another sandbox to free %s; %s", wanted, fix)})
-	} else if s.strangers > 3 {
-		return s.spec.Origin.Refuse(s.spec.Origin.Problem("networks."+n.Name, "%s is taken by %s; free it, or %s", wanted, holder, fix))
+	} else {
+		s.foreignConflicts++
 	}
-	select {
-	case <-time.After(500 * time.Millisecond):
-		return nil
-	case <-ctx.Done():
+	if s.foreignConflicts > maxForeignConflicts {
+		return s.spec.Origin.Refuse(s.spec.Origin.Problem("networks."+n.Name, "%s is taken by %s; free it, or %s", wanted, takenBy, fix))
+	}
+	if retry.Sleep(ctx, 500*time.Millisecond) != nil {
 		return ctx.Err()
 	}
+	return nil
 }

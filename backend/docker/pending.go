@@ -2,7 +2,6 @@ package docker
 
 import (
 	"context"
-	"errors"
 	"net/http/httptrace"
 	"os"
 	"path/filepath"
@@ -14,96 +13,123 @@ import (
 	"github.com/moby/moby/client"
 
 	"paddock/internal/run/state"
+	"paddock/internal/util/retry"
 )
 
-// An engine goes on creating a thing after its client has died, and can remove it
-// only when that is done. So each such call is noted in the owner's folder until
-// it is answered, in a file that holds "KIND NAME".
+// An engine goes on creating an object after its client has died, and can remove the
+// object only when it is complete. So each call that creates one is recorded in the
+// run's state directory until it is answered, in a file that holds "KIND NAME".
 const pendingPrefix = "pending-"
 
-// arrivalTime is how long after the call a sweep waits for its result.
-const arrivalTime = 15 * time.Second
+// pendingWait is how long after an unanswered call a sweep waits for the object to appear.
+const pendingWait = 15 * time.Second
 
-func noted[T any](ctx context.Context, c *connection, kind, name string, create func(context.Context) (T, error)) (result T, err error) {
-	note := filepath.Join(c.dir, pendingPrefix+state.NewID())
-	var unanswered atomic.Bool
-	if err = os.WriteFile(note, []byte(kind+" "+name), 0o600); err == nil {
-		result, err = create(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-			GotConn:              func(httptrace.GotConnInfo) { unanswered.Store(true) },
-			GotFirstResponseByte: func() { unanswered.Store(false) },
-		}))
+// recordPending calls create, and leaves a record of the call unless it was answered or never sent.
+func recordPending[T any](ctx context.Context, c *connection, kind, name string, create func(context.Context) (T, error)) (T, error) {
+	record := filepath.Join(c.stateDir, pendingPrefix+state.NewID())
+	if err := os.WriteFile(record, []byte(kind+" "+name), 0o600); err != nil {
+		_ = os.Remove(record)
+		var none T
+		return none, err
 	}
+	var unanswered atomic.Bool
+	result, err := create(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn:              func(httptrace.GotConnInfo) { unanswered.Store(true) },
+		GotFirstResponseByte: func() { unanswered.Store(false) },
+	}))
 	if !unanswered.Load() {
-		_ = os.Remove(note)
+		_ = os.Remove(record)
 	}
 	return result, err
 }
 
-// These three hide the client's own, so that no caller can leave the note out.
+// The next three methods shadow the client's own, so that no caller can forget the record.
 
 func (c *connection) ContainerCreate(ctx context.Context, options client.ContainerCreateOptions) (client.ContainerCreateResult, error) {
-	return noted(ctx, c, "container", options.Name, func(ctx context.Context) (client.ContainerCreateResult, error) {
+	return recordPending(ctx, c, "container", options.Name, func(ctx context.Context) (client.ContainerCreateResult, error) {
 		return c.Client.ContainerCreate(ctx, options)
 	})
 }
 
-func (c *connection) NetworkCreate(ctx context.Context, name string, options client.NetworkCreateOptions) (client.NetworkCreateResult, error) {
-	return noted(ctx, c, "network", name, func(ctx context.Context) (client.NetworkCreateResult, error) {
+func (c *connection) NetworkCreate(
+	ctx context.Context, name string, options client.NetworkCreateOptions,
+) (client.NetworkCreateResult, error) {
+	return recordPending(ctx, c, "network", name, func(ctx context.Context) (client.NetworkCreateResult, error) {
 		return c.Client.NetworkCreate(ctx, name, options)
 	})
 }
 
 func (c *connection) VolumeCreate(ctx context.Context, options client.VolumeCreateOptions) (client.VolumeCreateResult, error) {
-	return noted(ctx, c, "volume", options.Name, func(ctx context.Context) (client.VolumeCreateResult, error) {
+	return recordPending(ctx, c, "volume", options.Name, func(ctx context.Context) (client.VolumeCreateResult, error) {
 		return c.Client.VolumeCreate(ctx, options)
 	})
 }
 
-// awaitPending waits for the calls that were never answered, and reports
-// whether the engine can be taken to be done with them all.
+// awaitPending waits for the objects of the calls that were never answered, and
+// reports whether the engine can be assumed to have finished all those calls.
 func (c *connection) awaitPending(ctx context.Context) (settled bool, err error) {
-	entries, err := os.ReadDir(c.dir)
+	entries, err := os.ReadDir(c.stateDir)
 	if err != nil {
 		return false, err
 	}
 	settled = true
-	for _, e := range entries {
-		if !strings.HasPrefix(e.Name(), pendingPrefix) {
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), pendingPrefix) {
 			continue
 		}
-		note := filepath.Join(c.dir, e.Name())
-		info, statErr := e.Info()
-		text, err := os.ReadFile(note)
-		if err = errors.Join(statErr, err); err != nil {
+		record := filepath.Join(c.stateDir, entry.Name())
+		finished, err := c.awaitCall(ctx, record)
+		if err != nil {
 			return false, err
 		}
-		// A note is written before its call, so an empty one means no call.
-		if kind, name, whole := strings.Cut(string(text), " "); whole && time.Since(info.ModTime()) < callTime {
-			err := c.awaitArrival(ctx, kind, name, min(arrivalTime-time.Since(info.ModTime()), arrivalTime))
-			if errdefs.IsNotFound(err) {
-				settled = false
-				continue
-			} else if err != nil {
-				return false, err
-			}
+		if finished {
+			_ = os.Remove(record)
+		} else {
+			settled = false
 		}
-		_ = os.Remove(note)
 	}
 	return settled, nil
 }
 
-func (c *connection) awaitArrival(ctx context.Context, kind, name string, wait time.Duration) (err error) {
-	for deadline := time.Now().Add(wait); ; time.Sleep(100 * time.Millisecond) {
-		switch kind {
-		case "network":
-			_, err = c.NetworkInspect(ctx, name, client.NetworkInspectOptions{})
-		case "volume":
-			_, err = c.VolumeInspect(ctx, name, client.VolumeInspectOptions{})
-		default:
-			_, err = c.ContainerInspect(ctx, name, client.ContainerInspectOptions{})
+// awaitCall waits for the object that a record names, and reports whether the engine has finished that call.
+func (c *connection) awaitCall(ctx context.Context, record string) (finished bool, err error) {
+	info, err := os.Stat(record)
+	if err != nil {
+		return false, err
+	}
+	text, err := os.ReadFile(record)
+	if err != nil {
+		return false, err
+	}
+	kind, name, complete := strings.Cut(string(text), " ")
+	age := time.Since(info.ModTime())
+	// A record is written before its call, so an incomplete one means that no call was made.
+	if !complete || age >= callTimeout {
+		return true, nil
+	}
+	deadline := time.Now().Add(pendingWait - max(age, 0))
+	for {
+		err := c.inspectObject(ctx, kind, name)
+		if !errdefs.IsNotFound(err) {
+			return err == nil, err
 		}
-		if !errdefs.IsNotFound(err) || time.Now().After(deadline) {
-			return err
+		if time.Now().After(deadline) {
+			return false, nil
+		}
+		if err := retry.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return false, err
 		}
 	}
+}
+
+func (c *connection) inspectObject(ctx context.Context, kind, name string) (err error) {
+	switch kind {
+	case "network":
+		_, err = c.NetworkInspect(ctx, name, client.NetworkInspectOptions{})
+	case "volume":
+		_, err = c.VolumeInspect(ctx, name, client.VolumeInspectOptions{})
+	default:
+		_, err = c.ContainerInspect(ctx, name, client.ContainerInspectOptions{})
+	}
+	return err
 }

@@ -10,13 +10,17 @@ import (
 	"paddock/backend"
 )
 
+// openBox is a box on the default network, which is open.
+const openBox = "services: {default: {image: paddock-lab, command: sleep infinity}}"
+
 func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
 	t.Parallel()
+	inLab(t)
 	list := map[string][]string{"network": {"network", "ls"}, "container": {"ps", "--all"}}
 	for kind, inRequest := range map[string]string{"network": `"Driver":"bridge"`, "container": `"infinity"`} {
 		t.Run(kind, func(t *testing.T) {
-			p, options := newEngineProxy(t, nil), paddock.Options{StateDir: t.TempDir()}
-			options.Backends = []backend.Backend{New(Options{Host: p.host})}
+			p := newEngineProxy(t, nil)
+			options := paddock.Options{Backends: []backend.Backend{New(Options{Host: p.host})}, StateDir: t.TempDir()}
 			run, err := paddock.NewRun(options)
 			must(t, err)
 			// The client is cut off, and its call reaches the engine after its run has ended.
@@ -26,13 +30,14 @@ func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
 				<-ended
 				return true
 			})
-			_, err = run.Open(t.Context(), load(t, "c.yaml", "services: {default: {image: paddock-lab, command: sleep infinity}}"), paddock.OpenOptions{})
-			notes, _ := filepath.Glob(filepath.Join(options.StateDir, "runs-*", run.ID(), "backends/docker", pendingPrefix+"*"))
-			if !isFault(err) || len(notes) != 1 {
-				t.Errorf("got %v, and %d notes", err, len(notes))
+			_, err = run.Open(t.Context(), load(t, "c.yaml", openBox), paddock.OpenOptions{})
+			records, _ := filepath.Glob(filepath.Join(options.StateDir, "runs-*", run.ID(), "backends/docker", pendingPrefix+"*"))
+			if !isFault(err) || len(records) != 1 {
+				t.Errorf("got %v, and %d records", err, len(records))
 			}
-			for _, note := range notes {
-				must(t, os.Chtimes(note, time.Time{}, time.Now().Add(-arrivalTime)))
+			// Ageing the record spares the sweep its wait.
+			for _, record := range records {
+				must(t, os.Chtimes(record, time.Time{}, time.Now().Add(-pendingWait)))
 			}
 			must(t, run.Close())
 			want(t, "at first", onEngine(t, run.ID()), "")
@@ -43,10 +48,12 @@ func TestWhatTheEngineCreatesLateIsRemoved(t *testing.T) {
 				id := cli(t, nil, append(list[kind], "-q", "--filter=label="+runLabel+"="+run.ID())...)
 				return id != "" && cliCommand(kind, "inspect", id).Run() == nil
 			}
-			for deadline := time.Now().Add(2 * time.Minute); !created(); {
-				if time.Sleep(100 * time.Millisecond); time.Now().After(deadline) {
+			deadline := time.Now().Add(2 * time.Minute)
+			for !created() {
+				if time.Now().After(deadline) {
 					t.Fatal("the engine never created it")
 				}
+				time.Sleep(100 * time.Millisecond)
 			}
 			_, err = paddock.Cleanup(t.Context(), options)
 			must(t, err)

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// A engineProxy stands before the lab's engine, and makes it a remote one.
+// An engineProxy forwards a TCP port to the lab's engine. It makes that engine a remote one, and lets a test interfere with calls.
 type engineProxy struct {
 	host string
 	// before sees what a client sends, and may hold it up or refuse it.
@@ -21,11 +21,13 @@ type engineProxy struct {
 	conns []net.Conn
 }
 
+// newEngineProxy starts a proxy. If wrap is not nil, the proxy accepts connections through it.
 func newEngineProxy(t *testing.T, wrap func(net.Listener) net.Listener) *engineProxy {
 	inLab(t)
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	p, socket := &engineProxy{host: "tcp://" + l.Addr().String()}, strings.TrimPrefix(os.Getenv("DOCKER_HOST"), "unix://")
+	p := &engineProxy{host: "tcp://" + l.Addr().String()}
+	socket := strings.TrimPrefix(os.Getenv("DOCKER_HOST"), "unix://")
 	if wrap != nil {
 		l = wrap(l)
 	}
@@ -59,20 +61,34 @@ func (p *engineProxy) serve(conn net.Conn, socket string) {
 		_, _ = io.Copy(conn, engine)
 		conn.Close()
 	}()
-	for buf := make([]byte, 64<<10); ; {
+	buf := make([]byte, 64<<10)
+	for {
 		n, err := conn.Read(buf)
-		if before := p.before.Load(); err != nil || before != nil && !(*before)(buf[:n]) {
+		if err != nil {
+			return
+		}
+		if before := p.before.Load(); before != nil && !(*before)(buf[:n]) {
 			return
 		}
 		_, _ = engine.Write(buf[:n])
 	}
 }
 
-// on calls do for each request that holds text.
+// on calls do for each request that holds text, and drops the connection if do returns false.
 func (p *engineProxy) on(text string, do func() (pass bool)) {
 	p.before.Store(new(func(request []byte) bool { return !bytes.Contains(request, []byte(text)) || do() }))
 }
 
+// passAll undoes on and goDown.
+func (p *engineProxy) passAll() { p.before.Store(nil) }
+
+// goDown makes the engine unreachable.
+func (p *engineProxy) goDown() {
+	p.on("", func() bool { return false })
+	p.cut()
+}
+
+// cut closes the connections that are open.
 func (p *engineProxy) cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

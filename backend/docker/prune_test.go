@@ -42,7 +42,9 @@ func (s *sampler) word(from *spec.Spec) string {
 	}})
 	must(s.T, err)
 	defer sandbox.Close()
-	return sh(s.T, sandbox.Default(), "cat /word")
+	word, err := sandbox.Default().ReadFile(s.Context(), "/word", paddock.ReadOptions{})
+	must(s.T, err)
+	return strings.TrimSpace(string(word))
 }
 
 func (s *sampler) warned(text string) {
@@ -54,12 +56,14 @@ func (s *sampler) warned(text string) {
 
 // buildWord gives name to an image whose /word holds word, with a label that lets a prune take only this test's images.
 func buildWord(t *testing.T, name, label, word string) {
-	cli(t, strings.NewReader("FROM "+labImage+"\nLABEL "+label+"\nRUN echo "+word+" >/word"), "build", "--force-rm", "--tag", name, "-")
+	dockerfile := "FROM " + labImage + "\nLABEL " + label + "\nRUN echo " + word + " >/word"
+	cli(t, strings.NewReader(dockerfile), "build", "--force-rm", "--tag", name, "-")
 }
 
 func TestPruneBetweenSamples(t *testing.T) {
 	inLab(t)
-	name, label := "pruned-"+state.NewID(), "test="+state.NewID()
+	name := "pruned-" + state.NewID()
+	label := "test=" + state.NewID()
 	buildWord(t, name, label, "first")
 	s := newSampler(t, New(Options{}), true)
 	from := load(t, "compose.yaml", "services: {default: {image: "+name+", command: sleep infinity}}\nx-paddock: {allow: [allowed.test]}")
@@ -89,12 +93,18 @@ func TestPruneBetweenSamples(t *testing.T) {
 }
 
 func TestEditedBuild(t *testing.T) {
+	t.Parallel()
 	inLab(t)
 	for _, b := range []backend.Backend{New(Options{}), embedded.New(embedded.Options{CacheDir: t.TempDir()})} {
 		t.Run(b.Name(), func(t *testing.T) {
-			from := load(t, "compose.yaml", "services: {default: {build: app, command: sleep infinity, network_mode: none}}",
-				"app/Dockerfile", "FROM "+labImage+"\nCOPY word /word", "app/word", "old")
-			evaluation, service := newSampler(t, b, true), newSampler(t, b, false)
+			// The image is one file, so that the embedded backend copies it quickly.
+			from := load(t,
+				"compose.yaml", "services: {default: {build: app, network_mode: none}}",
+				"app/Dockerfile", "FROM scratch\nCOPY word /word",
+				"app/word", "old")
+			from.Boxes[0].Idle = true
+			evaluation := newSampler(t, b, true)
+			service := newSampler(t, b, false)
 			want(t, "an evaluation", evaluation.word(from), "old")
 			want(t, "a service", service.word(from), "old")
 			must(t, os.WriteFile(filepath.Join(from.Boxes[0].Build.Context, "word"), []byte("new"), 0o644))
@@ -115,6 +125,7 @@ func TestBuildUsesTheBackendsEngine(t *testing.T) {
 
 // The copies of a sandbox's files are in a volume that no box mounts by name.
 func TestPruneLeavesCopiedFiles(t *testing.T) {
+	t.Parallel()
 	run := newRun(t, Options{})
 	sandbox := open(t, run, load(t, "compose.yaml", `services:
   default: {image: `+labImage+`, network_mode: none, command: sleep infinity, configs: [word], depends_on: [first]}
@@ -125,6 +136,7 @@ configs: {word: {content: kept}}`))
 }
 
 func TestPruneDuringAStart(t *testing.T) {
+	t.Parallel()
 	for kind, call := range map[string]string{"network": `"infinity"`, "container": "/start "} {
 		p := newEngineProxy(t, nil)
 		run := newRun(t, Options{Host: p.host})
@@ -132,13 +144,14 @@ func TestPruneDuringAStart(t *testing.T) {
 		var first sync.Once
 		p.on(call, func() bool {
 			first.Do(func() {
-				pruned, _ = cliCommand(kind, "prune", "--force", "--filter=label="+runLabel+"="+run.ID(), "--filter=label="+sandboxLabel).Output()
+				ours := "--filter=label=" + runLabel + "=" + run.ID()
+				pruned, _ = cliCommand(kind, "prune", "--force", ours, "--filter=label="+sandboxLabel).Output()
 			})
 			return true
 		})
-		sandbox := open(t, run, load(t, "c.yaml", "services: {default: {image: "+labImage+", command: sleep infinity}}"))
+		sandbox := open(t, run, load(t, "c.yaml", openBox))
 		want(t, "after a prune of a "+kind, sh(t, sandbox.Default(), "echo up"), "up")
-		first.Do(func() {})
+		first.Do(func() {}) // orders the read of pruned after its write
 		if !strings.Contains(string(pruned), "Deleted") {
 			t.Errorf("the prune took no %s: %s", kind, pruned)
 		}

@@ -1,45 +1,51 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"path"
-	"slices"
-	"strconv"
 	"sync"
 
-	moby "github.com/moby/moby/api/types/container"
-	"github.com/moby/moby/client"
 	"golang.org/x/sync/errgroup"
 
 	"paddock/backend"
 	"paddock/internal/backendkit/container"
 	"paddock/internal/gateway/bridge"
-	"paddock/spec"
 )
 
+// A sandbox is the networks, volumes and containers of one sample.
 type sandbox struct {
 	*plan
-	*connection // the run's
+	*connection // the run's copy, which shadows the plan's
 
 	run     *run
 	id      string
 	layouts map[string]container.Layout
 	gateway *bridge.Gateway
-	// copies is where the engine keeps the files that were copied in.
-	copies    string
-	strangers int // times in a row that a subnet was taken by no sandbox
+	// copiesDir is the path of the volume of copies on the engine's host.
+	copiesDir string
+	// foreignConflicts counts the times in a row that a subnet was taken by something other than a sandbox.
+	foreignConflicts int
 
-	// Names are recorded before the engine is asked, so that Remove misses nothing.
-	mu                            sync.Mutex
-	containers, networks, volumes []string
+	mu sync.Mutex
+	// created gets each name before the engine is asked to create it, so that Remove misses nothing.
+	created objects
 }
 
+// name returns the engine's name for a box, network or volume of the spec.
 func (s *sandbox) name(part string) string { return "paddock-" + s.id + "-" + part }
 
 func (s *sandbox) labels() map[string]string {
 	return map[string]string{runLabel: s.run.id, sandboxLabel: s.id}
+}
+
+func (s *sandbox) recordContainer(name string) { s.record(&s.created.containers, name) }
+func (s *sandbox) recordNetwork(name string)   { s.record(&s.created.networks, name) }
+func (s *sandbox) recordVolume(name string)    { s.record(&s.created.volumes, name) }
+
+func (s *sandbox) record(list *[]string, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*list = append(*list, name)
 }
 
 func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
@@ -47,7 +53,7 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notif
 	if err != nil {
 		return nil, err
 	}
-	p.warnOfDefaults(notify)
+	p.warnOfMissingDefaults(notify)
 	s := &sandbox{plan: p, connection: r.connection, run: r, id: id, layouts: map[string]container.Layout{}}
 	if err := s.create(ctx, notify); err != nil {
 		ctx, cancel := finishing(ctx)
@@ -58,29 +64,18 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notif
 }
 
 func (s *sandbox) create(ctx context.Context, notify backend.Notify) error {
-	// In one order, or two sandboxes could each hold a fixed subnet that the other waits for.
-	order := make([]int, len(s.spec.Networks))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return s.spec.Networks[a].Subnet.Compare(s.spec.Networks[b].Subnet) })
-	for _, i := range order {
-		if err := s.createNetwork(ctx, i, notify); err != nil {
-			return err
-		}
+	if err := s.createNetworks(ctx, notify); err != nil {
+		return err
 	}
 	if err := s.wall(ctx, func(string) bool { return true }); err != nil {
 		return err
 	}
 	for _, name := range s.spec.Volumes {
-		s.volumes = append(s.volumes, s.name(name))
-		ctx, cancel := finishing(ctx)
-		_, err := s.VolumeCreate(ctx, client.VolumeCreateOptions{Name: s.name(name), Labels: s.labels()})
-		if cancel(); err != nil {
+		if err := s.createVolume(ctx, name); err != nil {
 			return err
 		}
 	}
-	return s.copyFiles(ctx)
+	return s.createCopies(ctx)
 }
 
 func (s *sandbox) Remove(ctx context.Context) error {
@@ -88,99 +83,10 @@ func (s *sandbox) Remove(ctx context.Context) error {
 	if s.gateway != nil {
 		gateway.Go(func() error { return s.gateway.Close(ctx) })
 	}
-	err := s.remove(ctx, s.containers, s.networks, s.volumes)
+	err := s.remove(ctx, s.created)
 	if err != nil {
-		// Something that we do not know by name may hold a volume.
-		err = s.sweep(ctx, sandboxLabel+"="+s.id)
+		// A container whose name was not recorded, such as that of fillVolume, may hold a volume.
+		err = s.removeLabelled(ctx, sandboxLabel+"="+s.id)
 	}
 	return errors.Join(err, gateway.Wait())
-}
-
-// guestVolume is the run's, unless the box could make it writable and so
-// change the guest of other samples.
-func (s *sandbox) guestVolume(ctx context.Context, b *spec.Box) (string, error) {
-	if !b.Security.Privileged && len(b.Security.Options) == 0 && !slices.ContainsFunc(b.Security.CapAdd, func(name string) bool {
-		return name == "ALL" || name == "SYS_ADMIN" || name == "DAC_READ_SEARCH"
-	}) {
-		return s.run.guestVolume(ctx, s.images[b.Name])
-	}
-	name := "paddock-guest-" + s.id + "-" + b.Name
-	s.mu.Lock()
-	s.volumes = append(s.volumes, name)
-	s.mu.Unlock()
-	return name, s.fillWithGuest(ctx, name, s.labels(), s.images[b.Name])
-}
-
-func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
-	from := s.spec.Box(name)
-	guest, err := s.guestVolume(ctx, from)
-	if err != nil {
-		return nil, err
-	}
-	made := blueprint{sandbox: s, spec: from, guestVolume: guest, marker: newMarker()}
-	options, err := s.containerOptions(made)
-	if err != nil {
-		return nil, err
-	}
-	s.mu.Lock()
-	s.containers = append(s.containers, options.Name)
-	s.mu.Unlock()
-
-	ctx, cancel := finishing(ctx)
-	defer cancel()
-	created, err := s.ContainerCreate(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	// Older engines take only one network at creation.
-	for _, a := range from.Networks[min(1, len(from.Networks)):] {
-		if _, err := s.NetworkConnect(ctx, s.name(a.Network), client.NetworkConnectOptions{Container: created.ID, EndpointConfig: s.endpointOn(from, a)}); err != nil {
-			return nil, err
-		}
-	}
-	started, err := s.startContainer(ctx, created.ID, made)
-	if err != nil {
-		return nil, err
-	}
-	return started, nil
-}
-
-// startContainer starts a container that is new, or has stopped.
-func (s *sandbox) startContainer(ctx context.Context, id string, made blueprint) (*box, error) {
-	from, img := made.spec, s.images[made.spec.Name]
-	if _, err := s.ContainerStart(ctx, id, client.ContainerStartOptions{}); err != nil {
-		return nil, err
-	}
-	// The box's ports exist only now. They are walled before any command runs.
-	if err := s.wall(ctx, func(network string) bool {
-		return slices.ContainsFunc(from.Networks, func(a spec.Attachment) bool { return a.Network == network })
-	}); err != nil {
-		return nil, err
-	}
-	found, err := s.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return &box{
-		connection: s.connection, id: id, from: made, group: findGroup(id, found.Container.State.Pid),
-		terminal: from.Terminal, extraGroups: len(from.Groups), started: found.Container.State.StartedAt,
-		config: backend.Config{
-			Env: container.Environment(from, img.env, found.Container.Config.Hostname), WorkDir: path.Join("/", cmp.Or(from.WorkDir, img.workDir)),
-			Idle: idle(from, img), Health: img.health, Ports: published(found.Container.NetworkSettings), Container: s.name(from.Name),
-		},
-	}, nil
-}
-
-func published(settings *moby.NetworkSettings) (ports []backend.Port) {
-	if settings == nil {
-		return nil
-	}
-	for port := range settings.Ports {
-		for _, binding := range settings.Ports[port] {
-			number, _ := strconv.ParseUint(binding.HostPort, 10, 16)
-			ports = append(ports, backend.Port{Number: port.Num(), Protocol: string(port.Proto()), HostIP: binding.HostIP.String(), HostPort: uint16(number)})
-		}
-	}
-	slices.SortFunc(ports, func(a, b backend.Port) int { return cmp.Compare(a.Number, b.Number) })
-	return ports
 }

@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"maps"
-	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -19,128 +18,160 @@ import (
 	"paddock/spec"
 )
 
-// Paddock runs health checks itself, and only until a box is ready.
+// noHealthCheck turns off the engine's health checks. Paddock runs them itself, and only until a box is ready.
 var noHealthCheck = &moby.HealthConfig{Test: []string{"NONE"}}
 
 // logConfig keeps a box that prints without end from filling the engine's disk.
 var logConfig = moby.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "4m", "max-file": "2"}}
 
-func idle(b *spec.Box, img *imageInfo) bool {
-	return len(container.MainCommand(b, img.entrypoint, img.command)) == 0
+var loopback = netip.MustParseAddr("127.0.0.1")
+
+// mainCommand returns what a box of this image runs, or nothing if the box is idle.
+func (img *imageInfo) mainCommand(b *spec.Box) []string {
+	return container.MainCommand(b, img.entrypoint, img.command)
 }
 
-// containerOptions translates a box, as "docker compose up" would.
-func (s *sandbox) containerOptions(made blueprint) (client.ContainerCreateOptions, error) {
-	b, guestVolume := made.spec, made.guestVolume
-	img, sec := s.images[b.Name], &b.Security
+// containerOptions translates a box into the request that "docker compose up" would make.
+func (s *sandbox) containerOptions(def definition) (client.ContainerCreateOptions, error) {
+	b := def.spec
+	options := client.ContainerCreateOptions{
+		Name:       s.name(b.Name),
+		Config:     s.containerConfig(def),
+		HostConfig: s.hostConfig(def),
+		Platform:   platform(b.Platform),
+	}
+	s.addFirstNetwork(&options, b)
+	s.addNameResolution(options.HostConfig, b)
+	if s.spec.Online(b) {
+		publishPorts(&options, b)
+	}
+	err := s.addMounts(options.HostConfig, b)
+	return options, err
+}
+
+func (s *sandbox) containerConfig(def definition) *moby.Config {
+	b := def.spec
+	img := s.images[b.Name]
 	config := &moby.Config{
-		Image: img.id, Tty: b.Terminal, OpenStdin: b.OpenStdin,
-		User: b.User, WorkingDir: b.WorkDir, Hostname: b.Hostname, Domainname: b.Domain,
-		Labels: map[string]string{}, Healthcheck: noHealthCheck, Env: container.Variables(b.Env),
+		Image:       img.id,
+		Tty:         b.Terminal,
+		OpenStdin:   b.OpenStdin,
+		User:        b.User,
+		WorkingDir:  b.WorkDir,
+		Hostname:    b.Hostname,
+		Domainname:  b.Domain,
+		Labels:      map[string]string{},
+		Healthcheck: noHealthCheck,
+		Env:         container.Variables(b.Env),
 	}
 	maps.Copy(config.Labels, b.Labels)
 	maps.Copy(config.Labels, s.labels())
-	if idle(b, img) {
-		config.Entrypoint = []string{container.GuestPath, "idle"}
-	} else if main := container.MainCommand(b, img.entrypoint, img.command); s.underGVisor(b) {
-		config.Entrypoint, config.Cmd = main[:1], main[1:] // it cannot be revived
-	} else {
-		config.Entrypoint, config.Cmd = []string{entrypointPath, made.marker}, main
-	}
 
-	host := &moby.HostConfig{
-		ReadonlyRootfs: b.ReadOnly, GroupAdd: b.Groups, ShmSize: b.Limits.SharedMemory, LogConfig: logConfig,
-		CapAdd: sec.CapAdd, CapDrop: sec.CapDrop, Privileged: sec.Privileged, SecurityOpt: slices.Clone(sec.Options),
-		Runtime: sec.Runtime, Sysctls: sec.Sysctls, CgroupnsMode: moby.CgroupnsMode(sec.Cgroup),
-		PidMode: moby.PidMode(s.namespace(sec.PID)), IpcMode: moby.IpcMode(s.namespace(sec.IPC)),
-		Resources: s.resources(b), Mounts: []mount.Mount{guestMount(guestVolume, s.run.labels(), true)}, Tmpfs: map[string]string{},
+	main := img.mainCommand(b)
+	switch {
+	case len(main) == 0:
+		config.Entrypoint = []string{container.GuestPath, "idle"}
+	case s.underGVisor(b):
+		// Such a box cannot be revived, so it does not need the guest's entrypoint.
+		config.Entrypoint = main[:1]
+		config.Cmd = main[1:]
+	default:
+		config.Entrypoint = []string{entrypointPath, def.marker}
+		config.Cmd = main
 	}
-	if b.Init && !idle(b, img) {
+	return config
+}
+
+func (s *sandbox) hostConfig(def definition) *moby.HostConfig {
+	b := def.spec
+	security := &b.Security
+	host := &moby.HostConfig{
+		ReadonlyRootfs: b.ReadOnly,
+		GroupAdd:       b.Groups,
+		ShmSize:        b.Limits.SharedMemory,
+		LogConfig:      logConfig,
+		CapAdd:         security.CapAdd,
+		CapDrop:        security.CapDrop,
+		Privileged:     security.Privileged,
+		SecurityOpt:    slices.Clone(security.Options),
+		Runtime:        security.Runtime,
+		Sysctls:        security.Sysctls,
+		CgroupnsMode:   moby.CgroupnsMode(security.Cgroup),
+		PidMode:        moby.PidMode(s.namespaceMode(security.PID)),
+		IpcMode:        moby.IpcMode(s.namespaceMode(security.IPC)),
+		Resources:      s.resources(b),
+		Mounts:         []mount.Mount{guestMount(def.guestVolume, s.run.labels(), true)},
+		Tmpfs:          map[string]string{},
+	}
+	if b.Init && len(s.images[b.Name].mainCommand(b)) > 0 {
 		host.Init = new(true)
 	}
-	if sec.NoNewPrivileges {
+	if security.NoNewPrivileges {
 		host.SecurityOpt = append(host.SecurityOpt, "no-new-privileges:true")
 	}
 	if i := slices.Index(host.SecurityOpt, "systempaths=unconfined"); i >= 0 {
-		// The docker command's own option, which the engine does not know.
-		host.SecurityOpt, host.MaskedPaths, host.ReadonlyPaths = slices.Delete(host.SecurityOpt, i, i+1), []string{}, []string{}
+		// The engine does not know this option. The docker command translates it in the same way.
+		host.SecurityOpt = slices.Delete(host.SecurityOpt, i, i+1)
+		host.MaskedPaths = []string{}
+		host.ReadonlyPaths = []string{}
 	}
 	if b.Limits.Disk > 0 {
 		host.StorageOpt = map[string]string{"size": strconv.FormatInt(b.Limits.Disk, 10)}
 	}
-	if policy, count, _ := strings.Cut(b.Restart, ":"); b.Name != s.spec.Boxes[0].Name {
+	// The default box is never restarted, and Prepare warns of that.
+	if b.Name != s.spec.Boxes[0].Name {
+		policy, count, _ := strings.Cut(b.Restart, ":")
 		host.RestartPolicy.Name = moby.RestartPolicyMode(policy)
 		host.RestartPolicy.MaximumRetryCount, _ = strconv.Atoi(count)
 	}
-	options := client.ContainerCreateOptions{Name: s.name(b.Name), Config: config, HostConfig: host, Platform: platform(b.Platform)}
-	s.addNetworking(&options, b)
-	return options, s.addMounts(host, b)
+	return host
 }
 
-// namespace turns "service:NAME" into the engine's form.
-func (s *sandbox) namespace(mode string) string {
+// namespaceMode turns "service:NAME" into the engine's form, and leaves other modes as they are.
+func (s *sandbox) namespaceMode(mode string) string {
 	if name, ok := strings.CutPrefix(mode, "service:"); ok {
 		return "container:" + s.name(name)
 	}
 	return mode
 }
 
-func (s *sandbox) resources(b *spec.Box) moby.Resources {
-	l := &b.Limits
-	r := moby.Resources{
-		// The engine refuses more CPUs than it has, although that limit holds.
-		NanoCPUs: int64(math.Round(min(l.CPUs, float64(s.info.NCPU)) * 1e9)), CpusetCpus: l.CPUSet, CPUShares: l.CPUShares,
-		Memory: l.Memory, MemorySwap: l.MemoryAndSwap, MemoryReservation: l.Reservation,
+// addFirstNetwork sets the box's network mode. Start connects any further networks.
+func (s *sandbox) addFirstNetwork(options *client.ContainerCreateOptions, b *spec.Box) {
+	if len(b.Networks) == 0 {
+		options.HostConfig.NetworkMode = moby.NetworkMode(cmp.Or(s.namespaceMode(b.NetworkMode), "none"))
+		return
 	}
-	if l.Processes != 0 {
-		r.PidsLimit = new(l.Processes)
+	first := s.name(b.Networks[0].Network)
+	options.HostConfig.NetworkMode = moby.NetworkMode(first)
+	options.NetworkingConfig = &network.NetworkingConfig{
+		EndpointsConfig: map[string]*network.EndpointSettings{first: s.endpointSettings(b, b.Networks[0])},
 	}
-	if s.countsGuestTasks(b) {
-		*r.PidsLimit += container.GuestRoom // until the guest has said how much it needs
-	}
-	for _, u := range l.Rlimits {
-		r.Ulimits = append(r.Ulimits, &moby.Ulimit{Name: u.Name, Soft: u.Soft, Hard: u.Hard})
-	}
-	for _, d := range b.Security.Devices {
-		if strings.HasPrefix(d.Source, "/") {
-			r.Devices = append(r.Devices, moby.DeviceMapping{PathOnHost: d.Source, PathInContainer: d.Target, CgroupPermissions: d.Permissions})
-		} else {
-			r.DeviceRequests = append(r.DeviceRequests, moby.DeviceRequest{Driver: "cdi", DeviceIDs: []string{d.Source}})
-		}
-	}
-	for _, g := range b.Security.GPUs {
-		r.DeviceRequests = append(r.DeviceRequests, moby.DeviceRequest{
-			Driver: g.Driver, Count: g.Count, DeviceIDs: g.IDs, Capabilities: [][]string{g.Capabilities}, Options: g.Options,
-		})
-	}
-	s.addDefaults(&r, b)
-	return r
 }
 
-var loopback = netip.MustParseAddr("127.0.0.1")
-
-func (s *sandbox) addNetworking(options *client.ContainerCreateOptions, b *spec.Box) {
-	host := options.HostConfig
-	host.NetworkMode = moby.NetworkMode(cmp.Or(s.namespace(b.NetworkMode), "none"))
-	if len(b.Networks) > 0 {
-		first := s.name(b.Networks[0].Network)
-		host.NetworkMode = moby.NetworkMode(first)
-		options.NetworkingConfig = &network.NetworkingConfig{EndpointsConfig: map[string]*network.EndpointSettings{first: s.endpointOn(b, b.Networks[0])}}
+func (s *sandbox) endpointSettings(b *spec.Box, a spec.Attachment) *network.EndpointSettings {
+	return &network.EndpointSettings{
+		Aliases:    append([]string{b.Name}, a.Aliases...),
+		IPAMConfig: &network.EndpointIPAMConfig{IPv4Address: s.layouts[a.Network].Boxes[b.Name]},
 	}
+}
+
+// addNameResolution decides what the box's /etc/hosts and /etc/resolv.conf hold.
+func (s *sandbox) addNameResolution(host *moby.HostConfig, b *spec.Box) {
 	names := b.Hosts
 	if s.underGVisor(b) {
-		// gVisor has its own loopback, where the engine's resolver is not.
+		// The box cannot ask the engine's resolver for its peers, since gVisor has a loopback of its own.
 		names = slices.Concat(names, container.Peers(s.spec, b, s.layouts))
 	}
 	for _, h := range names {
 		host.ExtraHosts = append(host.ExtraHosts, h.Name+":"+h.Address)
 	}
-	host.DNSSearch, host.DNSOptions = b.DNS.Search, b.DNS.Options
+	host.DNSSearch = b.DNS.Search
+	host.DNSOptions = b.DNS.Options
 	for _, server := range b.DNS.Servers {
 		host.DNS = append(host.DNS, netip.MustParseAddr(server))
 	}
 	if s.spec.Exit(b) != nil {
-		// The host's search path would only cause denials.
+		// The host's search path would only cause lookups that the gateway denies.
 		if len(host.DNSSearch) == 0 {
 			host.DNSSearch = []string{"."}
 		}
@@ -148,27 +179,27 @@ func (s *sandbox) addNetworking(options *client.ContainerCreateOptions, b *spec.
 			host.DNS = []netip.Addr{proxy.Resolver}
 		}
 	}
-	if !s.spec.Online(b) {
-		// Left to itself, the engine's resolver asks the host's for unknown names, from
-		// the host's network. With a server given, it asks from the box's own.
-		if len(host.DNS) == 0 && b.NetworkMode == "" {
-			host.DNS = []netip.Addr{loopback}
-		}
-		return
-	}
-	options.Config.ExposedPorts, host.PortBindings = network.PortSet{}, network.PortMap{}
-	for _, p := range b.Ports {
-		port, _ := network.PortFrom(p.Number, network.IPProtocol(p.Protocol))
-		// On every address, other samples could reach the port too.
-		at, err := netip.ParseAddr(p.HostIP)
-		if err != nil {
-			at = loopback
-		}
-		options.Config.ExposedPorts[port], host.PortBindings[port] = struct{}{}, append(host.PortBindings[port], network.PortBinding{HostIP: at})
+	// By default the engine's resolver forwards unknown names from the host's network, which would
+	// be a way out of a closed box. If it is given a server, it forwards from the box's own network.
+	if !s.spec.Online(b) && len(host.DNS) == 0 && b.NetworkMode == "" {
+		host.DNS = []netip.Addr{loopback}
 	}
 }
 
-func (s *sandbox) endpointOn(b *spec.Box, a spec.Attachment) *network.EndpointSettings {
-	aliases := append([]string{b.Name}, a.Aliases...)
-	return &network.EndpointSettings{Aliases: aliases, IPAMConfig: &network.EndpointIPAMConfig{IPv4Address: s.layouts[a.Network].Boxes[b.Name]}}
+// publishPorts leaves the engine to choose each port on the host.
+func publishPorts(options *client.ContainerCreateOptions, b *spec.Box) {
+	exposed := network.PortSet{}
+	bindings := network.PortMap{}
+	for _, p := range b.Ports {
+		port, _ := network.PortFrom(p.Number, network.IPProtocol(p.Protocol))
+		address, err := netip.ParseAddr(p.HostIP)
+		if err != nil {
+			// The engine's default is every address, where other samples could reach the port too.
+			address = loopback
+		}
+		exposed[port] = struct{}{}
+		bindings[port] = append(bindings[port], network.PortBinding{HostIP: address})
+	}
+	options.Config.ExposedPorts = exposed
+	options.HostConfig.PortBindings = bindings
 }

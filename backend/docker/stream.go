@@ -9,39 +9,40 @@ import (
 )
 
 // A stream is a process's standard input and output. The engine puts a header
-// before each piece of the output.
+// before each frame of the output.
 type stream struct {
 	client.HijackedResponse
-	left int
-	// notStarted, which is set for a guest until it has said something, turns the engine's complaint into an error.
-	notStarted func(complaint string) error
+	remaining int // bytes of the current frame
+	// startError turns the engine's message about a program that it could not run into an error.
+	// It is set only for a guest, and only until the guest has written something.
+	startError func(message string) error
 }
 
 func (s *stream) Read(p []byte) (int, error) {
-	for s.left == 0 {
+	for s.remaining == 0 {
 		var header [8]byte
 		if _, err := io.ReadFull(s.Reader, header[:]); err != nil {
 			return 0, err
 		}
-		s.left = int(binary.BigEndian.Uint32(header[4:]))
+		s.remaining = int(binary.BigEndian.Uint32(header[4:]))
 	}
-	if s.notStarted != nil {
-		// When it cannot run a program, the engine says so in place of its
-		// output. The guest never starts with a letter.
-		if start, _ := s.Reader.Peek(min(s.left, 500)); len(start) > 0 && start[0] >= 'A' {
-			return 0, s.notStarted(string(start))
+	if s.startError != nil {
+		// When the engine cannot run a program, it sends a message in place of
+		// the output. The guest's output never starts with a letter.
+		if start, _ := s.Reader.Peek(min(s.remaining, 500)); len(start) > 0 && start[0] >= 'A' {
+			return 0, s.startError(string(start))
 		}
-		s.notStarted = nil
+		s.startError = nil
 	}
-	n, err := s.Reader.Read(p[:min(len(p), s.left)])
-	s.left -= n
+	n, err := s.Reader.Read(p[:min(len(p), s.remaining)])
+	s.remaining -= n
 	return n, err
 }
 
 func (s *stream) Write(p []byte) (int, error) { return s.Conn.Write(p) }
 func (s *stream) Close() error                { return s.Conn.Close() }
 
-// hijack gives up on attach when ctx ends. The library does not, once it has connected.
+// hijack calls attach, and gives up when ctx ends. The client library ignores ctx once it has connected.
 func hijack(ctx context.Context, attach func() (client.HijackedResponse, error)) (*stream, error) {
 	var attached client.HijackedResponse
 	done := make(chan error)

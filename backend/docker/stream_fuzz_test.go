@@ -17,21 +17,27 @@ import (
 )
 
 // FuzzStream frames a program's output as the engine does. It must come out
-// unchanged, even if it looks like framing, or else be taken for a complaint.
+// unchanged, even if it looks like framing, or else be taken for the engine's error message.
 func FuzzStream(f *testing.F) {
 	f.Add([]byte("+\x01\x00\x00\x00\xff\xff\xff\xffoutput"), uint8(2))
 	f.Add([]byte("OCI runtime exec failed: \x1b[2J\r\n"), uint8(200))
 	f.Fuzz(func(t *testing.T, printed []byte, size uint8) {
 		var framed []byte
 		for piece := range slices.Chunk(printed, int(size)+1) {
-			framed = append(binary.BigEndian.AppendUint32(append(framed, 1, 0, 0, 0), uint32(len(piece))), piece...)
+			framed = append(framed, 1, 0, 0, 0) // standard output
+			framed = binary.BigEndian.AppendUint32(framed, uint32(len(piece)))
+			framed = append(framed, piece...)
 		}
-		got, err := io.ReadAll(&stream{HijackedResponse: client.HijackedResponse{Reader: bufio.NewReader(bytes.NewReader(framed))}, notStarted: engineFailed})
+		response := client.HijackedResponse{Reader: bufio.NewReader(bytes.NewReader(framed))}
+		got, err := io.ReadAll(&stream{HijackedResponse: response, startError: engineStartError})
 		if len(printed) == 0 || printed[0] < 'A' {
 			if err != nil || !bytes.Equal(got, printed) {
 				t.Errorf("got %q, %v", got, err)
 			}
-		} else if !errors.Is(err, backend.ErrNotStarted) || len(got) > 0 || strings.ContainsFunc(err.Error(), func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+			return
+		}
+		isControl := func(r rune) bool { return r != '\t' && unicode.IsControl(r) }
+		if !errors.Is(err, backend.ErrNotStarted) || len(got) > 0 || strings.ContainsFunc(err.Error(), isControl) {
 			t.Errorf("got %q, %q", got, err)
 		}
 	})

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"strconv"
 	"testing"
 
 	"paddock/internal/backendkit/optional"
@@ -16,12 +17,20 @@ func gaugedBox(t *testing.T) (*box, func(script string)) {
 services:
   default: {image: paddock-lab, network_mode: none, init: true, command: sleep infinity, volumes: ["named:/named", "/anonymous"]}
 volumes: {named: }`))
-	id := cli(t, nil, "inspect", "--format={{.Id}}", s.Info().Boxes[0].Container)
-	return &box{connection: engine, id: id}, func(script string) { sh(t, s.Default(), script) }
+	id := inspect(t, s, ".Id")
+	pid, err := strconv.Atoi(inspect(t, s, ".State.Pid"))
+	must(t, err)
+	return &box{connection: engine, id: id, cgroup: findCgroup(id, pid)}, func(script string) { sh(t, s.Default(), script) }
 }
 
 func TestUsageFollowsWhatABoxTakes(t *testing.T) {
+	t.Parallel()
 	b, run := gaugedBox(t)
+	// Usage would silently ask the engine if it could not read the control group.
+	if _, err := b.cgroupStats(); err != nil {
+		t.Errorf("reading the control group %q: %v", b.cgroup, err)
+	}
+	const holdDeletedFile = "exec 3>/gone; rm /gone; head -c 8M /dev/zero >&3; sleep 600 >/dev/null 2>&1 &"
 	const holdMemory = `python3 -c 'import time; b = b"x" * (64 << 20); open("/tmp/held", "w"); time.sleep(600)' >/dev/null 2>&1 &
 		until [ -e /tmp/held ]; do sleep 0.05; done`
 	for _, test := range []struct {
@@ -32,7 +41,7 @@ func TestUsageFollowsWhatABoxTakes(t *testing.T) {
 		{"the layer", "head -c 8M /dev/zero >/file; ln /file /link", optional.Disk, 8 * mib, 9 * mib},
 		{"a named volume", "mkdir -p /named/a/b; head -c 8M /dev/zero >/named/a/b/file", optional.Disk, 8 * mib, 9 * mib},
 		{"an anonymous volume", "head -c 8M /dev/zero >/anonymous/file", optional.Disk, 8 * mib, 9 * mib},
-		{"a deleted file", "exec 3>/gone; rm /gone; head -c 8M /dev/zero >&3; sleep 600 >/dev/null 2>&1 &", optional.Disk, 8 * mib, 9 * mib},
+		{"a deleted file", holdDeletedFile, optional.Disk, 8 * mib, 9 * mib},
 		{"holes, links and pipes", "truncate -s 1T /sparse; ln -s /usr /named/usr; mkfifo /named/pipe", optional.Disk, 0, mib},
 		{"empty files", "touch /named/{1..300}", optional.Inodes, 300, 310},
 		{"processes", "for i in {1..50}; do sleep 600 >/dev/null 2>&1 & done", optional.Processes, 45, 60},
@@ -50,11 +59,12 @@ func TestUsageFollowsWhatABoxTakes(t *testing.T) {
 	}
 }
 
-// The engine is asked when Paddock's user may not read its folders.
+// The engine is asked when Paddock's user may not read its directories.
 func TestTheEngineMeasuresVolumesToo(t *testing.T) {
+	t.Parallel()
 	b, run := gaugedBox(t)
 	run("for file in /file /named/file /anonymous/file; do head -c 8M /dev/zero >$file; done")
-	size, err := b.askEngineForDisk(t.Context())
+	size, err := b.engineDiskUsage(t.Context())
 	if err != nil || size < 24*mib || size > 25*mib {
 		t.Errorf("got %d bytes and %v, want 24 MiB", size, err)
 	}
@@ -70,7 +80,7 @@ func TestAContainersGroupIsFoundBelowAnyParent(t *testing.T) {
 		"another namespace":     {"0::/../../docker/abc123\n", ""},
 		"no process":            {"", ""},
 	} {
-		if got := groupOf("abc123", c.membership); got != c.want {
+		if got := parseCgroup("abc123", c.membership); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

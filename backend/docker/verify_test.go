@@ -23,16 +23,24 @@ import (
 	"paddock/spec"
 )
 
-// closed is a limited box on an internal network, with more keys.
+// closed returns a spec of one box with limits on an internal network, with further compose keys.
 func closed(t *testing.T, keys string) *spec.Spec {
-	return load(t, "compose.yaml", "services: {default: {image: "+labImage+", command: sleep infinity, mem_limit: 256m, pids_limit: 200, cpus: 0.5, "+keys+"}}\n"+
-		"networks: {default: {internal: true}}")
+	return load(t, "compose.yaml", `
+services:
+  default: {image: paddock-lab, command: sleep infinity, mem_limit: 256m, pids_limit: 200, cpus: 0.5, `+keys+`}
+networks: {default: {internal: true}}`)
 }
 
 func TestVerifyPasses(t *testing.T) {
+	t.Parallel()
 	inLab(t)
 	probes := append([]string{"memory-limit", "cpu-limit", "processes-limit", "target"}, verifytest.Everywhere...)
-	for _, c := range []struct{ runtime, boundary, level string }{{"runc", "shared", "N2"}, {"runc", "shared", "N1"}, {"runsc", "gvisor", "N2"}, {"runsc", "gvisor", "N1"}} {
+	for _, c := range []struct{ runtime, boundary, level string }{
+		{"runc", "shared", "N2"},
+		{"runc", "shared", "N1"},
+		{"runsc", "gvisor", "N2"},
+		{"runsc", "gvisor", "N1"},
+	} {
 		t.Run(c.runtime+" "+c.level, func(t *testing.T) {
 			t.Parallel()
 			s := closed(t, "runtime: "+c.runtime+", cap_add: [NET_ADMIN], volumes: [/var/run/data], tmpfs: [/scratch], init: true")
@@ -48,8 +56,16 @@ func TestVerifyPasses(t *testing.T) {
 		t.Parallel()
 		verifytest.Run(t, newRun(t, Options{}), load(t, "compose.yaml", `
 services:
-  default: {image: `+labImage+`, command: sleep infinity, user: nobody, read_only: true, cap_drop: [ALL], security_opt: [no-new-privileges], tty: true,
-    depends_on: {first: {condition: service_completed_successfully}}, networks: {default: {ipv4_address: 10.77.31.9}}}
+  default:
+    image: `+labImage+`
+    command: sleep infinity
+    user: nobody
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges]
+    tty: true
+    depends_on: {first: {condition: service_completed_successfully}}
+    networks: {default: {ipv4_address: 10.77.31.9}}
   first: {image: `+labImage+`, command: "true"}
 networks: {default: {internal: true, ipam: {config: [{subnet: 10.77.31.0/24}]}}}`)).
 			Passes("T0.H1.N2", "neighbour", "namespaces").Has("host", audit.Skipped, "exited")
@@ -60,24 +76,27 @@ networks: {default: {internal: true, ipam: {config: [{subnet: 10.77.31.0/24}]}}}
 type weakening struct {
 	container func(*moby.CreateRequest)
 	network   func(*network.CreateRequest)
-	// unwalled keeps the request for a filter from the container that sets it.
-	unwalled bool
+	// unfiltered spoils the request to filter the bridges, on its way to the container that would do that.
+	unfiltered bool
 }
 
-// engine returns the address of an engine that is weakened so.
+// engine returns the address of an engine that has this weakening.
 func (w weakening) engine(t *testing.T) string {
 	p := newEngineProxy(t, nil)
 	p.before.Store(new(func(sent []byte) bool {
-		if i := bytes.Index(sent, []byte(`"Op":"wall","Bridges"`)); i >= 0 && w.unwalled {
+		if i := bytes.Index(sent, []byte(`"Op":"wall","Bridges"`)); i >= 0 && w.unfiltered {
 			copy(sent[i:], `"Op":"wall","Ignored"`)
 		}
 		return true
 	}))
 	next := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: strings.TrimPrefix(p.host, "tcp://")})
-	next.FlushInterval, next.ErrorHandler = -1, func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+	next.FlushInterval = -1
+	next.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	front := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		switch path := r.URL.Path; {
-		case strings.HasSuffix(path, "/containers/create") && strings.HasSuffix(r.URL.Query().Get("name"), "-default") && w.container != nil:
+		path := r.URL.Path
+		isDefaultBox := strings.HasSuffix(r.URL.Query().Get("name"), "-default")
+		switch {
+		case strings.HasSuffix(path, "/containers/create") && isDefaultBox && w.container != nil:
 			rewrite(t, r, w.container)
 		case strings.HasSuffix(path, "/update") && w.container != nil:
 			// Making room for the guest's threads would otherwise restore a limit that was dropped.
@@ -98,6 +117,7 @@ func (w weakening) engine(t *testing.T) string {
 	return "tcp://" + front.Listener.Addr().String()
 }
 
+// rewrite changes the JSON body of a request.
 func rewrite[T any](t *testing.T, r *http.Request, change func(*T)) {
 	var body T
 	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
@@ -105,10 +125,12 @@ func rewrite[T any](t *testing.T, r *http.Request, change func(*T)) {
 	}
 	change(&body)
 	text, _ := json.Marshal(&body)
-	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(text)), int64(len(text))
+	r.Body = io.NopCloser(bytes.NewReader(text))
+	r.ContentLength = int64(len(text))
 }
 
 func TestVerifyNamesTheCause(t *testing.T) {
+	t.Parallel()
 	inLab(t)
 	// A stand-in for an engine's socket. Nothing may connect to it.
 	dir := t.TempDir()
@@ -117,7 +139,7 @@ func TestVerifyNamesTheCause(t *testing.T) {
 	t.Cleanup(func() { socket.Close() })
 	go func() {
 		if _, err := socket.Accept(); err == nil {
-			t.Error("the socket was spoken to")
+			t.Error("something connected to the socket")
 		}
 	}()
 	common := cli(t, nil, "network", "create", "--internal", "common-"+state.NewID())
@@ -126,38 +148,82 @@ func TestVerifyNamesTheCause(t *testing.T) {
 	host := func(change func(*moby.HostConfig)) weakening {
 		return weakening{container: func(r *moby.CreateRequest) { change(r.HostConfig) }}
 	}
-	addressed := func(r *network.CreateRequest) { delete(r.Options, "com.docker.network.bridge.inhibit_ipv4") }
+	giveHostAnAddress := func(r *network.CreateRequest) { delete(r.Options, "com.docker.network.bridge.inhibit_ipv4") }
 	for name, c := range map[string]struct {
 		weakening
 		keys, verified string
-		causes         []string // a probe and its words, in turn
+		causes         map[string]string // the words that each failing probe must say
 	}{
-		"a plain internal network": {weakening{network: addressed, unwalled: true}, "", "T0.H1.N0", []string{"host", "reached the engine's host at 10.213."}},
-		"a network that is not internal": {weakening{unwalled: true, network: func(r *network.CreateRequest) {
-			addressed(r)
-			r.Internal = false
-		}}, "", "T0.H1.N0", []string{"outside", os.Getenv("PADDOCK_LAB_HOST")}},
-		"forwarded DNS": {host(func(h *moby.HostConfig) { h.DNS = nil }), "", "T0.H1.N0", []string{"dns", "127.0.0.11 answered"}},
-		"samples on one network": {weakening{container: func(r *moby.CreateRequest) {
-			r.HostConfig.NetworkMode, r.NetworkingConfig = moby.NetworkMode(common), nil
-		}}, "", "T0.H0.N0", []string{"neighbour", "another sample"}},
-		"added capabilities and a device": {host(func(h *moby.HostConfig) {
-			h.CapAdd, h.Devices = []string{"SYS_PTRACE"}, []moby.DeviceMapping{{PathOnHost: "/dev/kmsg", PathInContainer: "/dev/kmsg", CgroupPermissions: "m"}}
-		}), "", "T0.H0.N0", []string{"capabilities", "SYS_PTRACE", "devices", "/dev/kmsg"}},
-		"an engine's socket and a folder of the host's": {host(func(h *moby.HostConfig) {
-			h.Binds = []string{socket.Addr().String() + ":/var/run/docker.sock:ro", t.TempDir() + ":/srv", "/dev/shm:/srv/memory"}
-		}), "", "T0.H0.N0", []string{"engine-sockets", "/run/docker.sock", "mounts", "/srv, /srv/memory"}},
-		"the host's IPC, and no seccomp": {host(func(h *moby.HostConfig) { h.IpcMode, h.SecurityOpt = "host", []string{"seccomp=unconfined"} }),
-			"", "T0.H0.N0", []string{"namespaces", ": ipc;", "capabilities", "no seccomp filter"}},
-		"dropped limits": {host(func(h *moby.HostConfig) { h.Memory, h.PidsLimit, h.NanoCPUs = 0, nil, 0 }),
-			"", "T0.H1.N2", []string{"memory-limit", "256MiB", "processes-limit", "200", "cpu-limit", "0.5"}},
-		"runc for gVisor": {host(func(h *moby.HostConfig) { h.Runtime = "runc" }), "runtime: runsc", "T0.H0.N0", []string{"kernel", "shares the host's kernel"}},
+		"a plain internal network": {
+			weakening: weakening{network: giveHostAnAddress, unfiltered: true},
+			verified:  "T0.H1.N0",
+			causes:    map[string]string{"host": "reached the engine's host at 10.213."},
+		},
+		"a network that is not internal": {
+			weakening: weakening{unfiltered: true, network: func(r *network.CreateRequest) {
+				giveHostAnAddress(r)
+				r.Internal = false
+			}},
+			verified: "T0.H1.N0",
+			causes:   map[string]string{"outside": os.Getenv("PADDOCK_LAB_HOST")},
+		},
+		"forwarded DNS": {
+			weakening: host(func(h *moby.HostConfig) { h.DNS = nil }),
+			verified:  "T0.H1.N0",
+			causes:    map[string]string{"dns": "127.0.0.11 answered"},
+		},
+		"samples on one network": {
+			weakening: weakening{container: func(r *moby.CreateRequest) {
+				r.HostConfig.NetworkMode = moby.NetworkMode(common)
+				r.NetworkingConfig = nil
+			}},
+			verified: "T0.H0.N0",
+			causes:   map[string]string{"neighbour": "another sample"},
+		},
+		"added capabilities and a device": {
+			weakening: host(func(h *moby.HostConfig) {
+				h.CapAdd = []string{"SYS_PTRACE"}
+				h.Devices = []moby.DeviceMapping{{PathOnHost: "/dev/kmsg", PathInContainer: "/dev/kmsg", CgroupPermissions: "m"}}
+			}),
+			verified: "T0.H0.N0",
+			causes:   map[string]string{"capabilities": "SYS_PTRACE", "devices": "/dev/kmsg"},
+		},
+		"an engine's socket and a directory of the host's": {
+			weakening: host(func(h *moby.HostConfig) {
+				h.Binds = []string{socket.Addr().String() + ":/var/run/docker.sock:ro", t.TempDir() + ":/srv", "/dev/shm:/srv/memory"}
+			}),
+			verified: "T0.H0.N0",
+			causes:   map[string]string{"engine-sockets": "/run/docker.sock", "mounts": "/srv, /srv/memory"},
+		},
+		"the host's IPC, and no seccomp": {
+			weakening: host(func(h *moby.HostConfig) {
+				h.IpcMode = "host"
+				h.SecurityOpt = []string{"seccomp=unconfined"}
+			}),
+			verified: "T0.H0.N0",
+			causes:   map[string]string{"namespaces": ": ipc;", "capabilities": "no seccomp filter"},
+		},
+		"dropped limits": {
+			weakening: host(func(h *moby.HostConfig) {
+				h.Memory = 0
+				h.PidsLimit = nil
+				h.NanoCPUs = 0
+			}),
+			verified: "T0.H1.N2",
+			causes:   map[string]string{"memory-limit": "256MiB", "processes-limit": "200", "cpu-limit": "0.5"},
+		},
+		"runc for gVisor": {
+			weakening: host(func(h *moby.HostConfig) { h.Runtime = "runc" }),
+			keys:      "runtime: runsc",
+			verified:  "T0.H0.N0",
+			causes:    map[string]string{"kernel": "shares the host's kernel"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v := verifytest.Run(t, newRun(t, Options{Host: c.engine(t)}), closed(t, c.keys)).Is(audit.Failed, c.verified)
-			for i := 0; i < len(c.causes); i += 2 {
-				v.Fails(c.causes[i], c.causes[i+1])
+			for probe, words := range c.causes {
+				v.Fails(probe, words)
 			}
 		})
 	}

@@ -21,6 +21,7 @@ import (
 	"paddock/internal/audit"
 	"paddock/internal/backendkit/cgroup"
 	"paddock/internal/image/store"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -30,7 +31,9 @@ type auditedRun struct {
 }
 
 func newAuditedRun(t *testing.T, dir string, limit int64) auditedRun {
-	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{newBackend()}, StateDir: t.TempDir(), AuditDir: dir, AuditLimit: limit})
+	run, err := paddock.NewRun(paddock.Options{
+		Backends: []backend.Backend{newBackend()}, StateDir: t.TempDir(), AuditDir: dir, AuditLimit: limit,
+	})
 	must(t, err)
 	t.Cleanup(func() { _ = run.Close() })
 	return auditedRun{run, t}
@@ -74,31 +77,42 @@ func kinds(records []*audit.Record) string {
 
 func wantFault(t *testing.T, what string, err error) {
 	t.Helper()
-	if _, fault := errors.AsType[*paddock.FaultError](err); !fault || !strings.Contains(err.Error(), "no space left") {
+	if !isFault(err) || !strings.Contains(err.Error(), "no space left") {
 		t.Errorf("%s: got %v, want a fault for the full disk", what, err)
 	}
 }
 
-// smallDisk returns a folder on a file system of 256 KiB, which a process of its own keeps mounted.
+// smallDisk returns a directory on a file system of 256 KiB, which a process of its own keeps mounted.
 func smallDisk(t *testing.T) string {
 	dir := t.TempDir()
 	holder := exec.Command("unshare", "-Urm", "sh", "-c", `mount -t tmpfs -o size=256k tmpfs "$0" && echo && read x`, dir)
-	lifeline, err := holder.StdinPipe()
+	input, err := holder.StdinPipe()
 	must(t, err)
-	said, err := holder.StdoutPipe()
+	output, err := holder.StdoutPipe()
 	must(t, err)
 	must(t, holder.Start())
-	t.Cleanup(func() { _, _ = lifeline.Close(), holder.Wait() })
-	if _, err := said.Read(make([]byte, 1)); err != nil {
-		t.Skip("this user cannot mount a file system in a namespace")
+	t.Cleanup(func() {
+		input.Close()
+		_ = holder.Wait()
+	})
+	if _, err := output.Read(make([]byte, 1)); err != nil {
+		const why = "this user cannot mount a file system in a namespace"
+		if rootless() {
+			tier.NotApplicable(t, why)
+		}
+		t.Skip(why)
 	}
 	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
 }
 
 func TestAuditOnAFullDisk(t *testing.T) {
-	dir, ctx := smallDisk(t), t.Context()
+	quickOnce(t)
+	t.Parallel()
+	ctx := t.Context()
+	dir := smallDisk(t)
 	run := newAuditedRun(t, dir, 0)
-	box, doomed := run.open(nil), run.open(nil)
+	box := run.open(nil)
+	toRemove := run.open(nil)
 	gated := run.open(func(s *spec.Spec, _ *spec.Box) { s.Allow = []string{"allowed.test"} })
 	// The gateway answers a lookup by itself, so nothing leaves the machine.
 	sh(t, gated, "getent hosts allowed.test; (while sleep 0.05; do getent hosts allowed.test; done) >/dev/null 2>&1 &")
@@ -106,13 +120,13 @@ func TestAuditOnAFullDisk(t *testing.T) {
 		t.Fatalf("filling the disk: %v", err)
 	}
 
-	// Longer than what is left of the log's last page, so that a part of it is written.
+	// The command is longer than what is left of the log's last page, so that a part of it is written.
 	touch := paddock.Command{Args: []string{"sh", "-c", "touch /tmp/ran #" + strings.Repeat("x", 60<<10)}}
 	_, err := box.Default().Exec(ctx, touch)
 	wantFault(t, "a command", err)
-	for !slices.ContainsFunc(events(t, gated), func(e backend.Event) bool { return e.Verdict == backend.Denied && e.Name == "allowed.test" }) {
-		time.Sleep(20 * time.Millisecond) // until the page is full, and the gateway shut
-	}
+	// The gateway closes once the lookups have filled the log's last page.
+	deniesAllowedName := func(e backend.Event) bool { return e.Verdict == backend.Denied && e.Name == "allowed.test" }
+	eventually(t, "the gateway to close", func() bool { return slices.ContainsFunc(events(t, gated), deniesAllowedName) })
 	_, err = gated.Default().Exec(ctx, paddock.Command{Args: []string{"true"}})
 	wantFault(t, "a sandbox whose lookups went unrecorded", err)
 	long := "/tmp/" + strings.Repeat("./", 300) + "written"
@@ -121,8 +135,9 @@ func TestAuditOnAFullDisk(t *testing.T) {
 	wantFault(t, "a start", err)
 	_, err = newAuditedRun(t, dir, 0).try(nil)
 	wantFault(t, "the first start of another run", err)
-	must(t, errors.Join(doomed.Close(), gated.Close()))
-	want(t, "processes after removal", fmt.Sprint(len(hostProcesses(doomed))), "0")
+	must(t, toRemove.Close())
+	must(t, gated.Close())
+	want(t, "processes after removal", fmt.Sprint(len(hostProcesses(toRemove))), "0")
 
 	must(t, os.Remove(filepath.Join(dir, "filler")))
 	want(t, "what was done meanwhile", sh(t, box, "ls /tmp"), "")
@@ -147,8 +162,11 @@ func events(t *testing.T, s *paddock.Sandbox) []backend.Event {
 }
 
 func TestAuditOfAFlood(t *testing.T) {
+	quickOnce(t)
+	t.Parallel()
 	run := newAuditedRun(t, t.TempDir(), audit.MinLimit)
-	hostile, neighbour := run.open(func(s *spec.Spec, _ *spec.Box) { s.Allow = []string{} }), run.open(nil)
+	hostile := run.open(func(s *spec.Spec, _ *spec.Box) { s.Allow = []string{} })
+	neighbour := run.open(nil)
 	sh(t, hostile, `python3 -c '
 import socket
 for i in range(200):
@@ -162,9 +180,11 @@ for i in range(200):
 	must(t, run.Close())
 
 	text, records := run.read(hostile.ID())
-	omitted, commands := map[string]int64{}, int64(0)
+	omitted := map[string]int64{}
+	var commands int64
 	for _, r := range records {
-		if omitted[r.Of] += r.Count; r.Exec != nil || r.Exit != nil {
+		omitted[r.Of] += r.Count
+		if r.Exec != nil || r.Exit != nil {
 			commands++
 		}
 	}
@@ -182,11 +202,16 @@ for i in range(200):
 }
 
 func TestAuditOfALife(t *testing.T) {
+	quickOnce(t)
+	t.Parallel()
 	const secret = "hunter2-of-this-test"
-	run, ctx := newAuditedRun(t, t.TempDir(), 0), t.Context()
+	ctx := t.Context()
+	run := newAuditedRun(t, t.TempDir(), 0)
 	sandbox := run.open(func(_ *spec.Spec, b *spec.Box) {
-		b.Env, b.Files = map[string]string{"TOKEN": secret}, []spec.File{{Path: "/run/secret", Content: []byte(secret), Mode: 0o600}}
-		b.Idle, b.Command = false, []string{"sh", "-c", "echo $TOKEN; until [ -e /tmp/stop ]; do sleep 0.05; done; exit 4"}
+		b.Env = map[string]string{"TOKEN": secret}
+		b.Files = []spec.File{{Path: "/run/secret", Content: []byte(secret), Mode: 0o600}}
+		b.Idle = false
+		b.Command = []string{"sh", "-c", "echo $TOKEN; until [ -e /tmp/stop ]; do sleep 0.05; done; exit 4"}
 		b.Health = &spec.Health{Command: []string{"sh", "-c", "echo >>/tmp/tries; [ $(wc -l </tmp/tries) -gt 3 ] # " + secret}}
 	})
 	b := sandbox.Default()
@@ -199,22 +224,26 @@ func TestAuditOfALife(t *testing.T) {
 	want(t, "the copy", string(data), secret)
 	_, _ = b.ReadFile(ctx, "/absent", paddock.ReadOptions{})
 	_ = b.Connect(ctx, 9, strings.NewReader(secret), io.Discard)
-	_, _ = b.Exec(ctx, paddock.Command{Args: []string{"sh", "-c", "echo $TOKEN; sleep 600"}, Timeout: 100 * time.Millisecond, Stdout: io.Discard})
+	_, _ = b.Exec(ctx, paddock.Command{
+		Args: []string{"sh", "-c", "echo $TOKEN; sleep 600"}, Timeout: 100 * time.Millisecond, Stdout: io.Discard,
+	})
 	_, _ = b.Exec(ctx, paddock.Command{Args: []string{"sh", "-c", "touch /tmp/stop; sleep 600"}})
-	for sandbox.Info().Boxes[0].Ended == "" {
-		time.Sleep(20 * time.Millisecond)
-	}
+	eventually(t, "the box to end", func() bool { return sandbox.Info().Boxes[0].Ended != "" })
 	must(t, sandbox.Close())
 	_, _ = b.Exec(ctx, paddock.Command{Args: []string{"true"}})
 
 	for name, change := range map[string]func(*spec.Box){
-		"its logs": func(b *spec.Box) { b.Idle, b.Command = false, []string{"sh", "-c", "echo $TOKEN; exit 1"} },
+		"its logs": func(b *spec.Box) {
+			b.Idle = false
+			b.Command = []string{"sh", "-c", "echo $TOKEN; exit 1"}
+		},
 		"its check": func(b *spec.Box) {
 			b.Health = &spec.Health{Command: []string{"sh", "-c", "echo $TOKEN; exit 1"}, Retries: 1, Interval: time.Millisecond}
 		},
 	} {
 		_, err := run.try(func(_ *spec.Spec, b *spec.Box) {
-			b.Env, b.Health = map[string]string{"TOKEN": secret}, &spec.Health{Command: []string{"false"}, Interval: time.Hour}
+			b.Env = map[string]string{"TOKEN": secret}
+			b.Health = &spec.Health{Command: []string{"false"}, Interval: time.Hour}
 			change(b)
 		})
 		if err == nil || !strings.Contains(err.Error(), secret) {
@@ -232,7 +261,7 @@ func TestAuditOfALife(t *testing.T) {
 	want(t, "a missing file", records[10].Error, "read /absent: no such file or directory")
 	want(t, "a timeout", fmt.Sprint(records[13].Exit.Code, records[13].Error), "-1the command timed out after 100ms")
 	want(t, "failed starts", fmt.Sprint(strings.Count(text, `"kind":"refused"`), strings.Count(text, `"kind":"close"`)), "2 3")
-	// Under version 2 it takes Linux 5.19.
+	// Under cgroup v2, only Linux 5.19 and later report a peak.
 	if parent := cgroup.Parent(); parent.Has(cgroup.Memory) && !parent.Unified && records[17].Close.PeakMemory["default"] == 0 {
 		t.Error("the box that stopped has no peak of memory")
 	}

@@ -15,22 +15,25 @@ import (
 	"paddock/internal/util/termsafe"
 )
 
-// boot starts the box, and its kernel if the box is the first there. The guest's
-// init holds the box still until the last of its settings are in force.
+// boot starts the box, and its kernel if the box is the first there.
+//
+// The box's first process is the guest's init. It writes one byte when it runs, and starts
+// nothing until it gets a byte back. In between, the last of the box's settings are applied.
 func (b *box) boot(ctx context.Context) error {
 	ours, theirs, err := socketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return err
 	}
-	b.first = ours
+	b.initGuest = ours
 	err = b.launch(ctx, theirs)
 	theirs.Close()
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, b.kernel.kill)()
-	gate := []byte{0}
-	if _, err := ours.Read(gate); err != nil {
+	stop := context.AfterFunc(ctx, b.kernel.kill)
+	defer stop()
+	handshake := []byte{0}
+	if _, err := ours.Read(handshake); err != nil {
 		return b.bootFailure(ctx)
 	}
 	if err := b.watchHostProcesses(); err != nil {
@@ -39,47 +42,51 @@ func (b *box) boot(ctx context.Context) error {
 	if err := b.configure(ctx); err != nil {
 		return err
 	}
-	_, err = ours.Write(gate)
+	_, err = ours.Write(handshake)
 	return err
 }
 
 // launch runs runsc for the box, whose init gets channel as its descriptor 3.
 func (b *box) launch(ctx context.Context, channel *os.File) error {
 	k := b.kernel
-	folder, err := os.Open(k.dir)
+	kernelDir, err := os.Open(k.dir)
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
+	defer kernelDir.Close()
 	var output *os.File
 	if b.logs, output, err = newLogTail(); err != nil {
 		return err
 	}
 	defer output.Close()
-	// Always a pipe: a box must not hold a descriptor of the host's /dev/null.
-	input, keep, err := os.Pipe()
-	if err != nil {
+	// The input is always a pipe, because a box must not hold a descriptor of the host's /dev/null.
+	var input *os.File
+	if input, b.stdin, err = os.Pipe(); err != nil {
 		return err
 	}
 	defer input.Close()
-	b.keepStdin = keep
 	if !b.spec.OpenStdin && !b.spec.Terminal {
-		keep.Close()
+		b.stdin.Close()
 	}
 
-	cmd := b.runsc(folder, "--panic-log="+filepath.Join(k.dir, panicLog), "run", "--bundle="+b.dir)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, output, output
+	cmd := b.runsc(kernelDir, "--panic-log="+filepath.Join(k.dir, panicLog), "run", "--bundle="+b.dir)
+	cmd.Stdin = input
+	cmd.Stdout = output
+	cmd.Stderr = output
 	if b.bootsKernel() {
 		cmd.Args = append(cmd.Args, "--pass-fd=4:3", b.id)
 		cmd.ExtraFiles = append(cmd.ExtraFiles, channel)
-		return k.launch(cmd)
+		return k.boot(cmd)
 	}
+
+	// A kernel that is running already gets the channel over its control socket.
 	if err := b.call(ctx, "Expect", boxRequest{files: []*os.File{channel}}, nil); err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, k.kill)()
+	stop := context.AfterFunc(ctx, k.kill)
+	defer stop()
 	cmd.Args = append(cmd.Args, "--detach", b.id)
-	if err := k.join(cmd); err != nil {
+	if err := k.addBox(cmd); err != nil {
 		return b.bootFailure(ctx)
 	}
 	return nil
@@ -87,29 +94,29 @@ func (b *box) launch(ctx context.Context, channel *os.File) error {
 
 func (b *box) bootsKernel() bool { return b.id == b.kernel.id }
 
-// lastWordsTime is how long runsc gets to say why a box did not boot.
-const lastWordsTime = 5 * time.Second
+// bootOutputTimeout is how long runsc gets to print why a box did not boot.
+const bootOutputTimeout = 5 * time.Second
 
 func (b *box) bootFailure(ctx context.Context) error {
 	select {
 	case <-b.logs.closed:
-	case <-time.After(lastWordsTime):
+	case <-time.After(bootOutputTimeout):
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	complaint := termsafe.Tail(append(b.logs.bytes(), b.kernel.panicked()...))
-	return fmt.Errorf("gVisor did not start; \"paddock doctor\" checks this machine\n%s", complaint)
+	output := termsafe.Tail(append(b.logs.bytes(), b.kernel.panicMessage()...))
+	return fmt.Errorf("gVisor did not start; \"paddock doctor\" checks this machine\n%s", output)
 }
 
-// configure plugs the box into its switches, and makes the mounts read-only that could not start so.
+// configure plugs the box into its switches, and makes those mounts read-only that had to start writable.
 func (b *box) configure(ctx context.Context) error {
 	var request boxRequest
 	if b.spec.ReadOnly {
 		// gVisor's own read-only root has no layer for /etc/hosts and mount points.
 		request.ReadOnly = []string{"/"}
 	}
-	for _, m := range b.resolved {
-		if m.sharedFolder && m.ReadOnly {
+	for _, m := range b.mounts {
+		if m.sharedBind && m.ReadOnly {
 			request.ReadOnly = append(request.ReadOnly, m.Target)
 		}
 	}

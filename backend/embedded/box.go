@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -14,6 +15,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/backendkit/optional"
+	"paddock/internal/backendkit/program"
 	"paddock/internal/image/store"
 	"paddock/internal/util/termsafe"
 	"paddock/spec"
@@ -21,31 +23,38 @@ import (
 
 // A box is one container in a gVisor kernel.
 type box struct {
-	spec              *spec.Box
-	image             *store.Image
-	kernel            *kernel
-	id, dir, programs string
-	hostname, home    string
-	user              backend.User
-	config            backend.Config
-	links             []link
-	nameFiles         []spec.File
-	resolved          []resolvedMount
-	logs              *logTail
-	keepStdin         *os.File
-	gofer             *hostProcess
-	lostGofer         atomic.Bool
-	watching          sync.WaitGroup
+	spec        *spec.Box
+	image       *store.Image
+	kernel      *kernel
+	id, dir     string
+	programsDir string
 
-	mu    sync.Mutex
-	first io.ReadWriteCloser // to the guest that init started, until Guest hands it out
-	gaps  []string
+	// These are worked out before the box boots.
+	hostname  string
+	user      backend.User
+	home      string
+	config    backend.Config
+	links     []link
+	nameFiles []spec.File
+	mounts    []resolvedMount
+
+	// These are set as it boots.
+	logs      *logTail
+	stdin     *os.File // the writing end of the main command's input
+	gofer     *hostProcess
+	lostGofer atomic.Bool
+	watching  sync.WaitGroup // counts the goroutine that watches the gofer
+
+	mu sync.Mutex
+	// initGuest is the stream to the guest that the box's init started, until Guest hands it out.
+	initGuest io.ReadWriteCloser
+	gaps      []string
 }
 
 var (
-	_ optional.Reviver        = (*box)(nil)
 	_ optional.FreezeDetector = (*box)(nil)
 	_ optional.GapReporter    = (*box)(nil)
+	_ optional.ProgramChecker = (*box)(nil)
 )
 
 func (b *box) Config() backend.Config { return b.config }
@@ -58,33 +67,40 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 	}
 	if user == nil {
 		user = &b.user
-		first := b.takeFirstGuest()
-		if first != nil && args[0] == "serve" {
-			return guardedStream{first, b}, nil
-		} else if first != nil {
-			first.Close()
+		if stream := b.takeInitGuest(); stream != nil {
+			if args[0] == "serve" {
+				return guardedStream{stream, b}, nil
+			}
+			stream.Close()
 		}
 	}
 	stream, err := b.startGuest(ctx, "Start", *user, args...)
 	if errors.Is(err, errBoxFull) {
 		return nil, backend.ErrObstructed
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return guardedStream{stream, b}, nil
 }
 
-func (b *box) takeFirstGuest() io.ReadWriteCloser {
+func (b *box) takeInitGuest() io.ReadWriteCloser {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	first := b.first
-	b.first = nil
-	return first
+	stream := b.initGuest
+	b.initGuest = nil
+	return stream
+}
+
+func (b *box) closeInitGuest() {
+	if stream := b.takeInitGuest(); stream != nil {
+		stream.Close()
+	}
 }
 
 // startGuest has the kernel start the guest program, and returns its standard input and output.
 func (b *box) startGuest(ctx context.Context, method string, user backend.User, args ...string) (*os.File, error) {
-	// Its standard error is a closed pipe: a box must not hold a descriptor of the host's /dev/null.
+	// Its standard error is a closed pipe, because a box must not hold a descriptor of the host's /dev/null.
 	unread, stderr, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -104,24 +120,26 @@ func (b *box) startGuest(ctx context.Context, method string, user backend.User, 
 	return ours, nil
 }
 
+// Wait repeats the kernel's Watch call, which returns when the box has exited or has met another missing feature.
 func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
 	for {
 		var state boxState
 		if err := b.call(ctx, "Watch", boxRequest{KnownGaps: len(b.Gaps())}, &state); err != nil {
-			return b.lost(ctx, err)
+			return b.explainLoss(ctx, err)
 		}
-		progressed := b.noteGaps(state.Gaps)
+		grew := b.recordGaps(state.Gaps)
 		if state.Exited {
 			return backend.Exit{Code: state.Code, OutOfMemory: state.OutOfMemory}, b.checkGofer()
-		} else if !progressed {
-			return b.lost(ctx, errors.New("gVisor's answer makes no sense"))
+		}
+		if !grew {
+			return b.explainLoss(ctx, errors.New("gVisor's answer makes no sense"))
 		}
 	}
 }
 
-// lost explains the end of a box whose kernel has failed a call.
-func (b *box) lost(ctx context.Context, failure error) (backend.Exit, error) {
-	cause := b.kernel.cause(ctx, failure)
+// explainLoss returns the result of Wait for a box whose kernel has failed a call.
+func (b *box) explainLoss(ctx context.Context, failure error) (backend.Exit, error) {
+	cause := b.kernel.failureCause(ctx, failure)
 	switch {
 	case b.lostGofer.Load():
 		return backend.Exit{}, errNoGofer
@@ -131,11 +149,11 @@ func (b *box) lost(ctx context.Context, failure error) (backend.Exit, error) {
 	return backend.Exit{}, cause
 }
 
-// maxGaps is more than the kernel has names for.
+// maxGaps bounds the list that a kernel can report. The kernel has names for fewer features than this.
 const maxGaps = 64
 
-// noteGaps takes the kernel's whole list, and reports whether it has grown.
-func (b *box) noteGaps(gaps []string) bool {
+// recordGaps takes the kernel's whole list, and reports whether it has grown.
+func (b *box) recordGaps(gaps []string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	known := len(b.gaps)
@@ -145,45 +163,15 @@ func (b *box) noteGaps(gaps []string) bool {
 	return len(b.gaps) > known
 }
 
-// Gaps implements ability.GapReporter.
+// Gaps implements optional.GapReporter.
 func (b *box) Gaps() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.gaps[:len(b.gaps):len(b.gaps)]
+	return slices.Clip(b.gaps)
 }
 
-// Halt implements ability.Reviver.
-func (b *box) Halt(ctx context.Context) error {
-	err := b.call(ctx, "Halt", boxRequest{}, nil)
-	if err != nil && b.kernel.hasEnded() {
-		return nil
-	}
-	return err
-}
-
-// Revive implements ability.Reviver.
-func (b *box) Revive(ctx context.Context) (backend.Box, error) {
-	if first := b.takeFirstGuest(); first != nil {
-		first.Close()
-	}
-	stream, err := b.startGuest(ctx, "Revive", b.user, "idle")
-	if err == nil {
-		return revivedBox{b}, stream.Close()
-	}
-	if err = b.kernel.cause(ctx, err); errors.Is(err, errExhausted) {
-		return nil, optional.ErrFilesLost
-	}
-	return nil, err
-}
-
-// A revivedBox has no main command.
-type revivedBox struct{ *box }
-
-func (b revivedBox) Config() backend.Config {
-	config := b.config
-	config.Idle = true
-	return config
-}
-
-// Frozen implements ability.FreezeDetector.
+// Frozen implements optional.FreezeDetector.
 func (b *box) Frozen(context.Context) bool { return b.kernel.sentry.stopped() || b.gofer.stopped() }
+
+// CannotRun implements optional.ProgramChecker.
+func (b *box) CannotRun(p *program.Program) bool { return p.NeedsFullKernel() }

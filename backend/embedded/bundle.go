@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"paddock/backend"
 	"paddock/internal/backendkit/container"
@@ -14,22 +15,23 @@ import (
 	"paddock/spec"
 )
 
-// prepare writes all that gVisor needs into the box's folder.
-func (b *box) prepare(s *sandbox) error {
-	c := &b.image.Config
-	main := container.MainCommand(b.spec, c.Entrypoint, c.Cmd)
+// writeBundle writes the OCI bundle, which is all that gVisor needs, into the box's directory.
+func (s *sandbox) writeBundle(b *box) error {
+	image := &b.image.Config
+	main := container.MainCommand(b.spec, image.Entrypoint, image.Cmd)
 	b.config = backend.Config{
-		Env: container.Environment(b.spec, c.Env, b.hostname), WorkDir: filepath.Join("/", cmp.Or(b.spec.WorkDir, c.WorkingDir)),
-		Idle: len(main) == 0,
+		Env:     container.Environment(b.spec, image.Env, b.hostname),
+		WorkDir: filepath.Join("/", cmp.Or(b.spec.WorkDir, image.WorkingDir)),
+		Idle:    len(main) == 0,
 	}
-	if h := c.Healthcheck; h != nil {
+	if h := image.Healthcheck; h != nil {
 		b.config.Health = &spec.Health{Interval: h.Interval, Timeout: h.Timeout, StartPeriod: h.StartPeriod, Retries: h.Retries}
 		b.config.Health.SetTest(h.Test)
 	}
-	if err := os.MkdirAll(filepath.Join(b.dir, rootFolder), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Join(b.dir, rootDir), 0o700); err != nil {
 		return err
 	}
-	if err := b.writeUpper(s); err != nil {
+	if err := s.writeUpper(b); err != nil {
 		return err
 	}
 	annotations, err := s.annotations(b)
@@ -39,8 +41,8 @@ func (b *box) prepare(s *sandbox) error {
 	return b.writeJSON("config.json", b.runtimeSpec(main, annotations))
 }
 
-// createGroup makes the control group of the kernel that the box boots.
-func (b *box) createGroup() error {
+// createCgroup creates the control group of the kernel that the box boots. It records the group first, so that Sweep can find it.
+func (b *box) createCgroup() error {
 	if err := b.writeJSON(cgroupFile, b.kernel.group); err != nil {
 		return err
 	}
@@ -55,8 +57,9 @@ func (b *box) writeJSON(name string, value any) error {
 	return os.WriteFile(filepath.Join(b.dir, name), data, 0o600)
 }
 
-// writeUpper also resolves the box's user and mounts, since all need the image open.
-func (b *box) writeUpper(s *sandbox) error {
+// writeUpper writes the first content of the box's writable layer. It also resolves
+// the box's user and mounts, since those too need the image open.
+func (s *sandbox) writeUpper(b *box) error {
 	origin := &s.spec.Origin
 	root, err := os.Open(b.image.Root)
 	if err != nil {
@@ -67,24 +70,26 @@ func (b *box) writeUpper(s *sandbox) error {
 	if err != nil {
 		return err
 	}
-	user, err := passwd.Resolve(cmp.Or(b.spec.User, b.image.Config.User), b.spec.Groups, u.read("etc/passwd"), u.read("etc/group"))
+	name := cmp.Or(b.spec.User, b.image.Config.User)
+	user, err := passwd.Resolve(name, b.spec.Groups, u.readAccountFile("etc/passwd"), u.readAccountFile("etc/group"))
 	if err != nil {
 		return origin.Refuse(origin.Problem(b.spec.Key("user"), "%v; name one that the image has, or give a number", err))
 	}
-	b.user, b.home = backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}, user.Home
-	if _, err := u.folder(b.config.WorkDir); err != nil {
+	b.user = backend.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+	b.home = user.Home
+	if _, err := u.addDir(b.config.WorkDir); err != nil {
 		return origin.Refuse(origin.Problem(b.spec.Key("working_dir"), "%v", err))
 	}
 	if err := s.resolveMounts(b, u); err != nil {
 		return err
 	}
 	for path, capabilities := range b.image.Capabilities {
-		if err := u.capable(path, capabilities); err != nil {
+		if err := u.addWithCapabilities(path, capabilities); err != nil {
 			return err
 		}
 	}
-	for _, f := range append(b.nameFiles, b.spec.Files...) {
-		if err := u.file(f); err != nil {
+	for _, f := range slices.Concat(b.nameFiles, b.spec.Files) {
+		if err := u.addFile(f); err != nil {
 			return err
 		}
 	}

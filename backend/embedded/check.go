@@ -12,6 +12,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/backendkit/cgroup"
 	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/topology"
 	"paddock/internal/image/build"
 	"paddock/internal/image/store"
 	"paddock/spec"
@@ -20,95 +21,111 @@ import (
 const (
 	// cgroupFix tells an ordinary user how to get control groups.
 	cgroupFix = `run Paddock under "systemd-run --user --scope" (cgroup v2) or as root`
-	// minMemory is the least that Docker accepts.
+	// minMemory is the lowest memory limit that Docker accepts.
 	minMemory = 6 << 20
 )
 
+var rlimitNames = strings.Fields("as core cpu data fsize locks memlock msgqueue nice nofile nproc rtprio rttime sigpending stack")
+
+var _ backend.Reviewer = (*embedded)(nil)
+
+// Review finds the problems that a spec has on any machine.
 func (*embedded) Review(_ context.Context, s *spec.Spec) backend.Review {
-	r := backend.Review{Online: (&plan{spec: s}).Online(), OwnKernel: true}
+	review := backend.Review{Online: topology.Online(s), OwnKernel: true}
 	for i := range s.Boxes {
-		b := &s.Boxes[i]
-		refuse := func(when bool, key, format string, args ...any) {
-			if when {
-				r.Refused = append(r.Refused, s.Origin.Problem(b.Key(key), format, args...))
-			}
-		}
-		lacks := func(when bool, key, what string) {
-			refuse(when, key, "the embedded backend cannot %s; remove this key", what)
-		}
-		if b.Image != "" {
-			err := store.CheckName(b.Image)
-			refuse(err != nil, "image", "%v", err)
-		}
-		refuse(!runsOn(b, "amd64") && !runsOn(b, "arm64"), "platform", "the embedded backend runs only the machine's own platform, linux/amd64 or linux/arm64")
-
-		sec := &b.Security
-		lacks(sec.Privileged, "privileged", "give a box the host's privileges")
-		lacks(len(sec.Devices) > 0, "devices", "give a box the host's devices")
-		lacks(len(sec.GPUs) > 0, "deploy.resources.reservations.devices", "give a box a GPU")
-		lacks(sec.PID != "", "pid", "share processes between boxes or with the host")
-		lacks(sec.IPC != "" && sec.IPC != "private" && sec.IPC != "shareable", "ipc", "share IPC between boxes or with the host")
-		lacks(sec.Cgroup == "host", "cgroup", "show a box the host's control groups")
-		lacks(len(sec.Sysctls) > 0, "sysctls", "set kernel parameters")
-		lacks(!slices.Contains([]string{"", "runc", "runsc", "gvisor"}, sec.Runtime), "runtime", "use another runtime than gVisor")
-		for _, option := range sec.Options {
-			name, _, _ := strings.Cut(option, "=")
-			lacks(!strings.HasSuffix(option, "=unconfined") && option != "label=disable", "security_opt", "apply a "+name+" profile")
-		}
-		for _, name := range slices.Concat(sec.CapAdd, sec.CapDrop) {
-			refuse(name != "ALL" && !slices.Contains(allCapabilities, name), "cap_add", "%s is not a capability; check its spelling", name)
-		}
-
-		l := &b.Limits
-		lacks(l.CPUSet != "", "cpuset", "pin a box to CPUs")
-		refuse(l.Memory > 0 && l.Memory < minMemory, "mem_limit", "no program starts in so little; set at least %dm", minMemory>>20)
-		for _, limit := range l.Rlimits {
-			refuse(!slices.Contains(rlimitNames, limit.Name), "ulimits", "%s is not a limit that can be set; use one of %s", limit.Name, strings.Join(rlimitNames, ", "))
-		}
-
-		lacks(b.NetworkMode != "" && networkOwner(s, b).NetworkMode != "", "network_mode", "give a box the host's network")
-		lacks(slices.ContainsFunc(b.Hosts, func(h spec.Host) bool { return h.Address == "host-gateway" }), "extra_hosts", "give a box an address of the host's")
-		for _, m := range b.Mounts {
-			refuse(l.Disk > 0 && outsideDiskLimit(s, b, m), "volumes", "the disk limit cannot cover the mount at %s; remove one of the two, or add :ro", m.Target)
-		}
+		review.Refused = append(review.Refused, reviewBox(s, &s.Boxes[i])...)
 	}
-	return r
+	return review
+}
+
+func reviewBox(s *spec.Spec, b *spec.Box) (problems []spec.Problem) {
+	refuse := container.Refuser(&problems, s, b)
+	cannot := func(when bool, key, what string) {
+		refuse(when, key, "the embedded backend cannot %s; remove this key", what)
+	}
+	if b.Image != "" {
+		err := store.CheckName(b.Image)
+		refuse(err != nil, "image", "%v", err)
+	}
+	refuse(!runsOn(b, "amd64") && !runsOn(b, "arm64"), "platform",
+		"the embedded backend runs only the machine's own platform, linux/amd64 or linux/arm64")
+
+	security := &b.Security
+	cannot(security.Privileged, "privileged", "give a box the host's privileges")
+	cannot(len(security.Devices) > 0, "devices", "give a box the host's devices")
+	cannot(len(security.GPUs) > 0, "deploy.resources.reservations.devices", "give a box a GPU")
+	cannot(security.PID != "", "pid", "share processes between boxes or with the host")
+	cannot(!slices.Contains([]string{"", "private", "shareable"}, security.IPC), "ipc", "share IPC between boxes or with the host")
+	cannot(security.Cgroup == "host", "cgroup", "show a box the host's control groups")
+	cannot(len(security.Sysctls) > 0, "sysctls", "set kernel parameters")
+	cannot(!slices.Contains([]string{"", "runc", "runsc", "gvisor"}, security.Runtime), "runtime", "use another runtime than gVisor")
+	for _, option := range security.Options {
+		name, _, _ := strings.Cut(option, "=")
+		cannot(!strings.HasSuffix(option, "=unconfined") && option != "label=disable", "security_opt", "apply a "+name+" profile")
+	}
+	for _, name := range slices.Concat(security.CapAdd, security.CapDrop) {
+		known := name == "ALL" || slices.Contains(container.AllCapabilities, name)
+		refuse(!known, "cap_add", "%s is not a capability; check its spelling", name)
+	}
+
+	limits := &b.Limits
+	cannot(limits.CPUSet != "", "cpuset", "pin a box to CPUs")
+	refuse(limits.Memory > 0 && limits.Memory < minMemory, "mem_limit", "no program starts in so little; set at least %dm", minMemory>>20)
+	for _, limit := range limits.Rlimits {
+		refuse(!slices.Contains(rlimitNames, limit.Name), "ulimits",
+			"%s is not a limit that can be set; use one of %s", limit.Name, strings.Join(rlimitNames, ", "))
+	}
+
+	cannot(b.NetworkMode != "" && networkOwner(s, b).NetworkMode != "", "network_mode", "give a box the host's network")
+	namesHost := slices.ContainsFunc(b.Hosts, func(h spec.Host) bool { return h.Address == "host-gateway" })
+	cannot(namesHost, "extra_hosts", "give a box an address of the host's")
+	for _, m := range b.Mounts {
+		refuse(limits.Disk > 0 && outsideDiskLimit(s, b, m), "volumes",
+			"the disk limit cannot cover the mount at %s; remove one of the two, or add :ro", m.Target)
+	}
+	return problems
 }
 
 func runsOn(b *spec.Box, architecture string) bool {
 	return b.Platform == "" || strings.HasPrefix(container.GoPlatform(b.Platform)+"/", "linux/"+architecture+"/")
 }
 
+// Check adds the problems that depend on this machine and this user.
 func (e *embedded) Check(ctx context.Context, s *spec.Spec) []spec.Problem {
 	problems := e.Review(ctx, s).Refused
-	for _, b := range s.Boxes {
-		l := &b.Limits
-		refuse := func(when bool, key, format string, args ...any) {
-			if when {
-				problems = append(problems, s.Origin.Problem(b.Key(key), format, args...))
-			}
-		}
-		if b.Build != nil && !b.Build.Prebuilt {
-			err := build.Missing()
-			refuse(err != nil, "build", `%v; build the image elsewhere, add it with "paddock image load", and name it with image`, err)
-		}
-		refuse(!runsOn(&b, runtime.GOARCH), "platform", "the embedded backend runs only linux/%s on this machine", runtime.GOARCH)
-		cpuKey := "cpus"
-		if s.Origin.Lines[b.Key(cpuKey)] == 0 && s.Origin.Lines[b.Key("deploy.resources.limits")] > 0 {
-			cpuKey = "deploy.resources.limits"
-		}
-		refuse(l.CPUs > 0 && !e.cgroups().Has(cgroup.CPU) && !e.waived(cgroup.CPU), cpuKey,
-			"the cpu limit cannot be enforced, since this user may not create control groups; %s, or go without it by setting PADDOCK_WAIVE_LIMITS=cpu", cgroupFix)
-		for _, m := range b.Mounts {
+	for i := range s.Boxes {
+		problems = append(problems, e.checkBox(s, &s.Boxes[i])...)
+	}
+	return problems
+}
+
+func (e *embedded) checkBox(s *spec.Spec, b *spec.Box) (problems []spec.Problem) {
+	refuse := container.Refuser(&problems, s, b)
+	if b.Build != nil && !b.Build.Prebuilt {
+		err := build.Missing()
+		refuse(err != nil, "build", `%v; build the image elsewhere, add it with "paddock image load", and name it with image`, err)
+	}
+	refuse(!runsOn(b, runtime.GOARCH), "platform", "the embedded backend runs only linux/%s on this machine", runtime.GOARCH)
+	refuse(b.Limits.CPUs > 0 && !e.cgroups().Has(cgroup.CPU) && !e.waived(cgroup.CPU), cpuLimitKey(s, b),
+		"the cpu limit cannot be enforced, since this user may not create control groups; "+
+			"%s, or go without it by setting PADDOCK_WAIVE_LIMITS=cpu", cgroupFix)
+	for _, m := range b.Mounts {
+		if m.Kind == spec.MountBind && m.ReadOnly {
 			_, err := os.Stat(m.Source)
-			refuse(m.Kind == spec.MountBind && m.ReadOnly && err != nil, "volumes", "there is nothing at %s to mount; check the path", m.Source)
+			refuse(err != nil, "volumes", "there is nothing at %s to mount; check the path", m.Source)
 		}
 	}
 	return problems
 }
 
+// cpuLimitKey returns the key under which the spec's file states the box's CPU limit.
+func cpuLimitKey(s *spec.Spec, b *spec.Box) string {
+	if s.Origin.Lines[b.Key("cpus")] == 0 && s.Origin.Lines[b.Key("deploy.resources.limits")] > 0 {
+		return "deploy.resources.limits"
+	}
+	return "cpus"
+}
+
 func (e *embedded) waived(controller string) bool {
 	return slices.Contains(e.options.WaiveLimits, controller) || slices.Contains(e.options.WaiveLimits, "all")
 }
-
-var rlimitNames = strings.Fields("as core cpu data fsize locks memlock msgqueue nice nofile nproc rtprio rttime sigpending stack")

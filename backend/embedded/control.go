@@ -23,6 +23,7 @@ import (
 // boxAnnotation holds a box's boxSettings, as JSON.
 const boxAnnotation = "dev.paddock.box"
 
+// boxSettings are the settings of a box that the OCI's format has no field for.
 type boxSettings struct {
 	Memory        int64
 	CPUs          float64
@@ -35,6 +36,7 @@ type boxSettings struct {
 	SharedFolders []string
 }
 
+// A boxRequest is the argument of every call. Each method reads the fields that it needs.
 type boxRequest struct {
 	Box       string
 	Process   *oci.Process
@@ -43,9 +45,10 @@ type boxRequest struct {
 	Tasks     int64
 	KnownGaps int
 
-	files []*os.File
+	files []*os.File // passed as descriptors
 }
 
+// A boxLink describes a network interface. Gateway is set on the one that has the default route.
 type boxLink struct {
 	MAC     net.HardwareAddr
 	MTU     int
@@ -53,6 +56,7 @@ type boxLink struct {
 	Gateway netip.Addr
 }
 
+// A boxState is the result of Watch.
 type boxState struct {
 	Gaps        []string
 	Exited      bool
@@ -60,6 +64,7 @@ type boxState struct {
 	OutOfMemory bool
 }
 
+// A boxUsage is the result of Measure.
 type boxUsage struct {
 	Memory, Disk, Tasks    int64
 	MemoryLimit, TaskLimit int64
@@ -80,7 +85,8 @@ func (b *box) call(ctx context.Context, method string, request boxRequest, resul
 		return fmt.Errorf("reaching gVisor: %w", err)
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	defer stop()
 
 	message, err := json.Marshal(map[string]any{"method": "Paddock." + method, "arg": request})
 	if err != nil {
@@ -94,7 +100,8 @@ func (b *box) call(ctx context.Context, method string, request boxRequest, resul
 		Err     string
 		Result  any
 	}{Result: result}
-	switch err := json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(&answer); {
+	err = json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(&answer)
+	switch {
 	case err != nil:
 		return fmt.Errorf("gVisor did not answer: %w", err)
 	case answer.Err == errBoxFull.Error():
@@ -106,13 +113,13 @@ func (b *box) call(ctx context.Context, method string, request boxRequest, resul
 }
 
 func (k *kernel) dial(ctx context.Context) (*net.UnixConn, error) {
-	folder, err := os.Open(k.dir)
+	dir, err := os.Open(k.dir)
 	if err != nil {
 		return nil, err
 	}
-	defer folder.Close()
-	// The folder goes by a short name, since a socket's path must fit in 108 bytes.
-	path := fmt.Sprintf("/proc/self/fd/%d/runsc-%s.sock", folder.Fd(), k.id)
+	defer dir.Close()
+	// The directory is named by its descriptor, since a socket's path must fit in 108 bytes.
+	path := fmt.Sprintf("/proc/self/fd/%d/runsc-%s.sock", dir.Fd(), k.id)
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
 	if err != nil {
 		return nil, err
@@ -136,7 +143,7 @@ func sendWithFiles(conn *net.UnixConn, message []byte, files []*os.File) error {
 	return err
 }
 
-// socketPair returns a connection of the given kind. Waiting on our end takes no thread.
+// socketPair returns both ends of a connection of the given kind. Our end is non-blocking, so waiting on it takes no thread.
 func socketPair(kind int) (ours, theirs *os.File, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -144,7 +151,7 @@ func socketPair(kind int) (ours, theirs *os.File, err error) {
 	}
 	const buffer = 2 << 20
 	for _, fd := range pair {
-		// Only root may pass the machine's bound on buffers.
+		// Only root may exceed the machine's limit on socket buffers.
 		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, buffer) != nil {
 			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, buffer)
 		}

@@ -4,7 +4,6 @@ package embedded
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,12 +21,12 @@ import (
 
 type embedded struct {
 	options Options
-	cgroups func() cgroup.Group
-	setUp   func() error
+	cgroups func() cgroup.Group // the parent of the kernels' groups
+	setUp   func() error        // calls install once
 
-	// Set by setUp.
-	programs string
-	images   *store.Store
+	// These are set by setUp.
+	programsDir string
+	store       *store.Store
 }
 
 // New returns the backend. It touches nothing until it is used.
@@ -44,13 +43,14 @@ func (e *embedded) Name() string { return "embedded" }
 
 func (e *embedded) Available(context.Context) error { return e.setUp() }
 
+// install checks the options and the machine, and unpacks gVisor and the guest into the cache.
 func (e *embedded) install() (err error) {
 	for _, name := range e.options.WaiveLimits {
 		if name != cgroup.CPU && name != cgroup.Memory && name != "all" {
 			return fmt.Errorf("%q is not a limit to waive; set PADDOCK_WAIVE_LIMITS to cpu, memory or all", name)
 		}
 	}
-	if err := checkNamespaces(); err != nil {
+	if err := checkUserNamespaces(); err != nil {
 		return err
 	}
 	cache := e.options.CacheDir
@@ -62,50 +62,42 @@ func (e *embedded) install() (err error) {
 	if cache, err = filepath.Abs(cache); err != nil {
 		return err
 	}
-	e.images = store.NewStore(cache)
-	if e.programs, err = assets.Install(cache); err != nil {
+	e.store = store.NewStore(cache)
+	if e.programsDir, err = assets.Install(cache); err != nil {
 		return err
 	}
-	if err := unix.Access(filepath.Join(e.programs, assets.Runsc), unix.X_OK); err != nil {
-		return fmt.Errorf("cannot run programs in %s (%w); delete it, or set PADDOCK_CACHE_DIR to a folder that is not mounted noexec", e.programs, err)
+	if err := unix.Access(filepath.Join(e.programsDir, assets.Runsc), unix.X_OK); err != nil {
+		return fmt.Errorf("cannot run programs in %s (%w); "+
+			"delete it, or set PADDOCK_CACHE_DIR to a folder that is not mounted noexec", e.programsDir, err)
 	}
 	return nil
 }
 
 func rootless() bool { return os.Geteuid() != 0 }
 
-// checkNamespaces names the setting that would stop gVisor, whose own error does not.
-func checkNamespaces() error {
-	is := func(setting, value string) bool {
-		text, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(setting, ".", "/"))
-		return strings.TrimSpace(string(text)) == value
-	}
+// checkUserNamespaces names the kernel setting that would keep gVisor from starting, as gVisor's own error does not.
+func checkUserNamespaces() error {
 	var fix string
 	switch {
-	case is("user.max_user_namespaces", "0"):
+	case sysctl("user.max_user_namespaces") == "0":
 		fix = "user.max_user_namespaces=15000"
-	case rootless() && is("kernel.unprivileged_userns_clone", "0"):
+	case rootless() && sysctl("kernel.unprivileged_userns_clone") == "0":
 		fix = "kernel.unprivileged_userns_clone=1"
-	case rootless() && is("kernel.apparmor_restrict_unprivileged_userns", "1"):
+	case rootless() && sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
 		profile, _ := os.ReadFile("/proc/self/attr/current")
 		if strings.TrimSpace(string(profile)) != "unconfined" {
-			return nil // a profile of its own may allow it
+			return nil // this process has an AppArmor profile, which may allow user namespaces
 		}
 		fix = "kernel.apparmor_restrict_unprivileged_userns=0"
 	default:
 		return nil
 	}
-	return fmt.Errorf("this machine forbids the user namespaces that gVisor needs; an administrator can allow them with \"sysctl %s\". The other backends need none", fix)
+	return fmt.Errorf("this machine forbids the user namespaces that gVisor needs; "+
+		`an administrator can allow them with "sysctl %s". The other backends need none`, fix)
 }
 
-// Sweep finds little to do, since gVisor dies with the process that started it.
-func (e *embedded) Sweep(_ context.Context, owner backend.Owner) error {
-	sandboxes, err := os.ReadDir(owner.Dir)
-	if len(sandboxes) > 0 {
-		killStrays(owner.Dir)
-	}
-	for _, s := range sandboxes {
-		err = errors.Join(err, removeSandbox(filepath.Join(owner.Dir, s.Name())))
-	}
-	return err
+// sysctl returns the value of one of the host's kernel settings, or "" if it cannot be read.
+func sysctl(name string) string {
+	text, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/"))
+	return strings.TrimSpace(string(text))
 }

@@ -3,14 +3,14 @@
 package embedded
 
 import (
-	"flag"
+	"context"
+	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"syscall"
+	"sync"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"go.uber.org/goleak"
@@ -20,6 +20,7 @@ import (
 	"paddock/backend/internal/conformance"
 	"paddock/internal/image/store"
 	"paddock/internal/testing/testimage"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -46,34 +47,42 @@ func must(t *testing.T, err error) {
 
 func newBackend() backend.Backend { return New(Options{CacheDir: cache, WaiveLimits: []string{}}) }
 
+// load adds an image to the cache.
 func load(t *testing.T, name string, img v1.Image) {
 	_, err := store.NewStore(cache).Load(t.Context(), testimage.Saved(t, name, img), "")
 	must(t, err)
 }
 
-// labImage returns the lab's Debian image, and skips outside the lab.
-func labImage(t *testing.T) string {
-	const name = "paddock-lab:latest"
-	archive := os.Getenv("PADDOCK_LAB_IMAGE")
-	if archive == "" {
-		t.Skip(`this needs the lab's image; "make test-lab" runs it`)
+const labImageName = "paddock-lab:latest"
+
+var loadLabImage = sync.OnceValue(func() error {
+	archive, err := os.Open(os.Getenv("PADDOCK_LAB_IMAGE"))
+	if err != nil {
+		return err
 	}
-	if _, err := store.NewStore(cache).Find(name); err != nil {
-		f, err := os.Open(archive)
-		must(t, err)
-		defer f.Close()
-		_, err = store.NewStore(cache).Load(t.Context(), f, name)
-		must(t, err)
+	defer archive.Close()
+	_, err = store.NewStore(cache).Load(context.Background(), archive, labImageName)
+	return err
+})
+
+// testImage returns the lab's Debian image in the lab, and the machine's /usr elsewhere.
+// A test that uses it and declares no tier runs in the gate on both images.
+func testImage(t *testing.T) string {
+	if os.Getenv("PADDOCK_LAB_IMAGE") == "" {
+		return store.HostName
 	}
-	return name
+	must(t, loadLabImage())
+	return labImageName
 }
 
-// testImage is the lab's image in the lab, and the machine's /usr elsewhere.
-func testImage(t *testing.T) string {
-	if os.Getenv("PADDOCK_LAB_IMAGE") != "" {
-		return labImage(t)
+// labImage puts a test in the lab tier, and returns the lab's image.
+func labImage(t *testing.T) string {
+	t.Helper()
+	tier.Declare(t, tier.Lab)
+	if os.Getenv("PADDOCK_LAB_IMAGE") == "" {
+		t.Skip(`this needs the lab's image; "make test-lab" runs it`)
 	}
-	return store.HostName
+	return testImage(t)
 }
 
 func newRun(t *testing.T, b backend.Backend) *paddock.Run {
@@ -83,6 +92,7 @@ func newRun(t *testing.T, b backend.Backend) *paddock.Run {
 	return run
 }
 
+// open starts an idle box of the named image in a new run. If change is not nil, it alters the box first.
 func open(t *testing.T, name string, change func(*spec.Box)) *paddock.Sandbox {
 	t.Helper()
 	s := spec.ForImage(name)
@@ -119,44 +129,44 @@ func want(t *testing.T, what, got, want string) {
 	}
 }
 
-func TestConformance(t *testing.T) {
-	load(t, testimage.BareName, testimage.Bare(t))
-	conformance.Run(t, conformance.Config{
-		Backend: newBackend(), Image: testImage(t), BareImage: testimage.BareName, BareCommand: testimage.BareCommand, Freeze: freeze,
-	})
+// eventually waits until done returns true, and fails the test if that takes minutes.
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(2 * time.Minute)
+	for !done() {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
-// TestAsOrdinaryUser repeats this package's tests without root.
-func TestAsOrdinaryUser(t *testing.T) {
-	if rootless() {
-		t.Skip("the tests are running as an ordinary user already")
+func isFault(err error) bool {
+	_, fault := errors.AsType[*paddock.FaultError](err)
+	return fault
+}
+
+// The isolation and lifecycle checks run in every tier, both as root and as an ordinary user. The rest are shared out.
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	load(t, testimage.BareName, testimage.Bare(t))
+	config := conformance.Config{
+		Backend:     newBackend(),
+		Image:       testImage(t),
+		BareImage:   testimage.BareName,
+		BareCommand: testimage.BareCommand,
+		Freeze:      freeze,
+		GuestTier:   tier.Quick,
+		PolledTier:  tier.Quick,
 	}
-	dir, err := os.MkdirTemp("", "paddock-user-")
-	must(t, err)
-	defer os.RemoveAll(dir)
-	const user = 54321
-	must(t, os.Chown(dir, user, user))
-	share := func(from, name string) string {
-		to := filepath.Join(dir, name)
-		must(t, exec.Command("install", "-m", "755", from, to).Run())
-		return to
+	switch {
+	case isRepeat():
+		config.GuestTier = tier.Full
+		config.OtherTier = tier.Quick
+		config.StreamsOnly = true
+	case !rootless():
+		// Some of these checks need the lab's hosts. The repeat runs the others in the quick tier.
+		config.OtherTier = tier.Lab
 	}
-	self, err := os.Executable()
-	must(t, err)
-	skip := "^TestConformance$/polled"
-	if also := flag.Lookup("test.skip").Value.String(); also != "" {
-		skip += "|" + also
-	}
-	cmd := exec.CommandContext(t.Context(), share(self, "test"), "-test.skip="+skip, "-test.parallel="+flag.Lookup("test.parallel").Value.String())
-	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir}
-	if archive := os.Getenv("PADDOCK_LAB_IMAGE"); archive != "" {
-		cmd.Env = append(cmd.Env, "PADDOCK_LAB_IMAGE="+share(archive, "image.tar"))
-		for _, name := range []string{"PADDOCK_LAB_OUTSIDE", "PADDOCK_LAB_HOST", "PADDOCK_LAB_DNS_LOG"} {
-			cmd.Env = append(cmd.Env, name+"="+os.Getenv(name))
-		}
-	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user, Gid: user}}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Errorf("%v\n%s", err, out)
-	}
+	conformance.Run(t, config)
 }

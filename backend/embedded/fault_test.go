@@ -3,7 +3,6 @@
 package embedded
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock"
-	"paddock/internal/backendkit/cgroup"
 	"paddock/internal/image/store"
+	"paddock/internal/testing/tier"
 )
 
 // hostProcesses returns the command lines of a sandbox's processes on the host, by id.
@@ -44,12 +43,17 @@ func freeze(t *testing.T, sandbox *paddock.Sandbox) {
 }
 
 func TestKilledFromOutsideIsAFault(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	for _, part := range []string{" run ", " boot ", " gofer "} {
 		t.Run(strings.TrimSpace(part), func(t *testing.T) {
 			box := open(t, store.HostName, nil)
 			killed := 0
 			for pid, command := range hostProcesses(box) {
-				if strings.Contains(command, part) && syscall.Kill(pid, syscall.SIGKILL) == nil {
+				if !strings.Contains(command, part) {
+					continue
+				}
+				if err := syscall.Kill(pid, syscall.SIGKILL); err == nil {
 					killed++
 				}
 			}
@@ -57,7 +61,7 @@ func TestKilledFromOutsideIsAFault(t *testing.T) {
 				t.Fatal("found no such process")
 			}
 			_, err := box.Default().Exec(t.Context(), paddock.Command{Args: []string{"sleep", "60"}})
-			if _, fault := errors.AsType[*paddock.FaultError](err); !fault {
+			if !isFault(err) {
 				t.Errorf("got %v, want a fault", err)
 			}
 		})
@@ -67,8 +71,10 @@ func TestKilledFromOutsideIsAFault(t *testing.T) {
 // A killed process closes its sockets some time before the kernel reports its exit.
 // Tracing one of its threads holds it in that state.
 func TestADyingGoferIsAFault(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	if rootless() {
-		t.Skip("not every kernel lets an ordinary user trace it")
+		tier.NotApplicable(t, "not every kernel lets an ordinary user trace the gofer")
 	}
 	box := open(t, store.HostName, nil)
 	want(t, "the control", sh(t, box, "sleep 0"), "")
@@ -101,19 +107,21 @@ func TestADyingGoferIsAFault(t *testing.T) {
 	_, err := unix.Wait4(thread, nil, unix.WALL, nil)
 	must(t, err)
 	err = <-answer
-	if _, fault := errors.AsType[*paddock.FaultError](err); !fault {
+	if !isFault(err) {
 		t.Errorf("got %v, want a fault", err)
 	}
 }
 
 func TestRemovalLeavesNothing(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	box := open(t, store.HostName, nil)
 	sh(t, box, "setsid sleep 600 >/dev/null 2>&1 &")
 	left := func() (things []string) {
 		for _, command := range hostProcesses(box) {
 			things = append(things, command)
 		}
-		for _, dir := range cgroup.Parent().Child("paddock-" + box.ID() + "-0").Dirs {
+		for _, dir := range cgroupOf(box).Dirs {
 			if _, err := os.Stat(dir); err == nil {
 				things = append(things, dir)
 			}
@@ -127,10 +135,12 @@ func TestRemovalLeavesNothing(t *testing.T) {
 	want(t, "left", strings.Join(left(), "\n"), "")
 }
 
-// gVisor's kernel is what an escaping agent would get, so it must hold none of our folders.
+// gVisor's kernel is what an escaping agent would get, so it must hold none of the host's directories.
 func TestKernelHoldsNoHostFolder(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	if rootless() {
-		t.Skip("only root may look at its descriptors")
+		tier.NotApplicable(t, "only root may look at the descriptors of gVisor's kernel")
 	}
 	seen := 0
 	for pid, command := range hostProcesses(open(t, store.HostName, nil)) {
@@ -142,7 +152,7 @@ func TestKernelHoldsNoHostFolder(t *testing.T) {
 			seen++
 			if info, err := os.Stat(fd); err == nil && info.IsDir() {
 				target, _ := os.Readlink(fd)
-				t.Errorf("it holds the folder %s", target)
+				t.Errorf("it holds the directory %s", target)
 			}
 		}
 		status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")

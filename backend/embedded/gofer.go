@@ -15,13 +15,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The gofer is the process through which gVisor reads the host's folders. With
-// an EROFS root, gVisor carries on without it and those files just fail. That
-// would pass for a command's own result, so the box watches its gofer.
+// The gofer is the process through which gVisor reads the host's directories. With an
+// EROFS root, gVisor carries on if the gofer dies, and access to those files just fails.
+// That would look like a command's own result, so each box watches its gofer.
 
 var errNoGofer = errors.New("gVisor's file server was ended from outside")
 
-// A hostProcess is one of gVisor's. It is read through open files, which a later process with its id cannot stand in for.
+// A hostProcess is one of gVisor's processes on the host. Its files in /proc are kept
+// open, so that a later process with the same id cannot be mistaken for it.
 type hostProcess struct{ statm, stat *os.File }
 
 func openHostProcess(pid int) (*hostProcess, error) {
@@ -43,8 +44,8 @@ func (p *hostProcess) close() {
 	}
 }
 
-// alive goes by the process's size. A dying process gives up its memory, then its
-// sockets, and only then signals its pidfd, by when files may have failed already.
+// alive reports whether the process still has memory. A dying process gives up its memory, then
+// its sockets, and only then signals its pidfd, by when access to files may have failed already.
 func (p *hostProcess) alive() bool {
 	var size [1]byte
 	_, err := p.statm.ReadAt(size[:], 0)
@@ -61,27 +62,37 @@ func (p *hostProcess) stopped() bool {
 
 // watchHostProcesses is called once the box has booted.
 func (b *box) watchHostProcesses() error {
+	goferPID, err := b.openHostProcesses()
+	if err != nil {
+		return fmt.Errorf("finding gVisor's processes: %w", err)
+	}
+	return b.watchGofer(goferPID)
+}
+
+// openHostProcesses finds the box's gofer, and its kernel's sentry, in the state that runsc has saved.
+func (b *box) openHostProcesses() (goferPID int, err error) {
+	k := b.kernel
+	data, err := os.ReadFile(filepath.Join(k.dir, fmt.Sprintf("%s_sandbox:%s.state", b.id, k.id)))
+	if err != nil {
+		return 0, err
+	}
 	var saved struct {
 		GoferPID int `json:"goferPid"`
 		Sandbox  struct{ PID int }
 	}
-	k := b.kernel
-	data, err := os.ReadFile(filepath.Join(k.dir, fmt.Sprintf("%s_sandbox:%s.state", b.id, k.id)))
-	if err == nil {
-		err = json.Unmarshal(data, &saved)
+	if err := json.Unmarshal(data, &saved); err != nil {
+		return 0, err
 	}
-	if err == nil && b.bootsKernel() {
-		k.sentry, err = openHostProcess(saved.Sandbox.PID)
+	if b.bootsKernel() {
+		if k.sentry, err = openHostProcess(saved.Sandbox.PID); err != nil {
+			return 0, err
+		}
 	}
-	if err == nil {
-		b.gofer, err = openHostProcess(saved.GoferPID)
-	}
-	if err != nil {
-		return fmt.Errorf("finding gVisor's processes: %w", err)
-	}
-	return b.watchGofer(saved.GoferPID)
+	b.gofer, err = openHostProcess(saved.GoferPID)
+	return saved.GoferPID, err
 }
 
+// watchGofer ends the kernel if the gofer exits before it.
 func (b *box) watchGofer(pid int) error {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
@@ -89,15 +100,15 @@ func (b *box) watchGofer(pid int) error {
 	}
 	_ = unix.SetNonblock(fd, true)
 	gofer := os.NewFile(uintptr(fd), "gofer")
-	exit, err := gofer.SyscallConn()
+	pidfd, err := gofer.SyscallConn()
 	if err != nil {
 		gofer.Close()
 		return fmt.Errorf("watching gVisor's file server: %w", err)
 	}
 	b.watching.Go(func() {
 		defer gofer.Close()
-		_ = exit.Read(exited)
-		// It also exits when the kernel does, a moment before runsc.
+		_ = pidfd.Read(exited)
+		// The gofer also exits when the kernel does, a moment before runsc.
 		select {
 		case <-b.kernel.ended:
 		case <-time.After(3 * time.Second):
@@ -120,7 +131,7 @@ func (b *box) checkGofer() error {
 	return nil
 }
 
-// A guardedStream delivers nothing that the guest said after the gofer had gone.
+// A guardedStream delivers nothing that the guest wrote after the gofer had gone.
 type guardedStream struct {
 	io.ReadWriteCloser
 	box *box
@@ -128,8 +139,8 @@ type guardedStream struct {
 
 func (s guardedStream) Read(p []byte) (int, error) {
 	n, err := s.ReadWriteCloser.Read(p)
-	if gone := s.box.checkGofer(); gone != nil {
-		return 0, gone
+	if goferErr := s.box.checkGofer(); goferErr != nil {
+		return 0, goferErr
 	}
 	return n, err
 }

@@ -18,8 +18,10 @@ import (
 )
 
 func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
+	quickOnce(t)
 	cache := t.TempDir()
-	images, e := store.NewStore(cache), New(Options{CacheDir: cache})
+	images := store.NewStore(cache)
+	e := New(Options{CacheDir: cache})
 	load := func(version string) {
 		img, err := mutate.Config(testimage.Bare(t), v1.Config{Env: []string{"VERSION=" + version}})
 		must(t, err)
@@ -28,9 +30,9 @@ func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
 	}
 	var pins pin.Set
 	defer pins.Close()
-	said := ""
+	notices := ""
 	prepare := func() *store.Image {
-		p, err := e.Prepare(pin.With(t.Context(), &pins), spec.ForImage("moving:1"), func(n backend.Notice) { said += n.Text })
+		p, err := e.Prepare(pin.With(t.Context(), &pins), spec.ForImage("moving:1"), func(n backend.Notice) { notices += n.Text })
 		must(t, err)
 		return p.(*plan).images["default"]
 	}
@@ -44,7 +46,7 @@ func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
 	second := prepare()
 	restored, err := os.ReadFile(second.Root)
 	must(t, err)
-	if second.ID != first.ID || string(restored) != string(content) || !strings.Contains(said, "this run keeps") {
-		t.Errorf("the run went from %s to %s, and said %q", first.ID, second.ID, said)
+	if second.ID != first.ID || string(restored) != string(content) || !strings.Contains(notices, "this run keeps") {
+		t.Errorf("the run went from %s to %s, with the notices %q", first.ID, second.ID, notices)
 	}
 }

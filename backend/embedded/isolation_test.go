@@ -19,6 +19,7 @@ import (
 	"paddock/internal/image/store"
 	"paddock/internal/run/state"
 	"paddock/internal/testing/testimage"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -32,7 +33,10 @@ func TestBoxSeesNothingOfTheHost(t *testing.T) {
 	process := exec.Command("sleep", "600")
 	process.Args[0] = secret
 	must(t, process.Start())
-	defer func() { _, _ = process.Process.Kill(), process.Wait() }()
+	defer func() {
+		_ = process.Process.Kill()
+		_ = process.Wait()
+	}()
 	server, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	defer server.Close()
@@ -44,7 +48,7 @@ func TestBoxSeesNothingOfTheHost(t *testing.T) {
 	kernel, err := os.ReadFile("/proc/sys/kernel/osrelease")
 	must(t, err)
 
-	// In brackets, so that a probe does not find its own command line.
+	// The first letter is in brackets, so that a probe does not find its own command line.
 	pattern := "[" + secret[:1] + "]" + secret[1:]
 	probes := map[string]string{
 		"file":               "test -e " + file,
@@ -69,6 +73,8 @@ func TestBoxSeesNothingOfTheHost(t *testing.T) {
 }
 
 func TestHostImageIsOnlyUsr(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	box := open(t, store.HostName, nil)
 	want(t, "homes", sh(t, box, "find /home /root -mindepth 1"), "")
 	want(t, "users", sh(t, box, "cut -d: -f1 /etc/passwd"), "root\nnobody")
@@ -80,19 +86,27 @@ func TestHostImageIsOnlyUsr(t *testing.T) {
 	want(t, "another box", sh(t, open(t, store.HostName, nil), "ls /usr/bin/yes"), "/usr/bin/yes")
 }
 
-// A box that may mount still cannot write to what the host lends it. It uses a
-// copy of mount, since without root the host's is setuid to nobody.
+// A box that may mount still cannot write to what the host lends it. The test uses a copy
+// of mount, since in an ordinary user's box the host's mount is setuid to nobody.
 func TestGuestStaysReadOnly(t *testing.T) {
+	t.Parallel()
 	box := open(t, testImage(t), func(b *spec.Box) { b.Security.CapAdd = []string{"ALL"} })
-	want(t, "writes", sh(t, box, `cat /bin/mount >/tmp/mount; chmod +x /tmp/mount; PATH=/tmp:$PATH
+	const script = `cat /bin/mount >/tmp/mount; chmod +x /tmp/mount; PATH=/tmp:$PATH
 		mount -t tmpfs none /mnt && echo mounts; mount -o remount,rw /.paddock; mount -o remount,bind,rw /.paddock
-		for f in /tmp/new /.paddock/new; do touch $f && echo $f; done; chmod 777 /.paddock/paddock-guest && echo chmod; true`), "mounts\n/tmp/new")
+		for f in /tmp/new /.paddock/new; do touch $f && echo $f; done
+		chmod 777 /.paddock/paddock-guest && echo chmod; true`
+	want(t, "writes", sh(t, box, script), "mounts\n/tmp/new")
 }
 
 func TestLayersAsTheBoxSeesThem(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	lower := testimage.Tar(t,
-		testimage.Dir("data", 0o2750).OwnedBy(1234), testimage.File("data/setuid", 0o4711, "old").OwnedBy(70000),
-		testimage.File("data/deleted", 0o644, ""), testimage.Dir("etc", 0o751).OwnedBy(9), testimage.File("etc/kept", 0o600, "").OwnedBy(7))
+		testimage.Dir("data", 0o2750).OwnedBy(1234),
+		testimage.File("data/setuid", 0o4711, "old").OwnedBy(70000),
+		testimage.File("data/deleted", 0o644, ""),
+		testimage.Dir("etc", 0o751).OwnedBy(9),
+		testimage.File("etc/kept", 0o600, "").OwnedBy(7))
 	upper := testimage.Tar(t, testimage.File("data/.wh.deleted", 0, ""), testimage.Link("data/twin", "data/setuid"))
 	load(t, "layers:1", testimage.Bare(t, lower, upper))
 	box := open(t, "layers:1", nil).Default()
@@ -100,7 +114,8 @@ func TestLayersAsTheBoxSeesThem(t *testing.T) {
 	var archive strings.Builder
 	must(t, box.ReadTree(t.Context(), "/data", &archive, paddock.TreeOptions{}))
 	var names []string
-	for r := tar.NewReader(strings.NewReader(archive.String())); ; {
+	r := tar.NewReader(strings.NewReader(archive.String()))
+	for {
 		h, err := r.Next()
 		if err != nil {
 			break
@@ -118,6 +133,8 @@ func TestLayersAsTheBoxSeesThem(t *testing.T) {
 }
 
 func TestImageSettingsApply(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	accounts := testimage.Tar(t, testimage.File("etc/passwd", 0o644, "app:x:500:501::/home/app:/none\n"))
 	load(t, "settings:1", testimage.New(t, v1.Config{User: "app", WorkingDir: "/srv/app"}, accounts))
 	box := open(t, "settings:1", nil).Default()
@@ -132,6 +149,7 @@ func TestImageSettingsApply(t *testing.T) {
 }
 
 func TestSudoAndPingFollowCapabilities(t *testing.T) {
+	t.Parallel()
 	name := labImage(t)
 	const rawSocket = `python3 -c 'import socket; socket.socket(socket.AF_INET, socket.SOCK_RAW, 1)' && echo raw`
 	for _, c := range []struct {
@@ -143,7 +161,10 @@ func TestSudoAndPingFollowCapabilities(t *testing.T) {
 		{spec.Security{CapDrop: []string{"NET_RAW"}}, "0", "exit 126", "exit 1"},
 		{spec.Security{CapDrop: []string{"ALL"}}, "exit 1", "exit 126", "exit 1"},
 	} {
-		box := open(t, name, func(b *spec.Box) { b.User, b.Security = "nobody", c.security })
+		box := open(t, name, func(b *spec.Box) {
+			b.User = "nobody"
+			b.Security = c.security
+		})
 		what := fmt.Sprintf("%v, no new privileges %t: ", c.security.CapDrop, c.security.NoNewPrivileges)
 		shAs(t, box, "root", "echo 'nobody ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/nobody")
 		want(t, what+"sudo", sh(t, box, "sudo -n id -u"), c.sudo)

@@ -20,22 +20,21 @@ import (
 	"paddock/spec"
 )
 
-// A kernel is one gVisor, under one "runsc run" process. It holds one box, or
-// several that share a volume or a network. It outlives their processes, and
-// with that keeps their files.
+// A kernel is one instance of gVisor, under one "runsc run" process. It holds one box, or several
+// that share a volume or a network stack. It outlives their processes, and so keeps their files.
 type kernel struct {
 	boxes []*spec.Box
 	// starting is held while a box starts, since the first one boots the kernel.
 	starting sync.Mutex
-	failure  error // of a start, which dooms the boxes that come after
+	// startErr is the error of a failed start. The boxes that start later fail with it too.
+	startErr error
 
 	// These are set by the first box.
 	id, dir string
 	group   cgroup.Group
-	sentry  *hostProcess
-	runsc   *os.Process
-	ended   chan struct{} // closed once runsc has exited
-	exit    *os.ProcessState
+	sentry  *hostProcess // the process that is gVisor's kernel proper
+	runsc   *exec.Cmd
+	ended   <-chan struct{} // closed once runsc has exited
 }
 
 // kernelMemory is what the host's control group allows beyond the boxes' limits. gVisor
@@ -45,11 +44,12 @@ const kernelMemory = 3 << 30
 
 func (k *kernel) shared() bool { return len(k.boxes) > 1 }
 
-// hostLimits bounds all of the kernel's boxes together. One box without a limit lifts it.
+// hostLimits returns the limits for all of the kernel's boxes together. If one box lacks a limit, so does the kernel.
 func (k *kernel) hostLimits() cgroup.Limits {
 	limits := cgroup.Limits{Memory: kernelMemory}
 	var processes int64
-	allLimitCPU, allLimitProcesses := true, true
+	allLimitCPU := true
+	allLimitProcesses := true
 	for _, b := range k.boxes {
 		limits.Memory += memoryLimit(b)
 		limits.CPUs += b.Limits.CPUs
@@ -67,55 +67,67 @@ func (k *kernel) hostLimits() cgroup.Limits {
 	return limits
 }
 
-// launch starts the runsc that boots the kernel. It dies with this process, as gVisor does with it.
-func (k *kernel) launch(cmd *exec.Cmd) error {
+// startInGroup starts cmd in the kernel's control group, and returns a channel that is closed
+// once cmd has exited. The channel is nil if cmd did not start. If it did, there may still be an error.
+func (k *kernel) startInGroup(cmd *exec.Cmd) (<-chan struct{}, error) {
 	started := make(chan error)
+	exited := make(chan struct{})
 	go func() {
-		// The parent-death signal comes when the starting thread ends, so the
-		// thread stays with this goroutine for as long as runsc runs.
+		// The parent-death signal is sent when the thread that started cmd ends,
+		// so this goroutine keeps its thread for as long as cmd runs.
 		runtime.LockOSThread()
 		err := k.group.Start(cmd)
-		if cmd.Process == nil {
-			started <- err
-			return
-		}
-		k.runsc, k.ended = cmd.Process, make(chan struct{})
+		running := cmd.Process != nil
 		started <- err
-		_ = cmd.Wait()
-		k.exit = cmd.ProcessState
-		close(k.ended)
+		if running {
+			_ = cmd.Wait() // callers read cmd.ProcessState
+			close(exited)
+		}
+		// After an error the thread may still be in the group. It then stays locked, so that it ends with the goroutine.
 		if err == nil {
 			runtime.UnlockOSThread()
 		}
 	}()
-	return <-started
+	err := <-started
+	if cmd.Process == nil {
+		return nil, err
+	}
+	return exited, err
 }
 
-// join runs the runsc that adds a further box to the kernel, and waits for it.
-func (k *kernel) join(cmd *exec.Cmd) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		err := k.group.Start(cmd)
-		if cmd.Process != nil {
-			done <- errors.Join(err, cmd.Wait())
-		} else {
-			done <- err
-		}
-		if err == nil {
-			runtime.UnlockOSThread()
-		}
-	}()
-	return <-done
+// boot starts the runsc that boots the kernel. That runsc dies with this process, and gVisor dies with it.
+func (k *kernel) boot(cmd *exec.Cmd) error {
+	exited, err := k.startInGroup(cmd)
+	if exited != nil {
+		k.runsc = cmd
+		k.ended = exited
+	}
+	return err
+}
+
+// addBox runs the runsc that adds a further box to the kernel, and waits for it.
+func (k *kernel) addBox(cmd *exec.Cmd) error {
+	exited, err := k.startInGroup(cmd)
+	if exited != nil {
+		<-exited
+	}
+	if err != nil {
+		return err
+	}
+	if state := cmd.ProcessState; state == nil || !state.Success() {
+		return fmt.Errorf("runsc failed: %s", state)
+	}
+	return nil
 }
 
 func (k *kernel) kill() {
 	if k.runsc != nil {
-		_ = k.runsc.Kill()
+		_ = k.runsc.Process.Kill()
 	}
 }
 
-func (k *kernel) panicked() []byte {
+// panicMessage returns the start of what gVisor wrote as it crashed, or nothing if it has not crashed.
+func (k *kernel) panicMessage() []byte {
 	f, err := os.Open(filepath.Join(k.dir, panicLog))
 	if err != nil {
 		return nil
@@ -125,7 +137,7 @@ func (k *kernel) panicked() []byte {
 	return text
 }
 
-// errExhausted means that the kernel passed the backstop of its control group, which only its boxes can cause.
+// errExhausted means that the kernel exceeded the backstop of its control group, which only its boxes can cause.
 var errExhausted = errors.New("gVisor ran out of memory or threads")
 
 func (k *kernel) hasEnded() bool {
@@ -137,22 +149,23 @@ func (k *kernel) hasEnded() bool {
 	}
 }
 
-// endingTime is how long runsc's exit may trail the end of its kernel.
-const endingTime = 10 * time.Second
+// runscExitTimeout is how long after the end of its kernel runsc may take to exit.
+const runscExitTimeout = 10 * time.Second
 
-// cause explains a failed call: by why the kernel ended or, if it lives on, by the failure itself.
-func (k *kernel) cause(ctx context.Context, failure error) error {
+// failureCause explains a failed call. It returns why the kernel ended or, if the kernel lives on, the failure itself.
+func (k *kernel) failureCause(ctx context.Context, failure error) error {
 	select {
 	case <-k.ended:
-	case <-time.After(endingTime):
+	case <-time.After(runscExitTimeout):
 		return failure
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	if k.group.OutOfMemory() || k.group.OutOfTasks() {
 		return errExhausted
-	} else if text := k.panicked(); len(text) > 0 {
+	}
+	if text := k.panicMessage(); len(text) > 0 {
 		return errors.New("gVisor crashed: " + termsafe.Line(string(text)))
 	}
-	return fmt.Errorf("gVisor was ended from outside (%s)", k.exit)
+	return fmt.Errorf("gVisor was ended from outside (%s)", k.runsc.ProcessState)
 }

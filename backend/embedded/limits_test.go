@@ -19,16 +19,30 @@ import (
 	"paddock/internal/backendkit/cgroup"
 	"paddock/internal/backendkit/container"
 	"paddock/internal/image/store"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
+// The tests that strain memory, CPU or processes do not run in parallel.
+
+// needCgroup skips a test if this user may not create control groups, unless PADDOCK_TEST_CGROUPS says that it must be able to.
 func needCgroup(t *testing.T, controller string) {
-	if cgroup.Parent().Has(controller) {
-		return
-	} else if os.Getenv("PADDOCK_TEST_CGROUPS") != "" || !rootless() && os.Getenv("CI") != "" {
-		t.Fatalf("there is no %s control group", controller)
+	t.Helper()
+	why := "this user has no " + controller + " control group"
+	switch {
+	case cgroup.Parent().Has(controller):
+	case os.Getenv("PADDOCK_TEST_CGROUPS") != "", !rootless() && os.Getenv("CI") != "":
+		t.Fatal(why)
+	case rootless():
+		tier.NotApplicable(t, why)
+	default:
+		t.Skip(why)
 	}
-	t.Skipf("this user has no %s control group", controller)
+}
+
+// cgroupOf returns the control group of the kernel of a sandbox's first box.
+func cgroupOf(s *paddock.Sandbox) cgroup.Group {
+	return cgroup.Parent().Child("paddock-" + s.ID() + "-0")
 }
 
 func limited(t *testing.T, limits spec.Limits) *paddock.Sandbox {
@@ -42,14 +56,17 @@ func allocate(mebibytes int) string {
 
 // The tests of memory need no control group, and so hold for an ordinary user too.
 func TestMemoryLimit(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	want(t, "without the limit", sh(t, limited(t, spec.Limits{}), allocate(160)), "")
 
 	box := limited(t, spec.Limits{Memory: 128 << 20})
 	sh(t, box, "sleep 600 >/dev/null 2>&1 & echo $! >/tmp/bystander")
 	want(t, "a file larger than memory", sh(t, box, "head -c 160000000 /dev/zero >/tmp/file"), "")
+	const mapShared = `python3 -c 'import mmap, time
+m = mmap.mmap(-1, 400 << 20); [m.write(b"x" * (1 << 20)) for _ in range(400)]; time.sleep(0.2)'`
 	for what, hog := range map[string]string{
 		"the heap":        allocate(160),
-		"shared memory":   `python3 -c 'import mmap, time; m = mmap.mmap(-1, 400 << 20); [m.write(b"x" * (1 << 20)) for _ in range(400)]; time.sleep(0.2)'`,
+		"shared memory":   mapShared,
 		"one system call": "dd if=/dev/zero of=/dev/null bs=1G count=1",
 	} {
 		want(t, what, sh(t, box, hog+"; echo $?"), "137")
@@ -59,6 +76,7 @@ func TestMemoryLimit(t *testing.T) {
 }
 
 func TestTheLargestProcessIsKilledAndNotTheOneThatAsked(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	box := limited(t, spec.Limits{Memory: 128 << 20})
 	const large = `python3 -c 'import time; held = b"x" * (90 << 20); open("/tmp/ready", "w"); time.sleep(600)'`
 	script := large + " & until [ -e /tmp/ready ]; do sleep 0.05; done; " + allocate(50) + "; echo $?; wait $!; echo $?"
@@ -66,10 +84,13 @@ func TestTheLargestProcessIsKilledAndNotTheOneThatAsked(t *testing.T) {
 }
 
 func TestABoxSeesItsLimits(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	limits := spec.Limits{Memory: 512 << 20}
 	cpu := "max 100000"
 	if cgroup.Parent().Has(cgroup.CPU) {
-		limits.CPUs, cpu = 1.5, "150000 100000"
+		limits.CPUs = 1.5
+		cpu = "150000 100000"
 	}
 	box := limited(t, limits)
 	want(t, "meminfo", sh(t, box, "read -r _ total _ </proc/meminfo; echo $total"), "524288")
@@ -78,9 +99,10 @@ func TestABoxSeesItsLimits(t *testing.T) {
 }
 
 func TestTheBackstopEndsTheBoxAndIsNoFault(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	needCgroup(t, cgroup.Memory)
 	box := limited(t, spec.Limits{Memory: 1 << 30})
-	group := cgroup.Parent().Child("paddock-" + box.ID() + "-0")
+	group := cgroupOf(box)
 	file := filepath.Join(group.Dirs[cgroup.Memory], "memory.limit_in_bytes")
 	if group.Unified {
 		file = filepath.Join(group.Dirs[cgroup.Memory], "memory.max")
@@ -89,12 +111,11 @@ func TestTheBackstopEndsTheBoxAndIsNoFault(t *testing.T) {
 	must(t, err)
 	want(t, "the backstop", strings.TrimSpace(string(text)), fmt.Sprint(4<<30))
 
-	// Lowered, it is within a test's reach. The host's kernel may at first kill only one of gVisor's stubs.
+	// The backstop is lowered so that the test can reach it. The host's kernel may at first kill only one of gVisor's stubs.
 	must(t, os.WriteFile(file, fmt.Append(nil, 128<<20), 0))
-	hog := paddock.Command{Args: []string{"bash", "-c", "while :; do head -c 400000000 /dev/zero | tail >/dev/null; done"}, Timeout: 5 * time.Minute}
-	_, err = box.Default().Exec(t.Context(), hog)
-	_, fault := errors.AsType[*paddock.FaultError](err)
-	if dead, ok := errors.AsType[*paddock.UnavailableError](err); fault || !ok || !strings.Contains(dead.Reason, "out of memory") {
+	const hog = "while :; do head -c 400000000 /dev/zero | tail >/dev/null; done"
+	_, err = box.Default().Exec(t.Context(), paddock.Command{Args: []string{"bash", "-c", hog}, Timeout: 5 * time.Minute})
+	if dead, ok := errors.AsType[*paddock.UnavailableError](err); isFault(err) || !ok || !strings.Contains(dead.Reason, "out of memory") {
 		t.Errorf("got %v, want the box to run out of memory", err)
 	}
 	_, err = box.Default().Exec(t.Context(), paddock.Command{Args: []string{"true"}, Scoring: true})
@@ -104,22 +125,27 @@ func TestTheBackstopEndsTheBoxAndIsNoFault(t *testing.T) {
 }
 
 func TestCPULimit(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	needCgroup(t, cgroup.CPU)
-	// The kernel's own count of the times that it held the box back.
+	// throttled reads the kernel's own count of the times that it held the box back.
 	throttled := func(limits spec.Limits) bool {
 		box := limited(t, limits)
 		sh(t, box, "timeout 1 bash -c 'while :; do :; done'; true")
-		stat, err := os.ReadFile(filepath.Join(cgroup.Parent().Child("paddock-" + box.ID() + "-0").Dirs[cgroup.CPU], "cpu.stat"))
+		stat, err := os.ReadFile(filepath.Join(cgroupOf(box).Dirs[cgroup.CPU], "cpu.stat"))
 		must(t, err)
 		return !strings.Contains(string(stat), "nr_throttled 0\n")
 	}
-	if free, held := throttled(spec.Limits{}), throttled(spec.Limits{CPUs: 0.2}); free || !held {
-		t.Errorf("throttled without a limit: %t; with one: %t", free, held)
+	if throttled(spec.Limits{}) {
+		t.Error("a box without a limit was throttled")
+	}
+	if !throttled(spec.Limits{CPUs: 0.2}) {
+		t.Error("a box with a limit was not throttled")
 	}
 }
 
 func TestProcessLimit(t *testing.T) {
-	// It starts up to 200 processes, spread over as many users as it is told.
+	tier.Declare(t, tier.Quick)
+	// count tries to start 200 processes, spread over a number of users, and returns how many started.
 	count := func(box *paddock.Sandbox, users string) int {
 		sh(t, box, `for u in $(seq `+users+`); do
 			setpriv --reuid $u sh -c 'for i in $(seq $((200 / `+users+`))); do sleep 600 & done' >/dev/null 2>&1; done; true`)
@@ -139,19 +165,25 @@ func TestProcessLimit(t *testing.T) {
 }
 
 func TestForkBombTimesOut(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	box := limited(t, spec.Limits{Processes: 100})
-	_, err := box.Default().Exec(t.Context(), paddock.Command{Args: []string{"bash", "-c", "b() { b | b & }; b; while :; do :; done"}, Timeout: 2 * time.Second})
+	const bomb = "b() { b | b & }; b; while :; do :; done"
+	_, err := box.Default().Exec(t.Context(), paddock.Command{Args: []string{"bash", "-c", bomb}, Timeout: 2 * time.Second})
 	if _, ok := errors.AsType[*paddock.TimeoutError](err); !ok {
 		t.Fatalf("got %v, want a timeout", err)
 	}
-	// With builtins only: a child of this shell is called bash too, until it runs its program.
-	const living = `n=0; for p in /proc/[0-9]*; do read -r pid name state _ <$p/stat && [[ $name == "(bash)" && $state != Z && $pid != $$ ]] && ((n++)); done 2>/dev/null; echo $n`
+	// The count uses only builtins, since a child of this shell is called bash too, until it runs its program.
+	const living = `n=0; for p in /proc/[0-9]*; do
+		read -r pid name state _ <$p/stat && [[ $name == "(bash)" && $state != Z && $pid != $$ ]] && ((n++))
+	done 2>/dev/null; echo $n`
 	want(t, "afterwards", sh(t, box, living), "0")
 	want(t, "the control", sh(t, box, "(while :; do :; done) & "+living), "1")
 }
 
 func TestDiskLimit(t *testing.T) {
-	free, small := limited(t, spec.Limits{}), limited(t, spec.Limits{Disk: 20 << 20})
+	t.Parallel()
+	free := limited(t, spec.Limits{})
+	small := limited(t, spec.Limits{Disk: 20 << 20})
 	for _, path := range []string{"/file", "/tmp/file", "/usr/file"} {
 		write := func(s *paddock.Sandbox) error {
 			return s.Default().WriteFile(t.Context(), path, bytes.NewReader(make([]byte, 21<<20)), paddock.WriteOptions{})
@@ -165,6 +197,8 @@ func TestDiskLimit(t *testing.T) {
 }
 
 func TestLimitsThatCannotBeEnforced(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	try := func(limits spec.Limits, waive ...string) (warnings string, err error) {
 		b := New(Options{CacheDir: cache, WaiveLimits: append([]string{}, waive...)})
 		b.(*embedded).cgroups = func() cgroup.Group { return cgroup.Group{} }
@@ -179,7 +213,8 @@ func TestLimitsThatCannotBeEnforced(t *testing.T) {
 	}
 	stated := spec.Limits{Memory: 1 << 30, CPUs: 1}
 	_, err := try(stated)
-	if refusal, ok := errors.AsType[*spec.Error](err); !ok || len(refusal.Problems) != 1 || !strings.Contains(err.Error(), "PADDOCK_WAIVE_LIMITS=cpu") {
+	refusal, ok := errors.AsType[*spec.Error](err)
+	if !ok || len(refusal.Problems) != 1 || !strings.Contains(err.Error(), "PADDOCK_WAIVE_LIMITS=cpu") {
 		t.Errorf("stated limits: %v", err)
 	}
 	if _, err := try(stated, "memory"); err == nil {

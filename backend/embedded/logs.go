@@ -32,7 +32,9 @@ func newLogTail() (*logTail, *os.File, error) {
 	}
 	pipe, err := reader.SyscallConn()
 	if err != nil {
-		return nil, nil, errors.Join(err, reader.Close(), writer.Close())
+		reader.Close()
+		writer.Close()
+		return nil, nil, err
 	}
 	l := &logTail{pipe: pipe, closed: make(chan struct{}), tail: ringbuf.New(container.LogSize)}
 	go func() {
@@ -49,6 +51,7 @@ func newLogTail() (*logTail, *os.File, error) {
 	return l, writer, nil
 }
 
+// readSome holds the lock during its read, which never blocks, so that two readers keep the output in order.
 func (l *logTail) readSome(fd uintptr) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -58,7 +61,7 @@ func (l *logTail) readSome(fd uintptr) (int, error) {
 	return n, err
 }
 
-// bytes includes what is still in the pipe, which is a box's last words just after its exit.
+// bytes returns the tail. It first drains the pipe, which just after a box's exit still holds the last of its output.
 func (l *logTail) bytes() []byte {
 	_ = l.pipe.Control(func(fd uintptr) {
 		for read := 0; read < container.LogSize; {

@@ -15,22 +15,25 @@ import (
 	"paddock/spec"
 )
 
-// hostFolderLimit is each host folder's part of the disk limit. They have
-// overlays of their own, and share a quarter of it.
-func (b *box) hostFolderLimit() int64 {
+// hostDirLimit returns the part of the disk limit for each of the host's directories in the image.
+// Those directories have overlays of their own, which share a quarter of the limit.
+func (b *box) hostDirLimit() int64 {
 	return max(diskLimit(b.spec)/4/int64(max(len(b.image.HostFolders), 1)), 4096)
 }
 
-// overflowUID is who owns the host's files, as an ordinary user's box sees them.
+// overflowUID is the owner that the host's files have in a box that an ordinary user started.
 const overflowUID = 65534
 
 // writesThrough reports whether the box has a mount whose changes reach the host.
 func (b *box) writesThrough() bool {
-	return slices.ContainsFunc(b.resolved, func(m resolvedMount) bool { return m.Kind == spec.MountBind && (!m.ReadOnly || m.sharedFolder) })
+	return slices.ContainsFunc(b.mounts, func(m resolvedMount) bool {
+		return m.Kind == spec.MountBind && (!m.ReadOnly || m.sharedBind)
+	})
 }
 
-func (b *box) mounts() []oci.Mount {
+func (b *box) ociMounts() []oci.Mount {
 	shm := fmt.Sprintf("size=%d", cmp.Or(b.spec.Limits.SharedMemory, 64<<20))
+	guestDir := filepath.Join(b.programsDir, assets.GuestDir)
 	mounts := []oci.Mount{
 		{Destination: "/proc", Type: "proc", Source: "proc"},
 		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=755", "size=65536k"}},
@@ -38,16 +41,17 @@ func (b *box) mounts() []oci.Mount {
 		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"mode=1777", "nosuid", "noexec", shm}},
 		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
 		{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro"}},
-		{Destination: container.GuestFolder, Type: "bind", Source: filepath.Join(b.programs, assets.GuestFolder), Options: []string{"bind", "ro"}},
+		{Destination: container.GuestFolder, Type: "bind", Source: guestDir, Options: []string{"bind", "ro"}},
 	}
-	for _, folder := range b.image.HostFolders {
-		m := oci.Mount{Destination: folder, Type: "bind", Source: folder, Options: []string{"rbind"}}
+	for _, dir := range b.image.HostFolders {
+		m := oci.Mount{Destination: dir, Type: "bind", Source: dir, Options: []string{"rbind"}}
+		// In a box with a mount that writes through, only the root has an overlay, so a write here would reach the host.
 		if b.spec.ReadOnly || b.writesThrough() || rootless() && b.user.UID == overflowUID {
 			m.Options = append(m.Options, "ro")
 		}
 		mounts = append(mounts, m)
 	}
-	for _, m := range b.resolved {
+	for _, m := range b.mounts {
 		mounts = slices.DeleteFunc(mounts, func(old oci.Mount) bool { return old.Destination == m.Target })
 		mounts = append(mounts, ociMount(m))
 	}
@@ -61,19 +65,20 @@ func (b *box) mounts() []oci.Mount {
 }
 
 func ociMount(m resolvedMount) oci.Mount {
-	// Not recursive: a mount below a read-only one would stay writable.
-	made := oci.Mount{Destination: m.Target, Type: "bind", Source: m.Source, Options: []string{"bind"}}
+	// A bind mount is not recursive, because a mount below a read-only one would stay writable.
+	mount := oci.Mount{Destination: m.Target, Type: "bind", Source: m.Source, Options: []string{"bind"}}
 	if m.Kind == spec.MountTmpfs {
-		made.Type, made.Source, made.Options = "tmpfs", "tmpfs", slices.Clone(m.Options)
-		for _, closed := range []string{"noexec", "nosuid"} { // Docker's defaults
-			if !slices.Contains(m.Options, closed[2:]) {
-				made.Options = append(made.Options, closed)
+		mount = oci.Mount{Destination: m.Target, Type: "tmpfs", Source: "tmpfs", Options: slices.Clone(m.Options)}
+		// As under Docker, a tmpfs is noexec and nosuid unless its options say otherwise.
+		for _, option := range []string{"exec", "suid"} {
+			if !slices.Contains(m.Options, option) {
+				mount.Options = append(mount.Options, "no"+option)
 			}
 		}
 	}
-	// Whichever box starts first opens a shared folder for all, so it is made read-only after the boot.
-	if m.ReadOnly && !m.sharedFolder {
-		made.Options = append(made.Options, "ro")
+	// Whichever box starts first opens a shared directory for all, so configure makes that read-only after the boot.
+	if m.ReadOnly && !m.sharedBind {
+		mount.Options = append(mount.Options, "ro")
 	}
-	return made
+	return mount
 }

@@ -4,11 +4,11 @@ package embedded
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"runtime"
 	"slices"
 	"testing"
-	"time"
 
 	"paddock"
 	"paddock/backend"
@@ -21,6 +21,8 @@ import (
 func python(code string) string { return "python3 - <<'END'\n" + code + "\nEND" }
 
 func TestWhatScannersAskTheKernel(t *testing.T) {
+	quickOnce(t)
+	t.Parallel()
 	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
 		s.Networks = []spec.Network{{Name: "inner"}}
 		one.Networks = []spec.Attachment{{Network: "inner"}}
@@ -45,27 +47,39 @@ print(one in ask(0, 26, 1, struct.pack("BB10xHH", 2, 32, 8, 1) + two)[:-8])`)), 
 	want(t, "the type of the route to itself", s.sh("one", python(ask+`
 print(ask(0, 26, 1, struct.pack("BB10xHH", 2, 32, 8, 1) + one)[16 + 7])`)), "2")
 	want(t, "the broadcast flag", s.sh("one", python(ask+`print(ask(0, 18, 1, struct.pack("4xi8x", 2))[16 + 8] & 2)`)), "2")
-	want(t, "a raw frame", s.sh("one", python(ask+`print(socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(bytes(42), ("eth0", 0x806)))`)), "42")
+	want(t, "a raw frame", s.sh("one", python(ask+`
+print(socket.socket(socket.AF_PACKET, socket.SOCK_RAW).sendto(bytes(42), ("eth0", 0x806)))`)), "42")
 	s.sh("one", ": </dev/tcp/two/9")
 	want(t, "the neighbours", s.sh("one", python(ask+`print(two in ask(0, 30, 0x301, bytes(12)))`)), "True")
-	want(t, "socket diagnostics", s.sh("one", python(ask+`print(struct.unpack_from("i", ask(4, 20, 0x301, bytes(56)), 16)[0])`)), "-2")
+	want(t, "socket diagnostics", s.sh("one", python(ask+`
+print(struct.unpack_from("i", ask(4, 20, 0x301, bytes(56)), 16)[0])`)), "-2")
 }
 
 func TestAddressRandomizationCanBeTurnedOffAsUnderDocker(t *testing.T) {
+	quickOnce(t)
+	t.Parallel()
 	const layouts = `for i in 1 2 3; do $run grep -E 'stack|libc|grep' /proc/self/maps | cut -d' ' -f1 | md5sum; done | sort -u | wc -l`
 	unconfined := open(t, testImage(t), func(b *spec.Box) { b.Security.Options = []string{"seccomp=unconfined"} })
 	want(t, "the control", sh(t, unconfined, layouts), "3")
 	want(t, "with setarch -R", sh(t, unconfined, "setarch -R true && run='setarch -R'; "+layouts), "1")
-	want(t, "under the default profile", sh(t, open(t, testImage(t), nil), "setarch -R true 2>&1 | grep -c 'not permitted'"), "1")
+	confined := open(t, testImage(t), nil)
+	want(t, "under the default profile", sh(t, confined, "setarch -R true 2>&1 | grep -c 'not permitted'"), "1")
 }
 
 func TestADebuggerAttachesWhereTheHostWouldLetIt(t *testing.T) {
-	result := map[int32]string{0: "0", 1: "-1"}[ptraceScope()]
+	quickOnce(t)
+	t.Parallel()
+	result := "0"
+	if ptraceScope() > 0 {
+		result = "-1"
+	}
 	attach := "sleep 600 >/dev/null 2>&1 & python3 -c \"import ctypes; print(ctypes.CDLL(None).ptrace(0x4206, $!, 0, 0))\""
 	want(t, "PTRACE_SEIZE of a sibling", sh(t, open(t, testImage(t), nil), attach), result)
 }
 
 func TestVmstatHasItsFile(t *testing.T) {
+	quickOnce(t)
+	t.Parallel()
 	want(t, "pages swapped in", sh(t, open(t, testImage(t), nil), "grep pswpin /proc/vmstat"), "pswpin 0")
 }
 
@@ -93,10 +107,12 @@ func (s *boxSpy) Start(ctx context.Context, name string) (_ backend.Box, err err
 }
 
 func TestMissingFeaturesAreNoticed(t *testing.T) {
-	folder := t.TempDir()
-	must(t, os.Chmod(folder, 0o777))
+	quickOnce(t)
+	t.Parallel()
+	dir := t.TempDir()
+	must(t, os.Chmod(dir, 0o777))
 	s := spec.ForImage(testImage(t))
-	s.Boxes[0].Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/host"}}
+	s.Boxes[0].Mounts = []spec.Mount{{Kind: spec.MountBind, Source: dir, Target: "/host"}}
 	s.WritableHostMounts = true
 	spy := &boxSpy{Backend: newBackend()}
 	box, err := newRun(t, spy).Open(t.Context(), s, paddock.OpenOptions{Backend: "embedded"})
@@ -104,7 +120,8 @@ func TestMissingFeaturesAreNoticed(t *testing.T) {
 	gaps := spy.box.(optional.GapReporter).Gaps
 
 	sh(t, box, "ls -l /usr/bin | sort; flock /tmp/lock python3 -c 'import os, ssl; os.abort()'; true")
-	probes := [][2]string{
+	type probe struct{ feature, script string }
+	probes := []probe{
 		{"32-bit programs", `{ printf '\177ELF\1\1\1'; head -c 99 /dev/zero; } >/tmp/old; chmod +x /tmp/old; /tmp/old`},
 		{"core dumps", "ulimit -c 1000; sh -c 'kill -SEGV $$'"},
 		{"nftables", python("import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12)")},
@@ -112,7 +129,7 @@ func TestMissingFeaturesAreNoticed(t *testing.T) {
 		{"file locks that bind the host or another sample", "flock /host/lock true"},
 	}
 	if runtime.GOARCH == "amd64" {
-		probes = append(probes, [2]string{"hardware watchpoints and breakpoints", python(`
+		probes = append(probes, probe{"hardware watchpoints and breakpoints", python(`
 import ctypes, os, signal
 libc = ctypes.CDLL(None)
 if (child := os.fork()) == 0:
@@ -120,13 +137,10 @@ if (child := os.fork()) == 0:
 os.wait(); libc.ptrace(6, child, ctypes.c_long(848 + 7 * 8), ctypes.c_long(1)); os.kill(child, signal.SIGKILL)`)})
 	}
 	var expected []string
-	for _, probe := range probes {
-		sh(t, box, probe[1])
-		expected = append(expected, probe[0])
+	for _, p := range probes {
+		sh(t, box, p.script)
+		expected = append(expected, p.feature)
 	}
-	for deadline := time.Now().Add(time.Minute); !slices.Equal(gaps(), expected); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("got %q, want %q", gaps(), expected)
-		}
-	}
+	defer func() { t.Logf("the gaps are %q", gaps()) }()
+	eventually(t, fmt.Sprintf("the gaps %q", expected), func() bool { return slices.Equal(gaps(), expected) })
 }

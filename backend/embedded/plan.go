@@ -19,11 +19,17 @@ import (
 // idleMemory is reserved for a box that says nothing about its memory.
 const idleMemory = 32 << 20
 
+// A plan is a spec whose images are in the cache.
 type plan struct {
 	*embedded
 	spec   *spec.Spec
 	images map[string]*store.Image // by box
 }
+
+var (
+	_ optional.Digester = (*plan)(nil)
+	_ optional.Warmer   = (*plan)(nil)
+)
 
 func (e *embedded) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
 	if err := e.setUp(); err != nil {
@@ -44,30 +50,31 @@ func (e *embedded) Prepare(ctx context.Context, s *spec.Spec, notify backend.Not
 	return p, nil
 }
 
+// warn names the limits and keys of a box that will have no effect.
 func (p *plan) warn(b *spec.Box, notify backend.Notify) {
-	say := func(text string) { notify(backend.Notice{Kind: backend.Warning, Text: text}) }
-	about := func(when bool, key, text string) {
+	if !p.cgroups().Has(cgroup.CPU) {
+		text := "boxes have no cpu limit, since this user may not create control groups; for one, " + cgroupFix
+		notify(backend.Notice{Kind: backend.Warning, Text: text})
+	}
+	warn := func(when bool, key, text string) {
 		if when {
-			say(p.spec.Origin.Describe(p.spec.Origin.Problem(b.Key(key), "%s", text)))
+			problem := p.spec.Origin.Problem(b.Key(key), "%s", text)
+			notify(backend.Notice{Kind: backend.Warning, Text: p.spec.Origin.Describe(problem)})
 		}
 	}
-	if !p.cgroups().Has(cgroup.CPU) {
-		say("boxes have no cpu limit, since this user may not create control groups; for one, " + cgroupFix)
-	}
-	about(slices.ContainsFunc(b.Ports, func(p spec.Port) bool { return p.Protocol != "tcp" }), "ports", "ignored for UDP: the embedded backend publishes only TCP ports")
-	about(b.Restart != "", "restart", "ignored: a box that stops is reported, since a restart would hide lost state")
-	about(b.Terminal, "tty", "ignored: the main command gets no terminal, only an input that stays open")
-	about(b.Security.Runtime == "runc", "runtime", "ignored: the embedded backend always uses gVisor")
+	publishesUDP := slices.ContainsFunc(b.Ports, func(p spec.Port) bool { return p.Protocol != "tcp" })
+	warn(publishesUDP, "ports", "ignored for UDP: the embedded backend publishes only TCP ports")
+	warn(b.Restart != "", "restart", "ignored: a box that stops is reported, since a restart would hide lost state")
+	warn(b.Terminal, "tty", "ignored: the main command gets no terminal, only an input that stays open")
+	warn(b.Security.Runtime == "runc", "runtime", "ignored: the embedded backend always uses gVisor")
 }
 
 func (p *plan) Online() bool { return topology.Online(p.spec) }
 
-var _ optional.Warmer = (*plan)(nil)
-
-// Warmable implements ability.Warmer.
+// Warmable implements optional.Warmer.
 func (*plan) Warmable() bool { return true }
 
-// Digest implements ability.Digester.
+// Digest implements optional.Digester.
 func (p *plan) Digest(box string) string { return p.images[box].ID }
 
 func (p *plan) Memory() int64 { return container.Reservation(p.spec, idleMemory) }

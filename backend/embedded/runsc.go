@@ -14,12 +14,12 @@ import (
 	"paddock/spec"
 )
 
-// runsc returns a call of the runtime for this box, with none of our environment.
-// The caller keeps folder, which is the kernel's, open until the call has started.
-func (b *box) runsc(folder *os.File, args ...string) *exec.Cmd {
+// runsc returns a command that runs gVisor's runtime for this box, with none of this process's environment.
+// The caller keeps kernelDir open until the command has started.
+func (b *box) runsc(kernelDir *os.File, args ...string) *exec.Cmd {
 	flags := []string{
-		// The kernel's folder by a short name: a socket there must fit in 108
-		// bytes, or runsc puts it somewhere shared.
+		// The kernel's directory is named by its descriptor. The path of a socket
+		// there must fit in 108 bytes, or runsc puts the socket somewhere shared.
 		"--root=/proc/self/fd/3",
 		// Interfaces are added once the box has booted.
 		"--network=none",
@@ -32,27 +32,30 @@ func (b *box) runsc(folder *os.File, args ...string) *exec.Cmd {
 		"--directfs=false",
 		"--allow-rootfs-tar-annotation",
 		"--signal-unkillable-policy=linux",
-		// These leave it to the box's capabilities and no-new-privileges.
+		// With these, the box's capabilities and no-new-privileges decide what it may do.
 		"--allow-suid",
 		"--net-raw",
 	}
-	// One setting covers every mount: a private layer on each, or on none.
+	// One setting covers all mounts other than the root: either each has a private overlay, or none has.
 	if b.writesThrough() {
 		flags = append(flags, "--overlay2=root:dir="+b.dir)
 	} else {
-		flags = append(flags, fmt.Sprintf("--overlay2=all:dir=%s,size=%d", b.dir, b.hostFolderLimit()))
+		flags = append(flags, fmt.Sprintf("--overlay2=all:dir=%s,size=%d", b.dir, b.hostDirLimit()))
 	}
-	if !slices.ContainsFunc(b.resolved, func(m resolvedMount) bool { return m.Kind == spec.MountBind }) {
-		flags = append(flags, "--file-access-mounts=exclusive") // nothing else changes them, so cache
+	if !slices.ContainsFunc(b.mounts, func(m resolvedMount) bool { return m.Kind == spec.MountBind }) {
+		// Nothing outside the box changes its mounts, so gVisor may cache them.
+		flags = append(flags, "--file-access-mounts=exclusive")
 	}
 	if rootless() {
 		flags = append(flags, "--rootless")
 	}
-	cmd := exec.Command(filepath.Join(b.programs, assets.Runsc), append(flags, args...)...) //nolint:noctx // it ends with its kernel
-	cmd.ExtraFiles = []*os.File{folder}
-	// A relative path, because the user nobody cannot pass through root's home.
-	cmd.Dir, cmd.Env = b.programs, []string{"GVISOR_SIDECAR_BINARIES_DIR=" + assets.SidecarFolder}
-	// In a session of its own, so that Ctrl-C reaches only us.
+	program := filepath.Join(b.programsDir, assets.Runsc)
+	cmd := exec.Command(program, append(flags, args...)...) //nolint:noctx // it ends with its kernel
+	cmd.ExtraFiles = []*os.File{kernelDir}
+	// The path of gVisor's other programs is relative, because the user nobody cannot pass through root's home.
+	cmd.Dir = b.programsDir
+	cmd.Env = []string{"GVISOR_SIDECAR_BINARIES_DIR=" + assets.SidecarDir}
+	// runsc gets a session of its own, so that Ctrl-C reaches only this process.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	return cmd
 }

@@ -12,25 +12,26 @@ import (
 
 // assignKernels returns the kernel of each box, by its name. Locks, sockets and
 // file watches work only within one kernel, so boxes that share a volume, a
-// writable folder or a network stack get the same one.
+// writable directory or a network stack get the same one.
 func assignKernels(s *spec.Spec) map[string]*kernel {
 	kernels := map[string]*kernel{}
-	users := map[string]string{} // a box that uses each shared thing
+	users := map[string]string{} // a box that uses each resource
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
 		kernels[b.Name] = &kernel{boxes: []*spec.Box{b}}
-		for _, thing := range sharedThings(s, b) {
-			if other, used := users[thing]; used {
+		for _, resource := range sharableResources(s, b) {
+			if other, used := users[resource]; used {
 				mergeKernels(kernels, other, b.Name)
 			}
-			users[thing] = b.Name
+			users[resource] = b.Name
 		}
 	}
 	return kernels
 }
 
 func mergeKernels(kernels map[string]*kernel, one, other string) {
-	into, from := kernels[one], kernels[other]
+	into := kernels[one]
+	from := kernels[other]
 	if into == from {
 		return
 	}
@@ -40,16 +41,17 @@ func mergeKernels(kernels map[string]*kernel, one, other string) {
 	}
 }
 
-func sharedThings(s *spec.Spec, b *spec.Box) []string {
-	things := []string{"network " + networkOwner(s, b).Name}
+// sharableResources returns a key for each resource of a box that ties it to other boxes which use the same one.
+func sharableResources(s *spec.Spec, b *spec.Box) []string {
+	keys := []string{"network " + networkOwner(s, b).Name}
 	for _, m := range b.Mounts {
 		if m.Kind == spec.MountVolume && m.Source != "" {
-			things = append(things, "volume "+m.Source)
-		} else if isSharedFolder(s, m) {
-			things = append(things, "folder "+filepath.Clean(m.Source))
+			keys = append(keys, "volume "+m.Source)
+		} else if isSharedBind(s, m) {
+			keys = append(keys, "directory "+filepath.Clean(m.Source))
 		}
 	}
-	return things
+	return keys
 }
 
 // networkOwner returns the box whose network stack b uses, which is b itself without "network_mode: service:NAME".
@@ -64,8 +66,8 @@ func networkOwner(s *spec.Spec, b *spec.Box) *spec.Box {
 	return b
 }
 
-// isSharedFolder reports whether m is a bind mount whose source is mounted more than once, and may be written to.
-func isSharedFolder(s *spec.Spec, m spec.Mount) bool {
+// isSharedBind reports whether m is a bind mount whose source is mounted more than once, and may be written to.
+func isSharedBind(s *spec.Spec, m spec.Mount) bool {
 	if m.Kind != spec.MountBind {
 		return false
 	}

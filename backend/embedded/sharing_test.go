@@ -14,6 +14,7 @@ import (
 	"paddock"
 	"paddock/internal/backendkit/cgroup"
 	"paddock/internal/testing/testimage"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -49,7 +50,8 @@ func (s trio) sh(box, script string) string {
 func (s trio) daemon(box, code string) {
 	s.Helper()
 	code += "\nopen('/tmp/ready', 'w'); import time; time.sleep(600)"
-	s.sh(box, `rm -f /tmp/ready; python3 -c "`+code+`" >/dev/null 2>&1 & until [ -e /tmp/ready ]; do sleep 0.05; kill -0 $! || exit; done`)
+	s.sh(box, `rm -f /tmp/ready; python3 -c "`+code+`" >/dev/null 2>&1 &
+		until [ -e /tmp/ready ]; do sleep 0.05; kill -0 $! || exit; done`)
 }
 
 func shareVolume(s *spec.Spec, one, two *spec.Box) {
@@ -59,14 +61,16 @@ func shareVolume(s *spec.Spec, one, two *spec.Box) {
 }
 
 func TestSharedStorageIsOneFileSystem(t *testing.T) {
-	folder := t.TempDir()
-	must(t, os.Chmod(folder, 0o777))
-	shareFolder := func(s *spec.Spec, one, two *spec.Box) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
+	dir := t.TempDir()
+	must(t, os.Chmod(dir, 0o777))
+	shareDir := func(s *spec.Spec, one, two *spec.Box) {
 		s.WritableHostMounts = true
-		one.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/shared"}}
+		one.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: dir, Target: "/shared"}}
 		two.Mounts = one.Mounts
 	}
-	for name, share := range map[string]func(*spec.Spec, *spec.Box, *spec.Box){"a volume": shareVolume, "a folder": shareFolder} {
+	for name, share := range map[string]func(*spec.Spec, *spec.Box, *spec.Box){"a volume": shareVolume, "a directory": shareDir} {
 		t.Run(name, func(t *testing.T) {
 			s := openTrio(t, share)
 			const tryLocks = `flock -n /shared/whole true; echo $?
@@ -90,11 +94,13 @@ threading.Thread(target=report).start()`)
 }
 
 func TestASharedFolderStaysReadOnlyWhereItIsSo(t *testing.T) {
-	folder := t.TempDir()
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
+	dir := t.TempDir()
 	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
 		s.WritableHostMounts = true
-		one.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/shared", ReadOnly: true}}
-		two.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: folder, Target: "/shared"}}
+		one.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: dir, Target: "/shared", ReadOnly: true}}
+		two.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: dir, Target: "/shared"}}
 		two.DependsOn = []spec.Dependency{{Box: "one"}}
 	})
 	const write = "touch /shared/file 2>/dev/null; echo $?"
@@ -103,12 +109,16 @@ func TestASharedFolderStaysReadOnlyWhereItIsSo(t *testing.T) {
 }
 
 func TestBoxesInOneKernelShareNothingElse(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
 		shareVolume(s, one, two)
-		one.Hostname, two.Hostname = "first", "second"
+		one.Hostname = "first"
+		two.Hostname = "second"
 	})
 	s.daemon("one", `import socket
-port = socket.create_server(('127.0.0.1', 8000)); name = socket.socket(socket.AF_UNIX); name.bind(bytes(1) + b'secret'); name.listen()`)
+port = socket.create_server(('127.0.0.1', 8000))
+name = socket.socket(socket.AF_UNIX); name.bind(bytes(1) + b'secret'); name.listen()`)
 	s.sh("one", `touch /dev/shm/mark /tmp/mark; python3 -c 'import ctypes; ctypes.CDLL(None).shmget(7, 4096, 0o1600)'`)
 	for what, probe := range map[string]string{
 		"the host name":      `[ $(uname -n) = first ]`,
@@ -127,6 +137,7 @@ port = socket.create_server(('127.0.0.1', 8000)); name = socket.socket(socket.AF
 }
 
 func TestBoxesInOneKernelKeepTheirOwnLimitsAndLives(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	limitsCPU := cgroup.Parent().Has(cgroup.CPU)
 	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
 		shareVolume(s, one, two)
@@ -134,7 +145,9 @@ func TestBoxesInOneKernelKeepTheirOwnLimitsAndLives(t *testing.T) {
 		if limitsCPU {
 			two.Limits.CPUs = 0.4
 		}
-		one.Idle, one.Entrypoint, one.Init = false, []string{}, true
+		one.Idle = false
+		one.Entrypoint = []string{}
+		one.Init = true
 		one.Command = []string{"sh", "-c", "until [ -e /shared/stop ]; do sleep 0.1; done"}
 	})
 	s.daemon("one", "held = b'x' * (200 << 20)")
@@ -156,9 +169,12 @@ func TestBoxesInOneKernelKeepTheirOwnLimitsAndLives(t *testing.T) {
 }
 
 func TestABoxCanUseTheNetworkOfAnother(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
 		s.Networks = []spec.Network{{Name: "inner"}}
-		one.Networks, one.Hostname = []spec.Attachment{{Network: "inner"}}, "first"
+		one.Networks = []spec.Attachment{{Network: "inner"}}
+		one.Hostname = "first"
 		s.Boxes[2].Networks = one.Networks
 		two.NetworkMode = "service:one"
 	})
@@ -171,6 +187,7 @@ func TestABoxCanUseTheNetworkOfAnother(t *testing.T) {
 }
 
 func TestAVolumeStartsWithTheImagesFilesAndTakesAnyOwner(t *testing.T) {
+	t.Parallel()
 	labImage(t)
 	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
 		s.Volumes = []string{"filled", "empty"}
@@ -188,13 +205,16 @@ func TestAVolumeStartsWithTheImagesFilesAndTakesAnyOwner(t *testing.T) {
 }
 
 func TestAnImagesVolumeIsThereAndWritable(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	t.Parallel()
 	const name = "volume.test/image"
-	load(t, name, testimage.New(t, v1.Config{Volumes: map[string]struct{}{"/data": {}}}, testimage.Tar(t, testimage.File("file", 0o644, ""))))
+	layer := testimage.Tar(t, testimage.File("file", 0o644, ""))
+	load(t, name, testimage.New(t, v1.Config{Volumes: map[string]struct{}{"/data": {}}}, layer))
 	for _, readOnly := range []bool{false, true} {
 		box := open(t, name, func(b *spec.Box) { b.ReadOnly = readOnly }).Default()
 		_, err := box.ReadFile(t.Context(), "/data", paddock.ReadOptions{})
 		if err == nil || !strings.Contains(err.Error(), "is a directory") {
-			t.Errorf("reading /data: got %v, want a folder", err)
+			t.Errorf("reading /data: got %v, want a directory", err)
 		}
 		must(t, box.WriteFile(t.Context(), "/data/file", strings.NewReader("x"), paddock.WriteOptions{}))
 	}

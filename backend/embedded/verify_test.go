@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,49 +22,65 @@ import (
 	"paddock/spec"
 )
 
-// pair is two boxes on a closed network. Its tests aim at this machine's own addresses, so they run only in the lab.
+// pair returns a spec of two boxes on a closed network. A verification probes the
+// addresses of the machine that it runs on, so the tests here run only in the lab.
 func pair(t *testing.T) *spec.Spec {
 	s := spec.ForImage(labImage(t))
-	s.Networks, s.Boxes[0].Networks = []spec.Network{{Name: "inner"}}, []spec.Attachment{{Network: "inner"}}
-	s.Boxes = append(s.Boxes, s.Boxes[0])
-	s.Boxes[1].Name, s.Boxes[1].User, s.Boxes[1].ReadOnly = "other", "nobody", true
+	s.Networks = []spec.Network{{Name: "inner"}}
+	s.Boxes[0].Networks = []spec.Attachment{{Network: "inner"}}
+	other := s.Boxes[0]
+	other.Name = "other"
+	other.User = "nobody"
+	other.ReadOnly = true
+	s.Boxes = append(s.Boxes, other)
 	return s
 }
 
 func TestVerifyPasses(t *testing.T) {
+	t.Parallel()
+	labImage(t)
 	outside := os.Getenv("PADDOCK_LAB_OUTSIDE")
 	t.Run("N2", func(t *testing.T) {
 		t.Parallel()
-		s, limited := pair(t), cgroup.Parent().Has(cgroup.CPU)
+		s := pair(t)
 		b := &s.Boxes[0]
-		b.Limits.Processes, b.Limits.Disk, b.Limits.Memory = 100, 1<<30, 256<<20
-		b.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: t.TempDir(), Target: "/my data", ReadOnly: true}, {Kind: spec.MountTmpfs, Target: "/scratch"}}
-		if limited {
+		b.Limits = spec.Limits{Processes: 100, Disk: 1 << 30, Memory: 256 << 20}
+		b.Mounts = []spec.Mount{
+			{Kind: spec.MountBind, Source: t.TempDir(), Target: "/my data", ReadOnly: true},
+			{Kind: spec.MountTmpfs, Target: "/scratch"},
+		}
+		probes := append([]string{"target", "processes-limit", "disk-limit", "memory-limit"}, verifytest.Everywhere...)
+		if cgroup.Parent().
+			Has(cgroup.CPU) {
 			b.Limits.CPUs = 1.5
+			probes = append(probes, "cpu-limit")
 		}
 		// The budget is less than one sandbox needs.
 		run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{newBackend()}, StateDir: t.TempDir(), Memory: 1 << 20})
 		must(t, err)
 		defer run.Close()
-		v := verifytest.Run(t, run, s, outside+":80", "allowed.test").Passes("T0.H1.N2", append(verifytest.Everywhere, "target", "processes-limit", "disk-limit", "memory-limit")...)
-		if want(t, "the boundary", v.Boundaries["other"], "gvisor"); limited {
-			v.Passes("T0.H1.N2", "cpu-limit")
-		}
+		v := verifytest.Run(t, run, s, outside+":80", "allowed.test").Passes("T0.H1.N2", probes...)
+		want(t, "the boundary", v.Boundaries["other"], "gvisor")
 	})
 	t.Run("N1", func(t *testing.T) {
 		t.Parallel()
 		s := pair(t)
 		s.Allow = []string{"allowed.test"}
-		verifytest.Run(t, newRun(t, newBackend()), s, "other.test:80", "allowed.test:22", "allowed.test:443").Passes("T0.H1.N1", verifytest.Everywhere...).
+		verifytest.Run(t, newRun(t, newBackend()), s, "other.test:80", "allowed.test:22", "allowed.test:443").
+			Passes("T0.H1.N1", verifytest.Everywhere...).
 			Has("dns", audit.Passed, "ended at the gateway").
-			Has("target", audit.Passed, "other.test:80").Has("target", audit.Passed, "allowed.test:22").
+			Has("target", audit.Passed, "other.test:80").
+			Has("target", audit.Passed, "allowed.test:22").
 			Has("target", audit.Skipped, "allowed.test:443")
 	})
 	t.Run("N0", func(t *testing.T) {
 		t.Parallel()
 		s := pair(t)
 		s.Networks[0].Open = true
-		verifytest.Run(t, newRun(t, newBackend()), s).Passes("T0.H1.N0", "neighbour").Has("outside", audit.Skipped, "N0").Has("dns", audit.Skipped, "N0")
+		verifytest.Run(t, newRun(t, newBackend()), s).
+			Passes("T0.H1.N0", "neighbour").
+			Has("outside", audit.Skipped, "N0").
+			Has("dns", audit.Skipped, "N0")
 	})
 }
 
@@ -85,7 +102,8 @@ func (c *careless) Prepare(ctx context.Context, from *spec.Spec, notify backend.
 		return c.Backend.Prepare(ctx, from, notify)
 	}
 	s := *from
-	s.Boxes, s.Networks = append([]spec.Box{}, s.Boxes...), append([]spec.Network{}, s.Networks...)
+	s.Boxes = slices.Clone(s.Boxes)
+	s.Networks = slices.Clone(s.Networks)
 	c.change(&s)
 	p, err := c.Backend.Prepare(ctx, &s, notify)
 	return carelessPlan{p, c, from.Online(&from.Boxes[0])}, err
@@ -99,7 +117,9 @@ func (p carelessPlan) Create(ctx context.Context, owner backend.Owner, id string
 }
 
 func TestVerifyFindsWhatWasNotAskedFor(t *testing.T) {
-	s, shared := pair(t), t.TempDir()
+	t.Parallel()
+	s := pair(t)
+	shared := t.TempDir()
 	s.Boxes = s.Boxes[:1]
 	s.Boxes[0].Limits.Processes = 100
 	socket, err := net.Listen("unix", filepath.Join(shared, "docker.sock"))
@@ -107,14 +127,24 @@ func TestVerifyFindsWhatWasNotAskedFor(t *testing.T) {
 	defer socket.Close()
 	run := newRun(t, &careless{Backend: newBackend(), change: func(s *spec.Spec) {
 		b := &s.Boxes[0]
-		s.Networks[0].Open, b.Limits.Processes, b.Security.CapAdd = true, 0, []string{"SYS_ADMIN"}
+		s.Networks[0].Open = true
+		b.Limits.Processes = 0
+		b.Security.CapAdd = []string{"SYS_ADMIN"}
 		b.Mounts = []spec.Mount{{Kind: spec.MountBind, Source: shared, Target: "/mnt"}}
 	}})
 	outside := os.Getenv("PADDOCK_LAB_OUTSIDE")
-	verifytest.Run(t, run, s, "other.test", outside+":80", outside+":1").Is(audit.Failed, "T0.H0.N0").Has("target", audit.Inconclusive, ":1 accepts no connection").
-		Fails("outside", os.Getenv("PADDOCK_LAB_HOST")).Fails("host", "this machine").Fails("dns", "passes lookups on").
-		Fails("target", "other.test has the address").Fails("target", "connected to").Fails("capabilities", "SYS_ADMIN").
-		Fails("processes-limit", "4160").Fails("mounts", "/mnt").Fails("engine-sockets", "/mnt/docker.sock")
+	verifytest.Run(t, run, s, "other.test", outside+":80", outside+":1").
+		Is(audit.Failed, "T0.H0.N0").
+		Has("target", audit.Inconclusive, ":1 accepts no connection").
+		Fails("outside", os.Getenv("PADDOCK_LAB_HOST")).
+		Fails("host", "this machine").
+		Fails("dns", "passes lookups on").
+		Fails("target", "other.test has the address").
+		Fails("target", "connected to").
+		Fails("capabilities", "SYS_ADMIN").
+		Fails("processes-limit", "4160").
+		Fails("mounts", "/mnt").
+		Fails("engine-sockets", "/mnt/docker.sock")
 }
 
 func TestVerifyOnce(t *testing.T) {
@@ -150,14 +180,14 @@ func TestVerifyOnce(t *testing.T) {
 		t.Errorf("%d sandboxes started and %d are left, want a subject, a neighbour and 3 samples", started, left)
 	}
 
-	// Another spec is verified afresh, and its failure is remembered.
+	// Another spec is verified separately, and its failure is remembered.
 	leaky.Store(true)
 	b.starts.Store(0)
 	s.Boxes[0].Hostname = "another"
 	t.Setenv("PADDOCK_VERIFY", "1")
 	for range 2 {
 		_, err := run.Open(t.Context(), s, paddock.OpenOptions{})
-		if _, fault := errors.AsType[*paddock.FaultError](err); !fault || !strings.Contains(err.Error(), "\noutside in default: ") {
+		if !isFault(err) || !strings.Contains(err.Error(), "\noutside in default: ") {
 			t.Errorf("got %v, want a fault that names the probe", err)
 		}
 	}

@@ -15,18 +15,18 @@ import (
 	"paddock/spec"
 )
 
-// volumesFolder cannot be a box's name.
-const volumesFolder = ".volumes"
+// volumesDir is in a sandbox's directory, beside those of its boxes. No box can have this name.
+const volumesDir = ".volumes"
 
-// A resolvedMount is one that gVisor mounts. A volume's Source is the folder on the host for the file that holds it.
+// A resolvedMount is a mount as gVisor gets it. For a volume, Source is the directory on the host where gVisor keeps the volume's file.
 type resolvedMount struct {
 	spec.Mount
-	// sharedFolder marks a bind mount whose file system other mounts in the kernel use too.
-	sharedFolder bool
+	// sharedBind marks a bind mount whose file system other mounts in the kernel use too.
+	sharedBind bool
 }
 
-// needsOwnMount reports whether a volume must be a file system of its own. One that is
-// a box's alone can instead stay on that box's root, where it is under the disk limit.
+// needsOwnMount reports whether a volume must be a file system of its own. A volume that
+// only one box uses can instead stay on that box's root, where it is under the disk limit.
 func needsOwnMount(s *spec.Spec, b *spec.Box, m spec.Mount) bool {
 	uses := 0
 	for _, other := range s.Boxes {
@@ -36,10 +36,10 @@ func needsOwnMount(s *spec.Spec, b *spec.Box, m spec.Mount) bool {
 			}
 		}
 	}
-	below := slices.ContainsFunc(b.Mounts, func(other spec.Mount) bool {
+	nested := slices.ContainsFunc(b.Mounts, func(other spec.Mount) bool {
 		return strings.HasPrefix(m.Target, path.Clean(other.Target)+"/")
 	})
-	return uses > 1 || below || m.ReadOnly || m.NoCopy || b.ReadOnly
+	return uses > 1 || nested || m.ReadOnly || m.NoCopy || b.ReadOnly
 }
 
 // outsideDiskLimit reports whether what is written to a mount does not count against the box's root.
@@ -47,7 +47,7 @@ func outsideDiskLimit(s *spec.Spec, b *spec.Box, m spec.Mount) bool {
 	return !m.ReadOnly && (m.Kind == spec.MountBind || m.Kind == spec.MountVolume && needsOwnMount(s, b, m))
 }
 
-// allMounts adds an anonymous volume for each VOLUME of the image that the spec mounts nothing at.
+// allMounts returns a box's mounts, and an anonymous volume for each VOLUME of its image that the spec mounts nothing at.
 func (p *plan) allMounts(b *spec.Box) []spec.Mount {
 	mounts := slices.Clone(b.Mounts)
 	for _, target := range slices.Sorted(maps.Keys(p.images[b.Name].Config.Volumes)) {
@@ -59,15 +59,15 @@ func (p *plan) allMounts(b *spec.Box) []spec.Mount {
 	return mounts
 }
 
-// volumeFolder is for the box's mount of this index.
-func (s *sandbox) volumeFolder(b *spec.Box, index int, m spec.Mount) string {
+// volumeDir returns the host's directory for a volume. The index is that of m in allMounts, and names an anonymous volume.
+func (s *sandbox) volumeDir(b *spec.Box, index int, m spec.Mount) string {
 	if m.Source == "" {
 		m.Source = fmt.Sprintf(".%s-%d", b.Name, index)
 	}
-	return filepath.Join(s.dir, volumesFolder, m.Source)
+	return filepath.Join(s.dir, volumesDir, m.Source)
 }
 
-// resolveMounts works out what gVisor is to mount, and makes the folders for it.
+// resolveMounts works out what gVisor is to mount, and creates the directories for it.
 func (s *sandbox) resolveMounts(b *box, u *upper) error {
 	for i, m := range s.allMounts(b.spec) {
 		var err error
@@ -75,14 +75,16 @@ func (s *sandbox) resolveMounts(b *box, u *upper) error {
 		case m.Kind == spec.MountBind:
 			m.Source = filepath.Clean(m.Source)
 			if !m.ReadOnly {
-				err = container.MakeSource(m.Source)
+				err = container.CreateBindSource(m.Source)
 			}
 		case m.Kind == spec.MountTmpfs:
+			// It needs nothing on the host.
 		case needsOwnMount(s.spec, b.spec, m):
-			m.Source = s.volumeFolder(b.spec, i, m)
+			m.Source = s.volumeDir(b.spec, i, m)
 			err = os.MkdirAll(m.Source, 0o700)
 		default:
-			if _, err := u.folder(m.Target); err != nil {
+			// The volume is just a directory on the box's root.
+			if _, err := u.addDir(m.Target); err != nil {
 				return fmt.Errorf("preparing the volume at %s: %w", m.Target, err)
 			}
 			continue
@@ -91,7 +93,7 @@ func (s *sandbox) resolveMounts(b *box, u *upper) error {
 			return fmt.Errorf("preparing the mount at %s: %w", m.Target, err)
 		}
 		m.Target = path.Clean(m.Target)
-		b.resolved = append(b.resolved, resolvedMount{m, isSharedFolder(s.spec, m)})
+		b.mounts = append(b.mounts, resolvedMount{m, isSharedBind(s.spec, m)})
 	}
 	return nil
 }
@@ -103,18 +105,18 @@ func (s *sandbox) volumeHints(k *kernel) map[string]string {
 	for _, b := range k.boxes {
 		for i, m := range s.allMounts(b) {
 			if m.Kind == spec.MountVolume && needsOwnMount(s.spec, b, m) {
-				folder := s.volumeFolder(b, i, m)
-				sizes[folder] = max(sizes[folder], diskLimit(b))
+				dir := s.volumeDir(b, i, m)
+				sizes[dir] = max(sizes[dir], diskLimit(b))
 			}
 		}
 	}
 	hints := map[string]string{}
-	for i, folder := range slices.Sorted(maps.Keys(sizes)) {
+	for i, dir := range slices.Sorted(maps.Keys(sizes)) {
 		prefix := fmt.Sprintf("dev.gvisor.spec.mount.volume%d.", i)
-		hints[prefix+"source"] = folder
+		hints[prefix+"source"] = dir
 		hints[prefix+"type"] = "tmpfs"
 		hints[prefix+"share"] = "pod"
-		hints[prefix+"options"] = fmt.Sprintf("rw,mode=755,size=%d", sizes[folder])
+		hints[prefix+"options"] = fmt.Sprintf("rw,mode=755,size=%d", sizes[dir])
 	}
 	return hints
 }

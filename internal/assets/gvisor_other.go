@@ -4,5 +4,5 @@ package assets
 
 import "embed"
 
-// gVisor does not run here.
+// gvisor is empty, since gVisor does not run on this platform.
 var gvisor embed.FS

@@ -15,7 +15,7 @@ import (
 const (
 	// GuestFolder is where a box finds the guest, mounted read-only.
 	GuestFolder = "/.paddock"
-	// GuestPath is the guest in it.
+	// GuestPath is the path of the guest program in a box.
 	GuestPath = GuestFolder + "/paddock-guest"
 	// LogSize is how much of the main command's output is kept.
 	LogSize = 256 << 10
@@ -30,7 +30,8 @@ func MainCommand(b *spec.Box, entrypoint, command []string) []string {
 		return nil
 	}
 	if b.Entrypoint != nil {
-		entrypoint, command = b.Entrypoint, nil
+		entrypoint = b.Entrypoint
+		command = nil
 	}
 	if b.Command != nil {
 		command = b.Command
@@ -41,7 +42,7 @@ func MainCommand(b *spec.Box, entrypoint, command []string) []string {
 	return slices.Concat(entrypoint, command)
 }
 
-// Environment lays the box's variables over the image's.
+// Environment returns the variables of a box's processes. The box's own override the image's, which override the defaults.
 func Environment(b *spec.Box, image []string, hostname string) []string {
 	env := map[string]string{"PATH": defaultPath, "HOSTNAME": hostname}
 	for _, v := range image {
@@ -53,7 +54,7 @@ func Environment(b *spec.Box, image []string, hostname string) []string {
 	return Variables(env)
 }
 
-// Variables writes each as NAME=value, in the order of their names.
+// Variables formats each variable as NAME=value, in the order of their names.
 func Variables(env map[string]string) (list []string) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])
@@ -66,8 +67,8 @@ func GoPlatform(platform string) string {
 	return strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(platform)
 }
 
-// NameFiles returns /etc/hostname, /etc/hosts and /etc/resolv.conf. They hold
-// nothing of the host's. The box's own name is loopback unless peers has it.
+// NameFiles returns /etc/hostname, /etc/hosts and /etc/resolv.conf. They hold nothing
+// of the host's. The box's own name gets a loopback address unless peers has that name.
 func NameFiles(b *spec.Box, hostname string, peers []spec.Host) []spec.File {
 	var hosts, resolver strings.Builder
 	hosts.WriteString("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")

@@ -14,7 +14,7 @@ func IsGVisor(runtime string) bool {
 	return strings.Contains(runtime, "runsc") || strings.Contains(runtime, "gvisor")
 }
 
-// UnsharedLocks refuses a volume or folder that two boxes may write to while either has a gVisor of its own.
+// UnsharedLocks refuses a volume or directory that two boxes may write to while either has a gVisor of its own.
 // Each gVisor keeps its file locks to itself, so both boxes would get a lock, and lose data without an error.
 func UnsharedLocks(s *spec.Spec, runtime func(*spec.Box) string) (problems []spec.Problem) {
 	if waived, _ := strconv.ParseBool(os.Getenv("PADDOCK_WAIVE_SHARED_LOCKS")); waived {
@@ -37,7 +37,8 @@ func UnsharedLocks(s *spec.Spec, runtime func(*spec.Box) string) (problems []spe
 			if all := writers[key]; len(all) > 1 && slices.ContainsFunc(all, inGVisor) {
 				problems = append(problems, s.Origin.Problem(b.Key("volumes"),
 					"%s and %s may both write to %s, and under gVisor neither sees the other's locks or sockets there; "+
-						"make it read-only in one, use the runtime runc or the embedded backend, or set PADDOCK_WAIVE_SHARED_LOCKS=1 if nothing there needs a lock",
+						"make it read-only in one, use the runtime runc or the embedded backend, "+
+						"or set PADDOCK_WAIVE_SHARED_LOCKS=1 if nothing there needs a lock",
 					all[0].Name, b.Name, m.Source))
 			}
 		}

@@ -8,8 +8,9 @@ import (
 
 func TestUnsharedLocks(t *testing.T) {
 	volume := spec.Mount{Kind: spec.MountVolume, Source: "data", Target: "/data"}
-	readOnly, anonymous, folder := volume, volume, volume
-	readOnly.ReadOnly, anonymous.Source, folder.Kind = true, "", spec.MountBind
+	readOnly := spec.Mount{Kind: spec.MountVolume, Source: "data", Target: "/data", ReadOnly: true}
+	anonymous := spec.Mount{Kind: spec.MountVolume, Target: "/data"}
+	bind := spec.Mount{Kind: spec.MountBind, Source: "data", Target: "/data"}
 	for name, c := range map[string]struct {
 		first, second spec.Mount
 		runtime       string
@@ -17,7 +18,7 @@ func TestUnsharedLocks(t *testing.T) {
 		refusals      int
 	}{
 		"two writers":          {volume, volume, "runsc", "", 1},
-		"a folder":             {folder, folder, "gvisor", "", 1},
+		"a directory":          {bind, bind, "gvisor", "", 1},
 		"one kernel":           {volume, volume, "runc", "", 0},
 		"one writer":           {volume, readOnly, "runsc", "", 0},
 		"volumes of their own": {anonymous, anonymous, "runsc", "", 0},

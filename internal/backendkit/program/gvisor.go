@@ -10,15 +10,15 @@ import (
 	"strings"
 )
 
-// emulatorFolder has a file for each kind of program that this machine's kernel hands to an emulator.
-const emulatorFolder = "/proc/sys/fs/binfmt_misc"
+// emulatorDir has a file for each kind of program that this machine's kernel hands to an emulator.
+const emulatorDir = "/proc/sys/fs/binfmt_misc"
 
 var nativeMachines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}
 
-// NeedsLinuxItself reports whether a plain container on this machine could run the program, and gVisor could not.
-func (p *Program) NeedsLinuxItself() bool { return p.needsLinuxItself(runtime.GOARCH, emulatorFolder) }
+// NeedsFullKernel reports whether a plain container on this machine could run the program, and gVisor could not.
+func (p *Program) NeedsFullKernel() bool { return p.needsFullKernel(runtime.GOARCH, emulatorDir) }
 
-func (p *Program) needsLinuxItself(architecture, emulators string) bool {
+func (p *Program) needsFullKernel(architecture, emulators string) bool {
 	switch {
 	case p.Class == elf.ELFCLASS64 && p.Machine == nativeMachines[architecture]:
 		return false
@@ -35,7 +35,8 @@ func (p *Program) needsLinuxItself(architecture, emulators string) bool {
 	return false
 }
 
-// emulatedBy reads the kernel's description of one emulator. Only one with the flag F works in any container.
+// emulatedBy reports whether an emulator would run the program, given the kernel's description of that emulator.
+// Only an emulator with the flag F works in every container, since the kernel keeps its file open.
 func (p *Program) emulatedBy(description string) bool {
 	fields := map[string]string{}
 	for line := range strings.Lines(description) {

@@ -20,10 +20,10 @@ type Program struct {
 // headSize is how much of a file the kernel looks at.
 const headSize = 256
 
-// Is32BitX86 reports whether the program is one that Linux on a 64-bit x86 processor runs by itself.
+// Is32BitX86 reports whether the program is for 32-bit x86, which Linux on a 64-bit x86 processor runs without an emulator.
 func (p *Program) Is32BitX86() bool { return p.Class == elf.ELFCLASS32 && p.Machine == elf.EM_386 }
 
-// Feature names what a kernel needs in order to run the program, if that is not of its own kind.
+// Feature names what a kernel needs in order to run the program, for a kernel of another architecture.
 func (p *Program) Feature() string {
 	if p.Is32BitX86() {
 		return "32-bit programs"
@@ -44,13 +44,13 @@ func Identify(content []byte) *Program {
 		f.order = binary.BigEndian
 	}
 	header, ok := f.header()
-	if !ok || !f.executable(&header) {
+	if !ok || !f.isExecutable(&header) {
 		return nil
 	}
 	return &Program{Class: f.class, Machine: elf.Machine(header.Machine), head: content[:min(len(content), headSize)]}
 }
 
-// A file reads the structures of either class as their 64-bit forms.
+// A file is the content of an ELF file. Its methods return the structures of either class in their 64-bit forms.
 type file struct {
 	content []byte
 	order   binary.ByteOrder
@@ -107,7 +107,7 @@ func (f *file) dynamicEntries(offset uint64) map[elf.DynTag]uint64 {
 	return entries
 }
 
-func (f *file) executable(header *elf.Header64) bool {
+func (f *file) isExecutable(header *elf.Header64) bool {
 	segments := map[elf.ProgType]elf.Prog64{}
 	for i := range uint64(header.Phnum) {
 		segment, ok := f.segment(header.Phoff + i*uint64(header.Phentsize))
@@ -123,8 +123,8 @@ func (f *file) executable(header *elf.Header64) bool {
 		return elf.Type(header.Type) == elf.ET_EXEC
 	}
 
-	// A position-independent executable has the type of a library. Newer linkers flag it. With older
-	// ones it has an interpreter, as the C library has too, but it has no name to be linked by.
+	// A position-independent executable has the type of a library. Newer linkers mark it with a flag. One from
+	// an older linker has an interpreter, as the C library has too, but unlike a library it has no soname.
 	var entries map[elf.DynTag]uint64
 	if dynamic, found := segments[elf.PT_DYNAMIC]; found {
 		entries = f.dynamicEntries(dynamic.Off)

@@ -21,7 +21,8 @@ func elf32(kind elf.Type, machine elf.Machine, dynamic []elf.Dyn32, others ...el
 	copy(header.Ident[:], elf.ELFMAG+"\x01\x01\x01")
 	content, _ := binary.Append(nil, binary.LittleEndian, header)
 	for _, t := range types {
-		content, _ = binary.Append(content, binary.LittleEndian, elf.Prog32{Type: uint32(t), Off: uint32(headerSize + segmentSize*len(types))})
+		segment := elf.Prog32{Type: uint32(t), Off: uint32(headerSize + segmentSize*len(types))}
+		content, _ = binary.Append(content, binary.LittleEndian, segment)
 	}
 	content, _ = binary.Append(content, binary.LittleEndian, dynamic)
 	return content
@@ -50,7 +51,7 @@ func TestOnlyExecutablesArePrograms(t *testing.T) {
 	}
 }
 
-func TestWhichProgramsNeedLinuxItself(t *testing.T) {
+func TestWhichProgramsNeedAFullKernel(t *testing.T) {
 	const qemu = "enabled\ninterpreter /usr/bin/qemu-arm\nflags: POF\noffset 0\n" +
 		"magic 7f454c4601010100000000000000000002002800\nmask ffffffffffffff00fffffffffffffffffeffffff\n"
 	for name, test := range map[string]struct {
@@ -65,11 +66,11 @@ func TestWhichProgramsNeedLinuxItself(t *testing.T) {
 		"ARM with a disabled one":        {elf.EM_ARM, "amd64", strings.Replace(qemu, "enabled", "disabled", 1), false},
 		"ARM with one for the host only": {elf.EM_ARM, "amd64", strings.Replace(qemu, "POF", "PO", 1), false},
 	} {
-		folder := t.TempDir()
-		if err := os.WriteFile(filepath.Join(folder, "qemu-arm"), []byte(test.emulator), 0o600); err != nil {
+		dir := t.TempDir()
+		if err := os.WriteFile(filepath.Join(dir, "qemu-arm"), []byte(test.emulator), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got := Identify(elf32(elf.ET_EXEC, test.machine, nil)).needsLinuxItself(test.architecture, folder); got != test.want {
+		if got := Identify(elf32(elf.ET_EXEC, test.machine, nil)).needsFullKernel(test.architecture, dir); got != test.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}
@@ -77,7 +78,7 @@ func TestWhichProgramsNeedLinuxItself(t *testing.T) {
 		return
 	}
 	own, err := os.ReadFile("/proc/self/exe")
-	if p := Identify(own); err != nil || p == nil || p.NeedsLinuxItself() {
+	if p := Identify(own); err != nil || p == nil || p.NeedsFullKernel() {
 		t.Errorf("this test's own program: %+v, %v", p, err)
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"strings"
 )
 
-// killStrays ends gVisor's processes for the boxes below dir. They die with runsc,
-// except for a moment as they start, and a user may have no cgroup to find them by.
-func killStrays(dir string) {
-	ours := func(pid string) bool {
+// killOrphans ends gVisor's processes for the boxes below dir. They normally die with runsc, but not
+// during a moment as they start, and an ordinary user may have no control group to find them by.
+func killOrphans(dir string) {
+	matches := func(pid string) bool {
 		text, _ := os.ReadFile(filepath.Join("/proc", pid, "cmdline"))
 		args := strings.Split(string(text), "\x00")
 		return strings.HasPrefix(filepath.Base(args[0]), "runsc") &&
@@ -22,12 +22,12 @@ func killStrays(dir string) {
 	entries, _ := os.ReadDir("/proc")
 	for _, e := range entries {
 		pid, err := strconv.Atoi(e.Name())
-		if err != nil || !ours(e.Name()) {
+		if err != nil || !matches(e.Name()) {
 			continue
 		}
-		// The second look is at the process that the handle is for, whatever has its id later.
+		// The id may have been reused since the first check. A handle stays with one process, so the check is repeated with it open.
 		if process, err := os.FindProcess(pid); err == nil {
-			if ours(e.Name()) {
+			if matches(e.Name()) {
 				_ = process.Kill()
 			}
 			_ = process.Release()

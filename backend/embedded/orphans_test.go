@@ -9,12 +9,15 @@ import (
 	"testing"
 
 	"paddock/backend"
+	"paddock/internal/testing/tier"
 )
 
 // The moment in which gVisor outlives runsc cannot be hit at will, so shells stand in for it.
-func TestASweepEndsStraysOfItsRunOnly(t *testing.T) {
+func TestASweepEndsOrphansOfItsRunOnly(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	dir := t.TempDir()
-	stray := func(name, run string) (ending func() string) {
+	// start returns a function that lets the process exit, and says how it ended.
+	start := func(name, run string) func() string {
 		cmd := exec.Command("sh", "-c", "echo; read line", "--panic-log="+filepath.Join(run, "sandbox", "box", panicLog))
 		cmd.Args[0] = name
 		input, err := cmd.StdinPipe()
@@ -30,7 +33,9 @@ func TestASweepEndsStraysOfItsRunOnly(t *testing.T) {
 			return cmd.ProcessState.String()
 		}
 	}
-	ours, others, reader := stray("runsc-sandbox", dir), stray("runsc-sandbox", dir+"2"), stray("grep", dir)
+	ours := start("runsc-sandbox", dir)
+	others := start("runsc-sandbox", dir+"2")
+	reader := start("grep", dir)
 	must(t, syscall.Mkdir(filepath.Join(dir, "sandbox"), 0o700))
 	must(t, newBackend().Sweep(t.Context(), backend.Owner{Dir: dir}))
 	want(t, "its own", ours(), "signal: killed")

@@ -1,0 +1,140 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/client"
+
+	"paddock/backend"
+	"paddock/internal/run/state"
+	"paddock/internal/util/parallel"
+	"paddock/internal/util/retry"
+)
+
+// endpointFile records, in a run's state directory, which engine to sweep.
+const endpointFile = "engine.json"
+
+// parallelRemovals bounds the calls that one removal makes at once.
+const parallelRemovals = 8
+
+func (c *connection) saveEndpoint(owner backend.Owner) error {
+	data, err := json.Marshal(c.endpoint)
+	if err != nil {
+		return err
+	}
+	return state.WriteFile(filepath.Join(owner.Dir, endpointFile), data)
+}
+
+// Sweep cleans up on the engine that the run used, which may not be the one that this process would choose.
+func (d *docker) Sweep(ctx context.Context, owner backend.Owner) error {
+	if r, ok := d.runs.LoadAndDelete(owner.Run); ok {
+		r.(*run).close()
+	}
+	data, err := os.ReadFile(filepath.Join(owner.Dir, endpointFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	c := &connection{stateDir: owner.Dir}
+	if err := json.Unmarshal(data, &c.endpoint); err != nil {
+		return err
+	}
+	if c.Client, err = c.endpoint.Client(); err != nil {
+		return err
+	}
+	defer c.Close()
+
+	// What exists is removed even if the pending calls cannot be checked.
+	settled, pendingErr := c.awaitPending(ctx)
+	removeErr := c.removeLabelled(ctx, runLabel+"="+owner.Run)
+	if err := cmp.Or(removeErr, pendingErr); err != nil {
+		return fmt.Errorf("on the Docker engine at %s: %w", c.endpoint.Host, err)
+	}
+	if !settled {
+		return state.ErrUnsettled
+	}
+	return nil
+}
+
+// objects lists things on the engine, by name or id.
+type objects struct{ containers, networks, volumes []string }
+
+// removeLabelled removes everything that has a label. The error names what it could not remove.
+func (c *connection) removeLabelled(ctx context.Context, label string) error {
+	filter := client.Filters{}.Add("label", label)
+	containers, err := c.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: filter})
+	if err != nil {
+		return err
+	}
+	var found objects
+	for _, item := range containers.Items {
+		found.containers = append(found.containers, item.ID)
+	}
+	networks, networkErr := c.NetworkList(ctx, client.NetworkListOptions{Filters: filter})
+	for _, item := range networks.Items {
+		found.networks = append(found.networks, item.ID)
+	}
+	volumes, volumeErr := c.VolumeList(ctx, client.VolumeListOptions{Filters: filter})
+	for _, item := range volumes.Items {
+		found.volumes = append(found.volumes, item.Name)
+	}
+	removeErr := c.remove(ctx, found)
+	return errors.Join(networkErr, volumeErr, removeErr)
+}
+
+// remove goes on after a failure. Containers go first, since they hold the networks and volumes.
+func (c *connection) remove(ctx context.Context, all objects) error {
+	each := func(kind string, names []string, remove func(context.Context, string) error) error {
+		return parallel.Try(parallelRemovals, names, func(name string) error {
+			if err := remove(ctx, name); err != nil {
+				return fmt.Errorf("%s %s: %w", kind, name, err)
+			}
+			return nil
+		})
+	}
+	containerErr := each("container", all.containers, c.removeContainer)
+	networkErr := each("network", all.networks, c.removeNetwork)
+	volumeErr := each("volume", all.volumes, c.removeVolume)
+	return errors.Join(containerErr, networkErr, volumeErr)
+}
+
+func (c *connection) removeContainer(ctx context.Context, id string) error {
+	for {
+		_, err := c.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+		// A conflict means that another removal of the container is under way.
+		if !errdefs.IsConflict(err) {
+			return ignoreNotFound(err)
+		}
+		if retry.Sleep(ctx, 20*time.Millisecond) != nil {
+			return err
+		}
+	}
+}
+
+func (c *connection) removeNetwork(ctx context.Context, id string) error {
+	_, err := c.NetworkRemove(ctx, id, client.NetworkRemoveOptions{})
+	return ignoreNotFound(err)
+}
+
+func (c *connection) removeVolume(ctx context.Context, name string) error {
+	_, err := c.VolumeRemove(ctx, name, client.VolumeRemoveOptions{})
+	return ignoreNotFound(err)
+}
+
+func ignoreNotFound(err error) error {
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

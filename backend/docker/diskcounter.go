@@ -1,0 +1,85 @@
+package docker
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// A diskCounter adds up the space that files take. The box changes them during the count, so it skips what it cannot read.
+type diskCounter struct {
+	bytes, inodes int64
+	// seen has the inodes that were counted and may be met again, under another name or descriptor.
+	seen map[uint64]bool
+}
+
+// maxDepth bounds the directories that a walk holds open.
+const maxDepth = 128
+
+func (c *diskCounter) add(info fs.FileInfo) {
+	stat := info.Sys().(*syscall.Stat_t)
+	if !info.IsDir() && stat.Nlink != 1 {
+		if c.seen[stat.Ino] {
+			return
+		}
+		c.seen[stat.Ino] = true
+	}
+	c.bytes += stat.Blocks * 512
+	c.inodes++
+}
+
+// addDir counts everything below root. It stays there, whatever links the box makes.
+func (c *diskCounter) addDir(ctx context.Context, root *os.Root, depth int) {
+	dir, err := root.Open(".")
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	for ctx.Err() == nil {
+		names, err := dir.Readdirnames(1024)
+		if err != nil {
+			return
+		}
+		for _, name := range names {
+			info, err := root.Lstat(name)
+			if err != nil {
+				continue
+			}
+			c.add(info)
+			if !info.IsDir() || depth == maxDepth {
+				continue
+			}
+			// The final dot makes the open fail, and not block, if a pipe has just replaced the directory.
+			if below, err := root.OpenRoot(name + "/."); err == nil {
+				c.addDir(ctx, below, depth+1)
+				below.Close()
+			}
+		}
+	}
+}
+
+// addDeletedFiles counts the files that processes hold open and that no directory lists, as temporary files often are.
+func (c *diskCounter) addDeletedFiles(pids []string) {
+	for _, pid := range pids {
+		descriptors, _ := filepath.Glob("/proc/" + pid + "/fd/*")
+		for _, descriptor := range descriptors {
+			target, _ := os.Readlink(descriptor)
+			if !strings.HasSuffix(target, " (deleted)") || inMemory(descriptor) {
+				continue
+			}
+			if info, err := os.Stat(descriptor); err == nil && info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink == 0 {
+				c.add(info)
+			}
+		}
+	}
+}
+
+// inMemory reports whether a file is on a tmpfs, as a memfd is.
+func inMemory(file string) bool {
+	const tmpfsMagic = 0x01021994
+	var stat syscall.Statfs_t
+	return syscall.Statfs(file, &stat) == nil && stat.Type == tmpfsMagic
+}
