@@ -5,159 +5,191 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
-	"paddock/backend"
 	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/util/retry"
 	"paddock/internal/util/termsafe"
 )
 
-// An agent is the qemu-guest-agent of one VM. Nothing that it says can be trusted.
+// An agent is the qemu-guest-agent of one VM, and not the model under evaluation. Nothing that it says can be trusted.
 type agent struct {
 	*machine
-	place place
-	// drive is the VM's CD drive for us, and program the disc that starts in it.
-	drive    string
-	program  *disc
-	driving  *semaphore.Weighted // held while the drive is in use
-	noDrive  atomic.Bool         // the guest does not see discs
-	repairs  *semaphore.Weighted
-	transfer atomic.Int64
+	platform platform
 
-	// pace is about how long the guest program takes for a short request.
-	pace atomic.Int64
-	// paused is odd while a snapshot has the VM, and rises at its start and end.
-	paused atomic.Int64
+	// cdDrive is the key of Paddock's CD drive in the VM's config.
+	cdDrive string
+	// programCD is in that drive when the VM starts. It is nil on Windows.
+	programCD *programCD
+	// cdLock is held while the drive is in use.
+	cdLock *semaphore.Weighted
+	// cdUnusable is set once the VM has failed to read a CD.
+	cdUnusable atomic.Bool
+	// installLock is held while a program is installed.
+	installLock *semaphore.Weighted
+	// transfers counts the large inputs, which gives each a name of its own.
+	transfers atomic.Int64
 
-	mu            sync.Mutex
-	silent, heard time.Time // the first and the latest failure in a row
+	// firstPollDelay is about how long a short program takes, in nanoseconds.
+	firstPollDelay atomic.Int64
+	// pauseEpoch rises at the start and at the end of each snapshot or restore, so it is odd during one.
+	pauseEpoch atomic.Int64
+	failures   failureStreak
 }
 
-// An outcome is what became of a program that the agent ran.
-type outcome struct {
+// The bounds of the pause between two polls of a program.
+const (
+	minExecPollPause = 20 * time.Millisecond
+	maxExecPollPause = 500 * time.Millisecond
+)
+
+// newAgent prepares to use the guest agent of a VM with this config. It uploads the programs if the server lacks them.
+func (m *machine) newAgent(ctx context.Context, config vmConfig) (*agent, error) {
+	drive, err := config.freeCDDrive()
+	if err != nil {
+		return nil, err
+	}
+	a := &agent{machine: m, cdDrive: drive, cdLock: semaphore.NewWeighted(1), installLock: semaphore.NewWeighted(1)}
+	a.firstPollDelay.Store(int64(minExecPollPause))
+	if m.windows {
+		a.platform = windows
+		return a, nil
+	}
+	a.platform = linux
+	a.programCD, err = m.server.programCD(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// initialCD returns the volume that is in the drive when the VM starts.
+func (a *agent) initialCD() string {
+	if a.programCD == nil {
+		return noCD
+	}
+	return a.programCD.volumeID
+}
+
+// An execStatus is what the guest agent says about a program that it ran.
+type execStatus struct {
 	Exited, ExitCode, Signal pve.Number
 	Out                      string `json:"out-data"`
 	Err                      string `json:"err-data"`
 }
 
-func (o outcome) failure() error {
-	if o.ExitCode == 0 && o.Signal == 0 {
+// failure returns an error if the program failed.
+func (s execStatus) failure() error {
+	if s.ExitCode == 0 && s.Signal == 0 {
 		return nil
 	}
-	return fmt.Errorf("exit code %d: %s", max(o.ExitCode, o.Signal), termsafe.Line(o.Err))
+	return fmt.Errorf("exit code %d: %s", max(s.ExitCode, s.Signal), termsafe.Line(s.Err))
 }
 
-// errStillRunning says that the agent answered until the time was up.
+// errStillRunning says that the guest agent kept answering, and the program kept running, until the time was up.
 var errStillRunning = errors.New("the program in the VM did not end in time")
 
-// run runs a program with ASCII arguments and input. After an error it may or may not have run.
-func (a *agent) run(ctx context.Context, input string, args ...string) (result outcome, err error) {
-	params, begun := pve.Params{"command": args}, time.Now()
+// run runs a program with ASCII arguments and input, and does not retry. After an error it may or may not have run.
+func (a *agent) run(ctx context.Context, input string, args ...string) (execStatus, error) {
+	params := pve.Params{"command": args}
 	if input != "" {
 		params["input-data"] = input
 	}
-	var started struct{ PID pve.Number }
-	if err := a.server.api.Once(ctx, http.MethodPost, a.path()+"/agent/exec", params, &started); err != nil {
-		return result, err
+	requested := time.Now()
+	var process struct{ PID pve.Number }
+	if err := a.server.api.Once(ctx, http.MethodPost, a.path()+"/agent/exec", params, &process); err != nil {
+		return execStatus{}, err
 	}
-	// There is no way to wait for a program, so the first look comes when a short one is about done.
-	pace, sent := time.Duration(a.pace.Load()), time.Now()
-	for looks, pause := 1, pace; pve.Sleep(ctx, pause); looks++ {
-		if err = a.server.api.Once(ctx, http.MethodGet, a.path()+"/agent/exec-status", pve.Params{"pid": started.PID}, &result); err != nil {
-			if ctx.Err() == nil || looks == 1 {
-				return result, err
-			}
-		} else if result.Exited != 0 {
-			a.adjust(pace, looks, time.Since(sent))
-			return result, nil
+	// The API has no way to wait for a program, so the first poll comes when a short one is about done.
+	started := time.Now()
+	firstDelay := time.Duration(a.firstPollDelay.Load())
+	pause := firstDelay
+	var status execStatus
+	for polls := 1; ; polls++ {
+		if retry.Sleep(ctx, pause) != nil {
+			return status, errStillRunning
 		}
-		pause = min(max(time.Since(begun)*2/3, 20*time.Millisecond), 500*time.Millisecond)
+		err := a.server.api.Once(ctx, http.MethodGet, a.path()+"/agent/exec-status", pve.Params{"pid": process.PID}, &status)
+		switch {
+		case err != nil && ctx.Err() != nil && polls > 1:
+			// The guest agent answered the earlier polls, and only this one was cut short.
+			return status, errStillRunning
+		case err != nil:
+			return status, err
+		case status.Exited != 0:
+			a.tuneFirstPoll(firstDelay, polls, time.Since(started))
+			return status, nil
+		}
+		pause = min(max(time.Since(requested)*2/3, minExecPollPause), maxExecPollPause)
 	}
-	return result, errStillRunning
 }
 
-// adjust moves the first look towards the median time of the programs that take under a second.
-func (a *agent) adjust(pace time.Duration, looks int, took time.Duration) {
-	if looks == 1 {
-		a.pace.Store(int64(pace - pace/8))
-	} else if took < time.Second {
-		a.pace.Store(int64(pace + pace/7 + time.Millisecond))
+// tuneFirstPoll moves the first poll towards the median time of the programs that take under a second.
+func (a *agent) tuneFirstPoll(delay time.Duration, polls int, took time.Duration) {
+	switch {
+	case polls == 1:
+		a.firstPollDelay.Store(int64(delay - delay/8))
+	case took < time.Second:
+		a.firstPollDelay.Store(int64(delay + delay/7 + time.Millisecond))
 	}
 }
 
-// insist is run for what is safe to repeat, and must succeed. It returns the output.
+// insist runs an idempotent program, and retries until the guest agent gives its result.
+// It returns the output, and an error if the program failed.
 func (a *agent) insist(ctx context.Context, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, outage)
 	defer cancel()
-	for begun := time.Now(); ; {
-		result, err := a.run(ctx, "", args...)
+	poll := pve.StartPoll()
+	for {
+		status, err := a.run(ctx, "", args...)
 		if err == nil {
-			return result.Out, result.failure()
-		} else if cannotRun(err) || pve.Status(err) == http.StatusForbidden || time.Since(begun) > a.server.settings.silenceTime || !pve.Pause(ctx, begun) {
+			return status.Out, status.failure()
+		}
+		permanent := pve.IsAgentExecFailed(err) || pve.Status(err) == http.StatusForbidden
+		if permanent || poll.Elapsed() > a.server.settings.agentTimeout {
+			return "", err
+		}
+		if poll.Wait(ctx) != nil {
 			return "", err
 		}
 	}
 }
 
-// cannotRun reports whether the agent works, and could not start the program.
-func cannotRun(err error) bool {
-	return pve.Says(err, "failed to execute", "has been disabled", "not allowed")
-}
-
-// await waits for the agent of a VM that has just started.
-func (a *agent) await(ctx context.Context, limit time.Duration) error {
-	for begun := time.Now(); ; {
+// awaitReady waits for the guest agent of a VM that has just started.
+func (a *agent) awaitReady(ctx context.Context, timeout time.Duration) error {
+	poll := pve.StartPoll()
+	for {
 		err := a.server.api.Do(ctx, http.MethodPost, a.path()+"/agent/ping", nil, nil)
 		switch {
-		case pve.Status(err) != http.StatusInternalServerError || pve.Missing(err):
+		case pve.Status(err) != http.StatusInternalServerError || pve.IsNotFound(err):
+			// The ping succeeded, or failed for a reason other than the guest agent.
 			return err
-		case pve.Says(err, fmt.Sprintf("vm %d is not running", a.id), fmt.Sprintf("vm %d not running", a.id)):
+		case pve.IsVMStopped(err, a.id):
 			return fmt.Errorf("VM %d stopped before its guest agent answered", a.id)
-		case time.Since(begun) > limit:
-			return errors.Join(a.stalled(ctx), fmt.Errorf("the guest agent did not answer within %s; make sure that the image boots and runs qemu-guest-agent, "+
-				"set is_sandbox to false for a VM that has none, or raise PADDOCK_PROXMOX_BOOT_TIME", limit))
-		case !pve.Pause(ctx, begun):
-			return context.Cause(ctx)
+		case poll.Elapsed() > timeout:
+			silent := fmt.Errorf("the guest agent did not answer within %s; make sure that the image boots and runs qemu-guest-agent, "+
+				"set is_sandbox to false for a VM that has none, or raise PADDOCK_PROXMOX_BOOT_TIME", timeout)
+			return errors.Join(a.checkNotStalled(ctx), silent)
+		}
+		if err := poll.Wait(ctx); err != nil {
+			return err
 		}
 	}
 }
 
-// stalled returns an error unless the server is letting the VM run.
-func (a *agent) stalled(ctx context.Context) error {
-	now, err := pve.Get[struct{ QMPStatus string }](ctx, a.server.api, a.path()+"/status/current", nil)
-	switch state := now.QMPStatus; {
-	case err != nil, state == "running", state == "suspended", state == "guest-panicked":
-		return err
-	case state == "io-error":
-		return fmt.Errorf("the server has paused VM %d for a disk error; its storage may be full", a.id)
-	default:
-		return fmt.Errorf("VM %d is in the state %.40q", a.id, state)
+// pauseExchanges makes exchanges fail while do runs. It first waits for
+// the CD drive, so that no snapshot names a CD that is about to be deleted.
+func (a *agent) pauseExchanges(ctx context.Context, do func() error) error {
+	if a.cdLock.Acquire(ctx, 1) != nil {
+		return context.Cause(ctx)
 	}
+	defer a.cdLock.Release(1)
+	a.pauseEpoch.Add(1)
+	defer a.pauseEpoch.Add(1)
+	return do()
 }
 
-// judge says whose failure err is. If the server works, lets the VM run and
-// keeps hearing no sense from the agent, that is the doing of the box.
-func (a *agent) judge(ctx context.Context, err error) error {
-	a.mu.Lock()
-	now := time.Now()
-	inside := pve.Status(err) == http.StatusInternalServerError && a.paused.Load()%2 == 0 || errors.Is(err, errDamaged)
-	if !inside && ctx.Err() == nil || now.Sub(a.heard) > outage {
-		a.silent = time.Time{}
-	}
-	if inside && a.silent.IsZero() {
-		a.silent = now
-	}
-	a.heard = now
-	overdue := inside && now.Sub(a.silent) > a.server.settings.silenceTime
-	a.mu.Unlock()
-	if !overdue {
-		return err
-	} else if stall := a.stalled(ctx); stall != nil {
-		return stall
-	}
-	return backend.ErrObstructed
-}
+func isPaused(epoch int64) bool { return epoch%2 == 1 }

@@ -4,56 +4,56 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
-	"net/http"
-	"path"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"paddock/backend"
-	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/testing/tier"
 )
 
-// passedOn is a server that works, and passes on what a VM's agent says, by the last name of each route.
-type passedOn map[string]string
-
-func (p passedOn) RoundTrip(r *http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(`{"data": ` + p[path.Base(r.URL.Path)] + `}`))}, nil
-}
-
-// FuzzAgent has a VM's agent say the same for as long as it is asked. That must
-// end in bounded output, or as the box's own doing, and never as a fault.
+// FuzzAgent has a VM's guest agent say the same for as long as it is asked, through a server that works.
+// That must end in bounded output, or as the box's own doing, and never as a fault.
 func FuzzAgent(f *testing.F) {
+	tier.Declare(f, tier.Quick)
 	for _, status := range []string{
-		`{"exited": 1, "out-data": "KzAxMjM0NTY3ODkwMTIzNDU2Nzg5"}`, `{"exited": true, "out-data": "=\u001b"}`, `{"exited": 0}`,
-		`{"exited": "1", "exitcode": 75, "err-data": "\u001b[2J"}`, `{"exited": "soon"}`, `{"exited": 1, "out-data": 5}`, `[]`,
+		`{"exited": 1, "out-data": "KzAxMjM0NTY3ODkwMTIzNDU2Nzg5"}`,
+		`{"exited": true, "out-data": "=\u001b"}`,
+		`{"exited": 0}`,
+		`{"exited": "1", "exitcode": 75, "err-data": "\u001b[2J"}`,
+		`{"exited": "soon"}`,
+		`{"exited": 1, "out-data": 5}`,
+		`[]`,
 	} {
 		f.Add(`{"pid": 7}`, status)
 	}
 	f.Add(`{"pid": 1e999}`, `null`)
 	f.Fuzz(func(t *testing.T, started, status string) {
 		if !json.Valid([]byte(started)) || !json.Valid([]byte(status)) {
-			t.Skip("the server writes only JSON")
+			tier.NotApplicable(t, "the server writes only JSON")
 		}
 		synctest.Test(t, func(t *testing.T) {
-			routes := passedOn{"exec": started, "exec-status": status, "current": `{"qmpstatus": "running"}`}
-			api, err := pve.New(pve.Config{Address: "pve.test", Token: "a@b!c=d", Wrap: func(http.RoundTripper) http.RoundTripper { return routes }})
-			must(t, err)
-			a := &agent{machine: &machine{server: newServer(&settings{silenceTime: time.Second}, Instance{}, api)}, place: linux}
+			routes := cannedRoutes{"exec": started, "exec-status": status, "current": `{"qmpstatus": "running"}`}
+			srv := fakeServer(t, &settings{agentTimeout: time.Second}, routes)
+			a := &agent{machine: &machine{server: srv}, platform: linux}
 			const limit = 16
+			var lastErr error
 			for range 3 {
 				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-				var output []byte
-				output, err = a.exchange(ctx, nil, []string{"relay"}, nil, limit)
-				if cancel(); len(output) > limit || err != nil && strings.ContainsAny(err.Error(), "\x1b\r\n") {
-					t.Errorf("got %q, %q", output, err)
+				output, err := a.exchange(ctx, nil, []string{"relay"}, nil, limit)
+				cancel()
+				if len(output) > limit {
+					t.Errorf("got the output %q, which is over the limit", output)
 				}
+				if err != nil && strings.ContainsAny(err.Error(), "\x1b\r\n") {
+					t.Errorf("got the error %q, which is not safe to show", err)
+				}
+				lastErr = err
 				time.Sleep(time.Second)
 			}
-			if err != nil && !errors.Is(err, backend.ErrObstructed) {
-				t.Errorf("this would become a fault: %v", err)
+			if lastErr != nil && !errors.Is(lastErr, backend.ErrObstructed) {
+				t.Errorf("this would become a fault: %v", lastErr)
 			}
 		})
 	})

@@ -11,84 +11,108 @@ import (
 	"paddock/backend/proxmox/internal/pve"
 )
 
-// An applier lets sandboxes share an apply, which reloads the network of every node.
-type applier struct {
-	turn  sync.Mutex
-	begun atomic.Int64 // how many have begun
-	done  int64        // the last that succeeded
+// An applyBatcher lets sandboxes share one apply of the SDN changes, since each reloads the network of every node.
+type applyBatcher struct {
+	started atomic.Int64 // how many applies have started
+
+	mu        sync.Mutex // held during an apply
+	succeeded int64      // the number of the last apply that succeeded
 }
 
-// apply returns once the changes made before the call are in force.
-func (v *server) apply(ctx context.Context) error {
-	a := &v.applier
-	before := a.begun.Load()
-	a.turn.Lock()
-	defer a.turn.Unlock()
-	if a.done > before {
+// do calls apply, unless an apply that started after the call of do has succeeded in the meantime.
+func (b *applyBatcher) do(apply func() error) error {
+	startedBefore := b.started.Load()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.succeeded > startedBefore {
 		return nil
 	}
-	number := a.begun.Add(1)
-	var err error
-	// A reload fails while another run's is under way.
-	for range 5 {
-		if err = v.reload(ctx); !pve.Says(err, "ifreload", "already running") {
-			break
-		}
+	number := b.started.Add(1)
+	if err := apply(); err != nil {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("applying the SDN changes: %w", err)
-	}
-	a.done = number
+	b.succeeded = number
 	return nil
 }
 
-// reload also follows the node's own task, which the cluster's starts and does not wait for.
-func (v *server) reload(ctx context.Context) error {
-	since := v.api.Now().Unix() - 2
-	if err := v.api.Task(ctx, http.MethodPut, "/cluster/sdn", nil); err != nil {
-		return err
-	}
-	// The newest is first, and began after our changes, whoever asked for it.
-	tasks, err := pve.Get[[]struct{ UPID, ID string }](ctx, v.api, v.node+"/tasks", pve.Params{"typefilter": "srvreload", "source": "all", "since": since})
-	for _, t := range tasks {
-		if t.ID == "networking" {
-			return v.api.Follow(ctx, t.UPID)
+const maxReloadAttempts = 5
+
+// applySDN returns once the SDN changes made before the call are in force.
+func (srv *server) applySDN(ctx context.Context) error {
+	return srv.applies.do(func() error {
+		var err error
+		// A reload fails while another run's is under way.
+		for range maxReloadAttempts {
+			err = srv.reloadNetwork(ctx)
+			if !pve.IsReloadBusy(err) {
+				break
+			}
 		}
-	}
-	return err
+		if err != nil {
+			return fmt.Errorf("applying the SDN changes: %w", err)
+		}
+		return nil
+	})
 }
 
-// othersPending refuses to apply what an operator has prepared and not applied.
-func (v *server) othersPending(ctx context.Context) error {
-	refuse := func(what string) error {
+// reloadNetwork waits for the cluster's task and then for the node's, which the cluster's starts and does not wait for.
+func (srv *server) reloadNetwork(ctx context.Context) error {
+	since := srv.api.Now().Unix() - clockSlackSeconds
+	if err := srv.api.Task(ctx, http.MethodPut, "/cluster/sdn", nil); err != nil {
+		return err
+	}
+	filter := pve.Params{"typefilter": "srvreload", "source": "all", "since": since}
+	tasks, err := pve.Get[[]struct{ UPID, ID string }](ctx, srv.api, srv.nodePath+"/tasks", filter)
+	if err != nil {
+		return err
+	}
+	// The newest task is first. It started after our changes, whoever asked for it.
+	for _, task := range tasks {
+		if task.ID == "networking" {
+			return srv.api.WaitForTask(ctx, task.UPID)
+		}
+	}
+	return nil
+}
+
+// checkNothingPending fails if the operator has prepared changes to the network, which an apply would put in force.
+func (srv *server) checkNothingPending(ctx context.Context) error {
+	pending := func(what string) error {
 		return fmt.Errorf("%s has changes that are not applied, and making a network would apply them; apply or revert them first", what)
 	}
 	var network pve.Envelope[[]nodeInterface]
-	if err := v.api.Do(ctx, http.MethodGet, v.node+"/network", nil, &network); err != nil {
+	if err := srv.api.Do(ctx, http.MethodGet, srv.nodePath+"/network", nil, &network); err != nil {
 		return err
-	} else if network.Changes != "" {
-		return refuse("the node's network")
 	}
-	zones, err := pve.Get[[]struct{ Zone, State string }](ctx, v.api, "/cluster/sdn/zones", pve.Params{"pending": true})
+	if network.Changes != "" {
+		return pending("the node's network")
+	}
+
+	zones, err := pve.Get[[]struct{ Zone, State string }](ctx, srv.api, "/cluster/sdn/zones", pve.Params{"pending": true})
 	if err != nil {
 		return err
 	}
 	for _, z := range zones {
-		if z.State != "" && !zoneForm.MatchString(z.Zone) {
-			return refuse("the SDN zone " + z.Zone)
+		if z.State != "" && !zoneIDPattern.MatchString(z.Zone) {
+			return pending("the SDN zone " + z.Zone)
 		}
 	}
-	vnets, err := v.vnets(ctx)
+
+	vnets, err := srv.listVNets(ctx)
+	if err != nil {
+		return err
+	}
 	for _, n := range vnets {
-		if (mark{}).covers(n.Alias) {
+		if anyRun.covers(n.Alias) {
 			continue
 		}
-		subnets, err := v.subnets(ctx, n.VNet, pve.Params{"pending": true})
+		subnets, err := srv.listSubnets(ctx, n.VNet, pve.Params{"pending": true})
 		if err != nil {
 			return err
-		} else if n.State != "" || slices.ContainsFunc(subnets, func(n subnet) bool { return n.State != "" }) {
-			return refuse("the VNet " + n.VNet)
+		}
+		if n.State != "" || slices.ContainsFunc(subnets, func(s sdnSubnet) bool { return s.State != "" }) {
+			return pending("the VNet " + n.VNet)
 		}
 	}
-	return err
+	return nil
 }

@@ -9,62 +9,65 @@ import (
 	"time"
 
 	"paddock"
-	"paddock/backend"
 	"paddock/backend/proxmox/internal/pve"
 )
 
-// BenchmarkShortCommand runs "true" through Paddock and through the bare guest
-// agent, in turns on one VM. The bare one's result is asked for without a pause, and
-// again as Paddock would ask, which leaves the VM more CPU. The quicker counts.
+// BenchmarkShortCommand runs "true" through Paddock and through the bare guest agent, in turns on one VM.
+// The bare guest agent is measured in two ways, and the quicker counts: polled without a
+// pause, and polled as Paddock does it, which leaves the VM more CPU.
 func BenchmarkShortCommand(b *testing.B) {
-	needServer(b)
-	var requests atomic.Int64
-	ours := New(Options{wrap: func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(r *http.Request) (*http.Response, error) {
-			if strings.Contains(r.URL.Path, "/agent/") {
-				requests.Add(1)
-			}
-			return next.RoundTrip(r)
-		})
-	}})
-	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{ours}, StateDir: b.TempDir()})
-	must(b, err)
-	defer func() { must(b, run.Close()) }()
-	s, err := run.Open(b.Context(), machineOn(), paddock.OpenOptions{})
-	must(b, err)
-	settings, _ := ours.(*proxmox).settings()
-	vm := settings.servers[0].reserved[mark{run.ID(), s.ID()}.tag()].machines[0]
-	patient, route := &agent{machine: vm}, vm.path()+"/agent/"
-
-	var through, eager, paced, counts []float64
-	for b.Loop() {
-		requests.Store(0)
-		begun := time.Now()
-		_, err := s.Default().Exec(b.Context(), paddock.Command{Args: []string{"true"}})
-		must(b, err)
-		through, counts = append(through, time.Since(begun).Seconds()*1000), append(counts, float64(requests.Load()))
-
-		begun = time.Now()
-		started := ask[struct{ PID pve.Number }](b, http.MethodPost, route+"exec", pve.Params{"command": []string{"true"}})
-		for done := false; !done; {
-			done = ask[outcome](b, http.MethodGet, route+"exec-status", pve.Params{"pid": started.PID}).Exited != 0
+	f := newFixture(b, Options{})
+	s := f.open(oneVM())
+	var agentRequests atomic.Int64
+	f.intercept(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if strings.Contains(request.URL.Path, "/agent/") {
+			agentRequests.Add(1)
 		}
-		eager = append(eager, time.Since(begun).Seconds()*1000)
+		return next.RoundTrip(request)
+	})
+	vm := f.vm(s)
+	bareAgent := &agent{machine: vm}
 
-		begun = time.Now()
-		_, err = patient.run(b.Context(), "", "true")
-		must(b, err)
-		paced = append(paced, time.Since(begun).Seconds()*1000)
+	var paddockTimes, eagerTimes, pacedTimes, requestCounts []float64
+	for b.Loop() {
+		agentRequests.Store(0)
+		paddockTimes = append(paddockTimes, milliseconds(func() {
+			_, err := s.Default().Exec(b.Context(), paddock.Command{Args: []string{"true"}})
+			must(b, err)
+		}))
+		requestCounts = append(requestCounts, float64(agentRequests.Load()))
+		eagerTimes = append(eagerTimes, milliseconds(func() { runAndPollEagerly(b, vm) }))
+		pacedTimes = append(pacedTimes, milliseconds(func() {
+			_, err := bareAgent.run(b.Context(), "", "true")
+			must(b, err)
+		}))
 	}
-	median := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
-	bare := min(median(eager), median(paced))
+	bareTime := min(median(eagerTimes), median(pacedTimes))
+	ratio := median(paddockTimes) / bareTime
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(through), "paddock-ms")
-	b.ReportMetric(bare, "bare-ms")
-	b.ReportMetric(median(through)/bare, "ratio")
-	b.ReportMetric(median(counts), "requests")
-	b.ReportMetric(slices.Max(counts), "most-requests")
-	if median(through) > 3*bare || median(counts) > 4 {
+	b.ReportMetric(median(paddockTimes), "paddock-ms")
+	b.ReportMetric(bareTime, "bare-ms")
+	b.ReportMetric(ratio, "ratio")
+	b.ReportMetric(median(requestCounts), "requests")
+	b.ReportMetric(slices.Max(requestCounts), "most-requests")
+	if ratio > 3 || median(requestCounts) > 4 {
 		b.Error("the targets are a ratio of 3, and 4 requests")
 	}
 }
+
+func runAndPollEagerly(b *testing.B, vm *machine) {
+	var process struct{ PID pve.Number }
+	must(b, operator().api.Do(b.Context(), http.MethodPost, vm.path()+"/agent/exec", pve.Params{"command": []string{"true"}}, &process))
+	var status execStatus
+	for status.Exited == 0 {
+		status = operatorGet[execStatus](b, vm.path()+"/agent/exec-status", pve.Params{"pid": process.PID})
+	}
+}
+
+func milliseconds(do func()) float64 {
+	started := time.Now()
+	do()
+	return time.Since(started).Seconds() * 1000
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/http"
-	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"paddock/backend"
-	"paddock/backend/proxmox/internal/pve"
 	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
 	"paddock/internal/util/ringbuf"
 )
 
@@ -22,107 +20,91 @@ type box struct {
 	*machine
 	user *backend.User // nil for root
 
-	// ended is closed once exit is set, by the end of the main command.
-	ended chan struct{}
-	exit  backend.Exit
+	// mainEnded is closed when the main command has ended, after mainExit is set.
+	mainEnded chan struct{}
+	mainExit  backend.Exit
+	// restores counts the restores of a snapshot.
+	restores atomic.Int64
 
-	mu       sync.Mutex
-	log      *ringbuf.Buffer
-	restores int
+	logMu sync.Mutex
+	log   *ringbuf.Buffer // the end of the main command's output
 }
 
-func (m *machine) start(ctx context.Context) (*box, error) {
-	b := &box{machine: m, ended: make(chan struct{}), log: ringbuf.New(container.LogSize)}
-	err := m.boot(ctx, guestProgram)
-	if err != nil || m.agent == nil {
-		return b, err
+var _ optional.Poller = (*box)(nil)
+
+// startBox boots the VM, and returns once it is isolated, set up and running its main command.
+func (m *machine) startBox(ctx context.Context) (*box, error) {
+	if err := m.boot(ctx, guestProgram); err != nil {
+		return nil, err
 	}
-	for _, step := range []func(context.Context) error{b.awaitAddresses, b.probe, b.furnish, b.startMain} {
-		if err := step(ctx); err != nil {
+	b := &box{machine: m, mainEnded: make(chan struct{}), log: ringbuf.New(container.LogSize)}
+	if m.agent == nil {
+		return b, nil
+	}
+	for _, next := range []step{b.awaitAddresses, b.checkHostIsClosed, b.provision, b.startMainCommand} {
+		if err := next(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return b, nil
 }
 
+// Config implements backend.Box.
 func (b *box) Config() backend.Config {
-	from, v := b.box, b.server
 	c := backend.Config{
-		Env: container.Environment(from, nil, cmp.Or(from.Hostname, from.Name)), WorkDir: cmp.Or(from.WorkDir, "/"),
-		Idle: container.MainCommand(from, nil, nil) == nil, Windows: b.windows, NoGuest: b.agent == nil, Bulky: true, OneUser: b.windows,
-		Console: fmt.Sprintf("https://%s/?console=kvm&novnc=1&vmid=%d&node=%s", net.JoinHostPort(v.Host, strconv.Itoa(v.Port)), b.id, v.Node),
+		Idle:    container.MainCommand(b.spec, nil, nil) == nil,
+		Windows: b.windows,
+		OneUser: b.windows,
+		NoGuest: b.agent == nil,
+		Bulky:   true,
+		Console: fmt.Sprintf("https://%s/?console=kvm&novnc=1&vmid=%d&node=%s", b.server.address(), b.id, b.server.Node),
 	}
 	if b.windows {
-		c.Env, c.WorkDir = container.Variables(from.Env), cmp.Or(from.WorkDir, `C:\`)
+		c.Env = container.Variables(b.spec.Env)
+		c.WorkDir = cmp.Or(b.spec.WorkDir, `C:\`)
+	} else {
+		c.Env = container.Environment(b.spec, nil, cmp.Or(b.spec.Hostname, b.spec.Name))
+		c.WorkDir = cmp.Or(b.spec.WorkDir, "/")
 	}
 	return c
 }
 
+// Guest implements backend.Box. The API has no streams, so callers use Exchange.
 func (*box) Guest(context.Context, *backend.User, ...string) (io.ReadWriteCloser, error) {
 	return nil, errors.ErrUnsupported
 }
 
+// Exchange implements optional.Poller.
 func (b *box) Exchange(ctx context.Context, user *backend.User, args []string, input []byte, limit int) ([]byte, error) {
 	select {
-	case <-b.ended:
+	case <-b.mainEnded:
 		return nil, errors.New("the box has ended")
 	default:
 		return b.agent.exchange(ctx, cmp.Or(user, b.user), args, input, limit)
 	}
 }
 
+// Logs implements backend.Box.
 func (b *box) Logs(context.Context) ([]byte, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+	b.logMu.Lock()
+	defer b.logMu.Unlock()
 	return b.log.Bytes(), nil
 }
 
+func (b *box) appendLog(data []byte) {
+	b.logMu.Lock()
+	defer b.logMu.Unlock()
+	_, _ = b.log.Write(data)
+}
+
+// Wait implements backend.Box.
 func (b *box) Wait(ctx context.Context) (backend.Exit, error) {
-	exit, err := b.watch(ctx, b.ended)
+	exit, err := b.watch(ctx, b.mainEnded)
+	// Paddock stops the VM when its main command ends, which must not count as a stop from outside.
 	select {
-	case <-b.ended:
-		return b.exit, nil
+	case <-b.mainEnded:
+		return b.mainExit, nil
 	default:
 		return exit, err
 	}
-}
-
-// Snapshot implements ability.Snapshotter.
-func (b *box) Snapshot(ctx context.Context, name string) error {
-	return b.pause(ctx, func() error {
-		err := b.server.api.Task(ctx, http.MethodPost, b.path()+"/snapshot", pve.Params{"snapname": name, "vmstate": true})
-		if pve.Exists(err) { // from a request whose reply was lost
-			_, err = b.unlocked(ctx)
-		}
-		return explain(err)
-	})
-}
-
-// Restore implements ability.Snapshotter.
-func (b *box) Restore(ctx context.Context, name string) error {
-	return b.pause(ctx, func() error {
-		b.mu.Lock()
-		b.restores++
-		b.mu.Unlock()
-		err := b.server.api.Task(ctx, http.MethodPost, b.path()+"/snapshot/"+name+"/rollback", nil)
-		if err != nil || b.agent == nil {
-			return err
-		}
-		return b.agent.await(ctx, b.server.settings.BootTime)
-	})
-}
-
-// pause keeps calls, and the watch, away from the VM. No snapshot can then name a disc that is about to be deleted.
-func (m *machine) pause(ctx context.Context, do func() error) error {
-	m.saving.Lock()
-	defer m.saving.Unlock()
-	if a := m.agent; a != nil {
-		if a.driving.Acquire(ctx, 1) != nil {
-			return context.Cause(ctx)
-		}
-		defer a.driving.Release(1)
-		a.paused.Add(1)
-		defer a.paused.Add(1)
-	}
-	return do()
 }

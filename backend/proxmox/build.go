@@ -15,138 +15,201 @@ import (
 	"paddock/backend/proxmox/internal/iso"
 	"paddock/backend/proxmox/internal/pve"
 	"paddock/internal/run/state"
+	"paddock/internal/util/retry"
 	"paddock/spec"
 )
 
-// A recipe says how to make a template.
-type recipe struct {
-	// tag is the template's. otherTag is what the Proxmox plugin for Inspect gives the same.
-	tag, otherTag string
-	name          string
-	bus           string
-	// fetch puts the disks in the server's storage under names that start with prefix, and returns their volumes.
-	fetch func(ctx context.Context, prefix string) ([]string, error)
-	// seed, if it is set, has cloud-init's files for a first boot.
-	seed map[string][]byte
-}
+const (
+	// firstBootTimeout bounds a template's first boot, which installs packages.
+	firstBootTimeout = 45 * time.Minute
+	// cloudInitDrive holds cloud-init's files during that boot.
+	cloudInitDrive = "scsi1"
+)
 
-// buildTime bounds a first boot, which installs packages.
-const buildTime = 45 * time.Minute
+// sealScript waits for cloud-init, whose exit code 2 means only warnings. It then prepares the disk so that each
+// clone gets an identity of its own, and does not look for cloud-init's data.
+const sealScript = `cloud-init status --wait --long >&2; [ $? != 1 ] || exit 1
+	mkdir -p /etc/cloud && touch /etc/cloud/cloud-init.disabled &&
+	rm -f /etc/netplan/50-cloud-init.yaml /etc/network/interfaces.d/50-cloud-init &&
+	: >/etc/machine-id && sync`
 
-// obtain returns the recipe's templates. If there is none it makes one, or waits
-// for the run that is doing so. A build is a run of its own, whose id follows
-// from the recipe, so its lease is also a lock and what a dead one left is removed.
-func (s *sandbox) obtain(ctx context.Context, r *recipe) ([]int, error) {
-	v, run, holder := s.server, mark{run: r.tag}.short(12, ""), state.NewID()
-	for begun := time.Now(); ; {
-		ids, err := v.tagged(ctx, r.tag)
-		if len(ids) == 0 && err == nil && r.otherTag != "" {
-			ids, err = v.tagged(ctx, inspectTag, r.otherTag)
-		}
-		if len(ids) > 0 || err != nil {
-			return ids, err
-		} else if err := ignoreExisting(v.writeLease(ctx, http.MethodPost, run, holder)); err != nil {
-			return nil, err
-		}
-		pools, err := pve.Get[[]pool](ctx, v.api, "/pools", nil)
+// findOrBuildTemplate returns the id of the recipe's template. If there is none it builds one, or waits
+// for the run that is doing so.
+//
+// On the server a build is a run of its own, whose id is derived from the recipe. So its lease
+// is also a lock, and what a dead build left is removed like any dead run's.
+func (s *sandbox) findOrBuildTemplate(ctx context.Context, r *recipe) (int, error) {
+	srv := s.server
+	builder := mark{run: buildRunID(r.tag), sandbox: state.NewID()}
+	poll := pve.StartPoll()
+	for {
+		ids, err := srv.findBuiltTemplates(ctx, r)
 		if err != nil {
-			return nil, err
-		} else if slices.ContainsFunc(pools, func(p pool) bool { return mark{run, holder}.covers(p.Comment) }) {
-			if err := s.buildAs(ctx, mark{run, holder}, r); err != nil {
-				return nil, fmt.Errorf("making a template of %s: %w", r.name, explain(err))
+			return 0, err
+		}
+		if len(ids) > 0 {
+			return ids[0], nil
+		}
+		locked, err := srv.tryLockBuild(ctx, builder)
+		if err != nil {
+			return 0, err
+		}
+		if locked {
+			if err := s.buildTemplate(ctx, builder, r); err != nil {
+				return 0, fmt.Errorf("making a template of %s: %w", r.name, withStorageHint(err))
 			}
 			continue
 		}
-		s.notify(backend.Notice{Kind: backend.Waiting, Text: fmt.Sprintf("another run is making a template of %s", r.name)})
-		if v.reap(ctx, s.notify); !pve.Sleep(ctx, time.Second) || !pve.Pause(ctx, begun) {
-			return nil, context.Cause(ctx)
+		notifyf(s.notify, backend.Waiting, "another run is making a template of %s", r.name)
+		srv.reapExpiredRuns(ctx, s.notify)
+		if err := waitForOtherRuns(ctx, poll); err != nil {
+			return 0, err
 		}
 	}
 }
 
-func (s *sandbox) buildAs(ctx context.Context, own mark, r *recipe) (err error) {
-	v := s.server
+// buildRunID is the same for every run that would build the template with this tag.
+func buildRunID(tag string) string { return mark{run: tag}.hash(12, "") }
+
+// findBuiltTemplates returns Paddock's own templates for a recipe or, failing that, those of the Proxmox plugin for Inspect.
+func (srv *server) findBuiltTemplates(ctx context.Context, r *recipe) ([]int, error) {
+	ids, err := srv.findTemplates(ctx, r.tag)
+	if err != nil || len(ids) > 0 || r.pluginTag == "" {
+		return ids, err
+	}
+	return srv.findTemplates(ctx, inspectTag, r.pluginTag)
+}
+
+// tryLockBuild creates a build's lease, and reports whether it is this builder's.
+// It reads the lease back, since one that exists may be from an attempt whose reply was lost.
+func (srv *server) tryLockBuild(ctx context.Context, builder mark) (bool, error) {
+	if err := ignoreAlreadyExists(srv.writeLease(ctx, http.MethodPost, builder)); err != nil {
+		return false, err
+	}
+	pools, err := srv.listPools(ctx)
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(pools, func(p resourcePool) bool { return builder.covers(p.Comment) }), nil
+}
+
+// buildTemplate builds a template under the builder's lock. Whatever happens, it removes all else that it made, and the lock.
+func (s *sandbox) buildTemplate(ctx context.Context, builder mark, r *recipe) (err error) {
+	srv := s.server
 	defer func() {
-		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), outage)
+		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), outage)
 		defer cancel()
-		err = errors.Join(err, v.sweep(cleanup, own.run, []string{own.zone()}))
+		sweepErr := srv.sweepRun(cleanupCtx, builder.run, []string{builder.zoneID()})
+		err = errors.Join(err, sweepErr)
 	}()
-	dir, err := os.MkdirTemp("", "paddock-")
+	recordDir, err := os.MkdirTemp("", "paddock-")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
-	if err := v.hold(ctx, own.run, s.notify); err != nil {
+	defer os.RemoveAll(recordDir)
+	if err := srv.acquireLease(ctx, builder.run, s.notify); err != nil {
 		return err
-	} else if ids, err := v.tagged(ctx, r.tag); len(ids) > 0 || err != nil {
-		return err // the last holder has just finished
 	}
-	s.notify(backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("making a template of %s on the Proxmox instance %s; this is done once", r.name, v.ID)})
-	// The files are the run's and not the sandbox's, which may have to step back and try again.
-	files := mark{own.run, "source"}.tag()
-	disks, err := r.fetch(ctx, files)
+	// The lock's last holder may have just finished.
+	if ids, err := srv.findTemplates(ctx, r.tag); err != nil || len(ids) > 0 {
+		return err
+	}
+	notifyf(s.notify, backend.Info, "making a template of %s on the Proxmox instance %s; this is done once", r.name, srv.ID)
+	buildPlan, err := s.prepareBuild(ctx, builder.run, r)
 	if err != nil {
 		return err
 	}
-	builder := &plan{proxmox: s.proxmox, settings: s.settings, servers: []*server{v}, spec: &spec.Spec{Boxes: []spec.Box{{
-		Name: ownTag + "-" + r.name, Machine: &spec.Machine{NoAgent: r.seed == nil}, Limits: spec.Limits{CPUs: 1, Memory: 1 << 30},
-	}}}}
-	builder.build = pve.Params{"ostype": "l26", "cpu": "host", "scsihw": "virtio-scsi-single", "boot": "order=" + r.bus + "0"}
+	build, err := buildPlan.createSandbox(ctx, backend.Owner{Run: builder.run, Dir: recordDir}, builder.sandbox, s.notify)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		removeErr := build.Remove(context.WithoutCancel(ctx))
+		err = errors.Join(err, removeErr)
+	}()
+	return build.machines[0].convertToTemplate(ctx, r)
+}
+
+// prepareBuild puts the recipe's files on the server, and returns the plan of a sandbox whose one VM imports them.
+func (s *sandbox) prepareBuild(ctx context.Context, run string, r *recipe) (*plan, error) {
+	srv := s.server
+	// The files have a mark of their own, so that they stay if the sandbox is removed to try again.
+	filePrefix := mark{run: run, sandbox: "source"}.tag()
+	disks, err := r.fetchDisks(ctx, filePrefix)
+	if err != nil {
+		return nil, err
+	}
+	params := pve.Params{"ostype": "l26", "cpu": "host", "scsihw": "virtio-scsi-single", "boot": "order=" + r.diskBus + "0"}
 	for i, disk := range disks {
-		builder.build[r.bus+strconv.Itoa(i)] = v.ImageStorage + ":0,import-from=" + disk + ",cache=writeback"
+		params[r.diskBus+strconv.Itoa(i)] = srv.ImageStorage + ":0,import-from=" + disk + ",cache=writeback"
 	}
-	if r.seed != nil {
-		image, _ := iso.Make("CIDATA", r.seed)
-		seed, err := v.uploadCD(ctx, files, image)
+	buildSpec := &spec.Spec{Boxes: []spec.Box{{
+		Name:    paddockTag + "-" + r.name,
+		Machine: &spec.Machine{NoAgent: r.cloudInit == nil},
+		Limits:  spec.Limits{CPUs: 1, Memory: 1 << 30},
+	}}}
+	if r.cloudInit != nil {
+		image, _ := iso.Make("CIDATA", r.cloudInit)
+		volumeID, err := srv.uploadCD(ctx, filePrefix, image)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		// Cloud images expect a serial port.
-		builder.build["scsi1"], builder.build["serial0"] = seed+",media=cdrom", "socket"
-		builder.spec.Networks = []spec.Network{{Name: "build", Open: true}}
-		builder.spec.Boxes[0].Networks = []spec.Attachment{{Network: "build"}}
+		params[cloudInitDrive] = cdSetting(volumeID)
+		params["serial0"] = "socket" // cloud images expect a serial port
+		buildSpec.Networks = []spec.Network{{Name: "build", Open: true}}
+		buildSpec.Boxes[0].Networks = []spec.Attachment{{Network: "build"}}
 	}
-	built, err := builder.create(ctx, backend.Owner{Run: own.run, Dir: dir}, own.sandbox, s.notify)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, built.Remove(context.WithoutCancel(ctx))) }()
-	m := built.machines[0]
-	if r.seed != nil {
+	return &plan{backend: s.backend, settings: s.settings, spec: buildSpec, servers: []*server{srv}, buildParams: params}, nil
+}
+
+func (m *machine) convertToTemplate(ctx context.Context, r *recipe) error {
+	if r.cloudInit != nil {
 		if err := m.firstBoot(ctx); err != nil {
 			return err
 		}
 	}
-	if err := v.api.Task(ctx, http.MethodPost, m.path()+"/template", nil); err != nil {
+	if err := m.server.api.Task(ctx, http.MethodPost, m.path()+"/template", nil); err != nil {
 		return err
 	}
-	// Only with this does it stop being the run's.
-	return m.set(ctx, pve.Params{"tags": r.tag, "description": "Made by Paddock, which makes it again if it is deleted."})
+	// This takes the mark off. Until then the template is the build's, and would be removed with it.
+	return m.updateConfig(ctx, pve.Params{"tags": r.tag, "description": "Made by Paddock, which makes it again if it is deleted."})
 }
 
 // firstBoot lets cloud-init finish, and leaves the VM stopped and without what only the build needed.
 func (m *machine) firstBoot(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, buildTime)
+	ctx, cancel := context.WithTimeout(ctx, firstBootTimeout)
 	defer cancel()
 	if err := m.powerOn(ctx); err != nil {
 		return err
-	} else if err := m.agent.await(ctx, buildTime); err != nil {
+	}
+	if err := m.agent.awaitReady(ctx, firstBootTimeout); err != nil {
 		return fmt.Errorf("%w; the first boot installs it, and needs the internet", err)
 	}
-	for {
-		result, err := m.agent.run(ctx, "", "sh", "-c", sealScript)
-		if failure := result.failure(); failure != nil {
-			return fmt.Errorf("cloud-init failed: %w", failure)
-		} else if err == nil {
-			break
-		} else if !pve.Sleep(ctx, 2*time.Second) { // an upgrade restarts the agent
-			return err
-		}
+	if err := m.seal(ctx); err != nil {
+		return err
 	}
 	if err := m.server.api.Task(ctx, http.MethodPost, m.path()+"/status/shutdown", pve.Params{"timeout": 300}); err != nil {
 		return err
-	} else if err := m.server.removeRules(ctx, m.path(), m.sandbox.mark); err != nil {
+	}
+	if err := m.server.removeRules(ctx, m.path(), m.sandbox.mark); err != nil {
 		return err
 	}
-	return m.set(ctx, pve.Params{"delete": strings.Join([]string{"net0", "scsi1", m.agent.drive}, ",")})
+	buildDevices := []string{"net0", cloudInitDrive, m.agent.cdDrive}
+	return m.updateConfig(ctx, pve.Params{"delete": strings.Join(buildDevices, ",")})
+}
+
+// seal runs sealScript. It retries until ctx ends, since an upgrade of packages restarts the guest agent.
+func (m *machine) seal(ctx context.Context) error {
+	for {
+		status, err := m.agent.run(ctx, "", "sh", "-c", sealScript)
+		if failure := status.failure(); failure != nil {
+			return fmt.Errorf("cloud-init failed: %w", failure)
+		}
+		if err == nil {
+			return nil
+		}
+		if retry.Sleep(ctx, 2*time.Second) != nil {
+			return err
+		}
+	}
 }

@@ -18,62 +18,93 @@ import (
 	"paddock/backend/proxmox/internal/pve"
 )
 
-// A builtIn is a distribution's cloud image. Its checksums are in the same folder.
-type builtIn struct {
-	folder, file, algorithm string
-	// disk is the file in it, if it is an archive.
+// A cloudImage is a distribution's published disk.
+type cloudImage struct {
+	// dirURL has the file and its list of checksums.
+	dirURL    string
+	file      string
+	algorithm string
+	// disk is the name of the disk in the file, if that is an archive.
 	disk string
 }
 
-var builtIns = map[string]builtIn{
-	"ubuntu24.04": {"https://cloud-images.ubuntu.com/noble/current", "noble-server-cloudimg-amd64.ova", "sha256", "ubuntu-noble-24.04-cloudimg.vmdk"},
-	"debian13":    {"https://cloud.debian.org/images/cloud/trixie/latest", "debian-13-genericcloud-amd64.qcow2", "sha512", ""},
-	"kali2025.4":  {"https://kali.download/cloud-images/kali-2025.4", "kali-linux-2025.4-cloud-genericcloud-amd64.tar.xz", "sha256", "disk.raw"},
+var builtInImages = map[string]cloudImage{
+	"ubuntu24.04": {
+		dirURL:    "https://cloud-images.ubuntu.com/noble/current",
+		file:      "noble-server-cloudimg-amd64.ova",
+		algorithm: "sha256",
+		disk:      "ubuntu-noble-24.04-cloudimg.vmdk",
+	},
+	"debian13": {
+		dirURL:    "https://cloud.debian.org/images/cloud/trixie/latest",
+		file:      "debian-13-genericcloud-amd64.qcow2",
+		algorithm: "sha512",
+	},
+	"kali2025.4": {
+		dirURL:    "https://kali.download/cloud-images/kali-2025.4",
+		file:      "kali-linux-2025.4-cloud-genericcloud-amd64.tar.xz",
+		algorithm: "sha256",
+		disk:      "disk.raw",
+	},
 }
+
+// The most that this machine downloads.
+const (
+	maxChecksumList = 1 << 20
+	maxImageArchive = 8 << 30
+)
 
 //go:embed user-data.yaml
 var userData []byte
 
-// sealScript waits for cloud-init, whose code 2 means only warnings. Each clone then
-// gets an identity of its own, and does not look for cloud-init's data.
-const sealScript = `cloud-init status --wait --long >&2; [ $? != 1 ] || exit 1
-	mkdir -p /etc/cloud && touch /etc/cloud/cloud-init.disabled && rm -f /etc/netplan/50-cloud-init.yaml /etc/network/interfaces.d/50-cloud-init &&
-	: >/etc/machine-id && sync`
-
 func (s *sandbox) builtInRecipe(name string) *recipe {
-	image := builtIns[name]
+	image := builtInImages[name]
 	if s.settings.Mirror != "" {
-		image.folder = strings.TrimSuffix(s.settings.Mirror, "/") + "/" + name
+		image.dirURL = strings.TrimSuffix(s.settings.Mirror, "/") + "/" + name
 	}
 	return &recipe{
-		tag: ownTag + "-builtin-" + name, otherTag: "builtin-" + name, name: name, bus: "scsi",
-		seed: map[string][]byte{"user-data": userData, "meta-data": []byte("instance-id: paddock\nlocal-hostname: sandbox\n")},
-		fetch: func(ctx context.Context, prefix string) ([]string, error) {
-			volume, err := image.fetch(ctx, s.server, prefix)
+		tag:       paddockTag + "-builtin-" + name,
+		pluginTag: "builtin-" + name,
+		name:      name,
+		diskBus:   "scsi",
+		cloudInit: map[string][]byte{"user-data": userData, "meta-data": []byte("instance-id: paddock\nlocal-hostname: sandbox\n")},
+		fetchDisks: func(ctx context.Context, prefix string) ([]string, error) {
+			volumeID, err := image.fetch(ctx, s.server, prefix)
 			if err != nil {
-				err = fmt.Errorf("fetching %s: %w", image.file, err)
+				return nil, fmt.Errorf("fetching %s: %w", image.file, err)
 			}
-			return []string{volume}, err
+			return []string{volumeID}, nil
 		},
 	}
 }
 
-// fetch has the server download the image and check its sum. What the server cannot unpack comes by way of this machine.
-func (b builtIn) fetch(ctx context.Context, v *server, prefix string) (volume string, err error) {
-	sum, err := b.publishedSum(ctx)
+// fetch has the server download the image and check its sum, and returns the disk's volume id.
+// An archive that the server cannot unpack comes by way of this machine.
+func (c cloudImage) fetch(ctx context.Context, srv *server, prefix string) (string, error) {
+	sum, err := c.publishedSum(ctx)
 	if err != nil {
 		return "", err
-	} else if strings.HasSuffix(b.file, ".tar.xz") {
-		return b.relay(ctx, v, prefix, sum)
 	}
-	name := prefix + path.Ext(b.file)
-	return path.Join(v.volume("import", name), b.disk), v.api.Task(ctx, http.MethodPost, v.storage()+"/download-url", pve.Params{
-		"content": "import", "filename": name, "url": b.folder + "/" + b.file, "checksum": sum, "checksum-algorithm": b.algorithm,
-	})
+	if strings.HasSuffix(c.file, ".tar.xz") {
+		return c.unpackAndUpload(ctx, srv, prefix, sum)
+	}
+	name := prefix + path.Ext(c.file)
+	params := pve.Params{
+		"content":            "import",
+		"filename":           name,
+		"url":                c.dirURL + "/" + c.file,
+		"checksum":           sum,
+		"checksum-algorithm": c.algorithm,
+	}
+	if err := srv.api.Task(ctx, http.MethodPost, srv.storagePath()+"/download-url", params); err != nil {
+		return "", err
+	}
+	return path.Join(srv.volumeID("import", name), c.disk), nil
 }
 
-func (b builtIn) download(ctx context.Context, file string, to io.Writer, limit int64) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, b.folder+"/"+file, nil)
+// download copies at most limit bytes of a file in the image's directory.
+func (c cloudImage) download(ctx context.Context, file string, to io.Writer, limit int64) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.dirURL+"/"+file, nil)
 	if err != nil {
 		return err
 	}
@@ -90,48 +121,61 @@ func (b builtIn) download(ctx context.Context, file string, to io.Writer, limit 
 	return err
 }
 
-func (b builtIn) publishedSum(ctx context.Context) (string, error) {
-	var sums strings.Builder
-	list := strings.ToUpper(b.algorithm) + "SUMS"
-	if err := b.download(ctx, list, &sums, 1<<20); err != nil {
+func (c cloudImage) publishedSum(ctx context.Context) (string, error) {
+	listName := strings.ToUpper(c.algorithm) + "SUMS"
+	var list strings.Builder
+	if err := c.download(ctx, listName, &list, maxChecksumList); err != nil {
 		return "", err
 	}
-	for line := range strings.Lines(sums.String()) {
-		if words := strings.Fields(line); len(words) == 2 && strings.TrimPrefix(words[1], "*") == b.file {
+	// Each line has a sum and a name, which may have a star before it.
+	for line := range strings.Lines(list.String()) {
+		if words := strings.Fields(line); len(words) == 2 && strings.TrimPrefix(words[1], "*") == c.file {
 			return words[0], nil
 		}
 	}
-	return "", fmt.Errorf("%s beside it does not list it", list)
+	return "", fmt.Errorf("%s beside it does not list it", listName)
 }
 
-func (b builtIn) relay(ctx context.Context, v *server, prefix, sum string) (string, error) {
-	packed, err := os.CreateTemp("", "paddock-")
+// unpackAndUpload downloads a .tar.xz archive, checks its SHA-256 sum, and streams the disk in it to the server.
+func (c cloudImage) unpackAndUpload(ctx context.Context, srv *server, prefix, wantSum string) (string, error) {
+	archive, err := os.CreateTemp("", "paddock-")
 	if err != nil {
 		return "", err
 	}
-	defer packed.Close()
-	_ = os.Remove(packed.Name())
-	got := sha256.New()
-	const limit = 8 << 30
-	if err := b.download(ctx, b.file, io.MultiWriter(packed, got), limit); err != nil {
+	defer archive.Close()
+	_ = os.Remove(archive.Name()) // so that nothing is left if this process is killed
+	hash := sha256.New()
+	if err := c.download(ctx, c.file, io.MultiWriter(archive, hash), maxImageArchive); err != nil {
 		return "", err
-	} else if have := fmt.Sprintf("%x", got.Sum(nil)); have != sum {
-		return "", fmt.Errorf("checksum mismatch: it has %s, and %.64s is published", have, sum)
 	}
-	disk := pve.File{Content: "import", Name: prefix + ".raw"}
-	disk.Open = func() (io.ReadCloser, error) {
-		plain, err := xz.NewReader(bufio.NewReader(io.NewSectionReader(packed, 0, limit)))
-		for entries := tar.NewReader(plain); err == nil; {
-			var entry *tar.Header
-			if entry, err = entries.Next(); err == nil && path.Ext(entry.Name) == path.Ext(b.disk) {
-				disk.Size = entry.Size
-				return io.NopCloser(entries), nil
-			}
+	if sum := fmt.Sprintf("%x", hash.Sum(nil)); sum != wantSum {
+		return "", fmt.Errorf("checksum mismatch: it has %s, and %.64s is published", sum, wantSum)
+	}
+	_, size, err := c.openDisk(archive)
+	if err != nil {
+		return "", err
+	}
+	open := func() (io.ReadCloser, error) {
+		disk, _, err := c.openDisk(archive)
+		return io.NopCloser(disk), err
+	}
+	return srv.upload(ctx, pve.File{Content: "import", Name: prefix + ".raw", Size: size, Open: open})
+}
+
+// openDisk returns the first file in a .tar.xz archive that has the disk's extension.
+func (c cloudImage) openDisk(archive io.ReaderAt) (disk io.Reader, size int64, err error) {
+	unpacked, err := xz.NewReader(bufio.NewReader(io.NewSectionReader(archive, 0, maxImageArchive)))
+	if err != nil {
+		return nil, 0, fmt.Errorf("looking for %s in it: %w", c.disk, err)
+	}
+	entries := tar.NewReader(unpacked)
+	for {
+		entry, err := entries.Next()
+		if err != nil {
+			return nil, 0, fmt.Errorf("looking for %s in it: %w", c.disk, err)
 		}
-		return nil, fmt.Errorf("looking for %s in it: %w", b.disk, err)
+		if path.Ext(entry.Name) == path.Ext(c.disk) {
+			return entries, entry.Size, nil
+		}
 	}
-	if _, err := disk.Open(); err != nil {
-		return "", err
-	}
-	return v.upload(ctx, disk)
 }

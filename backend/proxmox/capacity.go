@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/docker/go-units"
 
@@ -13,83 +14,146 @@ import (
 	"paddock/spec"
 )
 
-// A size is what VMs take of a server.
-type size struct{ memory, cpus int64 }
+// resources are what VMs take of a server. The memory is in bytes.
+type resources struct{ memory, cpus int64 }
 
-func (a size) plus(b size) size { return size{a.memory + b.memory, a.cpus + b.cpus} }
+var (
+	defaultResources = resources{memory: 2 << 30, cpus: 2}
+	gatewayResources = resources{memory: 512 << 20, cpus: 1}
+)
 
-func (a size) String() string {
-	return fmt.Sprintf("%s and %d CPUs", units.BytesSize(float64(a.memory)), a.cpus)
+func resourcesOf(b *spec.Box) resources {
+	return resources{
+		memory: cmp.Or(b.Limits.Memory, defaultResources.memory),
+		cpus:   cmp.Or(int64(b.Limits.CPUs), defaultResources.cpus),
+	}
 }
 
-var gatewaySize = size{512 << 20, 1}
-
-func sizeOf(b *spec.Box) size {
-	return size{cmp.Or(b.Limits.Memory, 2<<30), cmp.Or(int64(b.Limits.CPUs), 2)}
+func (r resources) plus(other resources) resources {
+	return resources{memory: r.memory + other.memory, cpus: r.cpus + other.cpus}
 }
 
-func (p *plan) demand() (total size) {
+func (r resources) exceeds(limit resources) bool {
+	return r.memory > limit.memory || r.cpus > limit.cpus
+}
+
+func (r resources) String() string {
+	return fmt.Sprintf("%s and %d CPUs", units.BytesSize(float64(r.memory)), r.cpus)
+}
+
+// demand returns what one sandbox takes, with its gateway.
+func (p *plan) demand() resources {
+	var total resources
 	for i := range p.spec.Boxes {
-		total = total.plus(sizeOf(&p.spec.Boxes[i]))
+		total = total.plus(resourcesOf(&p.spec.Boxes[i]))
 	}
 	if needsGateway(p.spec) {
-		total = total.plus(gatewaySize)
+		total = total.plus(gatewayResources)
 	}
 	return total
 }
 
-// reserve admits the sandbox to its server, or says why it must wait. This
-// process's sandboxes count from here on, and those of other runs once their VMs exist.
+// reservations has this process's sandboxes on one server, from their admission to their removal.
+type reservations struct {
+	mu     sync.Mutex
+	byMark map[mark]*sandbox
+}
+
+func (r *reservations) add(s *sandbox) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byMark == nil {
+		r.byMark = map[mark]*sandbox{}
+	}
+	r.byMark[s.mark] = s
+}
+
+func (r *reservations) remove(s *sandbox) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.byMark, s.mark)
+}
+
+func (r *reservations) list() []*sandbox {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.byMark))
+}
+
+func (r *reservations) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.byMark)
+}
+
+// reserve sets aside memory, CPUs and subnets on the sandbox's server, or returns a noRoomError.
+// This process counts the sandbox from here on. Other runs count it once its VMs exist.
 func (s *sandbox) reserve(ctx context.Context) error {
-	v := s.server
-	v.admitting.Lock()
-	defer v.admitting.Unlock()
-	v.mu.Lock()
-	ours := slices.Collect(maps.Values(v.reserved))
-	v.mu.Unlock()
-	if err := s.fits(ctx, append(ours, s)); err != nil {
-		return err
-	} else if err := s.chooseSubnets(ctx, ours); err != nil {
+	srv := s.server
+	srv.admissionMu.Lock()
+	defer srv.admissionMu.Unlock()
+	others := srv.reservations.list()
+	if err := s.checkCapacity(ctx, append(slices.Clone(others), s)); err != nil {
 		return err
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.reserved[s.tag()] = s
+	if err := s.chooseSubnets(ctx, others); err != nil {
+		return err
+	}
+	srv.reservations.add(s)
 	return nil
 }
 
-// fits returns nil if the server can hold these sandboxes beside the other VMs that it has.
-func (s *sandbox) fits(ctx context.Context, counted []*sandbox) error {
-	v := s.server
-	node, err := pve.Get[struct {
+// capacity returns what the node has for all VMs together, and its number of real CPUs.
+func (srv *server) capacity(ctx context.Context) (capacity resources, realCPUs int64, err error) {
+	type nodeStatus struct {
 		Memory  struct{ Total pve.Number }
 		CPUInfo struct{ CPUs pve.Number }
-	}](ctx, v.api, v.node+"/status", nil)
+	}
+	node, err := pve.Get[nodeStatus](ctx, srv.api, srv.nodePath+"/status", nil)
+	if err != nil {
+		return resources{}, 0, err
+	}
+	memory := int64(node.Memory.Total)
+	keptForHost := min(memory/8, 4<<30)
+	realCPUs = int64(node.CPUInfo.CPUs)
+	return resources{memory: memory - keptForHost, cpus: realCPUs * int64(srv.settings.Overcommit)}, realCPUs, nil
+}
+
+// checkCapacity returns nil if the server can hold the reserved sandboxes beside its other VMs.
+// It refuses a sandbox that even an empty server could not hold.
+func (s *sandbox) checkCapacity(ctx context.Context, reserved []*sandbox) error {
+	capacity, realCPUs, err := s.server.capacity(ctx)
 	if err != nil {
 		return err
 	}
-	// The rest of the memory is for the host itself.
-	total, cores := int64(node.Memory.Total), int64(node.CPUInfo.CPUs)
-	room, need := size{total - min(total/8, 4<<30), cores * int64(v.settings.Overcommit)}, s.demand()
-	if need.memory > room.memory || need.cpus > room.cpus || slices.ContainsFunc(s.machines, func(m *machine) bool { return m.size.cpus > cores }) {
-		return s.spec.Origin.Refuse(spec.Problem{Message: fmt.Sprintf(
-			"the sandbox needs %s, but the Proxmox instance %s holds %s in all, and %d CPUs in one VM; ask for less", need, v.ID, room, cores)})
+	demand := s.demand()
+	hasOversizedVM := slices.ContainsFunc(s.machines, func(m *machine) bool { return m.resources.cpus > realCPUs })
+	if demand.exceeds(capacity) || hasOversizedVM {
+		message := fmt.Sprintf("the sandbox needs %s, but the Proxmox instance %s holds %s in all, and %d CPUs in one VM; ask for less",
+			demand, s.server.ID, capacity, realCPUs)
+		return s.spec.Origin.Refuse(spec.Problem{Message: message})
 	}
-	all, err := v.list(ctx)
+	vms, err := s.server.listVMs(ctx)
 	if err != nil {
 		return err
 	}
-	var used size
-	for _, other := range counted {
-		used = used.plus(other.demand())
-	}
-	for _, l := range all {
-		if l.Template == 0 && (l.Status != "stopped" || l.tagged(ownTag)) && !slices.ContainsFunc(counted, func(o *sandbox) bool { return l.tagged(o.tag()) }) {
-			used = used.plus(size{int64(l.MaxMem), int64(l.CPUs)})
-		}
-	}
-	if used.memory > room.memory || used.cpus > room.cpus {
-		return waitError(fmt.Sprintf("a sandbox needs %s, and other VMs leave too little of its %s", need, room))
+	if resourcesInUse(vms, reserved).exceeds(capacity) {
+		return noRoomError(fmt.Sprintf("a sandbox needs %s, and other VMs leave too little of its %s", demand, capacity))
 	}
 	return nil
+}
+
+// resourcesInUse adds up the reserved sandboxes, and the other VMs that run or that a run is about to start.
+func resourcesInUse(vms []vmSummary, reserved []*sandbox) resources {
+	var used resources
+	for _, s := range reserved {
+		used = used.plus(s.demand())
+	}
+	for _, vm := range vms {
+		active := vm.Template == 0 && (!vm.isStopped() || vm.hasTag(paddockTag))
+		if active && !slices.ContainsFunc(reserved, func(s *sandbox) bool { return vm.hasTag(s.tag()) }) {
+			used = used.plus(resources{memory: int64(vm.MaxMem), cpus: int64(vm.CPUs)})
+		}
+	}
+	return used
 }

@@ -9,97 +9,115 @@ import (
 	"time"
 
 	"paddock/backend"
-	"paddock/backend/proxmox/internal/pve"
 	"paddock/internal/backendkit/container"
 	"paddock/internal/guest/channel"
 	"paddock/internal/guest/wire"
+	"paddock/internal/util/retry"
 )
 
 const (
 	// settleTime is how long a main command must last for the box to count as started.
 	settleTime = 2 * time.Second
-	// killed is the exit code of a command that went with its guest, as in a reboot.
-	killed = 137
+	// mainPollPause comes between two polls of a main command, and bounds the cost of one that keeps printing.
+	mainPollPause = 500 * time.Millisecond
+	// mainPollWait is how long the guest may hold such a poll.
+	mainPollWait = 20 * time.Second
 )
 
-// A follower keeps up with a box's main command, through a guest of its own.
-type follower struct {
-	*box
-	guest    *channel.Guest
-	id       uint64
-	offsets  [2]int64
-	restored int
+// The exit codes of a main command that has none of its own.
+const (
+	exitCannotStart = 126
+	// exitKilled is for a command that was lost with its guest, as in a reboot.
+	exitKilled = 137
+)
+
+// A mainCommand follows a box's main command, through a guest of its own. One goroutine at a time uses it.
+type mainCommand struct {
+	box   *box
+	guest *channel.Guest
+	id    uint64
+	// offsets say how much of the standard output and error has been read.
+	offsets [2]int64
+	// restoresSeen is the box's count of restores at the last poll.
+	restoresSeen int64
 }
 
-// startMain runs the service's command. As in a container, the box ends with it.
-func (b *box) startMain(ctx context.Context) error {
-	args, config := container.MainCommand(b.box, nil, nil), b.Config()
+// startMainCommand runs the service's command, if it has one. As in a container, the box ends with it.
+func (b *box) startMainCommand(ctx context.Context) error {
+	args := container.MainCommand(b.spec, nil, nil)
 	if args == nil {
 		return nil
 	}
-	g, err := b.startGuest(ctx, b.user)
+	guest, err := b.startGuest(ctx, b.user)
 	if err != nil {
 		return err
 	}
-	if !b.windows && !slices.ContainsFunc(config.Env, func(v string) bool { return strings.HasPrefix(v, "HOME=") }) {
-		config.Env = append(config.Env, "HOME="+g.User.Home)
+	c := &mainCommand{box: b, guest: guest, id: guest.NewID()}
+	done, err := c.call(ctx, c.startRequest(args))
+	started := time.Now()
+	for err == nil && !done && time.Since(started) < settleTime {
+		done, err = c.poll(ctx, settleTime-time.Since(started))
 	}
-	f := &follower{box: b, guest: g, id: g.NewID()}
-	start := &wire.Request{Op: wire.OpStart, ID: f.id, EOF: !b.box.OpenStdin && !b.box.Terminal, Wait: settleTime, Command: wire.Command{
-		Args: args, Env: config.Env, Dir: config.WorkDir, Mark: math.MaxUint32,
-	}}
-	if b.box.Terminal && !b.windows {
-		start.Command.Rows, start.Command.Cols = 24, 80
+	if err != nil {
+		return err
 	}
-	done, err := f.ask(ctx, start)
-	for begun := time.Now(); err == nil && !done && time.Since(begun) < settleTime; {
-		done, err = f.poll(ctx, settleTime-time.Since(begun))
-	}
-	if err == nil {
-		b.sandbox.workers.Go(func() { f.follow(b.sandbox.life, done) })
-	}
-	return err
+	b.sandbox.workers.Go(func() { c.stopVMOnExit(b.sandbox.lifetime, done) })
+	return nil
 }
 
-func (f *follower) follow(ctx context.Context, done bool) {
-	// A server that is away is for the watch to report. The pause bounds the cost of a command that keeps printing.
-	for !done && pve.Sleep(ctx, 500*time.Millisecond) {
-		done, _ = f.poll(ctx, 20*time.Second)
+func (c *mainCommand) startRequest(args []string) *wire.Request {
+	b := c.box
+	config := b.Config()
+	command := wire.Command{Args: args, Env: config.Env, Dir: config.WorkDir, Mark: math.MaxUint32}
+	hasHome := slices.ContainsFunc(command.Env, func(v string) bool { return strings.HasPrefix(v, "HOME=") })
+	if !hasHome && !b.windows {
+		command.Env = append(command.Env, "HOME="+c.guest.User.Home)
 	}
-	if done {
-		_ = f.server.stop(ctx, f.machine.id) // the sandbox's removal tries again
+	if b.spec.Terminal && !b.windows {
+		command.Rows, command.Cols = 24, 80
 	}
+	keepsInputOpen := b.spec.OpenStdin || b.spec.Terminal
+	return &wire.Request{Op: wire.OpStart, ID: c.id, EOF: !keepsInputOpen, Wait: settleTime, Command: command}
 }
 
-func (f *follower) poll(ctx context.Context, wait time.Duration) (done bool, err error) {
-	f.mu.Lock()
-	if f.restored != f.restores {
-		// The guest has gone back to before the output that we have seen.
-		f.restored, f.offsets = f.restores, [2]int64{}
+// stopVMOnExit polls the command until it is done, which it may be already, and then stops the VM.
+func (c *mainCommand) stopVMOnExit(ctx context.Context, done bool) {
+	for !done {
+		if retry.Sleep(ctx, mainPollPause) != nil {
+			return
+		}
+		done, _ = c.poll(ctx, mainPollWait) // the box's Wait reports a server that is unreachable
 	}
-	f.mu.Unlock()
-	return f.ask(ctx, &wire.Request{Op: wire.OpPoll, ID: f.id, Offsets: f.offsets, Wait: wait})
+	_ = c.box.server.stopVM(ctx, c.box.id) // the sandbox's removal tries again
 }
 
-func (f *follower) ask(ctx context.Context, r *wire.Request) (done bool, err error) {
-	reply, err := f.guest.Call(ctx, r)
+func (c *mainCommand) poll(ctx context.Context, wait time.Duration) (done bool, err error) {
+	if restores := c.box.restores.Load(); restores != c.restoresSeen {
+		// A restore has taken the guest back to before the output that has been read.
+		c.restoresSeen = restores
+		c.offsets = [2]int64{}
+	}
+	return c.call(ctx, &wire.Request{Op: wire.OpPoll, ID: c.id, Offsets: c.offsets, Wait: wait})
+}
+
+// call sends a request about the command, and gives the box the output and the exit that the reply has.
+func (c *mainCommand) call(ctx context.Context, request *wire.Request) (done bool, err error) {
+	reply, err := c.guest.Call(ctx, request)
 	switch {
 	case errors.Is(err, channel.ErrLost):
-		reply = &wire.Reply{Done: true, Code: killed}
+		reply = &wire.Reply{Done: true, Code: exitKilled}
 	case err != nil:
 		return false, err
 	case reply.Errno != "":
-		reply = &wire.Reply{Done: true, Code: 126, Output: [2][]byte{1: []byte(reply.Message)}}
+		reply = &wire.Reply{Done: true, Code: exitCannotStart, Output: [2][]byte{1: []byte(reply.Message)}}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for i, data := range reply.Output {
-		f.offsets[i] = reply.Offsets[i] + int64(len(data))
-		_, _ = f.log.Write(data)
+	for stream, data := range reply.Output {
+		c.offsets[stream] = reply.Offsets[stream] + int64(len(data))
+		c.box.appendLog(data)
 	}
 	if reply.Done {
-		f.exit = backend.Exit{Code: int(reply.Code)}
-		close(f.ended)
+		c.box.mainExit = backend.Exit{Code: int(reply.Code)}
+		close(c.box.mainEnded)
 	}
 	return reply.Done, nil
 }

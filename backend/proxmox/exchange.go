@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"paddock/backend"
 	"paddock/backend/proxmox/internal/iso"
@@ -18,115 +17,141 @@ import (
 )
 
 const (
-	// discInput is the size from which a disc is quicker than parts.
-	discInput = 8 * optional.SmallInput
-	// exitNoInput is the guest program's code when it could not read its input.
+	// partSize is the most input that one request to the guest agent carries.
+	partSize = optional.SmallInput
+	// minCDInput is the size from which a CD is quicker than parts.
+	minCDInput = 8 * partSize
+	// maxPartRetries is how often the write of one part is retried.
+	maxPartRetries = 5
+	// exitNoInput is the guest program's exit code when it could not read its input.
 	exitNoInput = 75
 )
 
-var (
-	errPaused = errors.New("the VM is being saved or restored")
-	// errDamaged marks a failure that comes from the state of the VM's own files.
-	errDamaged = errors.New("the guest program cannot work in the VM")
-)
+var errPaused = errors.New("the VM is being saved or restored")
 
-// exchange is ability.Poller's Exchange. A nil user is root.
+// exchange runs the guest program once, as optional.Poller describes. A nil user is root.
 func (a *agent) exchange(ctx context.Context, user *backend.User, args []string, input []byte, limit int) ([]byte, error) {
-	era := a.paused.Load()
-	if era%2 == 1 {
+	epoch := a.pauseEpoch.Load()
+	if isPaused(epoch) {
 		return nil, errPaused
 	}
-	who := "-"
-	if user != nil && !a.windows {
-		who = fmt.Sprintf("%d:%d:%s", user.UID, user.GID, strings.ReplaceAll(strings.Trim(fmt.Sprint(user.Groups), "[]"), " ", ","))
-	}
-	result, err := a.carry(ctx, input, func(source, text string) (outcome, error) {
-		return a.run(ctx, text, slices.Concat([]string{a.place.path(guestProgram), "armored", source, who}, args)...)
+	status, err := a.runWithInput(ctx, input, func(source, stdin string) (execStatus, error) {
+		command := []string{a.platform.path(guestProgram), "armored", source, a.userArgument(user)}
+		return a.run(ctx, stdin, slices.Concat(command, args)...)
 	})
-	if cannotRun(err) || pve.Says(err, "failed to open file") {
-		// The box has removed the program or, by a reboot, the folder for parts.
-		if repairErr := a.install(ctx, guestProgram); repairErr != nil {
-			err = repairErr
+	if pve.IsAgentExecFailed(err) || pve.IsAgentOpenFailed(err) {
+		// The box has removed the program or, by a reboot, the directory for parts. The caller retries after the repair.
+		if installErr := a.install(ctx, guestProgram); installErr != nil {
+			err = installErr
 		}
 	}
 	switch {
-	case a.paused.Load() != era:
+	case a.pauseEpoch.Load() != epoch:
 		return nil, errPaused
 	case errors.Is(err, errStillRunning), errors.Is(err, pve.ErrTooLong):
-		return nil, nil // to the caller, a guest that is silent
-	case err == nil && result.ExitCode == exitNoInput:
-		err = fmt.Errorf("%w: %w", errDamaged, result.failure())
+		return nil, nil // the caller takes no output for a guest that is silent
+	case err == nil && status.ExitCode == exitNoInput:
+		err = fmt.Errorf("%w: %w", errVMDamaged, status.failure())
 	}
-	if err = a.judge(ctx, err); err != nil {
+	if err := a.attributeFailure(ctx, err); err != nil {
 		return nil, err
 	}
-	output, _ := base64.StdEncoding.DecodeString(result.Out)
+	output, _ := base64.StdEncoding.DecodeString(status.Out) // the caller checks whatever decodes
 	return output[:min(len(output), limit)], nil
 }
 
-// carry gets input into the VM by the quickest way, and calls run with the guest
-// program's name for that way, and the text for its standard input.
-func (a *agent) carry(ctx context.Context, input []byte, run func(source, text string) (outcome, error)) (outcome, error) {
-	if len(input) <= optional.SmallInput {
+// userArgument tells the guest program whom to run as: "UID:GID:GROUP,GROUP", or "-" for the guest agent's own user.
+func (a *agent) userArgument(user *backend.User) string {
+	if user == nil || a.windows {
+		return "-"
+	}
+	var groups []string
+	for _, gid := range user.Groups {
+		groups = append(groups, fmt.Sprint(gid))
+	}
+	return fmt.Sprintf("%d:%d:%s", user.UID, user.GID, strings.Join(groups, ","))
+}
+
+// A guestRunner runs the guest program. source tells the program where its input is, and is "-" for stdin.
+type guestRunner func(source, stdin string) (execStatus, error)
+
+// runWithInput gets input into the VM by the quickest way that works, and calls run.
+func (a *agent) runWithInput(ctx context.Context, input []byte, run guestRunner) (execStatus, error) {
+	if len(input) <= partSize {
 		return run("-", base64.StdEncoding.EncodeToString(input))
 	}
-	number := a.transfer.Add(1)
-	if len(input) >= discInput && !a.noDrive.Load() {
-		result, err := a.byDisc(ctx, number, input, run)
-		if err != nil || result.ExitCode != exitNoInput {
-			return result, err
+	transfer := a.transfers.Add(1)
+	if len(input) >= minCDInput && !a.cdUnusable.Load() {
+		status, err := a.runWithCD(ctx, transfer, input, run)
+		if err != nil || status.ExitCode != exitNoInput {
+			return status, err
 		}
-		a.noDrive.Store(true)
+		a.cdUnusable.Store(true)
 	}
-	prefix := a.place.parts + strconv.FormatInt(number, 10) + "-"
+	prefix := fmt.Sprintf("%s%d-", a.platform.partsDir, transfer)
 	count, err := a.writeParts(ctx, prefix, input)
 	if err != nil {
-		return outcome{}, err
+		return execStatus{}, err
 	}
 	return run(fmt.Sprintf("parts:%d:%s", count, prefix), "")
 }
 
-func (a *agent) byDisc(ctx context.Context, number int64, input []byte, run func(source, text string) (outcome, error)) (outcome, error) {
-	if a.driving.Acquire(ctx, 1) != nil {
-		return outcome{}, context.Cause(ctx)
+// runWithCD uploads the input as a CD, and has that in the drive while it calls run.
+func (a *agent) runWithCD(ctx context.Context, transfer int64, input []byte, run guestRunner) (execStatus, error) {
+	if a.cdLock.Acquire(ctx, 1) != nil {
+		return execStatus{}, context.Cause(ctx)
 	}
-	defer a.driving.Release(1)
-	label := fmt.Sprintf("PADDOCK_%d", number)
+	defer a.cdLock.Release(1)
+	label := fmt.Sprintf("PADDOCK_%d", transfer)
 	image, offsets := iso.Make(label, map[string][]byte{"input": input})
-	volume, err := a.server.uploadCD(ctx, fmt.Sprintf("%s-%d-%d", a.sandbox.tag(), a.id, number), image)
+	// The server's own failures are not wrapped here, since attributeFailure would take their status for the guest agent's.
+	volumeID, err := a.server.uploadCD(ctx, fmt.Sprintf("%s-%d-%d", a.sandbox.tag(), a.id, transfer), image)
 	if err != nil {
-		// As text, so that it is not taken for an answer of the agent's.
-		return outcome{}, errors.New(err.Error())
+		return execStatus{}, errors.New(err.Error())
 	}
-	defer func() {
-		// What this leaves, the sandbox's removal takes.
-		if a.insert(a.sandbox.life, "none") == nil {
-			_ = a.server.removeFile(a.sandbox.life, volume)
-		}
-	}()
-	if err := a.insert(ctx, volume); err != nil {
-		return outcome{}, errors.New("inserting a disc: " + err.Error())
+	defer a.discardCD(volumeID)
+	if err := a.insertCD(ctx, volumeID); err != nil {
+		return execStatus{}, errors.New("inserting a disc: " + err.Error())
 	}
 	return run(fmt.Sprintf("disc:%s:%d:%d", label, offsets["input"], len(input)), "")
 }
 
-func (a *agent) insert(ctx context.Context, volume string) error {
-	return a.server.api.Do(ctx, http.MethodPut, a.path()+"/config", pve.Params{a.drive: volume + ",media=cdrom"}, nil)
+func (a *agent) insertCD(ctx context.Context, volumeID string) error {
+	return a.server.api.Do(ctx, http.MethodPut, a.path()+"/config", pve.Params{a.cdDrive: cdSetting(volumeID)}, nil)
 }
 
-// writeParts writes data to numbered files, each as large as the server allows.
-func (a *agent) writeParts(ctx context.Context, prefix string, data []byte) (count int, err error) {
-	for part := range slices.Chunk(data, optional.SmallInput) {
-		params := pve.Params{"file": prefix + strconv.Itoa(count), "content": base64.StdEncoding.EncodeToString(part), "encode": false}
-		// An agent fails a call now and then, and starting again would never get through a large file.
-		for tries, begun := 0, time.Now(); ; tries++ {
-			if err = a.server.api.Do(ctx, http.MethodPost, a.path()+"/agent/file-write", params, nil); err == nil {
-				break
-			} else if tries == 5 || pve.Says(err, "failed to open file") || !pve.Pause(ctx, begun) {
-				return 0, err
-			}
+// discardCD ejects a CD and deletes it. If either fails, the CD goes with the sandbox.
+func (a *agent) discardCD(volumeID string) {
+	ctx := a.sandbox.lifetime
+	if err := a.insertCD(ctx, noCD); err != nil {
+		return
+	}
+	_ = a.server.removeFile(ctx, volumeID)
+}
+
+// writeParts writes data to files in the VM, whose names are prefix and a number from 0. It returns how many there are.
+func (a *agent) writeParts(ctx context.Context, prefix string, data []byte) (int, error) {
+	count := 0
+	for part := range slices.Chunk(data, partSize) {
+		if err := a.writePart(ctx, prefix+strconv.Itoa(count), part); err != nil {
+			return 0, err
 		}
 		count++
 	}
 	return count, nil
+}
+
+// writePart retries, since a guest agent fails a call now and then, and starting over would never get through a large file.
+func (a *agent) writePart(ctx context.Context, path string, content []byte) error {
+	params := pve.Params{"file": path, "content": base64.StdEncoding.EncodeToString(content), "encode": false}
+	poll := pve.StartPoll()
+	for retries := 0; ; retries++ {
+		err := a.server.api.Do(ctx, http.MethodPost, a.path()+"/agent/file-write", params, nil)
+		if err == nil || retries == maxPartRetries || pve.IsAgentOpenFailed(err) {
+			return err
+		}
+		if poll.Wait(ctx) != nil {
+			return err
+		}
+	}
 }

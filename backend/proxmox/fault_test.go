@@ -6,184 +6,216 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"paddock"
 	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
-// blame says whose fault an error is.
-func blame(err error) string {
-	if _, fault := errors.AsType[*paddock.FaultError](err); fault {
-		return "ours"
-	} else if _, inside := errors.AsType[*paddock.UnavailableError](err); inside {
-		return "the agent's"
-	} else if _, bad := errors.AsType[*spec.Error](err); bad {
-		return "the user's"
+// Whose fault an error is.
+const (
+	ourFault    = "ours"
+	agentsFault = "the agent's"
+	usersFault  = "the user's"
+)
+
+func whoseFault(err error) string {
+	if _, ok := errors.AsType[*paddock.FaultError](err); ok {
+		return ourFault
+	}
+	if _, ok := errors.AsType[*paddock.UnavailableError](err); ok {
+		return agentsFault
+	}
+	if isSpecError(err) {
+		return usersFault
 	}
 	return fmt.Sprint(err)
 }
 
-// failsCleanly runs alone, so that it can see a zone that is left.
-func (r *rig) failsCleanly(s *spec.Spec, whose string, words ...string) {
-	r.Helper()
-	before := zones(r.T)
-	_, err := r.try(s)
-	says(r.T, err, words...)
-	want(r.T, "whose fault", blame(err), whose)
-	r.holdsOnlyItsLease(before)
+// checkFailsCleanly checks that a start fails with these phrases and leaves nothing. The test must not be parallel.
+func (f *fixture) checkFailsCleanly(s *spec.Spec, fault string, phrases ...string) {
+	f.Helper()
+	zonesBefore := allZones(f)
+	_, err := f.tryOpen(s)
+	wantError(f, err, phrases...)
+	want(f, "whose fault", whoseFault(err), fault)
+	f.checkOnlyTheLeaseIsLeft(zonesBefore)
 }
 
-func (r *rig) holdsOnlyItsLease(zonesBefore string) {
-	r.Helper()
-	for line := range strings.Lines(held(r.T, r.run.ID())) {
+func (f *fixture) checkOnlyTheLeaseIsLeft(zonesBefore string) {
+	f.Helper()
+	for line := range strings.Lines(objectsOf(f, f.run.ID())) {
 		if !strings.HasPrefix(line, "/pools") {
-			r.Errorf("left behind: %s", line)
+			f.Errorf("left behind: %s", line)
 		}
 	}
-	want(r.T, "zones", zones(r.T), zonesBefore)
+	want(f, "zones", allZones(f), zonesBefore)
 }
 
 func TestFailedStarts(t *testing.T) {
+	tier.Declare(t, tier.Lab)
 	t.Run("a failed clone", func(t *testing.T) {
-		r := onStandIn(t, Options{})
-		s := machineOn(openNetwork)
+		f := newStandInFixture(t, Options{})
+		s := oneVM(openNetwork)
 		s.Boxes = append(s.Boxes, s.Boxes[0])
 		s.Boxes[1].Name = "second"
-		tellStandIn(t, "fail", pve.Params{"task": "qmclone", "match": r.run.ID(), "message": "clone failed: the base volume is damaged"})
-		r.failsCleanly(s, "ours", "cloning the template", "the base volume is damaged")
+		failNextTask(t, "qmclone", f.run.ID(), "clone failed: the base volume is damaged")
+		f.checkFailsCleanly(s, ourFault, "cloning the template", "the base volume is damaged")
 	})
 	t.Run("a full disk", func(t *testing.T) {
+		needStandIn(t)
+		operator() // reads its settings before they change
 		t.Setenv("PROXMOX_IMAGE_STORAGE", "full")
-		s := machineOn(openNetwork)
-		s.Boxes[0].Machine = &spec.Machine{Template: labMachine.Template, UEFI: true}
-		onStandIn(t, Options{}).failsCleanly(s, "ours", "a storage is full", "PROXMOX_IMAGE_STORAGE")
+		s := oneVMFrom(spec.Machine{Template: labMachine.Template, UEFI: true}, openNetwork)
+		newFixture(t, Options{}).checkFailsCleanly(s, ourFault, "a storage is full", "PROXMOX_IMAGE_STORAGE")
 	})
 	t.Run("a wrong password", func(t *testing.T) {
 		needServer(t)
-		operator()
+		operator() // reads its settings before they change
 		t.Setenv("PROXMOX_PASSWORD", "not-the-password")
 		t.Setenv("PADDOCK_PROXMOX_TOKEN", "")
-		r := newRig(t, Options{})
-		r.failsCleanly(machineOn(), "ours", "refused the password of")
-		_, err := r.try(machineOn())
-		want(t, "the secret is shown", strings.Contains(err.Error(), "not-the-password"), false)
+		f := newFixture(t, Options{})
+		f.checkFailsCleanly(oneVM(), ourFault, "refused the password of")
+		_, err := f.tryOpen(oneVM())
+		want(t, "the secret is shown", strings.Contains(fmt.Sprint(err), "not-the-password"), false)
 	})
 	t.Run("a guest without an agent", func(t *testing.T) {
-		s := machineOn(openNetwork)
-		s.Boxes[0].Machine = &spec.Machine{Template: "paddock-mute"}
-		r := onStandIn(t, Options{BootTime: 3 * time.Second})
-		r.failsCleanly(s, "ours", "the guest agent did not answer", "qemu-guest-agent")
+		f := newStandInFixture(t, Options{BootTime: time.Second})
+		s := oneVMFrom(spec.Machine{Template: "paddock-mute"}, openNetwork)
+		f.checkFailsCleanly(s, ourFault, "the guest agent did not answer", "qemu-guest-agent")
 		s.Boxes[0].Machine.NoAgent = true
-		_, err := r.exec(r.open(s), "true")
-		says(t, err, "has no guest agent")
+		_, err := f.exec(f.open(s), "true")
+		wantError(t, err, "has no guest agent")
 	})
 	t.Run("the firewall is off", func(t *testing.T) {
-		r := onStandIn(t, Options{})
-		ask[any](t, http.MethodPut, "/cluster/firewall/options", pve.Params{"enable": 0})
-		defer ask[any](t, http.MethodPut, "/cluster/firewall/options", pve.Params{"enable": 1})
-		r.failsCleanly(machineOn(openNetwork), "ours", "datacenter firewall is off", "--enable 1")
+		f := newStandInFixture(t, Options{})
+		operatorDo(t, http.MethodPut, "/cluster/firewall/options", pve.Params{"enable": 0})
+		defer operatorDo(t, http.MethodPut, "/cluster/firewall/options", pve.Params{"enable": 1})
+		f.checkFailsCleanly(oneVM(openNetwork), ourFault, "datacenter firewall is off", "--enable 1")
 	})
 	t.Run("the operator has changes pending", func(t *testing.T) {
-		r := onStandIn(t, Options{})
-		ask[any](t, http.MethodPost, "/cluster/sdn/zones", pve.Params{"type": "simple", "zone": "draft"})
-		defer ask[any](t, http.MethodDelete, "/cluster/sdn/zones/draft", nil)
-		r.failsCleanly(machineOn(openNetwork), "ours", "the SDN zone draft has changes that are not applied")
+		f := newStandInFixture(t, Options{})
+		operatorDo(t, http.MethodPost, "/cluster/sdn/zones", pve.Params{"type": "simple", "zone": "draft"})
+		defer operatorDo(t, http.MethodDelete, "/cluster/sdn/zones/draft", nil)
+		f.checkFailsCleanly(oneVM(openNetwork), ourFault, "the SDN zone draft has changes that are not applied")
 	})
 	t.Run("too large for the server", func(t *testing.T) {
-		s := machineOn()
+		s := oneVM()
 		s.Boxes[0].Limits.Memory = 1 << 50
-		newRig(t, Options{}).failsCleanly(s, "the user's", "the sandbox needs 1PiB")
+		newFixture(t, Options{}).checkFailsCleanly(s, usersFault, "the sandbox needs 1PiB")
 	})
 	t.Run("cancelled during the clone", func(t *testing.T) {
-		r, before := newRig(t, Options{}), zones(t)
+		f := newFixture(t, Options{})
+		zonesBefore := allZones(t)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		r.intercept(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
-			if strings.HasSuffix(request.URL.Path, "/clone") {
-				cancel()
-			}
-			return next.RoundTrip(request)
-		})
-		_, err := r.run.Open(ctx, machineOn(openNetwork), paddock.OpenOptions{})
+		f.before("/clone", cancel)
+		_, err := f.run.Open(ctx, oneVM(openNetwork), paddock.OpenOptions{})
 		want(t, "cancelled", errors.Is(err, context.Canceled), true)
-		r.holdsOnlyItsLease(before)
+		f.checkOnlyTheLeaseIsLeft(zonesBefore)
 	})
 }
 
 func TestCredentials(t *testing.T) {
-	r := onStandIn(t, Options{})
-	tellStandIn(t, "settings", pve.Params{"ticket_seconds": 1})
-	defer tellStandIn(t, "settings", pve.Params{"ticket_seconds": 7200})
-	logins := 0
-	r.intercept(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
-		if strings.HasSuffix(request.URL.Path, "/ticket") {
-			logins++
-		}
-		return next.RoundTrip(request)
+	tier.Declare(t, tier.Full)
+	t.Run("an expired ticket is renewed", func(t *testing.T) {
+		f := newStandInFixture(t, Options{})
+		setOnStandIn(t, "ticket_seconds", 1, 7200)
+		logins := 0
+		f.before("/ticket", func() { logins++ })
+		f.await(func() bool {
+			_, err := f.server.listVMs(t.Context())
+			must(t, err)
+			return logins >= 2
+		})
 	})
-	r.until(func() bool {
-		_, err := r.server.list(t.Context())
-		must(t, err)
-		return logins == 2
-	})
-	t.Setenv("PROXMOX_PASSWORD", "")
-	for token, problem := range map[string]string{os.Getenv("PADDOCK_LAB_PROXMOX_TOKEN"): "<nil>", "root@pam!lab=wrong": "refused the API token root@pam!lab;"} {
+	prepareWithToken := func(t *testing.T, token string) error {
+		needStandIn(t)
+		operator() // reads its settings before they change
+		t.Setenv("PROXMOX_PASSWORD", "")
 		t.Setenv("PADDOCK_PROXMOX_TOKEN", token)
-		says(t, newRig(t, Options{}).run.Prepare(t.Context(), machineOn(), paddock.OpenOptions{}), problem)
+		return newFixture(t, Options{}).run.Prepare(t.Context(), oneVM(), paddock.OpenOptions{})
 	}
+	t.Run("a token", func(t *testing.T) {
+		must(t, prepareWithToken(t, os.Getenv("PADDOCK_LAB_PROXMOX_TOKEN")))
+	})
+	t.Run("a wrong token", func(t *testing.T) {
+		wantError(t, prepareWithToken(t, "root@pam!lab=wrong"), "refused the API token root@pam!lab;")
+	})
 }
 
 func TestWhoseFault(t *testing.T) {
+	tier.Declare(t, tier.Full)
 	t.Parallel()
-	stop := func(r *rig, m *machine) { must(r, operator().stop(r.Context(), m.id)) }
+	stop := func(f *fixture, m *machine) { must(f, operator().stopVM(f.Context(), m.id)) }
 	for name, c := range map[string]struct {
-		allow        []string
-		harm         func(*rig, *paddock.Sandbox)
-		whose, words string
+		allow  []string
+		harm   func(*fixture, *paddock.Sandbox)
+		fault  string
+		phrase string
 	}{
-		"powered off inside":   {nil, func(r *rig, s *paddock.Sandbox) { _, _ = r.exec(s, "echo o >/proc/sysrq-trigger; sleep 987") }, "the agent's", "shut down"},
-		"stopped from outside": {nil, func(r *rig, s *paddock.Sandbox) { stop(r, r.inner(s).machines[0]) }, "ours", "stopped from outside"},
-		"the gateway is lost":  {[]string{"allowed.test"}, func(r *rig, s *paddock.Sandbox) { stop(r, r.inner(s).gateway) }, "ours", "gateway was lost"},
-		"the agent is stopped": {nil, func(r *rig, s *paddock.Sandbox) {
-			r.settings.silenceTime = 5 * time.Second
-			_, _ = r.exec(s, "pkill -STOP qemu-ga")
-		}, "the agent's", "helper process"},
+		"powered off inside": {
+			harm:   func(f *fixture, s *paddock.Sandbox) { _, _ = f.exec(s, "echo o >/proc/sysrq-trigger; sleep 987") },
+			fault:  agentsFault,
+			phrase: "shut down",
+		},
+		"stopped from outside": {
+			harm:   func(f *fixture, s *paddock.Sandbox) { stop(f, f.vm(s)) },
+			fault:  ourFault,
+			phrase: "stopped from outside",
+		},
+		"the gateway is lost": {
+			allow:  []string{"allowed.test"},
+			harm:   func(f *fixture, s *paddock.Sandbox) { stop(f, f.inner(s).gateway) },
+			fault:  ourFault,
+			phrase: "gateway was lost",
+		},
+		"the guest agent is stopped": {
+			harm: func(f *fixture, s *paddock.Sandbox) {
+				f.settings.agentTimeout = 5 * time.Second
+				_, _ = f.exec(s, "pkill -STOP qemu-ga")
+			},
+			fault:  agentsFault,
+			phrase: "helper process",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r, from := newRig(t, Options{}), machineOn()
+			f := newFixture(t, Options{})
+			from := oneVM()
 			from.Allow = c.allow
-			s := r.open(from)
-			c.harm(r, s)
-			_, err := r.exec(s, "sleep 987")
-			says(t, err, c.words)
-			want(t, "whose fault", blame(err), c.whose)
+			s := f.open(from)
+			c.harm(f, s)
+			_, err := f.exec(s, "sleep 987")
+			wantError(t, err, c.phrase)
+			want(t, "whose fault", whoseFault(err), c.fault)
 		})
 	}
 }
 
 func TestAReboot(t *testing.T) {
+	tier.Declare(t, tier.Full)
 	t.Parallel()
-	r := newRig(t, Options{})
-	s := r.open(machineOn())
-	_, err := r.exec(s, "echo x >>/count; sync; echo b >/proc/sysrq-trigger; sleep 987")
-	want(t, "whose fault", blame(err), "the agent's")
-	want(t, "runs", r.sh(s, "wc -l </count"), "1")
-	r.roundTrip(s, discInput/2)
+	f := newFixture(t, Options{})
+	s := f.open(oneVM())
+	_, err := f.exec(s, "echo x >>/count; sync; echo b >/proc/sysrq-trigger; sleep 987")
+	want(t, "whose fault", whoseFault(err), agentsFault)
+	want(t, "runs", f.output(s, "wc -l </count"), "1")
+	f.checkFileTransfer(s, minCDInput/2)
 }
 
 func TestARefusedRemoval(t *testing.T) {
+	tier.Declare(t, tier.Lab)
 	t.Parallel()
-	r := onStandIn(t, Options{})
-	from := machineOn()
-	from.Boxes[0].Machine = &spec.Machine{Template: labMachine.Template, NoAgent: true}
-	s := r.open(from)
-	id := r.inner(s).machines[0].id
-	tellStandIn(t, "fail", pve.Params{"task": "qmdestroy", "match": fmt.Sprint(id), "message": "storage 'old' does not exist"})
-	says(t, s.Close(), fmt.Sprint("VM ", id), "storage 'old' does not exist")
+	f := newStandInFixture(t, Options{})
+	s := f.open(oneVMWithoutAgent())
+	id := strconv.Itoa(f.vm(s).id)
+	failNextTask(t, "qmdestroy", id, "storage 'old' does not exist")
+	wantError(t, s.Close(), "VM "+id, "storage 'old' does not exist")
 	must(t, s.Close())
 }

@@ -2,16 +2,10 @@ package proxmox
 
 import (
 	"context"
-	"crypto/sha256"
-	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"paddock/backend/proxmox/internal/iso"
 	"paddock/backend/proxmox/internal/pve"
@@ -19,141 +13,106 @@ import (
 	"paddock/internal/backendkit/container"
 )
 
+// The scripts that install a program on Linux. In each, $1 is the program's path and $2 the directory for parts.
+// After a lost reply two may run at once, so each writes a file of its own and renames it.
 const (
-	guestProgram   = "guest"
-	gatewayProgram = "gateway"
-)
-
-// A place is where our files are in a VM. Only root, or an administrator, can write there.
-type place struct {
-	// folder and parts end in a separator.
-	folder, suffix, parts string
-	arch                  string
-}
-
-var (
-	linux   = place{folder: container.GuestFolder + "/", parts: "/run/paddock/", arch: "amd64"}
-	windows = place{folder: `C:\Windows\paddock\`, suffix: ".exe", parts: `C:\Windows\paddock\`, arch: "windows-amd64"}
-)
-
-func (p place) path(program string) string { return p.folder + "paddock-" + program + p.suffix }
-
-// A disc holds the programs for Linux. It stays on the server, for every run of this build.
-type disc struct {
-	volume, label string
-	// sectors has each program's first, and its count.
-	sectors map[string][2]int
-}
-
-func (v *server) programDisc(ctx context.Context) (*disc, error) {
-	return v.programs.Get(ctx, "", func() (*disc, error) {
-		guest, err := assets.Guest(linux.arch)
-		gateway, otherErr := assets.Gateway(linux.arch)
-		if err = errors.Join(err, otherErr); err != nil {
-			return nil, err
-		}
-		sum := fmt.Sprintf("%.12x", sha256.Sum256(slices.Concat(guest, gateway)))
-		files, name := map[string][]byte{guestProgram: guest, gatewayProgram: gateway}, "paddock-programs-"+sum
-		d := &disc{volume: v.volume("iso", name+".iso"), label: "PADDOCK_" + strings.ToUpper(sum), sectors: map[string][2]int{}}
-		image, offsets := iso.Make(d.label, files)
-		for program, content := range files {
-			d.sectors[program] = [2]int{offsets[program] / iso.Sector, (len(content) + iso.Sector - 1) / iso.Sector}
-		}
-		have, err := v.files(ctx, "iso")
-		if err == nil && !slices.Contains(have, volume{d.volume, pve.Number(len(image))}) {
-			_, err = v.uploadCD(ctx, name, image)
-		}
-		return d, err
-	})
-}
-
-// newAgent chooses a drive on the bus of the VM's disk, for which its system is sure to have a driver.
-func (m *machine) newAgent(ctx context.Context, c config) (a *agent, err error) {
-	a = &agent{machine: m, place: linux, driving: semaphore.NewWeighted(1), repairs: semaphore.NewWeighted(1)}
-	a.pace.Store(int64(20 * time.Millisecond))
-	bus, slots := "sata", 6
-	if diskBus(c) == "scsi" {
-		bus, slots = "scsi", 7
-	}
-	for slot := range slots {
-		if key := bus + strconv.Itoa(slot); c[key] == nil || strings.HasPrefix(c.text(key), "none,") {
-			a.drive = key
-		}
-	}
-	if a.drive == "" {
-		return nil, fmt.Errorf("its template has no free %s slot for a CD drive", bus)
-	} else if m.windows {
-		a.place = windows
-		return a, nil
-	}
-	a.program, err = m.server.programDisc(ctx)
-	return a, err
-}
-
-func (a *agent) firstDisc() string {
-	if a.program == nil {
-		return "none"
-	}
-	return a.program.volume
-}
-
-// The scripts take the program's path and the folder for parts. After a lost reply two
-// may run at once. Zeros after a program do no harm.
-const (
+	// prepareScript makes the directories, and undoes the read-only mount of an earlier install.
 	prepareScript = `umask 022; mkdir -p "${1%/*}" "$2" && chmod 700 "$2" || exit; umount "${1%/*}" 2>/dev/null; `
 	finishScript  = ` && chmod 755 "$1.$$" && mv -f "$1.$$" "$1"`
-	discScript    = prepareScript + `for drive in /dev/sr*; do
-		if [ "$(dd if="$drive" bs=8 skip=$3 count=4 2>/dev/null)" = "$4" ]; then dd if="$drive" of="$1.$$" bs=2048 skip=$5 count=$6` + finishScript + `; exit; fi
+
+	// copyFromCDScript finds the drive that has the label $4 at $3 blocks of 8 bytes, and copies $6 sectors from the sector $5.
+	// The zeros that fill the last sector do a program no harm.
+	copyFromCDScript = prepareScript + `for drive in /dev/sr*; do
+		if [ "$(dd if="$drive" bs=8 skip=$3 count=4 2>/dev/null)" = "$4" ]; then
+			dd if="$drive" of="$1.$$" bs=2048 skip=$5 count=$6` + finishScript + `; exit
+		fi
 	done; exit 75`
-	joinScript = `i=0; while [ $i -lt $4 ]; do cat "$3$i" || exit; i=$((i + 1)); done >"$1.$$"` + finishScript
+
+	// joinPartsScript joins the $4 parts whose names start with $3.
+	joinPartsScript = `i=0; while [ $i -lt $4 ]; do cat "$3$i" || exit; i=$((i + 1)); done >"$1.$$"` + finishScript
 )
 
-// install puts a program in the VM: from the disc if the guest sees that, and otherwise in parts.
+// install puts one of Paddock's programs in the VM. A failure that the VM caused is an errVMDamaged.
 func (a *agent) install(ctx context.Context, program string) error {
-	if a.repairs.Acquire(ctx, 1) != nil {
+	if a.installLock.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
-	defer a.repairs.Release(1)
-	err := a.copyProgram(ctx, program)
-	if err == nil && !a.windows && program == guestProgram {
-		_, err = a.insist(ctx, linux.path(guestProgram), "protect", container.GuestFolder)
+	defer a.installLock.Release(1)
+	var err error
+	if a.windows {
+		err = a.installOnWindows(ctx, program)
+	} else {
+		err = a.installOnLinux(ctx, program)
 	}
 	switch {
-	case err == nil, pve.Away(err), pve.Status(err) == http.StatusForbidden, ctx.Err() != nil:
+	case err == nil, pve.IsUnreachable(err), pve.Status(err) == http.StatusForbidden, ctx.Err() != nil:
 		return err
 	case a.windows:
-		return fmt.Errorf("%w: %w", errDamaged, err)
+		return fmt.Errorf("%w: %w", errVMDamaged, err)
 	}
-	return fmt.Errorf("%w: %w; it must be Linux on amd64, with sh, coreutils and an agent that allows guest-exec, or have os_type set", errDamaged, err)
+	return fmt.Errorf("%w: %w; it must be Linux on amd64, with sh, coreutils and an agent that allows guest-exec, or have os_type set",
+		errVMDamaged, err)
 }
 
-func (a *agent) copyProgram(ctx context.Context, program string) error {
-	path, prefix := a.place.path(program), a.place.parts+program
-	shell := func(script string, args ...string) error {
-		_, err := a.insist(ctx, append([]string{"sh", "-c", script, "sh", path, a.place.parts}, args...)...)
-		return err
+// installOnLinux copies the program from the CD if the VM can read that, and otherwise sends it in parts.
+func (a *agent) installOnLinux(ctx context.Context, program string) error {
+	if a.copyFromCD(ctx, program) != nil {
+		if err := a.copyInParts(ctx, program); err != nil {
+			return err
+		}
 	}
-	if a.windows {
-		_, _ = a.insist(ctx, "cmd.exe", "/c", "mkdir", windows.folder) // it may be there
-	} else if d := a.program; shell(discScript, strconv.Itoa(iso.LabelAt/8), d.label, strconv.Itoa(d.sectors[program][0]), strconv.Itoa(d.sectors[program][1])) == nil {
+	if program != guestProgram {
 		return nil
-	} else if err := shell(prepareScript + "true"); err != nil {
+	}
+	_, err := a.insist(ctx, linux.path(guestProgram), "protect", container.GuestFolder)
+	return err
+}
+
+func (a *agent) copyFromCD(ctx context.Context, program string) error {
+	sectors := a.programCD.extents[program]
+	return a.runInstallScript(ctx, copyFromCDScript, program,
+		strconv.Itoa(iso.LabelOffset/8), a.programCD.label, strconv.Itoa(sectors.first), strconv.Itoa(sectors.count))
+}
+
+func (a *agent) copyInParts(ctx context.Context, program string) error {
+	if err := a.runInstallScript(ctx, prepareScript+"true", program); err != nil {
 		return err
 	}
-	_, content, err := assets.Packed(program, a.place.arch)
+	prefix, count, err := a.writeProgramParts(ctx, program)
 	if err != nil {
 		return err
 	}
-	count, err := a.writeParts(ctx, prefix, content)
+	return a.runInstallScript(ctx, joinPartsScript, program, prefix, strconv.Itoa(count))
+}
+
+// runInstallScript runs a script for a program. args are $3 and those after it.
+func (a *agent) runInstallScript(ctx context.Context, script, program string, args ...string) error {
+	command := []string{"sh", "-c", script, "sh", linux.path(program), linux.partsDir}
+	_, err := a.insist(ctx, append(command, args...)...)
+	return err
+}
+
+func (a *agent) installOnWindows(ctx context.Context, program string) error {
+	_, _ = a.insist(ctx, "cmd.exe", "/c", "mkdir", windows.programDir) // this fails if the directory exists
+	prefix, count, err := a.writeProgramParts(ctx, program)
 	if err != nil {
 		return err
-	} else if !a.windows {
-		return shell(joinScript, prefix, strconv.Itoa(count))
 	}
 	var parts []string
 	for i := range count {
 		parts = append(parts, prefix+strconv.Itoa(i))
 	}
-	_, err = a.insist(ctx, "cmd.exe", "/c", "copy", "/b", "/y", strings.Join(parts, "+"), path)
+	_, err = a.insist(ctx, "cmd.exe", "/c", "copy", "/b", "/y", strings.Join(parts, "+"), windows.path(program))
 	return err
+}
+
+// writeProgramParts sends a program through the guest agent, and returns the start of the parts' names and their count.
+func (a *agent) writeProgramParts(ctx context.Context, program string) (prefix string, count int, err error) {
+	_, content, err := assets.Packed(program, a.platform.arch)
+	if err != nil {
+		return "", 0, err
+	}
+	prefix = a.platform.partsDir + program
+	count, err = a.writeParts(ctx, prefix, content)
+	return prefix, count, err
 }

@@ -3,7 +3,6 @@ package proxmox
 import (
 	"cmp"
 	"crypto/rand"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -13,15 +12,15 @@ import (
 )
 
 // A segment is one network of one sandbox. It is of one of three kinds:
-//   - closed: a VLAN that the host is not on. Its DHCP comes from the gateway.
+//   - closed: a VLAN that the host is not on. Its DHCP comes from the gateway. An egress network is of this kind.
 //   - open: a VNet on which the host is the router and the DHCP server.
-//   - existing: the operator's.
+//   - existing: a network of the operator's, which counts as open.
 type segment struct {
 	spec.Network
-	subnets  []spec.Subnet // nil until they are chosen, if the spec leaves that open
+	subnets  []spec.Subnet // nil until they are chosen, if the spec states none
 	existing bool
-	bridge   string
-	vlan     int
+	bridge   string // the id of its VNet
+	vlan     int    // of a closed segment
 	nics     []*nic
 }
 
@@ -30,162 +29,141 @@ type nic struct {
 	machine *machine
 	segment *segment
 	index   int
-	mac     string
-	fixed   bool
-	// address is known where it is fixed, or DHCP hands it out.
+	mac     string // in lower case
+	// address is valid if the spec states it, or once it is known what DHCP will hand out.
 	address netip.Addr
+	// fixed says that the spec states the address.
+	fixed bool
 }
 
-func (g *segment) subnetOf(address netip.Addr) spec.Subnet {
-	if i := slices.IndexFunc(g.subnets, func(n spec.Subnet) bool { return n.Prefix.Contains(address) }); i >= 0 {
-		return g.subnets[i]
+// isEgress reports whether the segment is a box's way to the gateway, and through that to what its allowlist has.
+func (seg *segment) isEgress() bool { return seg.Exit != "" }
+
+// subnetOf returns the segment's subnet that has the address, or the zero Subnet.
+func (seg *segment) subnetOf(address netip.Addr) spec.Subnet {
+	for _, subnet := range seg.subnets {
+		if subnet.Prefix.Contains(address) {
+			return subnet
+		}
 	}
 	return spec.Subnet{}
 }
 
-func hasDHCP(n spec.Subnet) bool { return len(n.DHCP) > 0 }
+func (seg *segment) hasSubnetWith(address netip.Addr) bool {
+	return seg.subnetOf(address).Prefix.IsValid()
+}
 
-// served reports whether the gateway has a part in the network.
-func served(s *spec.Spec, n *spec.Network) bool {
-	used := slices.ContainsFunc(s.Boxes, func(b spec.Box) bool {
+func (seg *segment) prefixes() []netip.Prefix {
+	var prefixes []netip.Prefix
+	for _, subnet := range seg.subnets {
+		prefixes = append(prefixes, subnet.Prefix)
+	}
+	return prefixes
+}
+
+// hasSubnetWith reports whether the address is in a subnet of any of the sandbox's segments.
+func (s *sandbox) hasSubnetWith(address netip.Addr) bool {
+	return slices.ContainsFunc(s.segments, func(seg *segment) bool { return seg.hasSubnetWith(address) })
+}
+
+func hasDHCP(subnet spec.Subnet) bool { return len(subnet.DHCP) > 0 }
+
+// gatewayServes reports whether the gateway is on a network, to serve DHCP or as the way out.
+func gatewayServes(s *spec.Spec, n *spec.Network) bool {
+	inUse := slices.ContainsFunc(s.Boxes, func(b spec.Box) bool {
 		return slices.ContainsFunc(b.Networks, func(a spec.Attachment) bool { return a.Network == n.Name })
 	})
-	return used && !n.Open && (n.Exit != "" || n.Segment == nil || slices.ContainsFunc(n.Segment.Subnets, hasDHCP))
+	if !inUse || n.Open {
+		return false
+	}
+	// A network without a Segment is a compose file's, and always has DHCP.
+	return n.Exit != "" || n.Segment == nil || slices.ContainsFunc(n.Segment.Subnets, hasDHCP)
 }
 
 func needsGateway(s *spec.Spec) bool {
-	return slices.ContainsFunc(s.Networks, func(n spec.Network) bool { return served(s, &n) })
+	return slices.ContainsFunc(s.Networks, func(n spec.Network) bool { return gatewayServes(s, &n) })
 }
 
-// statedSubnets returns nil for a network whose subnet is Paddock's to choose.
-func statedSubnets(n *spec.Network) []spec.Subnet {
-	if n.Segment != nil {
-		return append([]spec.Subnet{}, n.Segment.Subnets...)
-	} else if !n.Subnet.IsValid() {
-		return nil
-	}
-	return []spec.Subnet{wholeSubnet(n.Subnet.Masked(), n.Gateway)}
-}
-
-// wholeSubnet hands out every address after the first.
-func wholeSubnet(p netip.Prefix, gateway netip.Addr) spec.Subnet {
-	last := p.Addr().As4()
-	for bit := p.Bits(); bit < 32; bit++ {
-		last[bit/8] |= 0x80 >> (bit % 8)
-	}
-	first := p.Addr().Next()
-	return spec.Subnet{Prefix: p, Gateway: cmp.Or(gateway, first), Open: true, DHCP: [][2]netip.Addr{{first.Next(), netip.AddrFrom4(last).Prev()}}}
-}
-
-// fixedSubnets are those that can exist only once on a server, since the host routes them.
-func (p *plan) fixedSubnets() (fixed []netip.Prefix) {
-	for _, n := range p.spec.Networks {
-		for _, subnet := range statedSubnets(&n) {
-			if n.Open {
-				fixed = append(fixed, subnet.Prefix)
-			}
-		}
-	}
-	return fixed
-}
-
-// lay makes the segments and NICs of the sandbox's machines.
-func (s *sandbox) lay() {
-	named := map[string]*segment{}
+// layOutNetworks makes the sandbox's segments and NICs, in memory only.
+func (s *sandbox) layOutNetworks() {
 	for _, m := range s.machines {
-		for _, a := range m.box.Networks {
-			g := named[a.Network]
-			if n := s.spec.Network(a.Network); g == nil {
-				g = &segment{Network: *n, subnets: statedSubnets(n), existing: n.Segment != nil && n.Segment.Existing}
-				named[a.Network], s.segments = g, append(s.segments, g)
-			}
-			if g.existing && g.Segment.Alias == "" {
-				m.keepsNICs = true
+		for _, attachment := range m.spec.Networks {
+			seg := s.segmentFor(attachment.Network)
+			if seg.existing && seg.Segment.Alias == "" {
+				m.keepsTemplateNICs = true
 			} else {
-				m.attach(g, a)
+				m.attach(seg, attachment)
 			}
 		}
 	}
 	if s.gateway == nil {
 		return
 	}
-	for _, g := range s.segments {
-		if served(s.spec, &g.Network) {
-			s.gateway.attach(g, spec.Attachment{})
+	for _, seg := range s.segments {
+		if gatewayServes(s.spec, &seg.Network) {
+			s.gateway.attach(seg, spec.Attachment{})
 		}
 	}
-	if slices.ContainsFunc(s.segments, func(g *segment) bool { return g.Exit != "" }) {
+	if slices.ContainsFunc(s.segments, (*segment).isEgress) {
 		s.uplink = &segment{Network: spec.Network{Name: "uplink", Open: true}}
 		s.segments = append(s.segments, s.uplink)
 		s.gateway.attach(s.uplink, spec.Attachment{})
 	}
 }
 
-func (m *machine) attach(g *segment, a spec.Attachment) {
-	made := net.HardwareAddr{0x02, 0, 0, 0, 0, 0}
-	rand.Read(made[1:])
-	n := &nic{machine: m, segment: g, index: len(m.nics), mac: cmp.Or(strings.ToLower(a.MAC), made.String()), address: a.Address, fixed: a.Address.IsValid()}
-	m.nics, g.nics = append(m.nics, n), append(g.nics, n)
+// segmentFor returns the segment of one of the spec's networks, and adds it on first use.
+func (s *sandbox) segmentFor(name string) *segment {
+	for _, seg := range s.segments {
+		if seg.Name == name {
+			return seg
+		}
+	}
+	n := s.spec.Network(name)
+	seg := &segment{Network: *n, subnets: statedSubnets(n), existing: n.Segment != nil && n.Segment.Existing}
+	s.segments = append(s.segments, seg)
+	return seg
 }
 
-// lease gives each box on a closed segment an address, so that all are known before any starts.
-func (s *sandbox) lease(g *segment) error {
-	taken := map[netip.Addr]bool{}
-	for _, n := range g.subnets {
-		taken[n.Gateway] = true
+// attach gives the machine its next NIC.
+func (m *machine) attach(seg *segment, a spec.Attachment) {
+	n := &nic{
+		machine: m,
+		segment: seg,
+		index:   len(m.nics),
+		mac:     cmp.Or(strings.ToLower(a.MAC), randomMAC()),
+		address: a.Address,
+		fixed:   a.Address.IsValid(),
 	}
-	for _, n := range g.nics {
-		if n.fixed && (taken[n.address] || !g.subnetOf(n.address).Prefix.IsValid()) {
-			return s.refuse(n.machine.box.Key("networks."+g.Name), "%s is not a free address of the network; choose another", n.address)
-		}
-		taken[n.address] = true
-	}
-	for _, n := range g.nics {
-		if n.fixed || n.machine == s.gateway || g.Open || !slices.ContainsFunc(g.subnets, hasDHCP) {
-			continue
-		} else if n.address = g.firstFree(taken); !n.address.IsValid() {
-			return s.refuse("networks."+g.Name, "its DHCP ranges have too few addresses for its VMs; widen them")
-		}
-		taken[n.address] = true
-	}
-	return nil
+	m.nics = append(m.nics, n)
+	seg.nics = append(seg.nics, n)
 }
 
-func (g *segment) firstFree(taken map[netip.Addr]bool) netip.Addr {
-	for _, n := range g.subnets {
-		for _, span := range n.DHCP {
-			for a := span[0]; a.IsValid() && a.Compare(span[1]) <= 0; a = a.Next() {
-				if !taken[a] {
-					return a
-				}
-			}
-		}
-	}
-	return netip.Addr{}
+// randomMAC returns a locally administered unicast address.
+func randomMAC() string {
+	mac := net.HardwareAddr{0x02, 0, 0, 0, 0, 0}
+	rand.Read(mac[1:])
+	return mac.String()
 }
 
 // peers returns the names that a machine can resolve: those of the boxes on its networks.
-func (s *sandbox) peers(m *machine) (hosts []spec.Host) {
+func (m *machine) peers() []spec.Host {
+	if len(m.nics) == 0 || m.sandbox.spec.Strangers {
+		return nil
+	}
+	var hosts []spec.Host
 	for _, own := range m.nics {
 		for _, n := range own.segment.nics {
-			if b := n.machine.box; n.address.IsValid() && n.machine != s.gateway && !s.spec.Strangers {
-				for _, name := range append([]string{b.Name, b.Hostname}, b.Networks[n.index].Aliases...) {
-					if h := (spec.Host{Name: name, Address: n.address.String()}); name != "" && !slices.Contains(hosts, h) {
-						hosts = append(hosts, h)
-					}
+			if !n.address.IsValid() || n.machine.isGateway() {
+				continue
+			}
+			peer := n.machine.spec
+			for _, name := range append([]string{peer.Name, peer.Hostname}, peer.Networks[n.index].Aliases...) {
+				host := spec.Host{Name: name, Address: n.address.String()}
+				if name != "" && !slices.Contains(hosts, host) {
+					hosts = append(hosts, host)
 				}
 			}
 		}
 	}
 	return hosts
-}
-
-// setting is the NIC in a VM's config. A closed one goes without the VM firewall,
-// which would put a bridge of the host's between it and its VLAN.
-func (n *nic) setting() string {
-	text := fmt.Sprintf("%s=%s,bridge=%s", cmp.Or(n.machine.box.Machine.NICModel, "virtio"), strings.ToUpper(n.mac), n.segment.bridge)
-	if n.segment.Open {
-		return text + ",firewall=1"
-	}
-	return fmt.Sprintf("%s,tag=%d", text, n.segment.vlan)
 }

@@ -10,92 +10,140 @@ import (
 
 	"paddock/backend"
 	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/util/retry"
 )
 
-// A lease is an empty resource pool, whose comment says until when a run counts
-// as alive by the server's clock. Once that has passed, any other run removes
-// what it owned.
+// A lease shows other runs that a run is alive. On the server it is an empty resource pool, whose comment says when
+// it expires by the server's clock. Once it has expired, any other run removes what the run owned.
 type lease struct {
-	turn sync.Mutex
-	end  func() // nil until it has begun
+	mu           sync.Mutex // held while the lease is first written
+	stopRenewing func()     // nil until then
 }
 
-// leasePool names the node too, since pools belong to the whole cluster.
-func (v *server) leasePool(run string) string { return ownTag + "-" + run + "-" + v.Node }
-
-func (v *server) writeLease(ctx context.Context, method, run, holder string) error {
-	until := strconv.FormatInt(v.api.Now().Add(v.settings.Lease).Unix(), 10)
-	return v.api.Do(ctx, method, "/pools", pve.Params{"poolid": v.leasePool(run), "comment": mark{run, holder}.text(until)}, nil)
+// A leaseTable has the leases that this process holds on one server.
+type leaseTable struct {
+	mu    sync.Mutex
+	byRun map[string]*lease
 }
 
-// hold makes sure that the run has a lease, and keeps renewing it until release.
-func (v *server) hold(ctx context.Context, run string, notify backend.Notify) error {
-	v.mu.Lock()
-	if v.leases[run] == nil {
-		v.leases[run] = new(lease)
+func (t *leaseTable) getOrAdd(run string) *lease {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byRun == nil {
+		t.byRun = map[string]*lease{}
 	}
-	l := v.leases[run]
-	v.mu.Unlock()
-	l.turn.Lock()
-	defer l.turn.Unlock()
-	if l.end != nil {
+	if t.byRun[run] == nil {
+		t.byRun[run] = new(lease)
+	}
+	return t.byRun[run]
+}
+
+func (t *leaseTable) has(run string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byRun[run] != nil
+}
+
+// remove returns the run's lease, or nil if there was none.
+func (t *leaseTable) remove(run string) *lease {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l := t.byRun[run]
+	delete(t.byRun, run)
+	return l
+}
+
+type resourcePool struct{ PoolID, Comment string }
+
+func (srv *server) listPools(ctx context.Context) ([]resourcePool, error) {
+	return pve.Get[[]resourcePool](ctx, srv.api, "/pools", nil)
+}
+
+// leasePoolID includes the node, since pools belong to the whole cluster.
+func (srv *server) leasePoolID(run string) string { return paddockTag + "-" + run + "-" + srv.Node }
+
+// writeLease creates the pool with POST, or updates it with PUT.
+func (srv *server) writeLease(ctx context.Context, method string, holder mark) error {
+	expiry := srv.api.Now().Add(srv.settings.Lease).Unix()
+	params := pve.Params{"poolid": srv.leasePoolID(holder.run), "comment": holder.text(strconv.FormatInt(expiry, 10))}
+	return srv.api.Do(ctx, method, "/pools", params, nil)
+}
+
+// renewLease extends the run's lease, and creates it if it does not exist.
+func (srv *server) renewLease(ctx context.Context, run string) error {
+	holder := mark{run: run, sandbox: "lease"}
+	err := srv.writeLease(ctx, http.MethodPut, holder)
+	if pve.IsNotFound(err) {
+		return ignoreAlreadyExists(srv.writeLease(ctx, http.MethodPost, holder))
+	}
+	return err
+}
+
+// acquireLease makes sure that the run has a lease, and renews it until releaseLease.
+// A run's first call also removes what expired runs left.
+func (srv *server) acquireLease(ctx context.Context, run string, notify backend.Notify) error {
+	l := srv.leases.getOrAdd(run)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stopRenewing != nil {
 		return nil
 	}
-	renew := func(ctx context.Context) error {
-		err := v.writeLease(ctx, http.MethodPut, run, "lease")
-		if pve.Missing(err) {
-			return ignoreExisting(v.writeLease(ctx, http.MethodPost, run, "lease"))
-		}
-		return err
-	}
-	if err := renew(ctx); err != nil {
+	if err := srv.renewLease(ctx, run); err != nil {
 		return fmt.Errorf("recording the run's lease: %w", err)
 	}
-	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var renewing sync.WaitGroup
-	renewing.Go(func() {
-		for pve.Sleep(life, v.settings.Lease/5) {
-			_ = renew(life) // there are more tries before it runs out
+	renewCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		for retry.Sleep(renewCtx, srv.settings.Lease/5) == nil {
+			_ = srv.renewLease(renewCtx, run) // there are more attempts before it expires
 		}
 	})
-	l.end = func() {
+	l.stopRenewing = func() {
 		cancel()
-		renewing.Wait()
+		renewer.Wait()
 	}
-	v.reap(ctx, notify)
+	srv.reapExpiredRuns(ctx, notify)
 	return nil
 }
 
-// release stops renewing a lease, and reports whether it was this process's.
-func (v *server) release(run string) bool {
-	v.mu.Lock()
-	l := v.leases[run]
-	delete(v.leases, run)
-	v.mu.Unlock()
-	if l != nil && l.end != nil {
-		l.end()
+// releaseLease stops renewing a lease, and reports whether this process held it. The pool stays until deleteLease.
+func (srv *server) releaseLease(run string) bool {
+	l := srv.leases.remove(run)
+	if l == nil {
+		return false
 	}
-	return l != nil
+	if l.stopRenewing != nil {
+		l.stopRenewing()
+	}
+	return true
 }
 
-type pool struct{ PoolID, Comment string }
+func (srv *server) deleteLease(ctx context.Context, run string) error {
+	return ignoreNotFound(srv.api.Do(ctx, http.MethodDelete, "/pools", pve.Params{"poolid": srv.leasePoolID(run)}, nil))
+}
 
-// reap removes what belongs to runs whose lease has run out. A failure there is not this run's.
-func (v *server) reap(ctx context.Context, notify backend.Notify) {
-	pools, _ := pve.Get[[]pool](ctx, v.api, "/pools", nil)
+// expiredRun returns the run whose lease the pool is, if that lease is for this node, has expired and is not this process's.
+func (srv *server) expiredRun(p resourcePool) (run string, expired bool) {
+	holder, extra := parseMark(p.Comment)
+	expiry, err := strconv.ParseInt(strings.Join(extra, " "), 10, 64)
+	if err != nil || srv.leases.has(holder.run) || p.PoolID != srv.leasePoolID(holder.run) {
+		return "", false
+	}
+	return holder.run, srv.api.Now().Unix() > expiry
+}
+
+// reapExpiredRuns removes what belongs to runs whose lease has expired. A failure only warns, since it is not this run's.
+func (srv *server) reapExpiredRuns(ctx context.Context, notify backend.Notify) {
+	pools, _ := srv.listPools(ctx)
 	for _, p := range pools {
-		owner, more := parseMark(p.Comment)
-		until, err := strconv.ParseInt(strings.Join(more, " "), 10, 64)
-		v.mu.Lock()
-		ours := v.leases[owner.run] != nil
-		v.mu.Unlock()
-		if err != nil || ours || p.PoolID != v.leasePool(owner.run) || v.api.Now().Unix() <= until {
+		run, expired := srv.expiredRun(p)
+		if !expired {
 			continue
 		}
-		notice := backend.Notice{Kind: backend.Info, Text: fmt.Sprintf("removed what run %s left on the Proxmox instance %s", owner.run, v.ID)}
-		if err := v.sweep(ctx, owner.run, nil); err != nil {
-			notice = backend.Notice{Kind: backend.Warning, Text: fmt.Sprintf("run %s has died, and not all that it left can be removed: %v", owner.run, err)}
+		if err := srv.sweepRun(ctx, run, nil); err != nil {
+			notifyf(notify, backend.Warning, "run %s has died, and not all that it left can be removed: %v", run, err)
+		} else {
+			notifyf(notify, backend.Info, "removed what run %s left on the Proxmox instance %s", run, srv.ID)
 		}
-		notify(notice)
 	}
 }

@@ -7,174 +7,141 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/util/retry"
 	"paddock/spec"
 )
 
-// A machine is one VM of a sandbox.
+// A machine is one VM of a sandbox: a box's, or the gateway's.
 type machine struct {
-	sandbox *sandbox
-	server  *server
-	box     *spec.Box
-	size    size
-	nics    []*nic
-	// keepsNICs leaves it the NICs of its template.
-	keepsNICs bool
-	template  *template // nil if it is to become one
-	windows   bool
+	sandbox   *sandbox
+	server    *server
+	spec      *spec.Box
+	resources resources
+	nics      []*nic
+	// keepsTemplateNICs says that the VM stays on the networks of its template.
+	keepsTemplateNICs bool
+	template          *template // nil if the VM is to become a template
+	windows           bool
 
-	id    int
-	agent *agent
-	// saving is held for a snapshot or a restore, when the VM may seem to have stopped.
-	saving  sync.Mutex
-	started time.Time // by the server's clock
+	id        int
+	agent     *agent    // nil if the VM has no guest agent
+	startedAt time.Time // by the server's clock
+	// snapshotMu is held during a snapshot or a restore, when the VM may seem to have stopped.
+	snapshotMu sync.Mutex
 }
 
-func (s *sandbox) newMachine(b *spec.Box, size size) *machine {
-	return &machine{sandbox: s, server: s.server, box: b, size: size}
-}
+func (m *machine) path() string { return m.server.vmPath(m.id) }
 
-func (m *machine) path() string { return m.server.vm(m.id) }
+func (m *machine) isGateway() bool { return m == m.sandbox.gateway }
 
+// explain names the VM in an error, unless the error is nil or the spec's.
 func (m *machine) explain(err error) error {
-	if _, bad := errors.AsType[*spec.Error](err); err == nil || bad {
+	if err == nil || isSpecError(err) {
 		return err
 	}
-	return fmt.Errorf("VM %s: %w", m.box.Name, explain(err))
+	return fmt.Errorf("VM %s: %w", m.spec.Name, withStorageHint(err))
 }
 
-// create clones the template. The server's own choice of id reserves nothing, so
-// it picks one at random, and the server lets only one taker have it. With six
-// digits, the names of the VM's devices still fit the kernel's limit.
+// VM ids have six digits, with which the names of a VM's network devices still fit the kernel's limit.
+const (
+	minVMID         = 100_000
+	maxVMID         = 999_999
+	maxVMIDAttempts = 20
+)
+
+// create makes the VM under a random id, which the server gives to only one taker.
+// Asking the server for a free id would not help, since its answer reserves nothing.
 func (m *machine) create(ctx context.Context) error {
-	v, s := m.server, m.sandbox
-	for range 20 {
-		m.id = 100_000 + rand.N(900_000)
-		path, params := v.node+"/qemu", pve.Params{"name": s.tag(), "description": s.text(strconv.Itoa(m.id))}
-		if m.template != nil {
-			path, params["newid"], params["full"] = v.vm(m.template.id)+"/clone", m.id, false
-		} else {
-			maps.Copy(params, s.build)
-			params["vmid"] = m.id
-		}
-		err := v.api.Task(ctx, http.MethodPost, path, params)
-		if err != nil && m.template != nil {
-			err = fmt.Errorf("cloning the template %d: %w", m.template.id, err)
-		}
-		if !pve.Exists(err) {
+	for range maxVMIDAttempts {
+		m.id = minVMID + rand.N(maxVMID-minVMID+1)
+		if err := m.createWithID(ctx); !pve.IsAlreadyExists(err) {
 			return err
 		}
-		// It may be our own, from a request whose reply was lost.
-		if c, err := m.unlocked(ctx); err != nil && !pve.Missing(err) || s.owns(c, m.id) {
+		// The VM that has the id may be our own, from a request whose reply was lost.
+		config, err := m.awaitUnlocked(ctx)
+		if err != nil && !pve.IsNotFound(err) {
 			return err
+		}
+		if m.sandbox.ownsVM(config, m.id) {
+			return nil
 		}
 	}
 	return errors.New("found no free VM id")
 }
 
-// unlocked returns the VM's config once no task is at work on it.
-func (m *machine) unlocked(ctx context.Context) (config, error) {
-	for begun := time.Now(); ; {
-		if c, err := m.server.config(ctx, m.id); err != nil || c["lock"] == nil {
-			return c, err
-		} else if !pve.Pause(ctx, begun) {
-			return nil, context.Cause(ctx)
+// createWithID makes a linked clone of the template or, in a template's build, a new VM.
+func (m *machine) createWithID(ctx context.Context) error {
+	srv := m.server
+	params := pve.Params{"name": m.sandbox.tag(), "description": m.sandbox.vmDescription(m.id)}
+	if m.template == nil {
+		maps.Copy(params, m.sandbox.buildParams)
+		params["vmid"] = m.id
+		return srv.api.Task(ctx, http.MethodPost, srv.nodePath+"/qemu", params)
+	}
+	params["newid"] = m.id
+	params["full"] = false
+	if err := srv.api.Task(ctx, http.MethodPost, srv.vmPath(m.template.id)+"/clone", params); err != nil {
+		return fmt.Errorf("cloning the template %d: %w", m.template.id, err)
+	}
+	return nil
+}
+
+// awaitUnlocked returns the VM's config once no task is at work on it.
+func (m *machine) awaitUnlocked(ctx context.Context) (vmConfig, error) {
+	poll := pve.StartPoll()
+	for {
+		config, err := m.server.readConfig(ctx, m.id)
+		if err != nil || config["lock"] == nil {
+			return config, err
+		}
+		if err := poll.Wait(ctx); err != nil {
+			return nil, err
 		}
 	}
 }
 
-var (
-	nicKey       = regexp.MustCompile(`^net(\d+)$`)
-	firewallFlag = regexp.MustCompile(`,firewall=\d`)
-	notInName    = regexp.MustCompile(`[^a-zA-Z0-9]+`)
-)
-
-// configure gives the VM its hardware. The tags of its template go: the Proxmox
-// plugin for Inspect destroys every VM that is tagged "inspect".
-func (m *machine) configure(ctx context.Context) error {
-	v, s, from := m.server, m.sandbox, m.box.Machine
-	c, err := v.config(ctx, m.id)
-	if err != nil {
-		return err
-	}
-	params := pve.Params{
-		"tags": ownTag + ";" + s.tag(), "memory": strconv.FormatInt(m.size.memory>>20, 10), "cores": m.size.cpus, "sockets": 1,
-		"agent": "enabled=0", "onboot": false, "protection": false,
-	}
-	if name := strings.Trim(notInName.ReplaceAllString(m.box.Name, "-"), "-"); name != "" {
-		params["name"] = name
-	}
-	for key, value := range map[string]string{"ostype": from.OS, "cpu": from.CPU} {
-		if value != "" {
-			params[key] = value
-		}
-	}
-	if from.UEFI {
-		if params["bios"] = "ovmf"; c["efidisk0"] == nil {
-			params["efidisk0"] = v.ImageStorage + ":1,efitype=4m,pre-enrolled-keys=0"
-		}
-	}
-	if !from.NoAgent {
-		if m.agent, err = m.newAgent(ctx, c); err != nil {
-			return err
-		}
-		params["agent"], params[m.agent.drive] = "enabled=1", m.agent.firstDisc()+",media=cdrom"
-	}
-	for _, n := range m.nics {
-		params["net"+strconv.Itoa(n.index)] = n.setting()
-	}
-	var unwanted []string
-	for _, key := range slices.Sorted(maps.Keys(c)) {
-		switch number := nicKey.FindStringSubmatch(key); {
-		case number != nil && m.keepsNICs:
-			index, _ := strconv.Atoi(number[1])
-			params[key] = firewallFlag.ReplaceAllString(c.text(key), "") + ",firewall=1"
-			m.nics = append(m.nics, &nic{machine: m, index: index, segment: &segment{Network: spec.Network{Open: true}, existing: true}})
-		case number != nil, key == "vcpus", key == "balloon":
-			unwanted = append(unwanted, key)
-		}
-	}
-	// Apart, so that the address of an old NIC is given back before a new one takes its name.
-	if unwanted != nil {
-		if err := m.set(ctx, pve.Params{"delete": strings.Join(unwanted, ",")}); err != nil {
-			return err
-		}
-	}
-	return m.set(ctx, params)
-}
-
-func (m *machine) set(ctx context.Context, params pve.Params) error {
+func (m *machine) updateConfig(ctx context.Context, params pve.Params) error {
 	return m.server.api.Task(ctx, http.MethodPost, m.path()+"/config", params)
 }
 
-// powerOn starts the VM.
+// bridgeTimeout is how long a start is retried for a missing bridge.
+// The node may not have made the bridge yet, if it is busy with the network reloads of other runs.
+const bridgeTimeout = 30 * time.Second
+
 func (m *machine) powerOn(ctx context.Context) error {
-	m.started = m.server.api.Now()
-	for begun := time.Now(); ; {
-		whole, cancel := context.WithTimeout(m.sandbox.life, stepTime)
-		err := m.server.api.Task(whole, http.MethodPost, m.path()+"/status/start", nil)
-		if cancel(); err == nil || pve.Says(err, "already running") {
+	start := func(ctx context.Context) error {
+		return m.server.api.Task(ctx, http.MethodPost, m.path()+"/status/start", nil)
+	}
+	m.startedAt = m.server.api.Now()
+	firstAttempt := time.Now()
+	for {
+		err := m.sandbox.runStep(start)
+		if err == nil || pve.IsAlreadyRunning(err) {
 			return nil
 		}
-		// The node may not have made the bridge yet, if it is busy with the reloads of other runs.
-		if !pve.Says(err, "bridge") || time.Since(begun) > 30*time.Second || !pve.Sleep(ctx, time.Second) {
-			return fmt.Errorf("starting VM %d: %w", m.id, explain(err))
+		err = fmt.Errorf("starting VM %d: %w", m.id, withStorageHint(err))
+		if !pve.IsBridgeMissing(err) || time.Since(firstAttempt) > bridgeTimeout {
+			return err
+		}
+		if retry.Sleep(ctx, time.Second) != nil {
+			return err
 		}
 	}
 }
 
-// boot starts the VM and, if it has an agent, puts one of our programs there.
+// boot starts the VM and, if it has a guest agent, installs one of Paddock's programs in it.
 func (m *machine) boot(ctx context.Context, program string) error {
-	if err := m.powerOn(ctx); err != nil || m.agent == nil {
+	if err := m.powerOn(ctx); err != nil {
 		return err
-	} else if err := m.agent.await(ctx, m.server.settings.BootTime); err != nil {
+	}
+	if m.agent == nil {
+		return nil
+	}
+	if err := m.agent.awaitReady(ctx, m.server.settings.BootTime); err != nil {
 		return err
 	}
 	return m.agent.install(ctx, program)

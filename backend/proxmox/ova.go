@@ -16,53 +16,84 @@ import (
 	"paddock/spec"
 )
 
+// maxDisks says how many disks a VM can have on each bus.
+var maxDisks = map[string]int{"ide": 4, "scsi": 6}
+
+// An ovaInfo is what Paddock reads of an OVA. The OVF in it is not read.
+type ovaInfo struct {
+	sha256 string
+	disks  []string // the names of the .vmdk files, in order
+}
+
 // ovaRecipe names the template after the file's content, so a changed OVA is imported again.
 func (s *sandbox) ovaRecipe(ctx context.Context, from *spec.Machine) (*recipe, error) {
-	info, err := os.Stat(from.OVA)
+	stat, err := os.Stat(from.OVA)
 	if err != nil {
 		return nil, err
 	}
-	bus := cmp.Or(from.DiskBus, "scsi")
-	about, err := s.archives.Get(ctx, fmt.Sprint(from.OVA, info.Size(), info.ModTime()), func() (*archive, error) { return readOVA(from.OVA) })
+	cacheKey := fmt.Sprint(from.OVA, stat.Size(), stat.ModTime())
+	ova, err := s.backend.ovas.Get(ctx, cacheKey, func() (*ovaInfo, error) { return readOVA(from.OVA) })
 	if err != nil {
 		return nil, fmt.Errorf("%s is not an OVA that Proxmox can import: %w", from.OVA, err)
-	} else if most := map[string]int{"ide": 4, "scsi": 6}[bus]; len(about.disks) > most {
-		return nil, fmt.Errorf("%s has %d disks, and a VM can have %d on %s", from.OVA, len(about.disks), most, bus)
+	}
+	bus := cmp.Or(from.DiskBus, "scsi")
+	if len(ova.disks) > maxDisks[bus] {
+		return nil, fmt.Errorf("%s has %d disks, and a VM can have %d on %s", from.OVA, len(ova.disks), maxDisks[bus], bus)
+	}
+	fetchDisks := func(ctx context.Context, prefix string) ([]string, error) {
+		volumeID, err := s.server.upload(ctx, pve.File{
+			Content: "import",
+			Name:    prefix + ".ova",
+			Size:    stat.Size(),
+			SHA256:  ova.sha256,
+			Open:    func() (io.ReadCloser, error) { return os.Open(from.OVA) },
+		})
+		if err != nil {
+			return nil, err
+		}
+		var disks []string
+		for _, disk := range ova.disks {
+			disks = append(disks, volumeID+"/"+disk)
+		}
+		return disks, nil
 	}
 	return &recipe{
-		tag: fmt.Sprintf("%s-ova-%.24s-%s", ownTag, about.sum, bus), name: filepath.Base(from.OVA), bus: bus,
-		fetch: func(ctx context.Context, prefix string) (disks []string, err error) {
-			volume, err := s.server.upload(ctx, pve.File{
-				Content: "import", Name: prefix + ".ova", Size: info.Size(), SHA256: about.sum,
-				Open: func() (io.ReadCloser, error) { return os.Open(from.OVA) },
-			})
-			for _, disk := range about.disks {
-				disks = append(disks, volume+"/"+disk)
-			}
-			return disks, err
-		},
+		tag:        fmt.Sprintf("%s-ova-%.24s-%s", paddockTag, ova.sha256, bus),
+		name:       filepath.Base(from.OVA),
+		diskBus:    bus,
+		fetchDisks: fetchDisks,
 	}, nil
 }
 
-// An archive is an OVA's SHA-256 sum, and its disks in order. The OVF in it is not read.
-type archive struct {
-	sum   string
-	disks []string
-}
-
-func readOVA(path string) (*archive, error) {
+func readOVA(path string) (*ovaInfo, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	a, sum := new(archive), sha256.New()
-	for entries := tar.NewReader(io.TeeReader(f, sum)); ; {
+	hash := sha256.New()
+	disks, err := listOVADisks(io.TeeReader(f, hash))
+	if err != nil {
+		return nil, err
+	}
+	// The sum covers any padding after the end of the archive.
+	if _, err := io.Copy(hash, f); err != nil {
+		return nil, err
+	}
+	if len(disks) == 0 {
+		return nil, errors.New("it holds no .vmdk file")
+	}
+	return &ovaInfo{sha256: fmt.Sprintf("%x", hash.Sum(nil)), disks: disks}, nil
+}
+
+func listOVADisks(archive io.Reader) ([]string, error) {
+	var disks []string
+	entries := tar.NewReader(archive)
+	for {
 		entry, err := entries.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
 		switch {
+		case errors.Is(err, io.EOF):
+			return disks, nil
 		case err != nil:
 			return nil, err
 		case !strings.HasSuffix(entry.Name, ".vmdk"):
@@ -71,11 +102,6 @@ func readOVA(path string) (*archive, error) {
 			// The name becomes part of a drive's settings.
 			return nil, fmt.Errorf("the name of its disk %q must have no comma, = or /", entry.Name)
 		}
-		a.disks = append(a.disks, entry.Name)
+		disks = append(disks, entry.Name)
 	}
-	if _, err := io.Copy(sum, f); err != nil || a.disks == nil {
-		return nil, cmp.Or(err, errors.New("it holds no .vmdk file"))
-	}
-	a.sum = fmt.Sprintf("%x", sum.Sum(nil))
-	return a, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -14,133 +15,182 @@ import (
 	"paddock/backend"
 	"paddock/backend/proxmox/internal/pve"
 	"paddock/internal/gateway/topology"
+	"paddock/internal/util/retry"
 	"paddock/spec"
 )
 
+// A plan places sandboxes of one spec on the servers of its pool.
 type plan struct {
-	*proxmox
+	backend  *proxmox
 	settings *settings
 	spec     *spec.Spec
 	servers  []*server
-	// build, for a sandbox that makes a template, has the settings that its one VM is created with.
-	build pve.Params
+	// buildParams is set only in the plan of a template's build. Its one VM is created with these, and not cloned.
+	buildParams pve.Params
 }
 
-// A waitError says that a server has no room for a sandbox yet.
-type waitError string
+// A noRoomError says that a server has no room for a sandbox yet: too little memory or CPU, or a subnet that is in use.
+type noRoomError string
 
-func (e waitError) Error() string { return string(e) }
+func (e noRoomError) Error() string { return string(e) }
 
+func notifyf(notify backend.Notify, kind backend.NoticeKind, format string, args ...any) {
+	notify(backend.Notice{Kind: kind, Text: fmt.Sprintf(format, args...)})
+}
+
+// Prepare implements backend.Backend.
 func (p *proxmox) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
 	settings, err := p.settings()
 	if err != nil {
 		return nil, err
 	}
-	plan := &plan{proxmox: p, settings: settings, spec: s, servers: settings.pool(cmp.Or(s.Pool, defaultPool))}
 	for _, n := range s.Networks {
 		if n.Segment != nil && n.Segment.Existing {
-			notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(s.Origin.Problem("networks."+n.Name,
-				"on a network of the server's own, samples may reach each other and whatever else is there"))})
+			problem := s.Origin.Problem("networks."+n.Name,
+				"on a network of the server's own, samples may reach each other and whatever else is there")
+			notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(problem)})
 		}
 	}
-	// One server that can run it is enough. The others get their templates when they are needed.
+	// One server that can run the spec is enough. The others get their templates when they are needed.
+	plan := &plan{backend: p, settings: settings, spec: s, servers: settings.serversFor(s)}
 	var failures []error
-	for _, v := range plan.preferred(false) {
-		if _, err = plan.draft(ctx, v, notify); err == nil {
+	for _, srv := range plan.rankServers(inListedOrder) {
+		_, err := plan.newSandbox(ctx, srv, notify)
+		if err == nil {
 			return plan, nil
 		}
-		failures = append(failures, v.failed(err))
+		failures = append(failures, srv.recordFailure(err))
 	}
 	return nil, errors.Join(failures...)
 }
 
+// Memory implements backend.Plan. VMs take none of this machine's.
 func (*plan) Memory() int64 { return 0 }
 
+// Online implements backend.Plan.
 func (p *plan) Online() bool { return topology.Online(p.spec) }
 
-// preferred puts the servers that failed lately last. To spread, it puts the least used first.
-func (p *plan) preferred(spread bool) []*server {
+func inListedOrder(*server) int { return 0 }
+
+func leastUsedFirst(srv *server) int { return srv.reservations.count() }
+
+// rankServers sorts the servers by a cost, except that those that failed recently come last.
+func (p *plan) rankServers(cost func(*server) int) []*server {
 	rank := map[*server]int{}
-	for _, v := range p.servers {
-		v.mu.Lock()
-		if time.Now().Before(v.restUntil) {
-			rank[v] = 1 << 30
-		} else if spread {
-			rank[v] = len(v.reserved)
+	for _, srv := range p.servers {
+		rank[srv] = cost(srv)
+		if srv.failedRecently() {
+			rank[srv] = math.MaxInt
 		}
-		v.mu.Unlock()
 	}
 	return slices.SortedStableFunc(slices.Values(p.servers), func(a, b *server) int { return cmp.Compare(rank[a], rank[b]) })
 }
 
-// failed names the server in an error that is not the spec's.
-func (v *server) failed(err error) error {
-	if _, bad := errors.AsType[*spec.Error](err); bad {
-		return err
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.restUntil = time.Now().Add(time.Minute)
-	return fmt.Errorf("the Proxmox instance %s: %w", v, err)
-}
-
+// Create implements backend.Plan.
 func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
-	return p.create(ctx, owner, id, notify)
+	s, err := p.createSandbox(ctx, owner, id, notify)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
-func (p *plan) create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (*sandbox, error) {
+// maxConflictPause bounds the random pause of a sandbox that took the same room as another run's.
+const maxConflictPause = 5 * time.Second
+
+func (p *plan) createSandbox(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (*sandbox, error) {
 	for {
-		s, err := p.admit(ctx, mark{owner.Run, id}, notify)
+		s, err := p.admit(ctx, mark{run: owner.Run, sandbox: id}, notify)
 		if err != nil {
 			return nil, err
 		}
-		if err = s.create(ctx, owner); err == nil {
-			notify(backend.Notice{Kind: backend.Info, Text: "using the Proxmox instance " + s.server.String()})
+		err = s.create(ctx, owner)
+		if err == nil {
+			notifyf(notify, backend.Info, "using the Proxmox instance %s", s.server)
 			return s, nil
 		}
-		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), outage)
-		left := s.Remove(cleanup)
+		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), outage)
+		removeErr := s.Remove(cleanupCtx)
 		cancel()
-		// Another run took the same room at the same time. Both may step back, so each waits for a while of its own.
-		if _, crowded := errors.AsType[waitError](err); !crowded || left != nil {
-			return nil, errors.Join(s.server.failed(err), left)
-		} else if !pve.Sleep(ctx, rand.N(5*time.Second)) {
-			return nil, context.Cause(ctx)
+		if _, conflict := errors.AsType[noRoomError](err); !conflict || removeErr != nil {
+			return nil, errors.Join(s.server.recordFailure(err), removeErr)
+		}
+		// Another run took the same room at the same time. Both may have backed off, so each waits for a random time.
+		if err := retry.Sleep(ctx, rand.N(maxConflictPause)); err != nil {
+			return nil, err
 		}
 	}
 }
 
-// admit waits until a server has room. Of the sandboxes that need the same, only the first asks.
+// admit waits until a server has room, and returns a sandbox that has reserved it.
+// Sandboxes with the same needs queue behind each other, so that only the first asks the servers.
 func (p *plan) admit(ctx context.Context, m mark, notify backend.Notify) (*sandbox, error) {
-	kind, _ := p.queues.LoadOrStore(fmt.Sprint(p.servers, p.demand(), p.fixedSubnets(), p.build != nil), semaphore.NewWeighted(1))
-	if kind.(*semaphore.Weighted).Acquire(ctx, 1) != nil {
+	queue := p.admissionQueue()
+	if queue.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
-	defer kind.(*semaphore.Weighted).Release(1)
-	for begun := time.Now(); ; {
-		var failures []error
-		var waiting waitError
-		for _, v := range p.preferred(true) {
-			s, err := p.draft(ctx, v, notify)
-			if err == nil {
-				s.mark = m
-				if err = s.reserve(ctx); err == nil {
-					return s, nil
-				}
-			}
-			if full, ok := errors.AsType[waitError](err); ok {
-				waiting = waitError(fmt.Sprintf("waiting for the Proxmox instance %s: %s", v.ID, full))
-				v.reap(ctx, notify)
-			} else if failures = append(failures, v.failed(err)); len(p.servers) > 1 && ctx.Err() == nil {
-				notify(backend.Notice{Kind: backend.Warning, Text: failures[len(failures)-1].Error()})
-			}
+	defer queue.Release(1)
+	poll := pve.StartPoll()
+	for {
+		s, waitReason, err := p.tryAdmit(ctx, m, notify)
+		if waitReason == "" {
+			return s, err
 		}
-		if waiting == "" {
-			return nil, errors.Join(failures...)
-		}
-		notify(backend.Notice{Kind: backend.Waiting, Text: string(waiting)})
-		if !pve.Sleep(ctx, time.Second) || !pve.Pause(ctx, begun) {
-			return nil, context.Cause(ctx)
+		notify(backend.Notice{Kind: backend.Waiting, Text: waitReason})
+		if err := waitForOtherRuns(ctx, poll); err != nil {
+			return nil, err
 		}
 	}
+}
+
+// waitForOtherRuns is poll.Wait with one more second, for what takes another run long to give up or finish.
+func waitForOtherRuns(ctx context.Context, poll pve.Poll) error {
+	if err := retry.Sleep(ctx, time.Second); err != nil {
+		return err
+	}
+	return poll.Wait(ctx)
+}
+
+func (p *plan) admissionQueue() *semaphore.Weighted {
+	needs := fmt.Sprint(p.servers, p.demand(), p.statedOpenSubnets(), p.buildParams != nil)
+	queue, _ := p.backend.admissionQueues.LoadOrStore(needs, semaphore.NewWeighted(1))
+	return queue.(*semaphore.Weighted)
+}
+
+// tryAdmit asks each server once. It returns one of three things: a sandbox,
+// a reason to wait if any server only lacks room, or the failures of all servers.
+func (p *plan) tryAdmit(ctx context.Context, m mark, notify backend.Notify) (s *sandbox, waitReason string, err error) {
+	var failures []error
+	for _, srv := range p.rankServers(leastUsedFirst) {
+		s, err := p.reserveOn(ctx, srv, m, notify)
+		if err == nil {
+			return s, "", nil
+		}
+		if noRoom, ok := errors.AsType[noRoomError](err); ok {
+			waitReason = fmt.Sprintf("waiting for the Proxmox instance %s: %s", srv.ID, noRoom)
+			srv.reapExpiredRuns(ctx, notify)
+			continue
+		}
+		err = srv.recordFailure(err)
+		failures = append(failures, err)
+		if len(p.servers) > 1 && ctx.Err() == nil {
+			notify(backend.Notice{Kind: backend.Warning, Text: err.Error()})
+		}
+	}
+	if waitReason != "" {
+		return nil, waitReason, nil
+	}
+	return nil, "", errors.Join(failures...)
+}
+
+func (p *plan) reserveOn(ctx context.Context, srv *server, m mark, notify backend.Notify) (*sandbox, error) {
+	s, err := p.newSandbox(ctx, srv, notify)
+	if err != nil {
+		return nil, err
+	}
+	s.mark = m
+	if err := s.reserve(ctx); err != nil {
+		return nil, err
+	}
+	return s, nil
 }

@@ -12,25 +12,35 @@ import (
 	"paddock/backend/proxmox/internal/pve"
 	"paddock/internal/backendkit/verifiable"
 	"paddock/internal/gateway/control"
+	"paddock/internal/util/retry"
 )
 
-// reach returns the targets that accept a connection from inside the VM.
-func (a *agent) reach(ctx context.Context, targets []string) ([]string, error) {
-	output, err := a.insist(ctx, append([]string{a.place.path(guestProgram), "reach"}, targets...)...)
-	open := strings.Fields(output)
-	if err == nil && (len(open) == 0 || open[0] != "open") {
-		err = fmt.Errorf("it printed %.80q", output)
-	}
+const addressPollPause = 250 * time.Millisecond
+
+// reachable returns those of the targets that accept a TCP connection from inside the VM.
+func (a *agent) reachable(ctx context.Context, targets []string) ([]string, error) {
+	args := append([]string{a.platform.path(guestProgram), "reach"}, targets...)
+	output, err := a.insist(ctx, args...)
 	if err != nil {
 		return nil, fmt.Errorf("the probe of the network failed: %w", err)
 	}
-	return slices.DeleteFunc(slices.Clone(targets), func(t string) bool { return !slices.Contains(open, t) }), nil
+	// The guest program prints the word "open", and then the targets that are.
+	words := strings.Fields(output)
+	if len(words) == 0 || words[0] != "open" {
+		return nil, fmt.Errorf("the probe of the network failed: it printed %.80q", output)
+	}
+	return slices.DeleteFunc(slices.Clone(targets), func(target string) bool { return !slices.Contains(words, target) }), nil
 }
 
-// awaitAddresses waits until each NIC that has an address coming has taken it. The
+// awaitAddresses waits until each NIC that DHCP has an address for has taken it. The guest
 // agent answers before that, and a command that found no network would be scored.
 func (b *box) awaitAddresses(ctx context.Context) error {
 	for _, n := range b.nics {
+		// On a closed segment only a gateway serves DHCP.
+		served := n.segment.Open || b.sandbox.door != nil
+		if !n.address.IsValid() || !served {
+			continue
+		}
 		if err := b.awaitAddress(ctx, n); err != nil {
 			return err
 		}
@@ -38,66 +48,90 @@ func (b *box) awaitAddresses(ctx context.Context) error {
 	return nil
 }
 
+// awaitAddress only warns if the time runs out, since a system need not use DHCP.
 func (b *box) awaitAddress(ctx context.Context, n *nic) error {
-	for begun, limit := time.Now(), b.sandbox.settings.addressTime; n.address.IsValid(); {
-		switch has, err := b.hasAddress(ctx, n); {
-		case has, err != nil:
+	timeout := b.sandbox.settings.dhcpTimeout
+	started := time.Now()
+	for {
+		taken, err := b.hasTakenAddress(ctx, n)
+		if taken || err != nil {
 			return err
-		case time.Since(begun) > limit:
-			b.sandbox.notify(backend.Notice{Kind: backend.Warning, Text: fmt.Sprintf(
-				"VM %s did not take its address on the network %s within %s; its system must use DHCP on that NIC", b.box.Name, n.segment.Name, limit)})
+		}
+		if time.Since(started) > timeout {
+			notifyf(b.sandbox.notify, backend.Warning,
+				"VM %s did not take its address on the network %s within %s; its system must use DHCP on that NIC",
+				b.spec.Name, n.segment.Name, timeout)
 			return nil
-		case !pve.Sleep(ctx, 250*time.Millisecond):
-			return context.Cause(ctx)
+		}
+		if err := retry.Sleep(ctx, addressPollPause); err != nil {
+			return err
 		}
 	}
-	return nil
 }
 
-func (b *box) hasAddress(ctx context.Context, n *nic) (bool, error) {
+func (b *box) hasTakenAddress(ctx context.Context, n *nic) (bool, error) {
 	if !n.segment.Open {
 		reply, err := b.sandbox.door.Ask(ctx, control.Request{})
-		if leased := slices.Contains(reply.Leased, n.mac); !leased || n.segment.Exit == "" {
+		leased := slices.Contains(reply.Leased, n.mac)
+		if !leased || !n.segment.isEgress() {
 			return leased, err
 		}
 	}
-	// The router answers lookups. That is also the control of the probe that follows.
-	open, err := b.agent.reach(ctx, []string{netip.AddrPortFrom(n.segment.subnetOf(n.address).Gateway, 53).String()})
+	// The segment has a router, which answers DNS. Reaching that is also the control of checkHostIsClosed.
+	router := n.segment.subnetOf(n.address).Gateway
+	open, err := b.agent.reachable(ctx, []string{netip.AddrPortFrom(router, dnsPort).String()})
 	return len(open) > 0, err
 }
 
-// probe hands the VM over only if it cannot connect to the server's API or SSH.
-// The server puts new rules in force every ten seconds.
-func (b *box) probe(ctx context.Context) error {
+// checkHostIsClosed fails if the VM can connect to the server's API or SSH.
+// It keeps trying for a while, since the server puts new rules in force only every ten seconds.
+func (b *box) checkHostIsClosed(ctx context.Context) error {
+	s := b.sandbox
+	targets := b.hostTargets()
+	if len(b.nics) == 0 || len(targets) == 0 {
+		return nil
+	}
+	if s.door != nil && s.spec.Exit(b.spec) != nil {
+		resumeEvents := s.door.overlook(ctx, b.spec.Name)
+		defer resumeEvents()
+	}
+	poll := pve.StartPoll()
+	for {
+		open, err := b.agent.reachable(ctx, targets)
+		if len(open) == 0 {
+			return err
+		}
+		if poll.Elapsed() > s.settings.firewallTimeout {
+			detail := fmt.Sprintf("the VM can reach the Proxmox host at %s, so the server does not enforce its firewall rules; "+
+				`see "pve-firewall status" there`, strings.Join(open, " and "))
+			return &verifiable.BreachError{Probe: "host", Detail: detail}
+		}
+		if err := poll.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// hostTargets lists the API's and SSH's ports at each address where the VM might find the host.
+func (b *box) hostTargets() []string {
 	s := b.sandbox
 	var targets []string
-	for _, p := range slices.Concat(s.facts.addresses, s.routers) {
-		// On a closed network the same address may be a neighbour's.
-		if !slices.ContainsFunc(s.segments, func(g *segment) bool { return g.subnetOf(p.Addr()).Prefix.IsValid() }) {
-			targets = append(targets, netip.AddrPortFrom(p.Addr(), apiPort).String(), netip.AddrPortFrom(p.Addr(), 22).String())
+	add := func(host netip.Addr) {
+		targets = append(targets, netip.AddrPortFrom(host, apiPort).String(), netip.AddrPortFrom(host, sshPort).String())
+	}
+	for _, p := range slices.Concat(s.facts.addresses, s.operatorRouters) {
+		// On a closed segment the same address may be a neighbour's.
+		if !s.hasSubnetWith(p.Addr()) {
+			add(p.Addr())
 		}
 	}
 	for _, n := range b.nics {
+		if !n.segment.Open {
+			continue
+		}
 		for _, subnet := range n.segment.subnets {
-			if n.segment.Open {
-				targets = append(targets, netip.AddrPortFrom(subnet.Gateway, apiPort).String(), netip.AddrPortFrom(subnet.Gateway, 22).String())
-			}
+			add(subnet.Gateway)
 		}
 	}
-	if len(b.nics) == 0 || len(targets) == 0 {
-		return nil
-	} else if s.door != nil && s.spec.Exit(b.box) != nil {
-		defer s.door.overlook(ctx, b.box.Name)()
-	}
-	for begun := time.Now(); ; {
-		switch open, err := b.agent.reach(ctx, targets); {
-		case len(open) == 0:
-			return err
-		case time.Since(begun) > s.settings.probeTime:
-			return &verifiable.BreachError{Probe: "host", Detail: fmt.Sprintf(
-				`the VM can reach the Proxmox host at %s, so the server does not enforce its firewall rules; see "pve-firewall status" there`, strings.Join(open, " and "))}
-		case !pve.Pause(ctx, begun):
-			return context.Cause(ctx)
-		}
-	}
+	return targets
 }

@@ -17,132 +17,157 @@ import (
 	"paddock/spec"
 )
 
+// A sandbox is the VMs and networks of one sample, on one server.
 type sandbox struct {
 	*plan
 	mark
 	server *server
 	facts  *facts
 	notify backend.Notify
-	record string // its file in the run's folder, once anything may exist on the server
+	// recordFile is the sandbox's file in the run's directory. It is set before anything exists on the server.
+	recordFile string
 
-	machines []*machine // the spec's boxes, and then the gateway
-	gateway  *machine   // nil if no network needs one
+	machines []*machine // the spec's boxes, and then the gateway's VM
+	gateway  *machine   // nil if no network needs a gateway
+	door     *gateway   // controls the gateway, once that has started
 	segments []*segment
-	uplink   *segment       // the gateway's way out, if any box has an exit
-	routers  []netip.Prefix // the host's addresses on the operator's VNets
-	door     *gateway
+	uplink   *segment // the gateway's way out, if any box has an egress network
+	// operatorRouters are the host's addresses on the operator's VNets.
+	operatorRouters []netip.Prefix
 
-	life    context.Context // ends with Remove
-	end     context.CancelFunc
-	workers sync.WaitGroup
+	lifetime    context.Context // ends with Remove
+	endLifetime context.CancelFunc
+	workers     sync.WaitGroup // the goroutines that end with lifetime
 }
 
+// refuse returns an error that blames a key of the spec.
 func (s *sandbox) refuse(key, format string, args ...any) error {
 	return s.spec.Origin.Refuse(s.spec.Origin.Problem(key, format, args...))
 }
 
-// draft lays out a sandbox for a server. It makes nothing there but templates.
-func (p *plan) draft(ctx context.Context, v *server, notify backend.Notify) (s *sandbox, err error) {
-	s = &sandbox{plan: p, server: v, notify: notify}
-	if s.facts, err = v.connect(ctx); err != nil {
+// newSandbox lays out a sandbox for a server, and checks that the server could run it. It makes nothing there but templates.
+func (p *plan) newSandbox(ctx context.Context, srv *server, notify backend.Notify) (*sandbox, error) {
+	facts, err := srv.connect(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(p.spec.Boxes, func(b spec.Box) bool { return len(b.Networks) > 0 }) {
-		if err := v.checkFirewall(ctx); err != nil {
+		if err := srv.checkFirewallIsOn(ctx); err != nil {
 			return nil, err
 		}
 	}
+	s := &sandbox{plan: p, server: srv, facts: facts, notify: notify}
 	for i := range p.spec.Boxes {
-		s.machines = append(s.machines, s.newMachine(&p.spec.Boxes[i], sizeOf(&p.spec.Boxes[i])))
+		b := &p.spec.Boxes[i]
+		s.addMachine(b, resourcesOf(b))
 	}
 	if needsGateway(p.spec) {
-		s.gateway = s.newMachine(&spec.Box{Name: "paddock-gateway", Machine: p.settings.gatewaySource()}, gatewaySize)
-		s.machines = append(s.machines, s.gateway)
+		s.gateway = s.addMachine(&spec.Box{Name: "paddock-gateway", Machine: p.settings.gatewaySource()}, gatewayResources)
 	}
-	s.lay()
+	s.layOutNetworks()
 	for _, m := range s.machines {
-		for _, n := range m.nics {
-			if n.fixed && n.segment.Open && (n.segment.existing || !s.facts.reserves) {
-				return nil, s.refuse(m.box.Key("networks."+n.segment.Name),
-					"on a network with a way out, a fixed address needs a VNet from the config and a server with AISI's patch; turn snat off, or state an allowlist")
-			}
+		if err := m.checkFixedAddresses(); err != nil {
+			return nil, err
 		}
-		if err := m.findTemplate(ctx); err != nil {
+		if err := m.resolveTemplate(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
 }
 
-// stepTime bounds a step that is not broken off, since what it makes could appear after the removal.
-const stepTime = 20 * time.Minute
+func (s *sandbox) addMachine(b *spec.Box, r resources) *machine {
+	m := &machine{sandbox: s, server: s.server, spec: b, resources: r}
+	s.machines = append(s.machines, m)
+	return m
+}
 
-// create makes the networks and the VMs, with their rules, and starts only the gateway.
+// stepTimeout bounds one step of a start.
+const stepTimeout = 20 * time.Minute
+
+// A step is one part of a start.
+type step func(context.Context) error
+
+// runStep runs a step that the caller of the start cannot cancel. If it were cancelled,
+// the server would still finish it, and what it makes could appear after the removal.
+func (s *sandbox) runStep(run step) error {
+	ctx, cancel := context.WithTimeout(s.lifetime, stepTimeout)
+	defer cancel()
+	return run(ctx)
+}
+
+// forEachMachine returns a step that does the same to all machines at once.
+func (s *sandbox) forEachMachine(do func(*machine, context.Context) error) step {
+	return func(ctx context.Context) error {
+		var group errgroup.Group
+		for _, m := range s.machines {
+			group.Go(func() error { return m.explain(do(m, ctx)) })
+		}
+		return group.Wait()
+	}
+}
+
+// create makes the networks and the VMs, with their firewall rules. It starts no box.
 func (s *sandbox) create(ctx context.Context, owner backend.Owner) error {
-	v := s.server
-	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
-	if err := os.MkdirAll(v.recordDir(owner), 0o700); err != nil {
+	srv := s.server
+	s.lifetime, s.endLifetime = context.WithCancel(context.WithoutCancel(ctx))
+	if err := os.MkdirAll(srv.recordDir(owner), 0o700); err != nil {
 		return err
 	}
-	s.record = filepath.Join(v.recordDir(owner), s.sandbox)
-	each := func(do func(*machine, context.Context) error) func(context.Context) error {
-		return func(ctx context.Context) error {
-			var group errgroup.Group
-			for _, m := range s.machines {
-				group.Go(func() error { return m.explain(do(m, ctx)) })
-			}
-			return group.Wait()
-		}
+	s.recordFile = filepath.Join(srv.recordDir(owner), s.mark.sandbox)
+	steps := []step{
+		func(context.Context) error { return os.WriteFile(s.recordFile, nil, 0o600) },
+		func(ctx context.Context) error { return srv.acquireLease(ctx, s.mark.run, s.notify) },
+		s.createNetworks,
+		s.reserveFixedAddresses,
+		s.forEachMachine((*machine).create),
+		s.forEachMachine((*machine).configure),
+		// Other runs now count our VMs, so of two runs that took the same room, at least one sees the other.
+		func(ctx context.Context) error { return s.checkCapacity(ctx, nil) },
+		s.readAssignedAddresses,
+		s.forEachMachine((*machine).configureFirewall),
+		func(ctx context.Context) error { return s.addRules(ctx, srv.nodePath, s.hostRules()) },
 	}
-	for _, step := range []func(context.Context) error{
-		func(context.Context) error { return os.WriteFile(s.record, nil, 0o600) },
-		func(ctx context.Context) error { return v.hold(ctx, s.run, s.notify) },
-		s.createNetworks, s.reserveAddresses, each((*machine).create), each((*machine).configure),
-		// Our VMs now count for other runs, so of two that took the same room at least one sees the other.
-		func(ctx context.Context) error { return s.fits(ctx, nil) },
-		s.learnAddresses, each((*machine).filter),
-		func(ctx context.Context) error { return s.addRules(ctx, v.node, s.hostRules()) },
-	} {
-		whole, cancel := context.WithTimeout(s.life, stepTime)
-		err := step(whole)
-		if cancel(); err != nil {
+	for _, next := range steps {
+		if err := s.runStep(next); err != nil {
 			return err
-		} else if ctx.Err() != nil {
+		}
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 	}
+	// Gateway is called only for a sandbox with an egress network, so a gateway that only serves DHCP starts here.
 	if s.gateway != nil && s.uplink == nil {
 		return s.startGateway(ctx, control.Request{}, func(backend.Event) {})
 	}
 	return nil
 }
 
+// Start implements backend.Sandbox.
 func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
-	m := s.machines[slices.IndexFunc(s.machines, func(m *machine) bool { return m.box.Name == name })]
-	b, err := m.start(ctx)
+	i := slices.IndexFunc(s.machines, func(m *machine) bool { return m.spec.Name == name })
+	b, err := s.machines[i].startBox(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return b, nil
 }
 
+// Remove implements backend.Sandbox.
 func (s *sandbox) Remove(ctx context.Context) error {
-	if s.door != nil && s.uplink != nil && s.life.Err() == nil {
+	// The first call collects the last events of a gateway that has any.
+	if s.door != nil && s.uplink != nil && s.lifetime.Err() == nil {
 		s.door.Close(ctx, 10*time.Second, func() {})
 	}
-	s.end()
+	s.endLifetime()
 	s.workers.Wait()
-	v := s.server
-	var err error
-	if s.record != "" {
-		err = v.remove(ctx, s.mark, []string{s.zone()})
+	defer s.server.reservations.remove(s)
+	if s.recordFile == "" {
+		return nil
 	}
-	v.mu.Lock()
-	delete(v.reserved, s.tag())
-	v.mu.Unlock()
-	if err != nil {
-		return fmt.Errorf("on the Proxmox instance %s: %w", v, err)
+	if err := s.server.removeMarked(ctx, s.mark, []string{s.zoneID()}); err != nil {
+		return fmt.Errorf("on the Proxmox instance %s: %w", s.server, err)
 	}
-	_ = os.Remove(s.record)
+	_ = os.Remove(s.recordFile) // a record that stays only makes the sweep look again
 	return nil
 }

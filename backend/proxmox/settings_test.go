@@ -8,9 +8,11 @@ import (
 	"strings"
 	"testing"
 
+	"paddock/internal/testing/tier"
 	"paddock/spec/compose"
 )
 
+// cleanEnvironment leaves only these of the backend's variables set, each as NAME=VALUE.
 func cleanEnvironment(t *testing.T, settings ...string) {
 	for _, v := range os.Environ() {
 		if name, _, _ := strings.Cut(v, "="); strings.Contains(name, "PROXMOX_") {
@@ -24,7 +26,9 @@ func cleanEnvironment(t *testing.T, settings ...string) {
 }
 
 func TestBadSettings(t *testing.T) {
-	const host, secret = "PROXMOX_HOST=pve.example PROXMOX_PASSWORD=hunter2hunter2 ", "hunter2"
+	tier.Declare(t, tier.Quick)
+	const secret = "hunter2"
+	const host = "PROXMOX_HOST=pve.example PROXMOX_PASSWORD=hunter2hunter2 "
 	for env, problem := range map[string]string{
 		"":                         "set PROXMOX_HOST",
 		"PROXMOX_HOST=pve.example": "no credentials",
@@ -40,7 +44,7 @@ func TestBadSettings(t *testing.T) {
 	} {
 		cleanEnvironment(t, strings.Fields(env)...)
 		_, err := readSettings(Options{})
-		says(t, err, problem)
+		wantError(t, err, problem)
 		want(t, "the secret is shown", strings.Contains(fmt.Sprint(err), secret), false)
 	}
 	const instance = `{"instances": [{"host": "pve.example", "password": "hunter2hunter2"`
@@ -58,13 +62,14 @@ func TestBadSettings(t *testing.T) {
 		must(t, os.WriteFile(file, []byte(text), 0o600))
 		cleanEnvironment(t, "PROXMOX_CONFIG_FILE="+file)
 		s, err := readSettings(Options{})
-		says(t, err, problem)
+		wantError(t, err, problem)
 		saved, _ := json.Marshal(s.Instances)
 		want(t, "the secret is shown", strings.Contains(fmt.Sprintf("%v %v %#[2]v %s", err, s.Instances, saved), secret), false)
 	}
 }
 
 func TestRefusals(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	cleanEnvironment(t, "PROXMOX_HOST=pve.example", "PROXMOX_PASSWORD=x")
 	s, err := compose.Load(t.Context(), compose.Source{Path: "compose.yaml", Content: []byte(`x-paddock: {instance_pool_id: other}
 services:
@@ -81,7 +86,7 @@ services:
 volumes: {shared: }
 `)})
 	must(t, err)
-	says(t, s.Origin.Refuse(New(Options{}).Check(t.Context(), s)...), `no instance is in the pool "other"`,
+	wantError(t, s.Origin.Refuse(New(Options{}).Check(t.Context(), s)...), `no instance is in the pool "other"`,
 		":5: services.default.privileged", ":6: services.default.cpus", ":7: services.default.read_only",
 		"only in a Linux VM", "cannot share the volume shared", ":12: services.container.x-paddock.vm")
 }

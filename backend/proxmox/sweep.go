@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,113 +18,141 @@ import (
 	"paddock/backend/proxmox/internal/pve"
 )
 
-// recordDir has an empty file for each sandbox that a run may have on this server.
-func (v *server) recordDir(owner backend.Owner) string {
-	return filepath.Join(owner.Dir, url.QueryEscape(fmt.Sprintf("%s %d %s", v.Host, v.Port, v.Node)))
+const (
+	// unfinishedVMTimeout is how long a sweep waits for VMs that are still being created.
+	unfinishedVMTimeout = 30 * time.Second
+	maxParallelDestroys = 8
+)
+
+// recordDir returns the directory that has an empty file for each sandbox that a run may have on this server.
+func (srv *server) recordDir(owner backend.Owner) string {
+	return filepath.Join(owner.Dir, url.QueryEscape(fmt.Sprintf("%s %d %s", srv.Host, srv.Port, srv.Node)))
 }
 
+// Sweep implements backend.Backend. It visits only the servers that the run has records for.
 func (p *proxmox) Sweep(ctx context.Context, owner backend.Owner) error {
-	used, err := os.ReadDir(owner.Dir)
-	if len(used) == 0 {
-		if errors.Is(err, os.ErrNotExist) {
-			return nil
-		}
+	entries, err := os.ReadDir(owner.Dir)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	}
+	if len(entries) == 0 {
 		return err
 	}
 	settings, err := p.settings()
 	if err != nil {
 		return err
 	}
-	for _, folder := range used {
-		dir := filepath.Join(owner.Dir, folder.Name())
-		i := slices.IndexFunc(settings.servers, func(v *server) bool { return v.recordDir(owner) == dir })
-		if where, _ := url.QueryUnescape(folder.Name()); i < 0 {
-			err = errors.Join(err, fmt.Errorf("it used the Proxmox host, port and node %q; name that instance in the environment again", where))
+	var failures []error
+	for _, entry := range entries {
+		dir := filepath.Join(owner.Dir, entry.Name())
+		i := slices.IndexFunc(settings.servers, func(srv *server) bool { return srv.recordDir(owner) == dir })
+		if i < 0 {
+			where, _ := url.QueryUnescape(entry.Name())
+			failures = append(failures,
+				fmt.Errorf("it used the Proxmox host, port and node %q; name that instance in the environment again", where))
 			continue
 		}
-		records, readErr := os.ReadDir(dir)
-		var zones []string
-		for _, r := range records {
-			zones = append(zones, mark{owner.Run, r.Name()}.zone())
-		}
-		if sweepErr := errors.Join(readErr, settings.servers[i].sweep(ctx, owner.Run, zones)); sweepErr != nil {
-			err = errors.Join(err, fmt.Errorf("on the Proxmox instance %s: %w", settings.servers[i], sweepErr))
-		}
+		failures = append(failures, settings.servers[i].sweepRecorded(ctx, owner))
 	}
-	return err
+	return errors.Join(failures...)
 }
 
-// sweep removes all that a run has on the server, and its lease last.
-func (v *server) sweep(ctx context.Context, run string, zones []string) error {
-	// A clone that a dead run began shows whose it is only once it is done.
-	for ours, begun := v.release(run), time.Now(); !ours && time.Since(begun) < 30*time.Second; {
-		all, err := v.list(ctx)
-		unknown := func(l listed) bool { return l.Tags == "" && (l.Lock == "clone" || l.Lock == "create") }
-		if err != nil {
+// sweepRecorded is sweepRun for a run of this machine, whose records also give the zones that have no VNet.
+func (srv *server) sweepRecorded(ctx context.Context, owner backend.Owner) error {
+	// What has a mark is removed even if the records cannot be read.
+	records, readErr := os.ReadDir(srv.recordDir(owner))
+	var zones []string
+	for _, record := range records {
+		zones = append(zones, mark{run: owner.Run, sandbox: record.Name()}.zoneID())
+	}
+	sweepErr := srv.sweepRun(ctx, owner.Run, zones)
+	if err := errors.Join(readErr, sweepErr); err != nil {
+		return fmt.Errorf("on the Proxmox instance %s: %w", srv, err)
+	}
+	return nil
+}
+
+// sweepRun removes all that a run has on the server, and the zones given. The lease goes last.
+func (srv *server) sweepRun(ctx context.Context, run string, zones []string) error {
+	heldHere := srv.releaseLease(run)
+	if !heldHere {
+		if err := srv.awaitUnfinishedVMs(ctx); err != nil {
 			return err
-		} else if !slices.ContainsFunc(all, unknown) || !pve.Pause(ctx, begun) {
-			break
 		}
 	}
-	if err := v.remove(ctx, mark{run: run}, zones); err != nil {
+	if err := srv.removeMarked(ctx, mark{run: run}, zones); err != nil {
 		return err
 	}
-	return ignoreMissing(v.api.Do(ctx, http.MethodDelete, "/pools", pve.Params{"poolid": v.leasePool(run)}, nil))
+	return srv.deleteLease(ctx, run)
 }
 
-// remove removes what has the mark. The rules that confine a VM stay as long as it does.
-func (v *server) remove(ctx context.Context, m mark, zones []string) error {
-	all, err := v.list(ctx)
+// awaitUnfinishedVMs waits a while for VMs that are being created, since one that
+// a dead run began shows whose it is only once it is done. Giving up is no error.
+func (srv *server) awaitUnfinishedVMs(ctx context.Context) error {
+	unfinished := func(vm vmSummary) bool { return vm.Tags == "" && (vm.Lock == "clone" || vm.Lock == "create") }
+	poll := pve.StartPoll()
+	for poll.Elapsed() < unfinishedVMTimeout {
+		vms, err := srv.listVMs(ctx)
+		if err != nil || !slices.ContainsFunc(vms, unfinished) {
+			return err
+		}
+		if err := poll.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// removeMarked removes what has the mark, and the zones given. The rules that confine a VM stay as long as it does.
+func (srv *server) removeMarked(ctx context.Context, m mark, zones []string) error {
+	if err := srv.removeVMs(ctx, m); err != nil {
+		return err
+	}
+	// Each of these is tried even if another fails.
+	networksErr := srv.removeNetworks(ctx, m, zones)
+	rulesErr := srv.removeRules(ctx, srv.nodePath, m)
+	filesErr := srv.removeFiles(ctx, m)
+	return errors.Join(networksErr, rulesErr, filesErr)
+}
+
+func (srv *server) removeVMs(ctx context.Context, m mark) error {
+	vms, err := srv.listVMs(ctx)
 	if err != nil {
 		return err
 	}
 	var group errgroup.Group
-	group.SetLimit(8)
-	for _, l := range all {
-		if id := int(l.ID); strings.HasPrefix(l.Name, m.tag()) || strings.Contains(l.Tags, m.tag()) {
-			group.Go(func() error {
-				if err := v.destroy(ctx, id, m); err != nil {
-					return fmt.Errorf("VM %d: %w", id, err)
-				}
-				return nil
-			})
+	group.SetLimit(maxParallelDestroys)
+	for _, vm := range vms {
+		// A name or a tag only makes a VM a candidate. Its description decides.
+		if !strings.HasPrefix(vm.Name, m.tag()) && !strings.Contains(vm.Tags, m.tag()) {
+			continue
 		}
+		group.Go(func() error {
+			if err := srv.destroyIfOwned(ctx, int(vm.ID), m); err != nil {
+				return fmt.Errorf("VM %d: %w", vm.ID, err)
+			}
+			return nil
+		})
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return errors.Join(v.removeNetworks(ctx, m, zones), v.removeRules(ctx, v.node, m), v.removeFiles(ctx, m))
+	return group.Wait()
 }
 
-// owns goes by the description. That names the VM's id too, so an operator's copy is not taken for it.
-func (m mark) owns(c config, id int) bool {
-	_, more := parseMark(c.text("description"))
-	return m.covers(c.text("description")) && len(more) > 0 && more[0] == strconv.Itoa(id)
-}
-
-func (v *server) destroy(ctx context.Context, id int, m mark) error {
-	c, err := v.config(ctx, id)
-	if err != nil || !m.owns(c, id) {
-		return ignoreMissing(err)
+func (srv *server) destroyIfOwned(ctx context.Context, id int, m mark) error {
+	config, err := srv.readConfig(ctx, id)
+	if err != nil || !m.ownsVM(config, id) {
+		return ignoreNotFound(err)
 	}
-	if c["template"] == nil {
-		err = v.stop(ctx, id)
+	if config["template"] == nil {
+		err = srv.stopVM(ctx, id)
 	}
 	if err == nil {
-		err = v.api.Task(ctx, http.MethodDelete, v.vm(id), pve.Params{"purge": true, "destroy-unreferenced-disks": true})
+		err = srv.api.Task(ctx, http.MethodDelete, srv.vmPath(id), pve.Params{"purge": true, "destroy-unreferenced-disks": true})
 	}
-	if pve.Missing(err) {
-		// What is missing may be its storage, and not the VM.
-		if _, again := v.config(ctx, id); pve.Missing(again) {
+	if pve.IsNotFound(err) {
+		// What is missing may be the VM's storage, and not the VM.
+		if _, configErr := srv.readConfig(ctx, id); pve.IsNotFound(configErr) {
 			return nil
 		}
 	}
 	return err
-}
-
-func (v *server) stop(ctx context.Context, id int) error {
-	if err := v.api.Task(ctx, http.MethodPost, v.vm(id)+"/status/stop", nil); !pve.Says(err, "not running") {
-		return err
-	}
-	return nil
 }

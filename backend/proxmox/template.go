@@ -3,107 +3,148 @@ package proxmox
 import (
 	"context"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
-	"strings"
+
+	"paddock/internal/backendkit/optional"
 )
+
+// inspectTag is on the templates that the operator offers to evals.
+const inspectTag = "inspect"
 
 // A template is a VM that boxes are linked clones of.
 type template struct {
 	id     int
-	config config
+	config vmConfig
 }
 
-// Digest implements ability.Digester. Proxmox keeps no sum of a disk, so this is
+// A recipe says how to find a template, and how to build it if the server has none.
+type recipe struct {
+	tag string
+	// pluginTag, if it is set, is the tag that the Proxmox plugin for Inspect gives the same template.
+	pluginTag string
+	// name is for messages.
+	name    string
+	diskBus string
+	// fetchDisks puts the disks in the server's storage under names that start with prefix, and returns
+	// their volume ids. It is nil for a template of the operator's, which Paddock cannot build.
+	fetchDisks func(ctx context.Context, prefix string) ([]string, error)
+	// cloudInit, if it is set, has cloud-init's files for a first boot.
+	cloudInit map[string][]byte
+}
+
+var _ optional.Digester = (*sandbox)(nil)
+
+// Digest implements optional.Digester. Proxmox keeps no sum of a disk, so this is
 // the template's id and the server's digest of its settings, which name the disk.
 func (s *sandbox) Digest(box string) string {
 	for _, m := range s.machines {
-		if m.box.Name == box && m.template != nil {
+		if m.spec.Name == box && m.template != nil {
 			return fmt.Sprintf("template-%d:%s", m.template.id, m.template.config.text("digest"))
 		}
 	}
 	return ""
 }
 
-// inspectTag marks the templates that the operator offers to evals.
-const inspectTag = "inspect"
-
-// tagged returns the ids of the templates that have all the tags, the lowest first.
-func (v *server) tagged(ctx context.Context, tags ...string) (ids []int, err error) {
-	all, err := v.list(ctx)
-	for _, l := range all {
-		if l.Template != 0 && !slices.ContainsFunc(tags, func(tag string) bool { return !l.tagged(tag) }) {
-			ids = append(ids, int(l.ID))
+// findTemplates returns the ids of the templates that have all the tags, the lowest first.
+func (srv *server) findTemplates(ctx context.Context, tags ...string) ([]int, error) {
+	vms, err := srv.listVMs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var ids []int
+	for _, vm := range vms {
+		lacksTag := slices.ContainsFunc(tags, func(tag string) bool { return !vm.hasTag(tag) })
+		if vm.Template != 0 && !lacksTag {
+			ids = append(ids, int(vm.ID))
 		}
 	}
 	slices.Sort(ids)
-	return ids, err
+	return ids, nil
 }
 
-var diskKey = regexp.MustCompile(`^(ide|sata|scsi|virtio)\d+$`)
-
-// diskBus is the bus of a VM's first disk.
-func diskBus(c config) string {
-	for _, key := range slices.Sorted(maps.Keys(c)) {
-		if bus := diskKey.FindStringSubmatch(key); bus != nil && !strings.Contains(c.text(key), "media=cdrom") {
-			return bus[1]
-		}
-	}
-	return ""
-}
-
-// findTemplate finds or makes the machine's template, and checks the machine against it.
-func (m *machine) findTemplate(ctx context.Context) error {
-	s, v, from, key := m.sandbox, m.server, m.box.Machine, m.box.Key("x-paddock.vm")
-	if m.windows = isWindows(from.OS); s.build != nil {
+// resolveTemplate finds or builds the machine's template, learns whether it is Windows, and checks the spec against it.
+func (m *machine) resolveTemplate(ctx context.Context) error {
+	from := m.spec.Machine
+	m.windows = isWindows(from.OS)
+	if m.sandbox.buildParams != nil {
 		return nil
-	}
-	if m == s.gateway {
-		key = "PADDOCK_PROXMOX_GATEWAY_TEMPLATE"
 	}
 	r, err := m.recipe(ctx)
 	if err != nil {
-		return s.refuse(key, "%v", err)
+		return m.refuseSource("%v", err)
 	}
-	m.template, err = v.templates.Get(ctx, r.tag, func() (*template, error) {
-		ids, err := v.tagged(ctx, inspectTag, r.tag)
-		switch {
-		case err != nil:
-		case r.fetch != nil:
-			ids, err = s.obtain(ctx, r)
-		case len(ids) != 1:
-			err = s.refuse(key, "the Proxmox instance %s must have one template with the tags %q and %q, and has %d", v.ID, inspectTag, r.tag, len(ids))
-		}
-		if err != nil {
-			return nil, err
-		}
-		c, err := v.config(ctx, ids[0])
-		return &template{ids[0], c}, err
-	})
+	m.template, err = m.server.templates.Get(ctx, r.tag, func() (*template, error) { return m.loadTemplate(ctx, r) })
 	if err != nil {
 		return err
-	} else if bus := diskBus(m.template.config); from.DiskBus != "" && from.DiskBus != bus {
-		return s.refuse(key, "disk_controller is %s, but the template's disk is on %s; remove it, or change the template", from.DiskBus, bus)
 	}
-	if m.windows = m.windows || from.OS == "" && isWindows(m.template.config.text("ostype")); !m.windows {
+	if bus := m.template.config.diskBus(); from.DiskBus != "" && from.DiskBus != bus {
+		return m.refuseSource("disk_controller is %s, but the template's disk is on %s; remove it, or change the template",
+			from.DiskBus, bus)
+	}
+	if from.OS == "" {
+		m.windows = isWindows(m.template.config.text("ostype"))
+	}
+	return m.checkSystem()
+}
+
+// checkSystem refuses a Windows template for a machine that needs Linux.
+func (m *machine) checkSystem() error {
+	const needsLinux = "the template is of Windows, and this needs Linux"
+	if !m.windows {
 		return nil
 	}
-	for key, stated := range linuxKeys(m.box) {
-		if stated || m == s.gateway {
-			return s.refuse(m.box.Key(key), "the template is of Windows, and this needs Linux")
-		}
+	if m.isGateway() {
+		return m.refuseSource(needsLinux)
+	}
+	if keys := statedKeys(linuxOnlySettings(m.spec)); len(keys) > 0 {
+		return m.sandbox.refuse(m.spec.Key(keys[0]), needsLinux)
 	}
 	return nil
 }
 
+// refuseSource returns an error that blames the setting that names the machine's template.
+func (m *machine) refuseSource(format string, args ...any) error {
+	key := m.spec.Key("x-paddock.vm")
+	if m.isGateway() {
+		key = "PADDOCK_PROXMOX_GATEWAY_TEMPLATE"
+	}
+	return m.sandbox.refuse(key, format, args...)
+}
+
 func (m *machine) recipe(ctx context.Context) (*recipe, error) {
-	switch from := m.box.Machine; {
+	from := m.spec.Machine
+	switch {
 	case from.OVA != "":
 		return m.sandbox.ovaRecipe(ctx, from)
 	case from.BuiltIn != "":
 		return m.sandbox.builtInRecipe(from.BuiltIn), nil
-	default:
-		return &recipe{tag: from.Template}, nil
 	}
+	return &recipe{tag: from.Template}, nil
+}
+
+func (m *machine) loadTemplate(ctx context.Context, r *recipe) (*template, error) {
+	id, err := m.templateID(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	config, err := m.server.readConfig(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return &template{id: id, config: config}, nil
+}
+
+func (m *machine) templateID(ctx context.Context, r *recipe) (int, error) {
+	if r.fetchDisks != nil {
+		return m.sandbox.findOrBuildTemplate(ctx, r)
+	}
+	ids, err := m.server.findTemplates(ctx, inspectTag, r.tag)
+	if err != nil {
+		return 0, err
+	}
+	if len(ids) != 1 {
+		return 0, m.refuseSource("the Proxmox instance %s must have one template with the tags %q and %q, and has %d",
+			m.server.ID, inspectTag, r.tag, len(ids))
+	}
+	return ids[0], nil
 }

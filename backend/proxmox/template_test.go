@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"crypto/sha512"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,117 +15,131 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/fstest"
 
 	"github.com/ulikunitz/xz"
+	"golang.org/x/sync/errgroup"
 
 	"paddock"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
-func madeFrom(source spec.Machine) *spec.Spec {
-	s := machineOn()
-	s.Boxes[0].Machine = &source
-	return s
-}
-
-// madeOnce prepares s in two runs at once, starts it, and in the end removes the one template that they made.
-func madeOnce(t *testing.T, options Options, s *spec.Spec, tag string) (*rig, *paddock.Sandbox) {
-	v := operator()
-	templates := func() (ids []int) {
-		all, err := v.list(background)
-		must(t, err)
-		for _, l := range all {
-			if strings.HasPrefix(l.Tags, tag) {
-				ids = append(ids, int(l.ID))
-			}
-		}
-		return ids
+// checkBuiltOnce prepares s in two runs at once, which must build one template with a tag that
+// starts with tagPrefix. It returns a sandbox of s, and removes the template at the end of the test.
+func checkBuiltOnce(t *testing.T, options Options, s *spec.Spec, tagPrefix string) (*fixture, *paddock.Sandbox) {
+	templates := func() []vmSummary {
+		vms := operatorGet[[]vmSummary](t, operator().nodePath+"/qemu", nil)
+		return slices.DeleteFunc(vms, func(vm vmSummary) bool { return !strings.HasPrefix(vm.Tags, tagPrefix) })
 	}
 	t.Cleanup(func() {
-		for _, id := range templates() {
-			must(t, v.api.Task(background, http.MethodDelete, v.vm(id), nil))
+		for _, vm := range templates() {
+			operatorDeleteVM(t, int(vm.ID))
 		}
 	})
-	rigs := []*rig{newRig(t, options), newRig(t, options)}
-	var both sync.WaitGroup
-	for _, r := range rigs {
-		both.Go(func() { says(t, r.run.Prepare(t.Context(), s, paddock.OpenOptions{}), "<nil>") })
+	fixtures := []*fixture{newFixture(t, options), newFixture(t, options)}
+	var preparing errgroup.Group
+	for _, f := range fixtures {
+		preparing.Go(func() error { return f.run.Prepare(t.Context(), s, paddock.OpenOptions{}) })
 	}
-	both.Wait()
+	must(t, preparing.Wait())
 	want(t, "templates", len(templates()), 1)
-	files, err := v.files(t.Context(), "import")
+	imports, err := operator().listFiles(t.Context(), "import")
 	must(t, err)
-	want(t, "imports left", len(files), 0)
-	return rigs[0], rigs[0].open(s)
+	want(t, "imports left", len(imports), 0)
+	return fixtures[0], fixtures[0].open(s)
 }
 
 func TestAnOVA(t *testing.T) {
-	onStandIn(t, Options{})
-	dir := t.TempDir()
-	pack := exec.Command("sh", "-ec", `qemu-img convert -O vmdk "$0" disk.vmdk; echo '<Envelope/>' >vm.ovf; tar cf vm.ova vm.ovf disk.vmdk; rm disk.vmdk`, os.Getenv("PADDOCK_LAB_DISK"))
-	pack.Dir = dir
+	tier.Declare(t, tier.Full)
+	needStandIn(t)
+	const script = `qemu-img convert -O vmdk "$0" disk.vmdk; echo '<Envelope/>' >vm.ovf; tar cf vm.ova vm.ovf disk.vmdk; rm disk.vmdk`
+	pack := exec.Command("sh", "-ec", script, os.Getenv("PADDOCK_LAB_DISK"))
+	pack.Dir = t.TempDir()
 	must(t, pack.Run())
-	r, s := madeOnce(t, Options{}, madeFrom(spec.Machine{OVA: filepath.Join(dir, "vm.ova")}), "paddock-ova-")
-	want(t, "a command", r.sh(s, "echo hello"), "hello")
-	_, err := r.try(madeFrom(spec.Machine{OVA: filepath.Join(dir, "vm.ovf")}))
-	says(t, err, "is not an OVA")
+	f, s := checkBuiltOnce(t, Options{}, oneVMFrom(spec.Machine{OVA: filepath.Join(pack.Dir, "vm.ova")}), "paddock-ova-")
+	want(t, "a command", f.output(s, "echo hello"), "hello")
+	_, err := f.tryOpen(oneVMFrom(spec.Machine{OVA: filepath.Join(pack.Dir, "vm.ovf")}))
+	wantError(t, err, "is not an OVA")
 }
 
-func TestABuiltInImage(t *testing.T) {
-	onStandIn(t, Options{})
+// serveLabDisk serves the lab's disk as every built-in image, or something else while tampered is set. It returns the mirror's URL.
+func serveLabDisk(t *testing.T, tampered *atomic.Bool) string {
+	t.Helper()
 	disk, err := os.Open(os.Getenv("PADDOCK_LAB_DISK"))
 	must(t, err)
 	defer disk.Close()
-	sum := sha512.New()
-	_, err = io.Copy(sum, disk)
+	hash := sha512.New()
+	_, err = io.Copy(hash, disk)
 	must(t, err)
-	var tampered atomic.Bool
-	l, err := net.Listen("tcp", os.Getenv("PADDOCK_LAB_HOST")+":0")
+	// Kali's line has the length of a SHA-256 sum, and matches nothing.
+	sums := fmt.Sprintf("%x  %s\n%.32[1]x *%[3]s\n", hash.Sum(nil), builtInImages["debian13"].file, builtInImages["kali2025.4"].file)
+
+	listener, err := net.Listen("tcp", os.Getenv("PADDOCK_LAB_HOST")+":0")
 	must(t, err)
 	mirror := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case strings.HasSuffix(r.URL.Path, "SUMS"):
-			fmt.Fprintf(w, "%x  %s\n%.32x *%s\n", sum.Sum(nil), builtIns["debian13"].file, sum.Sum(nil), builtIns["kali2025.4"].file)
+			fmt.Fprint(w, sums)
 		case tampered.Load():
 			fmt.Fprintln(w, "something else")
 		default:
 			http.ServeFile(w, r, disk.Name())
 		}
 	})}
-	go func() { _ = mirror.Serve(l) }()
-	defer mirror.Close()
-	options := Options{Mirror: "http://" + l.Addr().String()}
+	go func() { _ = mirror.Serve(listener) }()
+	t.Cleanup(func() { mirror.Close() })
+	return "http://" + listener.Addr().String()
+}
+
+func TestABuiltInImage(t *testing.T) {
+	tier.Declare(t, tier.Full)
+	needStandIn(t)
+	var tampered atomic.Bool
+	options := Options{Mirror: serveLabDisk(t, &tampered)}
 
 	tampered.Store(true)
 	for _, name := range []string{"debian13", "kali2025.4"} {
-		newRig(t, options).failsCleanly(madeFrom(spec.Machine{BuiltIn: name}), "ours", "checksum mismatch")
+		newFixture(t, options).checkFailsCleanly(oneVMFrom(spec.Machine{BuiltIn: name}), ourFault, "checksum mismatch")
 	}
 	tampered.Store(false)
-	r, s := madeOnce(t, options, madeFrom(spec.Machine{BuiltIn: "debian13"}), "paddock-builtin-")
-	want(t, "after its first boot", r.sh(s, "ls /etc/cloud/*.disabled /sys/class/net | xargs"), "/etc/cloud/cloud-init.disabled /sys/class/net: lo")
+	f, s := checkBuiltOnce(t, options, oneVMFrom(spec.Machine{BuiltIn: "debian13"}), "paddock-builtin-")
+	want(t, "cloud-init's switch", f.output(s, "ls /etc/cloud/*.disabled"), "/etc/cloud/cloud-init.disabled")
+	want(t, "the network interfaces", f.output(s, "ls /sys/class/net"), "lo")
+}
+
+func tarXZ(t *testing.T, files fstest.MapFS) []byte {
+	t.Helper()
+	var archive bytes.Buffer
+	compressor, err := xz.NewWriter(&archive)
+	must(t, err)
+	entries := tar.NewWriter(compressor)
+	must(t, entries.AddFS(files))
+	must(t, entries.Close())
+	must(t, compressor.Close())
+	return archive.Bytes()
 }
 
 func TestAnImageThatIsUnpackedHere(t *testing.T) {
-	r, image := newRig(t, Options{}), builtIns["kali2025.4"]
-	var packed bytes.Buffer
-	squeezer, err := xz.NewWriter(&packed)
-	must(t, err)
-	entries := tar.NewWriter(squeezer)
-	must(t, entries.AddFS(fstest.MapFS{"README": {Data: []byte("first")}, image.disk: {Data: make([]byte, 1<<20)}}))
-	must(t, errors.Join(entries.Close(), squeezer.Close()))
+	tier.Declare(t, tier.Full)
+	const diskSize = 1 << 20
+	f := newFixture(t, Options{})
+	image := builtInImages["kali2025.4"]
+	archive := tarXZ(t, fstest.MapFS{"README": {Data: []byte("first")}, image.disk: {Data: make([]byte, diskSize)}})
 	mirror := httptest.NewServer(http.FileServerFS(fstest.MapFS{
-		image.file: {Data: packed.Bytes()}, "SHA256SUMS": {Data: fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(packed.Bytes()), image.file)},
+		image.file:   {Data: archive},
+		"SHA256SUMS": {Data: fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(archive), image.file)},
 	}))
 	defer mirror.Close()
-	image.folder = mirror.URL
-	own := mark{r.run.ID(), "source"}
-	id, err := image.fetch(t.Context(), r.server, own.tag())
+	image.dirURL = mirror.URL
+
+	owner := mark{run: f.run.ID(), sandbox: "source"}
+	id, err := image.fetch(t.Context(), f.server, owner.tag())
 	must(t, err)
-	files, err := r.server.files(t.Context(), "import")
-	want(t, "the disk is on the server", slices.Contains(files, volume{id, 1 << 20}), true)
-	must(t, errors.Join(err, r.server.removeFiles(t.Context(), own)))
+	imports, err := f.server.listFiles(t.Context(), "import")
+	must(t, err)
+	want(t, "the disk is on the server", slices.Contains(imports, volume{VolID: id, Size: diskSize}), true)
+	must(t, f.server.removeFiles(t.Context(), owner))
 }

@@ -1,44 +1,35 @@
 package proxmox
 
 import (
-	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"paddock/internal/audit"
+	"paddock/internal/testing/tier"
 	"paddock/internal/testing/verifytest"
 	"paddock/spec"
 )
 
 func TestVerifyPasses(t *testing.T) {
-	for level, from := range map[string]*spec.Spec{"N2": machineOn(), "N1": machineOn(openNetwork)} {
+	tier.Declare(t, tier.Full)
+	withAllowlist := oneVM(openNetwork)
+	withAllowlist.Allow = []string{"allowed.test"}
+	for level, from := range map[string]*spec.Spec{"N2": oneVM(), "N1": withAllowlist} {
 		t.Run(level, func(t *testing.T) {
-			if level == "N1" {
-				from.Allow = []string{"allowed.test"}
-			}
-			v := verifytest.Run(t, onStandIn(t, Options{}).run, from).
-				Passes("T0.H3."+level, "dns", "outside", "host", "neighbour", "kernel", "memory-limit", "cpu-limit")
+			f := newStandInFixture(t, Options{})
+			v := verifytest.Run(t, f.run, from)
+			v.Passes("T0.H3."+level, "dns", "outside", "host", "neighbour", "kernel", "memory-limit", "cpu-limit")
 			want(t, "the boundary", v.Boundaries["default"], "vm")
 			want(t, "the server's version", strings.HasPrefix(v.Versions["proxmox"], "9."), true)
 		})
 	}
 }
 
+// The gate has the same breach in TestTheProbeCatchesAFirewallThatDoesNothing. This adds how a verification reports it.
 func TestVerifyFailsAFirewallThatDoesNothing(t *testing.T) {
+	tier.Declare(t, tier.Full)
 	t.Parallel()
-	r := onStandIn(t, Options{})
-	r.dropRules()
-	verifytest.Run(t, r.run, machineOn(openNetwork)).Is(audit.Failed, "T0.H0.N0").Fails("host", "does not enforce its firewall rules")
-}
-
-// dropRules makes the server take firewall rules and keep none.
-func (r *rig) dropRules() {
-	r.settings.probeTime, r.settings.addressTime = time.Second, outage
-	r.intercept(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
-		if request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/firewall/rules") {
-			return answer("null")
-		}
-		return next.RoundTrip(request)
-	})
+	f := newStandInFixture(t, Options{})
+	f.discardFirewallRules()
+	verifytest.Run(t, f.run, oneVM(openNetwork)).Is(audit.Failed, "T0.H0.N0").Fails("host", "does not enforce its firewall rules")
 }

@@ -13,77 +13,115 @@ import (
 	"paddock/backend/proxmox/internal/pve"
 )
 
-const watchInterval = 2 * time.Second
+const (
+	watchInterval = 2 * time.Second
+	// clockSlackSeconds is how much earlier a search for tasks begins, since the server's clock is known only roughly.
+	clockSlackSeconds = 2
+	// uptimeSlackSeconds is how much younger than a VM the node may seem, before it counts as restarted.
+	uptimeSlackSeconds = 5
+)
 
-// A watchList is the node's list of VMs, which all of a server's boxes share.
-type watchList struct {
-	sync.Mutex
-	asked, answered time.Time
-	running         map[int]bool
-	err             error
+// stoppingTasks are the kinds of task by which the server, or somebody who uses it, stops a VM.
+var stoppingTasks = []string{"qmstop", "qmshutdown", "qmsuspend", "qmreboot", "qmigrate", "qmdestroy", "hastop", "vzdump"}
+
+// A runningCache says which of a node's VMs run. All of a server's boxes share it, so that one request serves them all.
+type runningCache struct {
+	mu          sync.Mutex
+	lastAttempt time.Time
+	lastSuccess time.Time
+	running     map[int]bool
+	err         error // of the last attempt
 }
 
-// runs reports whether a VM was running a moment ago. It fails once the server has been away for too long.
-func (v *server) runs(ctx context.Context, id int) (bool, error) {
-	w := &v.watching
-	w.Lock()
-	defer w.Unlock()
-	if time.Since(w.asked) > watchInterval/2 {
-		if time.Since(w.asked) > outage/2 {
-			w.answered = time.Now() // nobody has been asking
-		}
-		var all []listed
-		if w.err = v.api.Once(ctx, http.MethodGet, v.node+"/qemu", nil, &all); w.err == nil {
-			w.answered, w.running = time.Now(), map[int]bool{}
-			for _, l := range all {
-				w.running[int(l.ID)] = l.Status != "stopped"
-			}
-		}
-		w.asked = time.Now()
+// seemsRunning reports whether a VM was running a moment ago. While list fails every VM seems to run,
+// until that has lasted too long and becomes an error.
+func (c *runningCache) seemsRunning(id int, list func() ([]vmSummary, error)) (bool, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.lastAttempt) > watchInterval/2 {
+		c.refreshLocked(list)
 	}
-	if time.Since(w.answered) > outage {
-		return false, fmt.Errorf("cannot reach the server for %s: %w", outage, w.err)
+	if time.Since(c.lastSuccess) > outage {
+		return false, fmt.Errorf("cannot reach the server for %s: %w", outage, c.err)
 	}
-	return w.running[id] || w.err != nil, nil
+	return c.running[id] || c.err != nil, nil
 }
 
-// watch waits for the VM to stop, and says who stopped it.
-func (m *machine) watch(ctx context.Context, ended <-chan struct{}) (backend.Exit, error) {
+func (c *runningCache) refreshLocked(list func() ([]vmSummary, error)) {
+	if time.Since(c.lastAttempt) > outage/2 {
+		// Nobody has been asking, so the time without an answer was no outage.
+		c.lastSuccess = time.Now()
+	}
+	var vms []vmSummary
+	vms, c.err = list()
+	c.lastAttempt = time.Now()
+	if c.err != nil {
+		return
+	}
+	c.lastSuccess = c.lastAttempt
+	c.running = map[int]bool{}
+	for _, vm := range vms {
+		c.running[int(vm.ID)] = !vm.isStopped()
+	}
+}
+
+// watch waits for the VM to stop, and says who stopped it. It returns the zero Exit if done is closed first.
+func (m *machine) watch(ctx context.Context, done <-chan struct{}) (backend.Exit, error) {
 	for {
 		select {
-		case <-ended:
+		case <-done:
 			return backend.Exit{}, nil
 		case <-ctx.Done():
 			return backend.Exit{}, context.Cause(ctx)
 		case <-time.After(watchInterval):
 		}
-		if runs, err := m.server.runs(ctx, m.id); err != nil {
+		stopped, err := m.hasStopped(ctx)
+		if err != nil {
 			return backend.Exit{}, err
-		} else if runs || !m.saving.TryLock() {
-			continue
 		}
-		// The list may be from before the VM started.
-		now, err := pve.Get[listed](ctx, m.server.api, m.path()+"/status/current", nil)
-		if m.saving.Unlock(); now.Status == "stopped" {
-			return m.whoStopped(ctx)
-		} else if pve.Missing(err) {
-			return backend.Exit{}, fmt.Errorf("VM %d has been deleted", m.id)
+		if stopped {
+			return m.attributeStop(ctx)
 		}
 	}
 }
 
-// whoStopped blames the box only if the server has neither stopped it nor restarted.
-func (m *machine) whoStopped(ctx context.Context) (backend.Exit, error) {
-	v := m.server
-	tasks, err := pve.Get[[]struct{ Type string }](ctx, v.api, v.node+"/tasks", pve.Params{"vmid": m.id, "source": "all", "since": m.started.Unix() - 2})
-	node, nodeErr := pve.Get[struct{ Uptime *pve.Number }](ctx, v.api, v.node+"/status", nil)
-	if err = errors.Join(err, nodeErr); err != nil {
+// hasStopped returns false when in doubt. It fails if the VM is deleted, or the server has been unreachable for too long.
+func (m *machine) hasStopped(ctx context.Context) (bool, error) {
+	srv := m.server
+	running, err := srv.running.seemsRunning(m.id, func() ([]vmSummary, error) {
+		var vms []vmSummary
+		err := srv.api.Once(ctx, http.MethodGet, srv.nodePath+"/qemu", nil, &vms)
+		return vms, err
+	})
+	if err != nil || running {
+		return false, err
+	}
+	if !m.snapshotMu.TryLock() {
+		return false, nil
+	}
+	defer m.snapshotMu.Unlock()
+	// The cached list may be from before the VM started.
+	current, err := pve.Get[vmSummary](ctx, srv.api, m.path()+"/status/current", nil)
+	if pve.IsNotFound(err) {
+		return false, fmt.Errorf("VM %d has been deleted", m.id)
+	}
+	return current.isStopped(), nil
+}
+
+// attributeStop blames the box for its VM's stop only if the server has neither stopped the VM nor restarted.
+func (m *machine) attributeStop(ctx context.Context) (backend.Exit, error) {
+	type task struct{ Type string }
+	srv := m.server
+	filter := pve.Params{"vmid": m.id, "source": "all", "since": m.startedAt.Unix() - clockSlackSeconds}
+	tasks, tasksErr := pve.Get[[]task](ctx, srv.api, srv.nodePath+"/tasks", filter)
+	node, nodeErr := pve.Get[struct{ Uptime *pve.Number }](ctx, srv.api, srv.nodePath+"/status", nil)
+	if err := errors.Join(tasksErr, nodeErr); err != nil {
 		return backend.Exit{}, err
-	} else if node.Uptime != nil && int64(*node.Uptime)+5 < v.api.Now().Unix()-m.started.Unix() {
+	}
+	vmAge := srv.api.Now().Unix() - m.startedAt.Unix()
+	if node.Uptime != nil && int64(*node.Uptime)+uptimeSlackSeconds < vmAge {
 		return backend.Exit{}, errors.New("the node has restarted")
 	}
-	outside := slices.ContainsFunc(tasks, func(t struct{ Type string }) bool {
-		return slices.Contains([]string{"qmstop", "qmshutdown", "qmsuspend", "qmreboot", "qmigrate", "qmdestroy", "hastop", "vzdump"}, t.Type)
-	})
+	outside := slices.ContainsFunc(tasks, func(t task) bool { return slices.Contains(stoppingTasks, t.Type) })
 	return backend.Exit{PoweredOff: true, Outside: outside}, nil
 }

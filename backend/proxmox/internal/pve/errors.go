@@ -21,7 +21,7 @@ import (
 type Error struct {
 	// Status is the HTTP status, and zero for a task.
 	Status int
-	// Message is fit to show, although a guest may have written it.
+	// Message is safe to show, although a guest may have written it.
 	Message string
 }
 
@@ -40,59 +40,57 @@ func Status(err error) int {
 	return 0
 }
 
-// Says reports whether err is an *Error with any of these words. The server
-// gives most failures the status 500, so only their text tells them apart.
-func Says(err error, words ...string) bool {
-	e, ok := errors.AsType[*Error](err)
-	return ok && slices.ContainsFunc(words, func(w string) bool { return strings.Contains(strings.ToLower(e.Message), w) })
+// errNoAnswer marks a request that got no answer.
+var errNoAnswer = errors.New("no answer")
+
+// IsUnreachable reports whether the server, or the way to it, failed.
+func IsUnreachable(err error) bool {
+	return errors.Is(err, errNoAnswer) || Status(err) > http.StatusNotImplemented
 }
 
-// Missing reports whether err says that the object is not there.
-func Missing(err error) bool { return Says(err, "does not exist", "no such", "not found") }
+// isTransient reports whether the same request may succeed later.
+func isTransient(err error) bool { return IsUnreachable(err) || isLocked(err) }
 
-// Exists reports whether err says that the object is there already.
-func Exists(err error) bool { return Says(err, "already exist", "already defined", "already used") }
-
-// errAway marks a request that got no answer.
-var errAway = errors.New("no answer")
-
-// Away reports whether the server, or the way to it, failed.
-func Away(err error) bool { return errors.Is(err, errAway) || Status(err) > http.StatusNotImplemented }
-
-func passing(err error) bool {
-	return Away(err) || Says(err, "is locked", "can't lock file", "lock request timeout", "cfs-lock", "could not acquire lock")
-}
-
-func (c *Client) unreachable(err error) error {
-	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok && len(bad.UnverifiedCertificates) > 0 {
-		sum := strings.ReplaceAll(fmt.Sprintf("% X", sha256.Sum256(bad.UnverifiedCertificates[0].Raw)), " ", ":")
-		return fmt.Errorf(`the certificate of %s is not trusted: %w; set PADDOCK_PROXMOX_CA_FILE or, if "pvenode cert info" on the server shows the same, PADDOCK_PROXMOX_FINGERPRINT=%s`,
-			c.config.Address, bad.Err, sum)
-	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
+// transportError describes a request that got no complete response.
+func (c *Client) transportError(err error) error {
+	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok && len(untrusted.UnverifiedCertificates) > 0 {
+		sum := sha256.Sum256(untrusted.UnverifiedCertificates[0].Raw)
+		fingerprint := strings.ReplaceAll(fmt.Sprintf("% X", sum), " ", ":")
+		return fmt.Errorf("the certificate of %s is not trusted: %w; set PADDOCK_PROXMOX_CA_FILE or, "+
+			`if "pvenode cert info" on the server shows the same, PADDOCK_PROXMOX_FINGERPRINT=%s`,
+			c.config.Address, untrusted.Err, fingerprint)
+	}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
-	return fmt.Errorf("%w from %s: %w", errAway, c.config.Address, err)
+	return fmt.Errorf("%w from %s: %w", errNoAnswer, c.config.Address, err)
 }
 
-func (c *Client) refusal(response *http.Response, body []byte) error {
-	var said struct {
+// responseError describes a response whose status is not 200. Its reason is in the body, or else in the status line.
+func (c *Client) responseError(response *http.Response, body []byte) error {
+	var reply struct {
 		Message string
-		Errors  map[string]string
+		Errors  map[string]string // by parameter
 	}
-	_ = json.Unmarshal(body, &said)
-	text := strings.TrimSpace(cmp.Or(said.Message, strings.TrimPrefix(response.Status, strconv.Itoa(response.StatusCode))))
-	for _, name := range slices.Sorted(maps.Keys(said.Errors)) {
-		text += " " + name + ": " + strings.TrimSpace(said.Errors[name])
+	_ = json.Unmarshal(body, &reply) // a proxy's body need not be JSON
+	reasonPhrase := strings.TrimPrefix(response.Status, strconv.Itoa(response.StatusCode))
+	text := strings.TrimSpace(cmp.Or(reply.Message, reasonPhrase))
+	for _, name := range slices.Sorted(maps.Keys(reply.Errors)) {
+		text += " " + name + ": " + strings.TrimSpace(reply.Errors[name])
 	}
-	return c.failure(response.StatusCode, text)
+	return c.newError(response.StatusCode, text)
 }
 
-// failure takes out any secret that the server, or a proxy before it, has echoed.
-func (c *Client) failure(status int, text string) error {
+// minRedactedLength is the length of the shortest secret that is redacted. A shorter one could
+// be part of an ordinary word, and so spoil the messages that errors are classified by.
+const minRedactedLength = 8
+
+// newError redacts any secret that the server, or a proxy before it, has echoed.
+func (c *Client) newError(status int, text string) error {
 	_, token, _ := strings.Cut(c.config.Token, "=")
-	for _, secret := range append(slices.Collect(maps.Values(c.config.Headers)), token, c.config.Password) {
-		// A shorter one would be found in ordinary words, which callers go by.
-		if len(secret) >= 8 {
+	secrets := append(slices.Collect(maps.Values(c.config.Headers)), token, c.config.Password)
+	for _, secret := range secrets {
+		if len(secret) >= minRedactedLength {
 			text = strings.ReplaceAll(text, secret, "***")
 		}
 	}

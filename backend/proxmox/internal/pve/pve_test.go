@@ -10,11 +10,13 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"paddock/internal/testing/tier"
 )
 
 const secret = "hunter2hunter2"
 
-// serve answers each request with the next reply, which is a status and a body.
+// serve returns a client of a server that answers each request with the next reply, which is a status and a body.
 func serve(t *testing.T, change func(*Config), replies ...string) *Client {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if len(replies) == 0 || r.Header.Get("X-Proxy") != "let-me-through" || r.Header.Get("Accept-Encoding") != "" {
@@ -32,8 +34,11 @@ func serve(t *testing.T, change func(*Config), replies ...string) *Client {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	config := Config{
-		Address: server.Listener.Addr().String(), Token: "root@pam!ci=" + secret, Headers: map[string]string{"X-Proxy": "let-me-through"},
-		Fingerprint: fmt.Sprintf("%x", sha256.Sum256(server.Certificate().Raw)), Patience: time.Minute,
+		Address:     server.Listener.Addr().String(),
+		Token:       "root@pam!ci=" + secret,
+		Headers:     map[string]string{"X-Proxy": "let-me-through"},
+		Fingerprint: fmt.Sprintf("%x", sha256.Sum256(server.Certificate().Raw)),
+		RetryFor:    time.Minute,
 	}
 	if change != nil {
 		change(&config)
@@ -46,33 +51,61 @@ func serve(t *testing.T, change func(*Config), replies ...string) *Client {
 }
 
 func TestTasks(t *testing.T) {
-	const started, running = `200 {"data": "UPID:pve:1:2:3:qmclone:100:root@pam:"}`, `200 {"data": {"status": "running"}}`
+	tier.Declare(t, tier.Quick)
+	const (
+		started = `200 {"data": "UPID:pve:1:2:3:qmclone:100:root@pam:"}`
+		running = `200 {"data": {"status": "running"}}`
+		taskLog = `200 {"data": [{"t": "no room"}, {"t": "TASK ERROR: failed"}]}`
+		ticket  = `200 {"data": {"ticket": "t", "CSRFPreventionToken": "c"}}`
+		locked  = `500 {"message": "VM is locked (clone)"}`
+		success = "<nil>"
+	)
 	ended := func(result string) string {
 		return `200 {"data": {"status": "stopped", "exitstatus": "` + result + `"}}`
 	}
-	const taskLog = `200 {"data": [{"t": "no room"}, {"t": "TASK ERROR: failed"}]}`
-	login := func(c *Config) { c.Token, c.User, c.Password = "", "root@pam", secret }
-	const ticket = `200 {"data": {"ticket": "t", "CSRFPreventionToken": "c"}}`
+	usePassword := func(c *Config) {
+		c.Token = ""
+		c.User = "root@pam"
+		c.Password = secret
+	}
 	for name, c := range map[string]struct {
 		change  func(*Config)
 		replies []string
 		want    string
 	}{
-		"success":                  {nil, []string{started, running, "596 ", ended("OK")}, "<nil>"},
-		"warnings":                 {nil, []string{started, ended("WARNINGS: 1")}, "<nil>"},
-		"failure":                  {nil, []string{started, ended("failed"), taskLog}, "Proxmox says: failed; no room"},
-		"a lock is waited out":     {nil, []string{`500 {"message": "VM is locked (clone)"}`, started, ended("can't lock file"), taskLog, started, ended("OK")}, "<nil>"},
-		"a refusal is not retried": {nil, []string{`400 {"message": "bad", "errors": {"name": "no \u001b[2J"}}`}, `Proxmox says: bad name: no \x1b[2J`},
-		"an echoed secret":         {nil, []string{`403 {"message": "` + secret + ` let-me-through"}`}, "says: *** ***"},
-		"a redirect":               {nil, []string{"307 "}, "Temporary Redirect"},
-		"not Proxmox":              {nil, []string{"200 <html>"}, "as Proxmox VE would"},
-		"a ticket runs out":        {login, []string{ticket, "401 ", ticket, started, ended("OK")}, "<nil>"},
-		"a second factor":          {login, []string{`200 {"data": {"ticket": "t", "NeedTFA": 1}}`}, "use an API token"},
-		"another certificate":      {func(c *Config) { c.Fingerprint = strings.Repeat("ab", 32) }, nil, "not the pinned one"},
-		"an unknown CA":            {func(c *Config) { c.Fingerprint = "" }, nil, "PADDOCK_PROXMOX_FINGERPRINT="},
+		"success":  {replies: []string{started, running, "596 ", ended("OK")}, want: success},
+		"warnings": {replies: []string{started, ended("WARNINGS: 1")}, want: success},
+		"failure":  {replies: []string{started, ended("failed"), taskLog}, want: "Proxmox says: failed; no room"},
+		"a lock is waited out": {
+			replies: []string{locked, started, ended("can't lock file"), taskLog, started, ended("OK")},
+			want:    success,
+		},
+		"a refusal is not retried": {
+			replies: []string{`400 {"message": "bad", "errors": {"name": "no \u001b[2J"}}`},
+			want:    `Proxmox says: bad name: no \x1b[2J`,
+		},
+		"an echoed secret": {replies: []string{`403 {"message": "` + secret + ` let-me-through"}`}, want: "says: *** ***"},
+		"a redirect":       {replies: []string{"307 "}, want: "Temporary Redirect"},
+		"not Proxmox":      {replies: []string{"200 <html>"}, want: "as Proxmox VE would"},
+		"a wrong token":    {replies: []string{"401 "}, want: "refused the API token root@pam!ci;"},
+		"a wrong password": {change: usePassword, replies: []string{"401 "}, want: "refused the password of root@pam"},
+		"a ticket expires": {change: usePassword, replies: []string{ticket, "401 ", ticket, started, ended("OK")}, want: success},
+		"two tickets are refused": {
+			change:  usePassword,
+			replies: []string{ticket, "401 ", ticket, "401 "},
+			want:    "Proxmox says: Unauthorized",
+		},
+		"a second factor": {
+			change:  usePassword,
+			replies: []string{`200 {"data": {"ticket": "t", "NeedTFA": 1}}`},
+			want:    "use an API token",
+		},
+		"another certificate": {change: func(c *Config) { c.Fingerprint = strings.Repeat("ab", 32) }, want: "not the pinned one"},
+		"an unknown CA":       {change: func(c *Config) { c.Fingerprint = "" }, want: "PADDOCK_PROXMOX_FINGERPRINT="},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got := fmt.Sprint(serve(t, c.change, c.replies...).Task(t.Context(), http.MethodPost, "/clone", nil))
+			err := serve(t, c.change, c.replies...).Task(t.Context(), http.MethodPost, "/clone", nil)
+			got := fmt.Sprint(err)
 			if !strings.Contains(got, c.want) || strings.Contains(got, secret) {
 				t.Errorf("got %q, want %q in it", got, c.want)
 			}

@@ -12,13 +12,15 @@ import (
 )
 
 func TestABindMountFollowsALinkAtItsSource(t *testing.T) {
-	file, link := filepath.Join(t.TempDir(), "file"), filepath.Join(t.TempDir(), "link")
+	file := filepath.Join(t.TempDir(), "file")
+	link := filepath.Join(t.TempDir(), "link")
 	must(t, os.WriteFile(file, []byte("content"), 0o600))
 	must(t, os.Symlink(file, link))
 	from := &spec.Box{Mounts: []spec.Mount{{Kind: spec.MountBind, Source: link, Target: "/data", ReadOnly: true}}}
-	chores, err := (&box{machine: &machine{sandbox: new(sandbox), box: from}}).chores()
+	b := &box{machine: &machine{spec: from}}
+	tasks, err := b.setupTasks()
 	must(t, err)
-	archive := tar.NewReader(bytes.NewReader(chores[0].input))
+	archive := tar.NewReader(bytes.NewReader(tasks[0].input))
 	_, err = archive.Next()
 	must(t, err)
 	content, err := io.ReadAll(archive)
