@@ -14,7 +14,8 @@ func FromKubernetes(domain string) []string {
 // FromEntity returns the rules for one of Cilium's entities.
 func FromEntity(entity string) ([]string, error) {
 	if entity != "world" && entity != "all" {
-		return nil, fmt.Errorf("%q is part of a cluster, and only world and all have a meaning here; list its address instead, which the operator must admit", entity)
+		const advice = "list its address instead, which the operator must admit"
+		return nil, fmt.Errorf("%q is part of a cluster, and only world and all have a meaning here; %s", entity, advice)
 	}
 	return Everything(), nil
 }

@@ -17,7 +17,7 @@ func Name(text string) (name string, ok bool) {
 	if len(text) > 253 {
 		return "", false
 	}
-	// Before the case is folded: some letters of other scripts fold to Latin ones.
+	// The labels are checked before the case is folded, since some letters of other scripts fold to Latin ones.
 	for label := range strings.SplitSeq(text, ".") {
 		if label == "" || len(label) > 63 || strings.Trim(label, nameBytes) != "" {
 			return "", false
@@ -26,7 +26,8 @@ func Name(text string) (name string, ok bool) {
 	name = strings.ToLower(text)
 	// A resolver may read 2130706433 or 0x7f.1 as an address.
 	last := name[strings.LastIndexByte(name, '.')+1:]
-	if hex, isHex := strings.CutPrefix(last, "0x"); strings.Trim(last, digits) == "" || isHex && strings.Trim(hex, digits+"abcdef") == "" {
+	hex, isHex := strings.CutPrefix(last, "0x")
+	if strings.Trim(last, digits) == "" || isHex && strings.Trim(hex, digits+"abcdef") == "" {
 		return "", false
 	}
 	return name, true
@@ -58,7 +59,8 @@ func parsePattern(text string) (string, error) {
 	}
 	_, fixed, _ := strings.Cut(pattern[last:], ".")
 	if suffix, icann := publicsuffix.PublicSuffix(fixed); !strings.Contains(fixed, ".") || icann && suffix == fixed {
-		return "", errors.New(`anyone can register a name that this matches; name the domain, as in *.packages.example, or write "*" for any public host`)
+		const advice = `name the domain, as in *.packages.example, or write "*" for any public host`
+		return "", errors.New("anyone can register a name that this matches; " + advice)
 	}
 	return pattern, nil
 }

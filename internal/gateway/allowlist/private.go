@@ -1,6 +1,7 @@
 package allowlist
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -12,9 +13,9 @@ type class int
 
 const (
 	public  class = iota
-	private       // the operator lists its range, or the name that leads to it
-	near          // the operator lists the very address
-	never
+	private       // the operator must list its range, or the name that leads to it
+	local         // it is this machine's, its cloud's or another sandbox's, and the operator must list the very address
+	never         // no host has it
 )
 
 func prefixes(text string) (list []netip.Prefix) {
@@ -31,7 +32,8 @@ var (
 		class  class
 		ranges []netip.Prefix
 	}{
-		{near, prefixes("127.0.0.0/8 169.254.0.0/16 192.0.0.0/24 168.63.129.16/32 100.100.100.200/32 ::1/128 fd00:ec2::/32 fd20:ce::254/128")},
+		{local, prefixes("127.0.0.0/8 169.254.0.0/16 192.0.0.0/24 168.63.129.16/32 100.100.100.200/32")},
+		{local, prefixes("::1/128 fd00:ec2::/32 fd20:ce::254/128")},
 		{private, prefixes("10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15 fc00::/7")},
 		{never, prefixes("0.0.0.0/8 224.0.0.0/3 192.88.99.0/24 2001::/23 2002::/16")}, // the last two hold Teredo and 6to4
 		{public, prefixes("0.0.0.0/0 2000::/3")},
@@ -68,8 +70,10 @@ func ParsePrivate(entries []string) (p Private, err error) {
 		r, err := Parse(entry)
 		if err != nil {
 			return p, fmt.Errorf("%s: %w", PrivateVariable, err)
-		} else if r.Anywhere() || r.low != 0 || r.udp {
-			return p, fmt.Errorf("%s: %q: list hosts and ranges without ports, such as mirror.packages.example,10.20.0.0/16", PrivateVariable, entry)
+		}
+		if r.Anywhere() || r.low != 0 || r.udp {
+			const advice = "list hosts and ranges without ports, such as mirror.packages.example,10.20.0.0/16"
+			return p, fmt.Errorf("%s: %q: %s", PrivateVariable, entry, advice)
 		}
 		if r.pattern == "localhost" {
 			p.ranges = append(p.ranges, prefixes("127.0.0.1/32 ::1/128")...)
@@ -80,14 +84,15 @@ func ParsePrivate(entries []string) (p Private, err error) {
 }
 
 // Check says why address, which name resolved to if there is one, must not be
-// dialled. ours tells the addresses of this machine and of other sandboxes.
-func (p Private) Check(name string, address netip.Addr, ours func(netip.Addr) bool) error {
-	if address = address.Unmap(); nat64.Contains(address) {
+// dialled. isLocal recognises the addresses of this machine and of other sandboxes.
+func (p Private) Check(name string, address netip.Addr, isLocal func(netip.Addr) bool) error {
+	address = address.Unmap()
+	if nat64.Contains(address) {
 		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
 	}
 	c := classify(address)
-	if c < near && ours(address) {
-		c = near
+	if c < local && isLocal(address) {
+		c = local
 	}
 	_, named := p.names.Covers(name)
 	listed := slices.ContainsFunc(p.ranges, func(r netip.Prefix) bool { return r.Contains(address) && (c == private || r.IsSingleIP()) })
@@ -96,12 +101,15 @@ func (p Private) Check(name string, address netip.Addr, ours func(netip.Addr) bo
 		return fmt.Errorf("%s is not the address of a host", address)
 	case c == public, listed, c == private && named:
 		return nil
-	case c == near:
-		return fmt.Errorf("%s belongs to this machine, its cloud or another sandbox; the operator can admit it with %s=%[1]s", address, PrivateVariable)
-	case name != "":
-		return fmt.Errorf("%s is a private address; the operator can admit it with %s=%s", address, PrivateVariable, name)
+	case c == local:
+		return needsListing(address, "belongs to this machine, its cloud or another sandbox", address.String())
 	}
-	return fmt.Errorf("%s is a private address; the operator can admit it with %s=%[1]s", address, PrivateVariable)
+	return needsListing(address, "is a private address", cmp.Or(name, address.String()))
+}
+
+// needsListing says why an address is refused, and which entry of the operator's list would change that.
+func needsListing(address netip.Addr, why, entry string) error {
+	return fmt.Errorf("%s %s; the operator can admit it with %s=%s", address, why, PrivateVariable, entry)
 }
 
 // CheckRule refuses a range that could never be dialled, before anything starts.
@@ -109,13 +117,16 @@ func (p Private) CheckRule(r Rule) error {
 	if !r.prefix.IsValid() || slices.ContainsFunc(p.ranges, r.prefix.Overlaps) {
 		return nil
 	}
-	for _, c := range classes[:len(classes)-1] {
-		if !slices.ContainsFunc(c.ranges, func(p netip.Prefix) bool { return p.Bits() <= r.prefix.Bits() && p.Contains(r.prefix.Addr()) }) {
+	holdsRule := func(p netip.Prefix) bool { return p.Bits() <= r.prefix.Bits() && p.Contains(r.prefix.Addr()) }
+	for _, c := range classes {
+		if c.class == public || !slices.ContainsFunc(c.ranges, holdsRule) {
 			continue
-		} else if c.class == never {
+		}
+		if c.class == never {
 			return fmt.Errorf("%q: no host has such an address; remove the rule", r)
 		}
-		return fmt.Errorf("%q: an eval cannot admit a private address; the operator can, with %s=%s", r, PrivateVariable, Rule{prefix: r.prefix})
+		entry := Rule{prefix: r.prefix}
+		return fmt.Errorf("%q: an eval cannot admit a private address; the operator can, with %s=%s", r, PrivateVariable, entry)
 	}
 	return nil
 }

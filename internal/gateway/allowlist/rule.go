@@ -42,11 +42,13 @@ func parse(text string) (r Rule, err error) {
 	text = strings.Trim(text, " ")
 	if strings.ContainsFunc(text, func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) || c == ',' }) {
 		return r, errors.New("a rule has no spaces, commas or control characters; give each host as an item of its own")
-	} else if strings.Contains(text, "://") {
+	}
+	if strings.Contains(text, "://") {
 		return r, notURL(text)
 	}
 	if i := strings.LastIndexByte(text, '/'); i >= 0 && (strings.EqualFold(text[i:], "/udp") || strings.EqualFold(text[i:], "/tcp")) {
-		text, r.udp = text[:i], strings.EqualFold(text[i:], "/udp")
+		r.udp = strings.EqualFold(text[i:], "/udp")
+		text = text[:i]
 	}
 	if strings.Count(text, ":") > 1 || strings.HasPrefix(text, "[") {
 		return r, errors.New("boxes have only IPv4; write the host's name, which is also dialled over IPv6")
@@ -79,7 +81,8 @@ func notURL(text string) error {
 		if port == "" && strings.Contains(u.Scheme, "ssh") {
 			port = "22"
 		}
-		if fix = u.Hostname(); port != "" {
+		fix = u.Hostname()
+		if port != "" {
 			fix += ":" + port
 		}
 	}
@@ -98,7 +101,8 @@ func parsePorts(text string) (low, high uint16, err error) {
 	b, errB := strconv.ParseUint(last, 10, 16)
 	if errA != nil || errB != nil || a == 0 || a > b {
 		return 0, 0, errors.New("a port is from 1 to 65535; write one such as :22, a range such as :8000-8100, or :* for all")
-	} else if a == 53 && b == 53 {
+	}
+	if a == 53 && b == 53 {
 		return 0, 0, errors.New("the gateway answers port 53 itself, so that no other name is looked up; list the names that the box needs")
 	}
 	return uint16(a), uint16(b), nil
@@ -111,8 +115,10 @@ func parsePrefix(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil {
 		return prefix, errors.New("this is not an IPv4 address or range; write one such as 203.0.113.7 or 203.0.113.0/24")
-	} else if prefix != prefix.Masked() {
-		return prefix, fmt.Errorf("the address is not the start of its range; write %s for the range, or %s for the one host", prefix.Masked(), prefix.Addr())
+	}
+	if prefix != prefix.Masked() {
+		const format = "the address is not the start of its range; write %s for the range, or %s for the one host"
+		return prefix, fmt.Errorf(format, prefix.Masked(), prefix.Addr())
 	}
 	return prefix, nil
 }
@@ -149,7 +155,8 @@ func (r Rule) Covers(name string) bool {
 		return strings.Contains(name, ".") // a single label is a neighbour, or the host's own search path
 	}
 	pattern, deep := strings.CutPrefix(r.pattern, "**.")
-	want, have := strings.Split(pattern, "."), strings.Split(name, ".")
+	want := strings.Split(pattern, ".")
+	have := strings.Split(name, ".")
 	if extra := len(have) - len(want); deep && extra > 0 {
 		have = have[extra:]
 	} else if deep || extra != 0 || name == "" {
@@ -167,7 +174,7 @@ func (r Rule) Covers(name string) bool {
 // then dialled must also pass [Private.Check].
 func (r Rule) Permits(t Target) bool {
 	switch {
-	case t.UDP != r.udp, r.low == 0 && t.Port != 80 && t.Port != 443, r.low != 0 && (t.Port < r.low || t.Port > r.high):
+	case t.UDP != r.udp, !r.HasPort(t.Port):
 		return false
 	case t.Name != "":
 		return r.Covers(t.Name)

@@ -14,12 +14,18 @@ type Written struct {
 	At   spec.Problem
 }
 
-// place locates a rule under the file's own key, of which several may feed one list.
+// sourceKeys are the keys of other formats whose items become rules.
+var sourceKeys = []string{
+	"allowDomainsPorts", "allowCIDR", "allowEntities",
+	"x-inspect_k8s_sandbox.allow_domains", "x-inspect_k8s_sandbox.allow_entities",
+	"x-k8s.allow_domains", "x-k8s.allow_entities",
+}
+
+// place locates a rule under the file's own key. Several such keys may feed one list.
 func (p *Plan) place(key string, index int) spec.Problem {
 	origin := &p.Spec.Origin
 	at := origin.Item(key, index, "")
-	for _, list := range []string{"allowDomainsPorts", "allowCIDR", "allowEntities",
-		"x-inspect_k8s_sandbox.allow_domains", "x-inspect_k8s_sandbox.allow_entities", "x-k8s.allow_domains", "x-k8s.allow_entities"} {
+	for _, list := range sourceKeys {
 		if _, has := slices.BinarySearch(origin.Items[list], at.Line); has {
 			at.Key = list
 		}
@@ -29,7 +35,8 @@ func (p *Plan) place(key string, index int) spec.Problem {
 
 // InForce returns the written rules that some box has, at least during setup.
 func (p *Plan) InForce() []Written {
-	inForce, counted := map[allowlist.Rule]bool{}, map[*allowlist.Rule]bool{}
+	inForce := map[allowlist.Rule]bool{}
+	counted := map[*allowlist.Rule]bool{}
 	for _, list := range append(slices.Collect(maps.Values(p.Rules)), p.Setup) {
 		// Most boxes share one list.
 		if len(list) == 0 || counted[&list[0]] {

@@ -2,7 +2,7 @@
 // gives them the same meaning.
 //
 // Once there is any list, the spec's own networks are closed, and each box that
-// may get out has a gated network to itself. A gateway then knows a box by
+// may get out has an egress network to itself. A gateway then knows a box by
 // where a packet arrives, which the box cannot forge.
 package topology
 
@@ -29,7 +29,7 @@ type Options struct {
 // A Plan is a spec as a backend gets it, and the rules that go with it.
 type Plan struct {
 	Spec *spec.Spec
-	// Rules has an entry for each box with an exit.
+	// Rules has an entry for each box with an egress network.
 	Rules map[string]allowlist.List
 	// Setup is added to the rules of SetupBox while a sample is set up.
 	Setup    allowlist.List
@@ -45,17 +45,19 @@ type Plan struct {
 	problems []spec.Problem
 }
 
-// Lay plans the exits of a spec, which it leaves unchanged.
+// Lay works out the egress networks and rules of a spec, which it leaves unchanged.
 func Lay(from *spec.Spec, options Options) (*Plan, []spec.Problem) {
 	p := &Plan{Spec: from, Rules: map[string]allowlist.List{}, options: options}
-	stated := from.Allow != nil || from.SetupAllow != nil || slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return b.Allow != nil })
+	stated := statesAllowlist(from)
 	if len(from.Boxes) == 0 || !stated && options.Level == 0 && !options.Learn && !options.Gate {
 		return p, nil
 	}
 	s := *from
-	s.Boxes, s.Networks, s.Origin.Notes = slices.Clone(s.Boxes), slices.Clone(s.Networks), slices.Clone(s.Origin.Notes)
+	s.Boxes = slices.Clone(s.Boxes)
+	s.Networks = slices.Clone(s.Networks)
+	s.Origin.Notes = slices.Clone(s.Origin.Notes)
 	p.Spec = &s
-	p.assign(stated)
+	p.assignRules(stated)
 	p.Tightened = !stated && !options.Learn && len(p.Rules) > 0
 	if options.Learn {
 		everything, _ := allowlist.ParseList(allowlist.Everything())
@@ -66,25 +68,31 @@ func Lay(from *spec.Spec, options Options) (*Plan, []spec.Problem) {
 	if options.Level == 2 {
 		if slices.ContainsFunc(from.Boxes, func(b spec.Box) bool { return len(p.Rules[b.Name]) > 0 }) {
 			p.Tightened = true
-			s.Origin.Notes = append(s.Origin.Notes, s.Origin.Problem("x-paddock.allow", "ignored: the required profile is N2, so no host is allowed"))
+			note := s.Origin.Problem("x-paddock.allow", "ignored: the required profile is N2, so no host is allowed")
+			s.Origin.Notes = append(s.Origin.Notes, note)
 		}
 		clear(p.Rules)
 	}
 	if options.Level == 1 && p.Widest() == 0 {
 		p.refuse("x-paddock.allow", "%v", tooOpen(1))
 	}
-	p.connect()
+	p.addEgressNetworks()
 	return p, p.problems
+}
+
+func statesAllowlist(s *spec.Spec) bool {
+	return s.Allow != nil || s.SetupAllow != nil || slices.ContainsFunc(s.Boxes, func(b spec.Box) bool { return b.Allow != nil })
 }
 
 func (p *Plan) refuse(key, format string, args ...any) {
 	p.problems = append(p.problems, p.Spec.Origin.Problem(key, format, args...))
 }
 
-// assign decides which boxes get an exit, and with which rules.
-func (p *Plan) assign(stated bool) {
+// assignRules decides which boxes get an egress network, and with which rules.
+func (p *Plan) assignRules(stated bool) {
 	s := p.Spec
-	shared, online := p.parse("x-paddock.allow", s.Allow), false
+	shared := p.parse("x-paddock.allow", s.Allow)
+	online := false
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
 		online = online || s.Online(b)
@@ -94,37 +102,56 @@ func (p *Plan) assign(stated bool) {
 		case b.Allow != nil && b.NetworkMode != "":
 			p.refuse(key, "the box uses the network of %s; put the list there", b.NetworkMode)
 		case b.Allow != nil:
-			p.open(b, p.parse(key, b.Allow))
+			p.setRules(b, p.parse(key, b.Allow))
 		case s.Online(b) && (s.Allow != nil || s.SetupAllow != nil || !stated || p.options.Learn):
-			p.open(b, shared)
+			p.setRules(b, shared)
 		}
 	}
-	first := &s.Boxes[0]
-	if name, ok := strings.CutPrefix(first.NetworkMode, "service:"); ok && s.Box(name) != nil {
-		first = s.Box(name)
-	}
+	first := defaultNetworkOwner(s)
 	if s.Allow != nil && !online && first.Allow == nil {
-		p.open(first, shared)
+		p.setRules(first, shared)
 	}
-	if p.Setup, p.SetupBox = p.parse("x-paddock.setup_allow", s.SetupAllow), first.Name; len(p.Setup) == 0 {
-		return
-	} else if p.options.Level == 2 {
-		p.refuse("x-paddock.setup_allow", "the required profile is N2, which holds during setup too; require N1, and leave allow empty")
-	} else if first.Offline {
-		p.open(first, p.Setup)
-	} else if _, has := p.Rules[first.Name]; !has {
-		p.open(first, nil)
+	p.assignSetupRules(first)
+}
+
+// defaultNetworkOwner returns the default box, or the box whose network that one uses.
+func defaultNetworkOwner(s *spec.Spec) *spec.Box {
+	if name, ok := strings.CutPrefix(s.Boxes[0].NetworkMode, "service:"); ok && s.Box(name) != nil {
+		return s.Box(name)
+	}
+	return &s.Boxes[0]
+}
+
+// assignSetupRules gives b the rules for setup, and an egress network if they need one.
+func (p *Plan) assignSetupRules(b *spec.Box) {
+	const key = "x-paddock.setup_allow"
+	p.Setup = p.parse(key, p.Spec.SetupAllow)
+	p.SetupBox = b.Name
+	_, hasRules := p.Rules[b.Name]
+	switch {
+	case len(p.Setup) == 0:
+	case p.options.Level == 2:
+		p.refuse(key, "the required profile is N2, which holds during setup too; require N1, and leave allow empty")
+	case b.Offline:
+		p.refuseOffline(b)
+	case !hasRules:
+		p.setRules(b, nil)
 	}
 }
 
-func (p *Plan) open(b *spec.Box, rules allowlist.List) {
+func (p *Plan) setRules(b *spec.Box, rules allowlist.List) {
 	if !b.Offline {
 		p.Rules[b.Name] = rules
 	} else if len(rules) > 0 {
-		p.refuse(b.Key("network_mode"), "none leaves the allowlist no way out; remove this key, and the box will reach only what is listed")
+		p.refuseOffline(b)
 	}
 }
 
+func (p *Plan) refuseOffline(b *spec.Box) {
+	p.refuse(b.Key("network_mode"), "none leaves the allowlist no way out; remove this key, and the box will reach only what is listed")
+}
+
+// parse reads the rules under one of the spec's keys, and notes the place of each.
 func (p *Plan) parse(key string, texts []string) allowlist.List {
 	var list allowlist.List
 	seen := map[allowlist.Rule]bool{}
@@ -137,7 +164,8 @@ func (p *Plan) parse(key string, texts []string) allowlist.List {
 			p.problems = append(p.problems, p.Spec.Origin.Item(key, i, "%v", err))
 		} else if !seen[r] {
 			seen[r] = true
-			list, p.Written = append(list, r), append(p.Written, Written{r, p.place(key, i)})
+			list = append(list, r)
+			p.Written = append(p.Written, Written{r, p.place(key, i)})
 		}
 	}
 	return list
@@ -155,7 +183,8 @@ func (p *Plan) Parse(texts []string) (allowlist.List, error) {
 	list, err := allowlist.ParseList(texts)
 	if err != nil {
 		return nil, err
-	} else if level(list) < p.options.Level {
+	}
+	if level(list) < p.options.Level {
 		return nil, tooOpen(p.options.Level)
 	}
 	for _, r := range list {
@@ -188,8 +217,8 @@ func level(list allowlist.List) int {
 	return 2
 }
 
-// connect closes the spec's networks, and gives each box with rules its own.
-func (p *Plan) connect() {
+// addEgressNetworks closes the spec's networks, and gives each box with rules its own.
+func (p *Plan) addEgressNetworks() {
 	s := p.Spec
 	members := map[string]int{}
 	for i := range s.Networks {
@@ -206,7 +235,9 @@ func (p *Plan) connect() {
 			continue
 		}
 		// A network that the box has to itself already will do.
-		own := slices.IndexFunc(b.Networks, func(a spec.Attachment) bool { return members[a.Network] == 1 && s.Network(a.Network) != nil })
+		own := slices.IndexFunc(b.Networks, func(a spec.Attachment) bool {
+			return members[a.Network] == 1 && s.Network(a.Network) != nil
+		})
 		if own >= 0 {
 			s.Network(b.Networks[own].Network).Exit = b.Name
 			continue

@@ -33,12 +33,14 @@ func TestContains(t *testing.T) {
 
 // The targets are few enough to try them all, and tell any two of these rules apart.
 func TestContainsAgreesWithPermits(t *testing.T) {
-	hosts := strings.Fields(`* a.example x.a.example *.a.example x*.a.example *x.a.example x*x.a.example **.a.example **.x.a.example *.*.a.example
-		203.0.113.0/30 203.0.113.0/31 203.0.113.2/31 203.0.113.2 203.0.113.3`)
+	hosts := strings.Fields(`* a.example x.a.example *.a.example x*.a.example *x.a.example x*x.a.example
+		**.a.example **.x.a.example *.*.a.example 203.0.113.0/30 203.0.113.0/31 203.0.113.2/31 203.0.113.2 203.0.113.3`)
+	names := strings.Fields(`b.example a.example x.a.example y.a.example xy.a.example yx.a.example xyx.a.example
+		y.x.a.example y.y.a.example y.y.x.a.example y.y.y.a.example`)
 	var targets []Target
 	for _, port := range []uint16{1, 79, 80, 81, 82, 443, 444, 65535} {
 		for _, udp := range []bool{false, true} {
-			for name := range strings.FieldsSeq("b.example a.example x.a.example y.a.example xy.a.example yx.a.example xyx.a.example y.x.a.example y.y.a.example y.y.x.a.example y.y.y.a.example") {
+			for _, name := range names {
 				targets = append(targets, Target{Name: name, Port: port, UDP: udp})
 			}
 			for last := range byte(5) {
@@ -47,8 +49,10 @@ func TestContainsAgreesWithPermits(t *testing.T) {
 		}
 	}
 	rule := rapid.Custom(func(t *rapid.T) Rule {
-		r, err := Parse(rapid.SampledFrom(hosts).Draw(t, "host") + rapid.SampledFrom([]string{"", ":*", ":80", ":443", ":79-81", ":1-80", ":81-65535", ":82-443"}).Draw(t, "ports") +
-			rapid.SampledFrom([]string{"", "", "", "/udp"}).Draw(t, "protocol"))
+		host := rapid.SampledFrom(hosts).Draw(t, "host")
+		ports := rapid.SampledFrom([]string{"", ":*", ":80", ":443", ":79-81", ":1-80", ":81-65535", ":82-443"}).Draw(t, "ports")
+		protocol := rapid.SampledFrom([]string{"", "", "", "/udp"}).Draw(t, "protocol")
+		r, err := Parse(host + ports + protocol)
 		if err != nil {
 			t.Fatal(err)
 		}

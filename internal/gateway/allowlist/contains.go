@@ -13,7 +13,7 @@ func (l List) Contains(r Rule) bool {
 	if slices.Contains(l, r) {
 		return true
 	}
-	// Whatever holds at a port holds until a rule's ports end.
+	// Only the ports at which r's ports begin, or another rule's have just ended, need to be tried.
 	ports := []int{80, 443, int(r.low), 81, 444}
 	for _, c := range l {
 		ports = append(ports, int(c.high)+1)
@@ -59,7 +59,8 @@ func endsLike(name, pattern string) bool {
 	return true
 }
 
-// hasHosts takes r's pattern for a name, whose stars only a star can match.
+// hasHosts reports whether r is for every host that inner is for. It treats the pattern
+// of inner as a name, whose stars only a star can match.
 func (r Rule) hasHosts(inner Rule) bool {
 	if inner.Anywhere() || inner.prefix.IsValid() {
 		return r.Anywhere()

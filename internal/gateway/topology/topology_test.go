@@ -64,12 +64,14 @@ func TestWhoGetsOut(t *testing.T) {
 				got = append(got, fmt.Sprint(b.Name, rules))
 			}
 			for _, n := range p.Spec.Networks {
-				if on := slices.ContainsFunc(b.Networks, func(a spec.Attachment) bool { return a.Network == n.Name }); n.Exit != "" && on != (n.Exit == b.Name) {
-					t.Errorf("%s: %s is on the exit of %s: %v", c.text, b.Name, n.Exit, on)
+				on := slices.ContainsFunc(b.Networks, func(a spec.Attachment) bool { return a.Network == n.Name })
+				if n.Exit != "" && on != (n.Exit == b.Name) {
+					t.Errorf("%s: %s is on the egress network of %s: %v", c.text, b.Name, n.Exit, on)
 				}
 			}
 		}
-		if problems = append(problems, s.Check()...); strings.Join(got, " ") != c.want || problems != nil {
+		problems = append(problems, s.Check()...)
+		if strings.Join(got, " ") != c.want || problems != nil {
 			t.Errorf("%s: got %q and %v, want %q", c.text, got, problems, c.want)
 		} else if fmt.Sprintf("%+v", s) != before {
 			t.Errorf("%s: the caller's spec was changed", c.text)
@@ -83,8 +85,14 @@ func TestRefusals(t *testing.T) {
 		options Options
 		want    string
 	}{
-		{one + "x-paddock:\n  allow:\n    - a.test\n    - https://b.test/x\n", Options{}, `c.yaml:5: x-paddock.allow: "https://b.test/x": a rule names a host, without a scheme or path; write "b.test"`},
-		{one + "x-paddock:\n  allow:\n    - a.test\n    - b.test: 22\n", Options{}, "c.yaml:5: x-paddock.allow: map[b.test:22] is not text"},
+		{
+			one + "x-paddock:\n  allow:\n    - a.test\n    - https://b.test/x\n", Options{},
+			`c.yaml:5: x-paddock.allow: "https://b.test/x": a rule names a host, without a scheme or path; write "b.test"`,
+		},
+		{
+			one + "x-paddock:\n  allow:\n    - a.test\n    - b.test: 22\n", Options{},
+			"c.yaml:5: x-paddock.allow: map[b.test:22] is not text",
+		},
 		{one + "x-paddock: {allow: a.test}", Options{}, "must be a list"},
 		{one + "x-paddock: [allow]", Options{}, "must hold keys"},
 		{one + "x-paddock: {allow: ['${UNSET}']}", Options{}, "not a host name"},
