@@ -10,13 +10,25 @@ import (
 
 	"paddock"
 	"paddock/backend"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
 func TestAHundredSamplesAtOnce(t *testing.T) {
-	run, s := newRun(t, Options{}), load(t, "c.yaml", twoServices)
+	tier.Declare(t, tier.Full)
+	checkSamplesAtOnce(t, 100)
+}
+
+func TestSamplesThatStartAtOnceGetTheirOwnNetworks(t *testing.T) {
+	tier.Declare(t, tier.Lab)
+	checkSamplesAtOnce(t, 8)
+}
+
+func checkSamplesAtOnce(t *testing.T, samples int) {
+	run := newRun(t, Options{})
+	s := load(t, "c.yaml", twoServices)
 	var group errgroup.Group
-	for range 100 {
+	for range samples {
 		group.Go(func() error {
 			_, err := run.Open(t.Context(), s, paddock.OpenOptions{})
 			return err
@@ -27,29 +39,36 @@ func TestAHundredSamplesAtOnce(t *testing.T) {
 	for _, sandbox := range run.Sandboxes() {
 		addresses[sh(t, sandbox.Default(), "ping -c1 other >/dev/null && getent hosts other")] = true
 	}
-	want(t, "samples that reach a service of their own", fmt.Sprint(len(addresses)), "100")
+	want(t, "samples that reach a service of their own", fmt.Sprint(len(addresses)), fmt.Sprint(samples))
 }
 
 func TestFixedSubnetsTakeTurns(t *testing.T) {
+	tier.Declare(t, tier.Lab)
 	run := newRun(t, Options{})
-	s := load(t, "c.yaml", "services: {default: {image: paddock-lab, command: sleep infinity}}\nnetworks: {default: {ipam: {config: [subnet: 10.214.3.0/24]}}}")
-	first, waited := open(t, run, s), false
+	s := load(t, "c.yaml", `
+services: {default: {image: paddock-lab, command: sleep infinity}}
+networks: {default: {ipam: {config: [subnet: 10.214.3.0/24]}}}`)
+	first := open(t, run, s)
+	waited := false
 	second, err := run.Open(t.Context(), s, paddock.OpenOptions{Notify: func(n backend.Notice) {
 		if n.Kind == backend.Waiting && strings.Contains(n.Text, "10.214.3.0/24") {
 			waited = first.Close() == nil
 		}
 	}})
-	if must(t, err); !waited {
+	must(t, err)
+	if !waited {
 		t.Error("the second did not wait")
 	}
 	must(t, second.Close())
 
-	defer cli(t, nil, "network", "rm", cli(t, nil, "network", "create", "--subnet=10.214.3.0/24", "strangers"))
+	stranger := cli(t, nil, "network", "create", "--subnet=10.214.3.0/24", "strangers")
+	defer cli(t, nil, "network", "rm", stranger)
 	_, err = run.Open(t.Context(), s, paddock.OpenOptions{})
 	says(t, err, `taken by the network "strangers"`)
 }
 
 func TestAnOpenNetworkWarnsOnceAndPublishesOnLoopback(t *testing.T) {
+	tier.Declare(t, tier.Lab)
 	run := newRun(t, Options{})
 	s := load(t, "c.yaml", `services:
   default:
@@ -77,8 +96,10 @@ func TestAnOpenNetworkWarnsOnceAndPublishesOnLoopback(t *testing.T) {
 }
 
 func TestGVisorAsTheEnginesRuntime(t *testing.T) {
+	tier.Declare(t, tier.Lab)
 	s := load(t, "c.yaml", twoServices)
-	s.Boxes[0].Security.Runtime, s.Boxes[0].Allow = "runsc", []string{"allowed.test"}
+	s.Boxes[0].Security.Runtime = "runsc"
+	s.Boxes[0].Allow = []string{"allowed.test"}
 	s.Boxes[1].Command = []string{"python3", "-m", "http.server", "80"}
 	s.Boxes[1].Health = &spec.Health{Command: []string{"curl", "-s", "localhost"}, Retries: 9}
 	b := open(t, newRun(t, Options{}), s).Default()
@@ -90,6 +111,7 @@ func TestGVisorAsTheEnginesRuntime(t *testing.T) {
 
 // A box that may mount can make its guest writable, so it must not share one.
 func TestAPowerfulBoxCannotChangeAnotherSamplesGuest(t *testing.T) {
+	tier.Declare(t, tier.Lab)
 	run := newRun(t, Options{})
 	powerful := load(t, "c.yaml", idleBox)
 	powerful.Boxes[0].Security = spec.Security{CapAdd: []string{"SYS_ADMIN"}, Options: []string{"apparmor=unconfined"}}
@@ -97,7 +119,8 @@ func TestAPowerfulBoxCannotChangeAnotherSamplesGuest(t *testing.T) {
 	for _, s := range []*spec.Spec{powerful, powerful, load(t, "c.yaml", idleBox)} {
 		boxes = append(boxes, open(t, run, s).Default())
 	}
-	want(t, "the control", sh(t, boxes[0], "mount -o remount,bind,rw /.paddock && touch /.paddock/planted; ls /.paddock"), "paddock-guest\nplanted")
+	const plant = "mount -o remount,bind,rw /.paddock && touch /.paddock/planted; ls /.paddock"
+	want(t, "the control", sh(t, boxes[0], plant), "paddock-guest\nplanted")
 	for _, b := range boxes[1:] {
 		want(t, "another sample", sh(t, b, "ls /.paddock"), "paddock-guest")
 	}
@@ -105,6 +128,7 @@ func TestAPowerfulBoxCannotChangeAnotherSamplesGuest(t *testing.T) {
 
 // The lab has no GPU, so this goes only as far as the engine's own refusal.
 func TestGPUsAreRequested(t *testing.T) {
+	tier.Declare(t, tier.Lab)
 	_, err := newRun(t, Options{}).Open(t.Context(), load(t, "c.yaml", `services:
   default:
     image: paddock-lab
