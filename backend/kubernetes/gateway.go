@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"time"
@@ -25,11 +24,12 @@ const (
 
 func (s *sandbox) gatewayPod() *blueprint {
 	c := s.run.holder(gatewayPath, "pod")
-	c.Resources.Requests[core.ResourceMemory], c.Resources.Limits[core.ResourceMemory] = resource.MustParse("64Mi"), resource.MustParse("512Mi")
+	c.Resources.Requests[core.ResourceMemory] = resource.MustParse("64Mi")
+	c.Resources.Limits[core.ResourceMemory] = resource.MustParse("512Mi")
 	c.Env = []core.EnvVar{{Name: "GOMEMLIMIT", Value: "300MiB"}}
 	b := s.helperPod(gatewayName, "the gateway", c)
 	// A busy network plugin loses datagrams, and a failed lookup fails the box's
-	// connection. These take as long in all as the usual two tries of five seconds.
+	// connection. Five tries of two seconds take as long as the usual two of five.
 	b.manifest.(*core.Pod).Spec.DNSConfig = &core.PodDNSConfig{Options: []core.PodDNSConfigOption{
 		{Name: "timeout", Value: new("2")}, {Name: "attempts", Value: new("5")},
 	}}
@@ -38,52 +38,67 @@ func (s *sandbox) gatewayPod() *blueprint {
 
 // launchGateway starts the program in the gateway's pod.
 func (s *sandbox) launchGateway(ctx context.Context, p *pod) error {
-	err := s.awaitContainer(ctx, p, helperName)
-	if err == nil {
-		// The program would end at a second signal, so the shell must still be there to get one.
-		_, err = p.deliver(ctx, "gateway", "sh", "-c", `while [ "$(cat /proc/1/comm)" = sh ]; do kill -USR1 1; sleep 0.05; done; echo started`)
+	if err := s.awaitContainer(ctx, p, helperName); err != nil {
+		return err
 	}
+	// The program would end at a second signal, so one is sent only while the shell is still there to get it.
+	const script = `while [ "$(cat /proc/1/comm)" = sh ]; do kill -USR1 1; sleep 0.05; done; echo started`
+	_, err := p.deliver(ctx, "gateway", "sh", "-c", script)
 	return err
 }
 
-// A gateway is the owner's end of a sandbox's gateway pod.
+// A gateway is the host's end of a sandbox's gateway pod. It reaches the pod through exec.
 type gateway struct {
-	*control.Owner
+	*control.Client
 	pod *pod
 	// tokens has each gated box's secret.
 	tokens map[string]string
-
-	conn    *stream
-	replies *json.Decoder
+	// stream is nil until the first request, and after one has failed.
+	stream *control.Stream
 }
+
+var (
+	_ backend.Gateway   = (*gateway)(nil)
+	_ control.Transport = (*gateway)(nil)
+)
 
 func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
 	g := &gateway{pod: s.gatewayPlace.pod, tokens: map[string]string{}}
-	g.Owner = control.NewOwner(g, record, outage)
+	g.Client = control.NewClient(g, control.ClientOptions{Record: record, Outage: outage})
 	// This machine's proxy says nothing about the cluster's way out.
-	options.HTTPProxy, options.HTTPSProxy = s.run.Proxy, s.run.Proxy
-	first := control.Request{Config: &proxy.Config{GatewayOptions: options, Boxes: topology.Gated(s.spec)}, Tokens: map[string]string{}}
-	for _, box := range first.Config.Boxes {
-		g.tokens[box] = rand.Text()[:control.TokenSize]
-		first.Tokens[g.tokens[box]] = box
+	options.HTTPProxy = s.run.Proxy
+	options.HTTPSProxy = s.run.Proxy
+	setup := &control.Setup{
+		Config: proxy.Config{GatewayOptions: options, Boxes: topology.Gated(s.spec), Sandboxes: s.clusterAddresses()},
+		Tokens: map[string]string{},
 	}
-	// The cluster's own addresses may be public ones.
-	own := []string{s.run.serverHost()}
-	for _, p := range s.pods {
-		state, _, _ := p.latest()
-		own = append(own, state.Status.HostIP)
-	}
-	for _, text := range own {
-		if address, err := netip.ParseAddr(text); err == nil {
-			first.Config.Sandboxes = append(first.Config.Sandboxes, netip.PrefixFrom(address, address.BitLen()))
-		}
+	for _, box := range setup.Config.Boxes {
+		token := rand.Text()[:control.TokenSize]
+		g.tokens[box] = token
+		setup.Tokens[token] = box
 	}
 	s.gateway = g
-	_, err := g.Ask(ctx, first)
+	_, err := g.Ask(ctx, control.Request{Setup: setup})
 	return g, err
 }
 
-// Wait also collects events now and then, over the stream that is open.
+// clusterAddresses returns the addresses of the API server and of the sandbox's nodes.
+// The gateway has to be told of them, since they may be public ones.
+func (s *sandbox) clusterAddresses() (addresses []netip.Prefix) {
+	hosts := []string{s.run.serverHost()}
+	for _, p := range s.pods {
+		state, _, _ := p.latest()
+		hosts = append(hosts, state.Status.HostIP)
+	}
+	for _, host := range hosts {
+		if address, err := netip.ParseAddr(host); err == nil {
+			addresses = append(addresses, netip.PrefixFrom(address, address.BitLen()))
+		}
+	}
+	return addresses
+}
+
+// Wait implements backend.Gateway. It also collects events now and then, over the stream that is open.
 func (g *gateway) Wait(ctx context.Context) error {
 	return g.pod.await(ctx, func(_ *core.Pod, _, slow bool) (bool, error) {
 		if slow {
@@ -93,6 +108,7 @@ func (g *gateway) Wait(ctx context.Context) error {
 	})
 }
 
+// Ended implements control.Transport.
 func (g *gateway) Ended() error {
 	state, gone, _ := g.pod.latest()
 	if ended := stateOf(state, helperName).Terminated; ended != nil && lost(state, gone) == nil {
@@ -102,30 +118,30 @@ func (g *gateway) Ended() error {
 }
 
 func (g *gateway) close(ctx context.Context) {
-	g.Close(ctx, 3*time.Second, func() {
-		if g.conn != nil {
-			g.conn.Close()
-		}
-	})
+	g.Close(ctx, 3*time.Second, g.hangUp)
 }
 
-func (g *gateway) Exchange(ctx context.Context, r control.Request) (reply control.Reply, err error) {
+func (g *gateway) hangUp() {
+	if g.stream != nil {
+		g.stream.Close()
+		g.stream = nil
+	}
+}
+
+// Exchange implements control.Transport. After a failure, the next request gets a new stream.
+func (g *gateway) Exchange(ctx context.Context, r control.Request) (control.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTime)
 	defer cancel()
-	if g.conn == nil {
-		if g.conn, err = g.pod.exec(ctx, helperName, gatewayPath, "attach"); err != nil {
-			return reply, err
+	if g.stream == nil {
+		conn, err := g.pod.exec(ctx, helperName, gatewayPath, "attach")
+		if err != nil {
+			return control.Reply{}, err
 		}
-		g.replies = json.NewDecoder(g.conn)
+		g.stream = control.NewStream(conn, "the connection to its pod")
 	}
-	conn := g.conn
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if err = json.NewEncoder(conn).Encode(r); err == nil {
-		err = g.replies.Decode(&reply)
-	}
+	reply, err := g.stream.Exchange(ctx, r)
 	if err != nil {
-		g.conn = nil
-		conn.Close()
+		g.hangUp()
 	}
 	return reply, err
 }

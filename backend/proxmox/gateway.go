@@ -13,74 +13,91 @@ import (
 	"paddock/backend"
 	"paddock/internal/gateway/control"
 	"paddock/internal/gateway/proxy"
+	"paddock/internal/util/retry"
 )
 
-// A gateway is the owner's end of a sandbox's gateway VM. That serves DHCP on
-// the closed networks, and is the only way out of those that are exits.
+// A gateway is the host's end of a sandbox's gateway VM. That VM serves DHCP on
+// the closed networks, and is the only way out of the egress networks.
 type gateway struct {
-	*control.Owner
+	*control.Client
 	machine *machine
-	probing sync.Map // the boxes whose events are Paddock's own doing
+	probing sync.Map // the boxes that Paddock is probing
 
 	mu   sync.Mutex
 	lost error
 }
 
+var (
+	_ backend.Gateway   = (*gateway)(nil)
+	_ control.Transport = (*gateway)(nil)
+)
+
 func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
 	// This machine's proxy says nothing about the server's way out.
-	options.HTTPProxy, options.HTTPSProxy = s.settings.Proxy, s.settings.Proxy
+	options.HTTPProxy = s.settings.Proxy
+	options.HTTPSProxy = s.settings.Proxy
 	up := s.uplink.nics[0]
 	if !up.address.IsValid() {
 		return nil, errors.New("the server's IPAM gave it no address")
 	}
 	subnet := s.uplink.subnetOf(up.address)
-	first := control.Request{
-		Config: &proxy.Config{GatewayOptions: options, Sandboxes: []netip.Prefix{s.settings.subnets}},
+	setup := &control.Setup{
+		Config: proxy.Config{GatewayOptions: options, Sandboxes: []netip.Prefix{s.settings.subnets}},
 		Uplink: &control.Uplink{MAC: up.mac, Address: netip.PrefixFrom(up.address, subnet.Prefix.Bits()), Router: subnet.Gateway},
 	}
-	// The host's own addresses may be public ones.
+	// The gateway has to be told of the server's own addresses, since they may be public ones.
 	for _, p := range s.facts.addresses {
-		first.Config.Sandboxes = append(first.Config.Sandboxes, netip.PrefixFrom(p.Addr(), p.Addr().BitLen()))
+		setup.Config.Sandboxes = append(setup.Config.Sandboxes, netip.PrefixFrom(p.Addr(), p.Addr().BitLen()))
 	}
-	if err := s.startGateway(ctx, first, record); err != nil {
+	if err := s.startGateway(ctx, control.Request{Setup: setup}, record); err != nil {
 		return nil, err
 	}
 	return s.door, nil
 }
 
+// startGateway adds the sandbox's closed networks to the first request, boots the VM and sends the request.
+// A request without a Setup gives a gateway that only serves DHCP.
 func (s *sandbox) startGateway(ctx context.Context, first control.Request, record func(backend.Event)) error {
-	if first.Config == nil {
-		first.Config = new(proxy.Config)
+	if first.Setup == nil {
+		first.Setup = new(control.Setup)
 	}
+	setup := first.Setup
 	for _, own := range s.gateway.nics {
-		if g := own.segment; g != s.uplink {
-			first.Segments = append(first.Segments, g.describe(own.mac))
-			if g.Exit != "" {
-				first.Config.Boxes = append(first.Config.Boxes, g.Exit)
-			}
+		if own.segment == s.uplink {
+			continue
+		}
+		setup.Segments = append(setup.Segments, own.segment.describe(own.mac))
+		if box := own.segment.Exit; box != "" {
+			setup.Config.Boxes = append(setup.Config.Boxes, box)
 		}
 	}
 	g := &gateway{machine: s.gateway}
-	g.Owner = control.NewOwner(g, func(e backend.Event) {
-		if _, ours := g.probing.Load(e.Box); !ours || e.Port != apiPort && e.Port != 22 {
+	g.Client = control.NewClient(g, control.ClientOptions{Outage: outage, Record: func(e backend.Event) {
+		if !g.causedByProbe(e) {
 			record(e)
 		}
-	}, outage)
-	err := g.machine.boot(ctx, gatewayProgram)
-	if err == nil {
-		_, err = g.machine.agent.insist(ctx, linux.path(gatewayProgram), "launch")
+	}})
+	if err := g.start(ctx, first); err != nil {
+		return g.machine.explain(err)
 	}
-	if err == nil {
-		_, err = g.Ask(ctx, first)
-	}
-	if err == nil {
-		s.door = g
-	}
-	return g.machine.explain(err)
+	s.door = g
+	return nil
 }
 
+func (g *gateway) start(ctx context.Context, first control.Request) error {
+	if err := g.machine.boot(ctx, gatewayProgram); err != nil {
+		return err
+	}
+	if _, err := g.machine.agent.insist(ctx, linux.path(gatewayProgram), "launch"); err != nil {
+		return err
+	}
+	_, err := g.Ask(ctx, first)
+	return err
+}
+
+// describe returns the network's settings for a gateway whose NIC there has this hardware address.
 func (g *segment) describe(mac string) control.Segment {
-	d := control.Segment{MAC: mac, Exit: g.Exit, Leases: map[string]control.Lease{}}
+	d := control.Segment{MAC: mac, Box: g.Exit, Leases: map[string]control.Lease{}}
 	for _, n := range g.subnets {
 		d.Routers = append(d.Routers, n.Gateway)
 	}
@@ -96,35 +113,43 @@ func (g *segment) describe(mac string) control.Segment {
 func (g *gateway) overlook(ctx context.Context, box string) (done func()) {
 	g.probing.Store(box, true)
 	return func() {
-		_ = g.Flush(ctx) // the watch reports a gateway that is lost
+		_ = g.Flush(ctx) // Wait reports a gateway that is lost
 		g.probing.Delete(box)
 	}
 }
 
-// Exchange implements gatepod.Line.
+func (g *gateway) causedByProbe(e backend.Event) bool {
+	_, probing := g.probing.Load(e.Box)
+	return probing && (e.Port == apiPort || e.Port == 22)
+}
+
+// Exchange implements control.Transport. The server has no streams, so each request runs a program in the VM.
 func (g *gateway) Exchange(ctx context.Context, r control.Request) (reply control.Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	text, err := json.Marshal(r)
 	if err != nil {
 		return reply, err
-	} else if len(text) >= maxInput {
-		return control.Reply{Error: "the allowlists are longer than 64 KiB", Last: r.Seen}, nil
+	}
+	if len(text) >= maxInput {
+		// This is a reply and not an error, so that the request is not retried.
+		return control.Reply{Error: "the allowlists are longer than 64 KiB"}, nil
 	}
 	result, err := g.machine.agent.run(ctx, string(text)+"\n", linux.path(gatewayProgram), "ask")
-	if err == nil && result.failure() != nil {
-		g.lose(fmt.Errorf("it no longer runs (%w)", result.failure()))
+	if err != nil {
+		return reply, err
 	}
-	if err == nil {
-		err = json.Unmarshal([]byte(result.Out), &reply)
+	if failure := result.failure(); failure != nil {
+		g.markLost(fmt.Errorf("it no longer runs (%w)", failure))
 	}
+	err = json.Unmarshal([]byte(result.Out), &reply)
 	return reply, err
 }
 
 // maxInput is the most that the server passes to a program.
 const maxInput = 64 << 10
 
-func (g *gateway) lose(why error) {
+func (g *gateway) markLost(why error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.lost == nil {
@@ -132,14 +157,14 @@ func (g *gateway) lose(why error) {
 	}
 }
 
-// Ended implements gatepod.Line.
+// Ended implements control.Transport.
 func (g *gateway) Ended() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.lost
 }
 
-// Wait also collects events now and then.
+// Wait implements backend.Gateway. It also collects events now and then.
 func (g *gateway) Wait(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
@@ -147,15 +172,13 @@ func (g *gateway) Wait(ctx context.Context) error {
 	defer cancel()
 	watching.Go(func() {
 		if _, err := g.machine.watch(ctx, nil); ctx.Err() == nil {
-			g.lose(errors.Join(fmt.Errorf("its VM %d has stopped", g.machine.id), err))
+			g.markLost(errors.Join(fmt.Errorf("its VM %d has stopped", g.machine.id), err))
 			cancel()
 		}
 	})
 	for {
-		select {
-		case <-ctx.Done():
-			return cmp.Or(g.Ended(), context.Cause(ctx))
-		case <-time.After(10 * time.Second):
+		if err := retry.Sleep(ctx, 10*time.Second); err != nil {
+			return cmp.Or(g.Ended(), err)
 		}
 		if err := g.Flush(ctx); err != nil && ctx.Err() == nil {
 			return err

@@ -2,6 +2,13 @@
 
 // Command paddock-gateway is the way out of sandboxes' networks, on a Docker
 // engine, in a pod or in a VM. Paddock starts it; people have no reason to.
+//
+//	paddock-gateway          serve a Docker engine's bridges, controlled on standard input
+//	paddock-gateway pod      serve a sandbox's pods
+//	paddock-gateway attach   relay standard input and output to the gateway in this pod
+//	paddock-gateway launch   start "machine" in the background, unless it runs
+//	paddock-gateway machine  serve a sandbox's VMs
+//	paddock-gateway ask      relay standard input and output to the gateway in this VM
 package main
 
 import (
@@ -11,26 +18,30 @@ import (
 
 	"paddock/internal/gateway/bridge"
 	"paddock/internal/gateway/control"
+	"paddock/internal/gateway/tunnel"
+	"paddock/internal/gateway/vmnic"
 )
 
 func main() {
-	var err error
-	switch strings.Join(os.Args[1:], " ") {
-	case "pod":
-		err = control.Serve(control.PodSocket)
-	case "attach":
-		err = control.Attach(control.PodSocket)
-	case "launch":
-		err = control.Launch()
-	case "machine":
-		err = control.Serve(control.MachineSocket)
-	case "ask":
-		err = control.Attach(control.MachineSocket)
-	default:
-		err = bridge.Serve(os.Stdin, os.Stdout)
-	}
-	if err != nil {
+	if err := run(strings.Join(os.Args[1:], " ")); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
+	}
+}
+
+func run(command string) error {
+	switch command {
+	case "pod":
+		return control.ServeSocket(tunnel.ControlSocket, tunnel.Driver{})
+	case "attach":
+		return control.Relay(tunnel.ControlSocket, os.Stdin, os.Stdout)
+	case "launch":
+		return vmnic.Launch("machine")
+	case "machine":
+		return control.ServeSocket(vmnic.ControlSocket, new(vmnic.Driver))
+	case "ask":
+		return control.Relay(vmnic.ControlSocket, os.Stdin, os.Stdout)
+	default:
+		return control.ServeStream(os.Stdin, os.Stdout, bridge.NewDriver())
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"paddock/backend"
+	"paddock/internal/gateway/control"
 	"paddock/internal/gateway/proxy"
 )
 
@@ -19,7 +20,7 @@ var box = netip.MustParseAddr("10.213.0.2")
 func synFrom(from netip.Addr) []byte {
 	segment := header.TCP(make([]byte, header.TCPMinimumSize))
 	segment.Encode(&header.TCPFields{SrcPort: 4000, DstPort: 80, DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn})
-	return slices.Concat(make([]byte, 12), []byte{8, 0}, seal(from, netip.MustParseAddr("203.0.113.10"), segment))
+	return slices.Concat(make([]byte, 12), []byte{8, 0}, tcpPacket(from, netip.MustParseAddr("203.0.113.10"), segment))
 }
 
 // verdicts gives a frame to a link that has no rules and no sockets, and counts the answers.
@@ -35,7 +36,7 @@ func verdicts(t *testing.T, frame []byte) (denied, other int64) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	newLink(Link{From: box}, gateway.Exit("box")).take(frame)
+	newLink(control.Link{From: box}, gateway.Exit("box")).handleFrame(frame)
 	gateway.Close()
 	return denials.Load(), others.Load()
 }

@@ -1,186 +1,122 @@
-// Package bridge runs beside a Docker engine's bridges, in a container of
-// Paddock's own. It walls them off from the engine's host, and puts an egress
-// gateway on those that have an exit.
+// Package bridge is how packets reach a gateway on Docker. It runs beside the
+// engine's bridges, in a container of Paddock's own. It isolates closed bridges from
+// the engine's host, and attaches a gateway to those that are egress networks.
 //
-// It takes requests on its input, one JSON object a line, and ends with that
-// input. The walls outlast it and the exits do not, so its death closes the networks.
+// The container serves package control's protocol on its standard input and output,
+// and ends with that input. The isolation outlasts it and the gateways do not, so its
+// death closes the networks.
 package bridge
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"net/netip"
-	"sync"
 
 	"paddock/backend"
-	"paddock/internal/gateway/proxy"
-	"paddock/internal/util/termsafe"
+	"paddock/internal/gateway/control"
 )
 
-// A Link is where one box's exit goes.
-type Link struct {
-	Box, Bridge string
-	// Address is the gateway's, with the length of the subnet.
-	Address netip.Prefix
-	// From is the box's. What a box merely routes for a neighbour gets no use of its rules.
-	From netip.Addr
-}
-
-type request struct {
-	ID      uint64
-	Op      string
-	Sandbox string              `json:",omitempty"`
-	Bridges []string            `json:",omitempty"`
-	Config  *proxy.Config       `json:",omitempty"`
-	Links   []Link              `json:",omitempty"`
-	Rules   map[string][]string `json:",omitempty"`
-}
-
-// A reply answers the request with its ID, or else carries an event.
-type reply struct {
-	ID      uint64         `json:",omitempty"`
-	Error   string         `json:",omitempty"`
-	Sandbox string         `json:",omitempty"`
-	Event   *backend.Event `json:",omitempty"`
-}
-
-// A Client drives one gatehouse, and is safe for concurrent use.
+// A Client is the host's end of the container, which all the sandboxes of a run share.
+// It is safe for concurrent use.
 type Client struct {
-	conn    io.ReadWriteCloser
-	writing sync.Mutex
-	life    context.Context
-
-	mu        sync.Mutex
-	last      uint64
-	waiting   map[uint64]chan string
-	recorders map[string]func(backend.Event)
+	stream *control.Stream
 }
 
-// NewClient takes over the program's input and output.
+// NewClient takes over the container's input and output.
 func NewClient(conn io.ReadWriteCloser) *Client {
-	life, end := context.WithCancelCause(context.Background())
-	c := &Client{conn: conn, life: life, waiting: map[uint64]chan string{}, recorders: map[string]func(backend.Event){}}
-	go func() {
-		end(fmt.Errorf("the container that guards the networks ended: %w", c.read()))
-		conn.Close()
-	}()
-	return c
+	return &Client{control.NewStream(conn, "the container that guards the networks")}
 }
 
-func (c *Client) read() error {
-	for lines := bufio.NewReader(c.conn); ; {
-		line, err := lines.ReadBytes('\n')
-		var r reply
-		if err != nil {
-			return err
-		} else if json.Unmarshal(line, &r) != nil {
-			return errors.New(termsafe.Line(string(line))) // its last words
-		}
-		c.mu.Lock()
-		answered, record := c.waiting[r.ID], c.recorders[r.Sandbox]
-		delete(c.waiting, r.ID)
-		c.mu.Unlock()
-		if answered != nil {
-			answered <- r.Error
-		} else if record != nil && r.Event != nil {
-			record(*r.Event)
-		}
+// Lost reports whether the container has ended.
+func (c *Client) Lost() bool { return c.stream.Ended() != nil }
+
+// Close ends the container.
+func (c *Client) Close() { c.stream.Close() }
+
+// Isolate cuts bridges, and the ports that they have now, off from the engine's
+// host. Later ports are isolated as soon as they are noticed.
+func (c *Client) Isolate(ctx context.Context, bridges []string) error {
+	reply, err := c.stream.Exchange(ctx, control.Request{Isolate: bridges})
+	if err == nil && reply.Error != "" {
+		return errors.New(reply.Error)
 	}
+	return err
 }
 
-// Lost reports whether the gatehouse has ended.
-func (c *Client) Lost() bool { return c.life.Err() != nil }
-
-// Close ends the gatehouse.
-func (c *Client) Close() {
-	c.conn.Close()
-	<-c.life.Done()
-}
-
-func (c *Client) call(ctx context.Context, r request) error {
-	answered := make(chan string, 1)
-	c.mu.Lock()
-	c.last++
-	r.ID, c.waiting[c.last] = c.last, answered
-	c.mu.Unlock()
-	// In the background, since a gatehouse that is stuck does not read.
-	go func() {
-		c.writing.Lock()
-		defer c.writing.Unlock()
-		if json.NewEncoder(c.conn).Encode(r) != nil {
-			c.conn.Close()
-		}
-	}()
-	select {
-	case message := <-answered:
-		if message != "" {
-			return errors.New(message)
-		}
-		return nil
-	case <-c.life.Done():
-		return context.Cause(c.life)
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// Wall cuts bridges, and the ports that they have now, off from the engine's
-// host. Later ports are walled as soon as they are noticed.
-func (c *Client) Wall(ctx context.Context, bridges ...string) error {
-	return c.call(ctx, request{Op: "wall", Bridges: bridges})
-}
-
-// A Gateway is one sandbox's. It implements backend.Gateway.
+// A Gateway is the host's end of one sandbox's gateway in the container.
 type Gateway struct {
-	client  *Client
-	sandbox string
+	container *Client
+	client    *control.Client
+
+	stopFollowing context.CancelFunc
+	followed      chan struct{} // closed once events are no longer followed
 }
 
-// Open starts a gateway on walled bridges. Close it, even after an error.
-func (c *Client) Open(ctx context.Context, sandbox string, config proxy.Config, links []Link, record func(backend.Event)) (*Gateway, error) {
-	c.mu.Lock()
-	c.recorders[sandbox] = record
-	c.mu.Unlock()
-	return &Gateway{c, sandbox}, c.call(ctx, request{Op: "open", Sandbox: sandbox, Config: &config, Links: links})
+var _ backend.Gateway = (*Gateway)(nil)
+
+// Open starts a gateway on bridges that are isolated. The caller must close it, even after an error.
+func (c *Client) Open(ctx context.Context, sandbox string, setup *control.Setup, record func(backend.Event)) (*Gateway, error) {
+	following, stop := context.WithCancel(context.Background())
+	g := &Gateway{
+		container:     c,
+		client:        control.NewClient(c.stream, control.ClientOptions{Sandbox: sandbox, Record: record}),
+		stopFollowing: stop,
+		followed:      make(chan struct{}),
+	}
+	if _, err := g.client.Ask(ctx, control.Request{Setup: setup}); err != nil {
+		close(g.followed)
+		return g, err
+	}
+	go g.follow(following)
+	return g, nil
 }
 
-// Allow replaces the rules of some boxes. If it is not known to have worked,
-// it ends the gatehouse, so that the old rules cannot live on.
+func (g *Gateway) follow(ctx context.Context) {
+	defer close(g.followed)
+	err := g.client.Follow(ctx)
+	if ctx.Err() == nil {
+		// Nothing may pass a gateway whose events are not recorded.
+		g.container.stream.Fail(err)
+	}
+}
+
+// Allow replaces the rules of some boxes. If that is not known to have worked,
+// Allow ends the container, so that the old rules cannot live on.
 func (g *Gateway) Allow(ctx context.Context, rules map[string][]string) error {
-	err := g.client.call(ctx, request{Op: "allow", Sandbox: g.sandbox, Rules: rules})
+	err := g.client.Allow(ctx, rules)
 	if err != nil && ctx.Err() != nil {
-		g.client.Close()
+		g.container.Close()
 	}
 	return err
 }
 
 // Flush waits for the events that are on their way.
-func (g *Gateway) Flush(ctx context.Context) error {
-	return g.client.call(ctx, request{Op: "flush", Sandbox: g.sandbox})
-}
+func (g *Gateway) Flush(ctx context.Context) error { return g.client.Flush(ctx) }
 
-// Wait blocks until the gatehouse ends.
+// Wait blocks until the container ends. The events that had arrived by then are recorded when it returns.
 func (g *Gateway) Wait(ctx context.Context) error {
-	select {
-	case <-g.client.life.Done():
-		return context.Cause(g.client.life)
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	for _, done := range []<-chan struct{}{g.container.stream.Done(), g.followed} {
+		select {
+		case <-done:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
+	return g.container.stream.Ended()
 }
 
-// Close removes the gateway. One whose gatehouse has ended is gone already.
+// Close removes the gateway, and may be called again after an error. A gateway whose container has ended is gone already.
 func (g *Gateway) Close(ctx context.Context) error {
-	c := g.client
-	err := c.call(ctx, request{Op: "close", Sandbox: g.sandbox})
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if delete(c.recorders, g.sandbox); c.Lost() {
+	_, closeErr := g.client.Ask(ctx, control.Request{Close: true})
+	if closeErr != nil && ctx.Err() != nil && !g.container.Lost() {
+		return closeErr
+	}
+	// The poll stops first, since a poll of a forgotten gateway is an error.
+	g.stopFollowing()
+	<-g.followed
+	_, forgetErr := g.client.Ask(ctx, control.Request{Forget: true})
+	if g.container.Lost() {
 		return nil
 	}
-	return err
+	return errors.Join(closeErr, forgetErr)
 }

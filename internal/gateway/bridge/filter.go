@@ -26,23 +26,32 @@ func assemble(program []bpf.Instruction) (filters []unix.SockFilter, err error) 
 	return filters, err
 }
 
-// filter runs program on all that an interface receives. It may be repeated,
-// and does what these do:
+// setFilter runs program on all that an interface receives. It is idempotent,
+// and does what these commands do:
 //
 //	tc qdisc add dev NAME clsact
 //	tc filter replace dev NAME ingress pref 1 handle 1 bpf direct-action bytecode PROGRAM
-func filter(index int, program ...bpf.Instruction) error {
+func setFilter(index int, program []bpf.Instruction) error {
 	filters, err := assemble(program)
 	if err != nil {
 		return err
 	}
-	err = netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}})
+	err = netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{
+		LinkIndex: index,
+		Handle:    netlink.MakeHandle(0xffff, 0),
+		Parent:    netlink.HANDLE_CLSACT,
+	}})
 	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	// The library loads only eBPF, which takes more rights.
+	// The request is built here because the library loads only eBPF, which takes more rights.
 	r := nl.NewNetlinkRequest(unix.RTM_NEWTFILTER, unix.NLM_F_CREATE|unix.NLM_F_ACK)
-	r.AddData(&nl.TcMsg{Ifindex: int32(index), Handle: 1, Parent: netlink.HANDLE_MIN_INGRESS, Info: netlink.MakeHandle(1, nl.Swap16(unix.ETH_P_ALL))})
+	r.AddData(&nl.TcMsg{
+		Ifindex: int32(index),
+		Handle:  1,
+		Parent:  netlink.HANDLE_MIN_INGRESS,
+		Info:    netlink.MakeHandle(1, nl.Swap16(unix.ETH_P_ALL)),
+	})
 	r.AddData(nl.NewRtAttr(nl.TCA_KIND, nl.ZeroTerminated("bpf")))
 	code, _ := binary.Append(nil, binary.NativeEndian, filters)
 	options := nl.NewRtAttr(nl.TCA_OPTIONS, nil)

@@ -26,86 +26,95 @@ import (
 // A Dial makes a connection on a box's behalf.
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-// A gateway ends a box's TCP and UDP in a network stack of its own, and makes
+// A gateway terminates a box's TCP and UDP in a network stack of its own, and makes
 // the same connections from this process. That needs no rights on the host.
 type gateway struct {
-	network *Switch
-	subnet  netip.Prefix
 	address netip.Addr
-	mac     net.HardwareAddr
-	dial    Dial        // on an open network
-	exit    *proxy.Exit // on a gated one
-	box     netip.Addr  // if it is set, the only source that is served
-	// unsummed says that the box's NIC leaves checksums to hardware that is not there.
-	unsummed bool
-	deliver  func(frame []byte) // to a box
-	stack    *stack.Stack
-	link     *channel.Endpoint
+	deliver func(frame []byte) // passes a frame to a box
 
+	// These are for an open network.
+	subnet netip.Prefix
+	dial   Dial
+	slots  chan struct{} // has an element for each flow
+
+	// These are for an egress network. RouterOptions describes the last two.
+	egress          *proxy.Egress
+	box             netip.Addr
+	ignoreChecksums bool
+
+	mac     net.HardwareAddr
+	stack   *stack.Stack
+	link    *channel.Endpoint
 	life    context.Context
 	end     context.CancelFunc
-	slots   chan struct{}
 	workers sync.WaitGroup
 }
 
 // maxFlows bounds the connections of one network.
 const maxFlows = proxy.MaxFlows
 
-// NewOpenSwitch returns a network with a gateway at address, which also answers DNS.
-func NewOpenSwitch(subnet netip.Prefix, address netip.Addr, dial Dial) (*Switch, error) {
-	g := &gateway{subnet: subnet, address: address, dial: dial, slots: make(chan struct{}, maxFlows)}
-	return g.start(g.relayTCP)
-}
-
-// NewGatedSwitch returns a network whose only way out is exit, at address. It
-// serves the box's own address, and not what the box routes for a neighbour.
-func NewGatedSwitch(address, box netip.Addr, exit *proxy.Exit) (*Switch, error) {
-	g := &gateway{address: address, box: box, exit: exit}
-	return g.start(g.gateTCP)
-}
-
-func (g *gateway) start(connect func(*tcp.ForwarderRequest)) (*Switch, error) {
-	g.network, g.mac, g.link = NewSwitch(), MAC(g.address), channel.New(256, MTU, "")
-	if g.unsummed {
+// start makes the network stack, which calls connect for each TCP connection that a box asks for.
+func (g *gateway) start(connect func(*tcp.ForwarderRequest)) error {
+	g.mac = MAC(g.address)
+	g.link = channel.New(256, MTU, "")
+	if g.ignoreChecksums {
 		g.link.LinkEPCapabilities |= stack.CapabilityRXChecksumOffload
 	}
 	g.stack = stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
-	if g.network.gateway = g; g.deliver == nil {
-		g.deliver = func(frame []byte) { g.network.forward(nil, frame) }
-	}
 	g.life, g.end = context.WithCancel(context.Background())
-	// Small buffers, since they are this process's memory and the box decides how many there are.
-	receive := tcpip.TCPReceiveBufferSizeRangeOption{Min: 4 << 10, Default: 128 << 10, Max: 128 << 10}
-	send := tcpip.TCPSendBufferSizeRangeOption(receive)
-	const nic = 1
-	for _, err := range []tcpip.Error{
-		g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, &receive), g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, &send),
-		g.stack.CreateNIC(nic, g.link), g.stack.SetPromiscuousMode(nic, true), g.stack.SetSpoofing(nic, true),
-	} {
-		if err != nil {
-			g.close()
-			return nil, errors.New(err.String())
-		}
+	if err := g.configureStack(); err != nil {
+		g.close()
+		return errors.New(err.String())
 	}
-	g.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
 	g.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(g.stack, 0, 2*maxFlows, connect).HandlePacket)
 	g.stack.SetTransportProtocolHandler(udp.ProtocolNumber, udp.NewForwarder(g.stack, g.relayUDP).HandlePacket)
-	g.workers.Go(g.answer)
-	return g.network, nil
+	g.workers.Go(g.deliverFromStack)
+	return nil
 }
 
-// arpRequest starts a question about an IPv4 address on Ethernet.
-const arpRequest = "\x00\x01\x08\x00\x06\x04\x00\x01"
+// configureStack gives the stack one NIC, on which it answers for every address.
+func (g *gateway) configureStack() tcpip.Error {
+	// The buffers are small, since they are this process's memory and the box decides how many there are.
+	receive := tcpip.TCPReceiveBufferSizeRangeOption{Min: 4 << 10, Default: 128 << 10, Max: 128 << 10}
+	if err := g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, &receive); err != nil {
+		return err
+	}
+	send := tcpip.TCPSendBufferSizeRangeOption(receive)
+	if err := g.stack.SetTransportProtocolOption(tcp.ProtocolNumber, &send); err != nil {
+		return err
+	}
+	const nic = 1
+	if err := g.stack.CreateNIC(nic, g.link); err != nil {
+		return err
+	}
+	if err := g.stack.SetPromiscuousMode(nic, true); err != nil {
+		return err
+	}
+	if err := g.stack.SetSpoofing(nic, true); err != nil {
+		return err
+	}
+	g.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
+	return nil
+}
 
-// take reports whether a frame from a box was for the gateway.
-func (g *gateway) take(frame []byte) bool {
-	kind, payload := string(frame[12:headerSize]), frame[headerSize:]
-	if kind == typeARP && len(payload) >= 28 && string(payload[:8]) == arpRequest && bytes.Equal(payload[24:28], g.address.AsSlice()) {
-		g.deliver(slices.Concat(frame[6:12], g.mac, []byte(typeARP+arpRequest[:7]+"\x02"), g.mac, payload[24:28], payload[8:18]))
-		return true
+// These start a question about an IPv4 address on Ethernet, and its answer.
+const (
+	arpRequest = "\x00\x01\x08\x00\x06\x04\x00\x01"
+	arpReply   = "\x00\x01\x08\x00\x06\x04\x00\x02"
+)
+
+// handleFrame takes a frame from a box, and reports whether it was for the gateway.
+func (g *gateway) handleFrame(frame []byte) bool {
+	kind := string(frame[12:headerSize])
+	payload := frame[headerSize:]
+	if kind == typeARP && len(payload) >= 28 && string(payload[:8]) == arpRequest {
+		if sender, asked := payload[8:18], payload[24:28]; bytes.Equal(asked, g.address.AsSlice()) {
+			g.deliver(slices.Concat(frame[6:12], g.mac, []byte(typeARP+arpReply), g.mac, asked, sender))
+			return true
+		}
 	}
 	if !bytes.Equal(frame[:6], g.mac) {
 		return false
@@ -121,9 +130,9 @@ func (g *gateway) route(payload []byte) {
 	switch ip := header.IPv4(payload); {
 	case !ip.IsValid(len(ip)):
 	case g.box.IsValid() && ip.SourceAddress().As4() != g.box.As4():
-	case g.exit != nil && ip.TransportProtocol() != tcp.ProtocolNumber:
-		g.exit.Packet(ip, g.send)
-	// Nothing else: the stack would answer a ping for any address itself.
+	case g.egress != nil && ip.TransportProtocol() != tcp.ProtocolNumber:
+		g.egress.Packet(ip, g.send)
+	// The stack gets no other protocol, since it would answer a ping for any address itself.
 	case ip.TransportProtocol() == tcp.ProtocolNumber, ip.TransportProtocol() == udp.ProtocolNumber:
 		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(payload)})
 		g.link.InjectInbound(ipv4.ProtocolNumber, packet)
@@ -131,8 +140,8 @@ func (g *gateway) route(payload []byte) {
 	}
 }
 
-// answer sends the stack's packets to the boxes.
-func (g *gateway) answer() {
+// deliverFromStack sends the stack's packets to the boxes.
+func (g *gateway) deliverFromStack() {
 	var frame []byte
 	for {
 		packet := g.link.ReadContext(g.life)
@@ -140,7 +149,9 @@ func (g *gateway) answer() {
 			return
 		}
 		to := netip.AddrFrom4(packet.Network().DestinationAddress().As4())
-		frame = append(append(append(frame[:0], MAC(to)...), g.mac...), typeIPv4...)
+		frame = append(frame[:0], MAC(to)...)
+		frame = append(frame, g.mac...)
+		frame = append(frame, typeIPv4...)
 		for _, part := range packet.AsSlices() {
 			frame = append(frame, part...)
 		}

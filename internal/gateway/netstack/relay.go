@@ -24,12 +24,15 @@ import (
 )
 
 const (
-	dialTime = 30 * time.Second
-	udpIdle  = time.Minute
-	dnsIdle  = 5 * time.Second
+	dialTimeout = 30 * time.Second
+	udpIdle     = time.Minute
+	dnsIdle     = 5 * time.Second
 	// dnsAnswered is short, or a burst of lookups would use up the network's flows.
 	dnsAnswered = 100 * time.Millisecond
 )
+
+// sendReset is the argument with which ForwarderRequest.Complete refuses a connection.
+const sendReset = true
 
 // destination returns what to dial for a flow. From this process, loopback is
 // the host's own and link-local holds a cloud's metadata, so those are refused.
@@ -40,7 +43,8 @@ func (g *gateway) destination(id stack.TransportEndpointID) (to netip.AddrPort, 
 		return netip.AddrPortFrom(resolver(), 53), true
 	}
 	inside := g.subnet.Contains(address) || container.DefaultPool.Contains(address)
-	return netip.AddrPortFrom(address, id.LocalPort), address.IsGlobalUnicast() && address.As4()[0] != 0 && !inside
+	ok = address.IsGlobalUnicast() && address.As4()[0] != 0 && !inside
+	return netip.AddrPortFrom(address, id.LocalPort), ok
 }
 
 // resolver is the host's first DNS server.
@@ -68,7 +72,7 @@ func (g *gateway) open(network string, id stack.TransportEndpointID) (conn net.C
 	default:
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(g.life, dialTime)
+	ctx, cancel := context.WithTimeout(g.life, dialTimeout)
 	defer cancel()
 	conn, err := g.dial(ctx, network, to.String())
 	if err != nil {
@@ -87,7 +91,7 @@ func (g *gateway) open(network string, id stack.TransportEndpointID) (conn net.C
 func (g *gateway) relayTCP(request *tcp.ForwarderRequest) {
 	outside, done := g.open("tcp", request.ID())
 	if outside == nil {
-		request.Complete(true)
+		request.Complete(sendReset)
 		return
 	}
 	defer done()
@@ -102,7 +106,7 @@ func (g *gateway) relayTCP(request *tcp.ForwarderRequest) {
 			_ = half.CloseWrite()
 			return
 		}
-		// A reset, so that a broken transfer does not look finished.
+		// The box gets a reset, so that a broken transfer does not look finished.
 		abort()
 		outside.Close()
 	}
@@ -112,16 +116,20 @@ func (g *gateway) relayTCP(request *tcp.ForwarderRequest) {
 	both.Wait()
 }
 
-// gateTCP leaves the decision, and the connection, to the exit.
-func (g *gateway) gateTCP(request *tcp.ForwarderRequest) {
+// proxyTCP leaves the decision, and the connection, to the box's egress.
+func (g *gateway) proxyTCP(request *tcp.ForwarderRequest) {
 	id := request.ID()
-	flow := g.exit.Admit(netip.AddrPortFrom(netip.AddrFrom4(id.LocalAddress.As4()), id.LocalPort))
-	if flow != nil {
-		defer flow.Close()
+	flow := g.egress.OpenTCP(netip.AddrPortFrom(netip.AddrFrom4(id.LocalAddress.As4()), id.LocalPort))
+	if flow == nil {
+		request.Complete(sendReset)
+		return
 	}
-	if flow == nil || !flow.Dial() {
-		request.Complete(true)
-	} else if inside, abort := accept(request); inside != nil {
+	defer flow.Close()
+	if !flow.Dial() {
+		request.Complete(sendReset)
+		return
+	}
+	if inside, abort := accept(request); inside != nil {
 		flow.Relay(inside, abort)
 	}
 }
@@ -130,10 +138,12 @@ func (g *gateway) gateTCP(request *tcp.ForwarderRequest) {
 func accept(request *tcp.ForwarderRequest) (conn *gonet.TCPConn, abort func()) {
 	var queue waiter.Queue
 	endpoint, err := request.CreateEndpoint(&queue)
-	if request.Complete(err != nil); err != nil {
+	if err != nil {
+		request.Complete(sendReset)
 		return nil, nil
 	}
-	// Otherwise a connection that the box has forgotten keeps its place for good.
+	request.Complete(!sendReset)
+	// Without keepalives, a connection that the box has forgotten would keep its slot for good.
 	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(time.Minute)))
 	endpoint.SocketOptions().SetKeepAlive(true)
 	return gonet.NewTCPConn(&queue, endpoint), endpoint.Abort
@@ -150,23 +160,26 @@ func (g *gateway) relayUDP(request *udp.ForwarderRequest) (handled bool) {
 		done()
 		return false
 	}
-	inside, lookups := gonet.NewUDPConn(&queue, endpoint), request.ID().LocalPort == 53
+	inside := gonet.NewUDPConn(&queue, endpoint)
+	isDNS := request.ID().LocalPort == 53
 	end := sync.OnceFunc(func() {
 		inside.Close()
 		done()
 	})
 	timer := time.AfterFunc(udpIdle, end)
 	var unanswered atomic.Int64
+	// count is what each datagram adds to the number of unanswered queries.
 	pump := func(to, from net.Conn, count int64) {
 		defer end()
-		for datagram := make([]byte, MTU); ; {
+		datagram := make([]byte, MTU)
+		for {
 			n, err := from.Read(datagram)
 			if err != nil {
 				timer.Stop()
 				return
 			}
 			switch {
-			case !lookups:
+			case !isDNS:
 				timer.Reset(udpIdle)
 			case unanswered.Add(count) > 0:
 				timer.Reset(dnsIdle)

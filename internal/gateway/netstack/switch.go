@@ -1,10 +1,13 @@
 //go:build linux
 
-// Package netstack is one network of one embedded sandbox: an Ethernet switch in
-// this process and, unless the network is closed, a gateway to the outside.
+// Package netstack terminates a box's traffic in gVisor's network stack.
 //
-// No interface of the host's is ever on such a network, so a closed one has
-// nothing to escape through, whatever frames a box makes up.
+// A [Switch] is one network of one embedded sandbox: an Ethernet switch in this
+// process and, unless the network is closed, a gateway to the outside. No interface
+// of the host's is ever on such a network, so a closed one has nothing to escape
+// through, whatever frames a box makes up.
+//
+// A [Router] is that gateway alone, for the packets of a pod or a VM.
 package netstack
 
 import (
@@ -19,6 +22,7 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"paddock/internal/gateway/proxy"
 )
@@ -55,8 +59,30 @@ type port struct {
 // NewSwitch returns a closed network.
 func NewSwitch() *Switch { return new(Switch) }
 
-// Attach adds the box at address. The switch owns file from then on, each
-// read and write of which is one frame.
+// NewOpenSwitch returns a network with a gateway at address, which also answers DNS.
+func NewOpenSwitch(subnet netip.Prefix, address netip.Addr, dial Dial) (*Switch, error) {
+	g := &gateway{subnet: subnet, address: address, dial: dial, slots: make(chan struct{}, maxFlows)}
+	return newSwitchWith(g, g.relayTCP)
+}
+
+// NewGatedSwitch returns an egress network, whose only way out is egress, at address.
+// It serves the box's own address, and not what the box routes for a neighbour.
+func NewGatedSwitch(address, box netip.Addr, egress *proxy.Egress) (*Switch, error) {
+	g := &gateway{address: address, box: box, egress: egress}
+	return newSwitchWith(g, g.proxyTCP)
+}
+
+func newSwitchWith(g *gateway, connect func(*tcp.ForwarderRequest)) (*Switch, error) {
+	s := &Switch{gateway: g}
+	g.deliver = func(frame []byte) { s.forward(nil, frame) }
+	if err := g.start(connect); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Attach adds the box at address. Each read and write of file is one frame,
+// and the switch owns the file from then on.
 func (s *Switch) Attach(address netip.Addr, file *os.File) error {
 	raw, err := file.SyscallConn()
 	if err != nil {
@@ -66,22 +92,27 @@ func (s *Switch) Attach(address netip.Addr, file *os.File) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ports = append(s.ports, p)
-	s.readers.Go(func() {
-		for frame := make([]byte, headerSize+MTU); ; {
-			n, err := file.Read(frame)
-			if errors.Is(err, os.ErrClosed) || errors.Is(err, io.EOF) {
-				return
-			} else if n >= headerSize {
-				s.forward(p, frame[:n])
-			}
-		}
-	})
+	s.readers.Go(func() { s.receive(p) })
 	return nil
 }
 
-// forward floods what is for no one port, as a real switch does.
+func (s *Switch) receive(from *port) {
+	frame := make([]byte, headerSize+MTU)
+	for {
+		n, err := from.file.Read(frame)
+		if errors.Is(err, os.ErrClosed) || errors.Is(err, io.EOF) {
+			return
+		}
+		if n >= headerSize {
+			s.forward(from, frame[:n])
+		}
+	}
+}
+
+// forward passes a frame to the port that it is addressed to. Failing that it floods
+// the frame, as a real switch does. from is nil for the gateway's frames.
 func (s *Switch) forward(from *port, frame []byte) {
-	if from != nil && s.gateway != nil && s.gateway.take(frame) {
+	if from != nil && s.gateway != nil && s.gateway.handleFrame(frame) {
 		return
 	}
 	s.mu.RLock()

@@ -24,6 +24,9 @@ var (
 const (
 	dnsPort  = 53
 	maxNames = 4096
+	// standInTTL is in seconds.
+	standInTTL = 5
+	dnsIdle    = 10 * time.Second
 )
 
 // A nameTable gives each name an address, and forgets the oldest when it is full.
@@ -39,57 +42,85 @@ func (t *nameTable) address(name string) netip.Addr {
 		return address
 	}
 	if t.addresses == nil {
-		t.addresses, t.names = map[string]netip.Addr{}, map[netip.Addr]string{}
+		t.addresses = map[string]netip.Addr{}
+		t.names = map[netip.Addr]string{}
 	} else if len(t.order) == maxNames {
 		delete(t.names, t.addresses[t.order[0]])
 		delete(t.addresses, t.order[0])
 		t.order = t.order[1:]
 	}
-	if t.last = t.last.Next(); !standIns.Contains(t.last) {
+	t.last = t.last.Next()
+	if !standIns.Contains(t.last) {
 		t.last = Resolver.Next()
 	}
-	t.addresses[name], t.names[t.last], t.order = t.last, name, append(t.order, name)
+	t.addresses[name] = t.last
+	t.names[t.last] = name
+	t.order = append(t.order, name)
 	return t.last
 }
 
 // answer replies to a DNS message, or returns nil. It asks no other server.
-func (e *Exit) answer(message []byte) []byte {
+func (e *Egress) answer(message []byte) []byte {
+	event := backend.Event{Kind: backend.EventLookup, Box: e.box, Verdict: backend.Denied}
 	if !e.gateway.lookups.Allow() {
-		e.gateway.log.add(backend.Event{Kind: backend.EventLookup, Box: e.box, Verdict: backend.Denied, Reason: "too many lookups in a second"})
+		event.Reason = "too many lookups in a second"
+		e.gateway.log.add(event)
 		return nil
 	}
 	var query dns.Msg
 	if len(message) > dns.DefaultMsgSize || query.Unpack(message) != nil || query.Response || len(query.Question) != 1 {
-		e.gateway.log.add(backend.Event{Kind: backend.EventLookup, Box: e.box, Verdict: backend.Denied, Reason: "not a DNS query"})
+		event.Reason = "not a DNS query"
+		e.gateway.log.add(event)
 		return nil
 	}
-	question, reply := query.Question[0], new(dns.Msg).SetReply(&query)
-	reply.RecursionAvailable, reply.Compress = true, true
-	event := backend.Event{Kind: backend.EventLookup, Box: e.box, Protocol: dns.Type(question.Qtype).String(), Verdict: backend.Allowed}
+	question := query.Question[0]
 	name, valid := allowlist.Name(question.Name)
+	records, rule, listed := e.resolve(name, question)
 
-	e.gateway.mu.Lock()
-	rule, listed := e.rules.Covers(name)
-	if listed && question.Qtype == dns.TypeA && question.Qclass == dns.ClassINET {
-		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 5}
-		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: e.names.address(name).AsSlice()}}
-	}
-	e.gateway.mu.Unlock()
-
-	if event.Name, event.Rule = name, rule.String(); !listed {
-		reply.Rcode, event.Verdict, event.Reason = dns.RcodeNameError, backend.Denied, notListed
+	event.Name = name
+	event.Protocol = dns.Type(question.Qtype).String()
+	event.Rule = rule.String()
+	if listed {
+		event.Verdict = backend.Allowed
+	} else {
+		event.Reason = notListed
 		if !valid {
 			event.Name = quoted(question.Name)
 		} else if question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA {
 			event.Fix = name
 		}
 	}
+	e.gateway.log.add(event)
+	return packReply(&query, records, listed)
+}
+
+// resolve finds the rule for a name. Only a question for a listed name's IPv4 address gets a record.
+func (e *Egress) resolve(name string, question dns.Question) (records []dns.RR, rule allowlist.Rule, listed bool) {
+	e.gateway.mu.Lock()
+	defer e.gateway.mu.Unlock()
+	rule, listed = e.rules.Covers(name)
+	if listed && question.Qtype == dns.TypeA && question.Qclass == dns.ClassINET {
+		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: standInTTL}
+		records = []dns.RR{&dns.A{Hdr: header, A: e.names.address(name).AsSlice()}}
+	}
+	return records, rule, listed
+}
+
+// packReply says of a name that is not listed that it does not exist. A client that knows EDNS also learns why.
+func packReply(query *dns.Msg, records []dns.RR, listed bool) []byte {
+	reply := new(dns.Msg).SetReply(query)
+	reply.RecursionAvailable = true
+	reply.Compress = true
+	reply.Answer = records
 	if query.IsEdns0() != nil {
-		if option := reply.SetEdns0(dns.DefaultMsgSize, false).IsEdns0(); !listed {
-			option.Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: "Paddock: " + notListed}}
+		reply.SetEdns0(dns.DefaultMsgSize, false)
+	}
+	if !listed {
+		reply.Rcode = dns.RcodeNameError
+		if extension := reply.IsEdns0(); extension != nil {
+			extension.Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: "Paddock: " + notListed}}
 		}
 	}
-	e.gateway.log.add(event)
 	packed, _ := reply.Pack()
 	return packed
 }
@@ -98,10 +129,13 @@ func (e *Exit) answer(message []byte) []byte {
 func quoted(text string) string { return fmt.Sprintf("%+.100q", text) }
 
 // answerStream serves DNS over TCP.
-func (e *Exit) answerStream(conn net.Conn) {
+func (e *Egress) answerStream(conn net.Conn) {
 	for {
+		if conn.SetDeadline(time.Now().Add(dnsIdle)) != nil {
+			return
+		}
 		var size uint16
-		if conn.SetDeadline(time.Now().Add(10*time.Second)) != nil || binary.Read(conn, binary.BigEndian, &size) != nil {
+		if binary.Read(conn, binary.BigEndian, &size) != nil {
 			return
 		}
 		message := make([]byte, size)

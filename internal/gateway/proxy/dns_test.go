@@ -31,12 +31,18 @@ func FuzzDNS(f *testing.F) {
 	framed := func(message []byte) []byte {
 		return append(binary.BigEndian.AppendUint16(nil, uint16(len(message))), message...)
 	}
-	f.Add(slices.Concat(framed(query("ALLOWED.test", dns.TypeA)), framed(query("other.test", dns.TypeA)), framed(query("allowed.test", dns.TypeTXT))))
+	f.Add(slices.Concat(
+		framed(query("ALLOWED.test", dns.TypeA)),
+		framed(query("other.test", dns.TypeA)),
+		framed(query("allowed.test", dns.TypeTXT)),
+	))
 	f.Add(slices.Concat(framed(query(`allowed\.test`, dns.TypeA)), []byte{0xff, 0xff, 0}))
 	f.Add(framed([]byte("\x00\x01\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\xc0\x0c\x00\x01\x00\x01"))) // a name that points at itself
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		b, conn := newBench(t, backend.GatewayOptions{}, "allowed.test"), &recording{in: bytes.NewReader(sent)}
-		if b.answerStream(conn); b.asked != nil {
+		b := newFixture(t, backend.GatewayOptions{}, "allowed.test")
+		conn := &recording{in: bytes.NewReader(sent)}
+		b.answerStream(conn)
+		if b.asked != nil {
 			t.Errorf("asked %q", b.asked)
 		}
 		for conn.out.Len() > 0 {
@@ -45,7 +51,8 @@ func FuzzDNS(f *testing.F) {
 				t.Fatalf("replied %v, %v", &reply, err)
 			}
 			for _, record := range reply.Answer {
-				if a, ok := record.(*dns.A); !ok || !strings.EqualFold(a.Hdr.Name, "allowed.test.") || !strings.HasPrefix(a.A.String(), "198.18.") {
+				a, ok := record.(*dns.A)
+				if !ok || !strings.EqualFold(a.Hdr.Name, "allowed.test.") || !strings.HasPrefix(a.A.String(), "198.18.") {
 					t.Errorf("answered %v", record)
 				}
 			}

@@ -13,11 +13,15 @@ import (
 // always recorded, and is bounded by the pace of connections instead.
 type eventLog struct {
 	record func(backend.Event)
-	// Apart, so that ordinary lookups cannot crowd out a refusal.
+	// These are separate, so that ordinary lookups cannot crowd out a refusal.
 	lookups, refusals *rate.Limiter
 
 	mu      sync.Mutex
 	skipped map[string]int64 // by box
+}
+
+func newEventLog(record func(backend.Event)) *eventLog {
+	return &eventLog{record: record, lookups: limiter(eventRate), refusals: limiter(eventRate), skipped: map[string]int64{}}
 }
 
 func (l *eventLog) add(e backend.Event) {
@@ -34,7 +38,7 @@ func (l *eventLog) add(e backend.Event) {
 			l.skipped[e.Box]++
 			return
 		}
-		l.summarise()
+		l.recordSkippedLocked()
 	}
 	e.Time = time.Now().UTC()
 	l.record(e)
@@ -43,10 +47,10 @@ func (l *eventLog) add(e backend.Event) {
 func (l *eventLog) flush() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.summarise()
+	l.recordSkippedLocked()
 }
 
-func (l *eventLog) summarise() {
+func (l *eventLog) recordSkippedLocked() {
 	for box, count := range l.skipped {
 		l.record(backend.Event{Time: time.Now().UTC(), Kind: backend.EventSkipped, Box: box, Count: count})
 	}

@@ -15,12 +15,19 @@ import (
 
 const notListed = "not on the allowlist"
 
+// These are the reasons for cutting a flow.
+var (
+	errClosed       = errors.New("the sandbox was removed")
+	errRulesChanged = errors.New("cut, because the rules changed")
+	errBroken       = errors.New("reset")
+)
+
 // A Flow is one TCP connection, or the datagrams between two UDP ports.
 type Flow struct {
-	exit    *Exit
+	egress  *Egress
 	target  allowlist.Target
 	rule    allowlist.Rule
-	lookups bool // it is for the gateway's own DNS server
+	isDNS   bool // the flow is for the gateway's own DNS server
 	outside *upstream
 
 	life           context.Context
@@ -31,47 +38,62 @@ type Flow struct {
 	aborts []func()
 }
 
-// Admit decides on a TCP connection without blocking, and returns nil to refuse
+// OpenTCP decides on a TCP connection without blocking, and returns nil to refuse
 // it. The caller calls Dial, then accepts the connection and calls Relay, and
 // in any case calls Close.
-func (e *Exit) Admit(to netip.AddrPort) *Flow { return e.admit(to, false) }
+func (e *Egress) OpenTCP(to netip.AddrPort) *Flow {
+	return e.open(allowlist.Target{Address: to.Addr(), Port: to.Port()})
+}
 
-func (e *Exit) admit(to netip.AddrPort, udp bool) *Flow {
-	g := e.gateway
-	f := &Flow{exit: e, target: allowlist.Target{Address: to.Addr(), Port: to.Port(), UDP: udp}, lookups: to.Port() == dnsPort}
+// open returns a flow for a target that has no name yet, or records a denial and returns nil.
+func (e *Egress) open(target allowlist.Target) *Flow {
+	f := &Flow{egress: e, target: target, isDNS: target.Port == dnsPort}
 	f.life, f.end = context.WithCancelCause(context.Background())
-	var permitted bool
-	var reason, fix string
-
-	g.mu.Lock()
-	f.target.Name = e.names.names[to.Addr()]
-	f.rule, permitted = e.rules.Permits(f.target)
-	switch {
-	case g.closed:
-		reason = errClosed.Error()
-	case len(g.flows) >= MaxFlows:
-		reason = fmt.Sprintf("the sandbox has %d connections open, which is the most that it may", MaxFlows)
-	case !f.lookups && f.target.Name == "" && standIns.Contains(to.Addr()):
-		reason = "no name has this address"
-	case !f.lookups && !permitted:
-		reason, fix = notListed, f.target.Rule().String()
-	default:
-		g.flows[f] = struct{}{}
-	}
-	g.mu.Unlock()
-
+	reason, fix := e.register(f)
 	if reason == "" {
 		return f
 	}
 	f.end(nil)
 	event := f.event(backend.EventConnect, backend.Denied)
-	event.Reason, event.Fix = reason, fix
-	g.log.add(event)
+	event.Reason = reason
+	event.Fix = fix
+	e.gateway.log.add(event)
 	return nil
 }
 
+// register fills in a flow's name and rule, and adds the flow to the gateway's.
+// If the flow is denied, register says why instead, and which rule would allow it.
+func (e *Egress) register(f *Flow) (reason, fix string) {
+	g := e.gateway
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	f.target.Name = e.names.names[f.target.Address]
+	var allowed bool
+	f.rule, allowed = e.rules.Permits(f.target)
+	switch {
+	case g.closed:
+		return errClosed.Error(), ""
+	case len(g.flows) >= MaxFlows:
+		return fmt.Sprintf("the sandbox has %d connections open, which is the most that it may", MaxFlows), ""
+	case !f.isDNS && f.target.Name == "" && standIns.Contains(f.target.Address):
+		return "no name has this address", ""
+	case !f.isDNS && !allowed:
+		return notListed, f.target.Rule().String()
+	}
+	g.flows[f] = struct{}{}
+	return "", ""
+}
+
 func (f *Flow) event(kind backend.EventKind, verdict backend.Verdict) backend.Event {
-	e := backend.Event{Kind: kind, Box: f.exit.box, Name: f.target.Name, Port: f.target.Port, Protocol: network(f.target), Verdict: verdict, Rule: f.rule.String()}
+	e := backend.Event{
+		Kind:     kind,
+		Box:      f.egress.box,
+		Name:     f.target.Name,
+		Port:     f.target.Port,
+		Protocol: network(f.target),
+		Verdict:  verdict,
+		Rule:     f.rule.String(),
+	}
 	if f.outside != nil && f.outside.address.IsValid() {
 		e.Address = f.outside.address.String()
 	} else if e.Name == "" {
@@ -90,23 +112,31 @@ func network(t allowlist.Target) string {
 // Dial connects to the host, and reports whether that worked. It comes before
 // the box's connection is accepted, so that a closed port looks closed.
 func (f *Flow) Dial() bool {
-	g := f.exit.gateway
+	g := f.egress.gateway
 	err := g.connects.Wait(f.life)
-	if f.lookups {
+	if f.isDNS {
 		return err == nil
-	} else if err == nil {
+	}
+	if err == nil {
 		f.outside, err = g.dialer.dial(f.life, f.target)
 	}
-	event := f.event(backend.EventConnect, backend.Allowed)
-	if refused, ok := errors.AsType[*addressError](err); ok {
-		event.Verdict, event.Address, event.Reason = backend.Denied, refused.address.String(), err.Error()
-	} else if err != nil {
-		event.Verdict, event.Reason = backend.Failed, err.Error()
-	} else {
-		f.onCut(func() { Reset(f.outside.Conn) })
+	if err != nil {
+		f.recordDialError(err)
+		return false
 	}
-	g.log.add(event)
-	return err == nil
+	f.onCut(func() { Reset(f.outside.Conn) })
+	g.log.add(f.event(backend.EventConnect, backend.Allowed))
+	return true
+}
+
+func (f *Flow) recordDialError(err error) {
+	event := f.event(backend.EventConnect, backend.Failed)
+	event.Reason = err.Error()
+	if refused, ok := errors.AsType[*addressError](err); ok {
+		event.Verdict = backend.Denied
+		event.Address = refused.address.String()
+	}
+	f.egress.gateway.log.add(event)
 }
 
 // Reset closes a connection of the kernel's so that what is unsent is dropped,
@@ -121,7 +151,7 @@ func Reset(conn net.Conn) {
 // Done is closed when the flow has been cut.
 func (f *Flow) Done() <-chan struct{} { return f.life.Done() }
 
-// onCut has abort called before cut returns, or at once if it has.
+// onCut arranges for cut to call abort. If the flow is cut already, onCut calls it.
 func (f *Flow) onCut(abort func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -131,8 +161,6 @@ func (f *Flow) onCut(abort func()) {
 		f.aborts = append(f.aborts, abort)
 	}
 }
-
-var errBroken = errors.New("reset")
 
 func (f *Flow) cut(why error) {
 	f.mu.Lock()
@@ -144,13 +172,14 @@ func (f *Flow) cut(why error) {
 	f.aborts = nil
 }
 
-// Close frees the flow's place, and records its end.
+// Close frees the flow's slot, and records its end.
 func (f *Flow) Close() {
-	g := f.exit.gateway
+	g := f.egress.gateway
 	if f.outside != nil {
 		f.outside.Close()
 		event := f.event(backend.EventClose, backend.Allowed)
-		event.Sent, event.Received = f.sent.Load(), f.received.Load()
+		event.Sent = f.sent.Load()
+		event.Received = f.received.Load()
 		if why := context.Cause(f.life); why != nil {
 			event.Reason = why.Error()
 		}

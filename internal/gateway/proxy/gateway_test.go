@@ -25,9 +25,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// A bench is a gateway whose lookups and connections are only noted. No packet leaves.
-type bench struct {
-	*Exit
+// A fixture is a gateway whose lookups and connections are only noted. No packet leaves.
+type fixture struct {
+	*Egress
 	resolves []string
 	host     func(net.Conn) // serves what is dialled; if nil, dialling fails
 
@@ -36,8 +36,8 @@ type bench struct {
 	events []backend.Event
 }
 
-func newBench(t testing.TB, options backend.GatewayOptions, rules ...string) *bench {
-	b := &bench{resolves: []string{"203.0.113.10"}}
+func newFixture(t testing.TB, options backend.GatewayOptions, rules ...string) *fixture {
+	b := &fixture{resolves: []string{"203.0.113.10"}}
 	g, err := New(Config{GatewayOptions: options, Boxes: []string{"box"}}, func(e backend.Event) { b.events = append(b.events, e) })
 	if err != nil {
 		t.Fatal(err)
@@ -49,7 +49,8 @@ func newBench(t testing.TB, options backend.GatewayOptions, rules ...string) *be
 		b.asked = append(b.asked, what)
 	}
 	g.dialer.lookUp = func(_ context.Context, _, name string) (addresses []netip.Addr, err error) {
-		if note(name); b.resolves == nil {
+		note(name)
+		if b.resolves == nil {
 			err = errors.New("no such host")
 		}
 		for _, text := range b.resolves {
@@ -58,7 +59,8 @@ func newBench(t testing.TB, options backend.GatewayOptions, rules ...string) *be
 		return addresses, err
 	}
 	g.dialer.connect = func(_ context.Context, _, address string) (net.Conn, error) {
-		if note(address); b.host == nil {
+		note(address)
+		if b.host == nil {
 			return nil, errors.New("only noted")
 		}
 		ours, theirs := net.Pipe()
@@ -68,7 +70,7 @@ func newBench(t testing.TB, options backend.GatewayOptions, rules ...string) *be
 	if err := g.Allow(t.Context(), map[string][]string{"box": rules}); err != nil {
 		t.Fatal(err)
 	}
-	b.Exit = g.Exit("box")
+	b.Egress = g.Exit("box")
 	return b
 }
 
@@ -77,7 +79,7 @@ func query(name string, kind uint16) []byte {
 	return packed
 }
 
-func (b *bench) lookUp(name string) (address netip.Addr) {
+func (b *fixture) lookUp(name string) (address netip.Addr) {
 	var reply dns.Msg
 	if reply.Unpack(b.answer(query(name, dns.TypeA))) == nil && len(reply.Answer) == 1 {
 		address, _ = netip.AddrFromSlice(reply.Answer[0].(*dns.A).A)
@@ -86,9 +88,9 @@ func (b *bench) lookUp(name string) (address netip.Addr) {
 }
 
 // dial returns all that the gateway asked of the outside for one connection.
-func (b *bench) dial(name string, port uint16) string {
+func (b *fixture) dial(name string, port uint16) string {
 	b.asked = nil
-	if f := b.Admit(netip.AddrPortFrom(b.lookUp(name), port)); f != nil {
+	if f := b.OpenTCP(netip.AddrPortFrom(b.lookUp(name), port)); f != nil {
 		f.Dial()
 		f.Close()
 	}
@@ -103,7 +105,7 @@ func want[T comparable](t *testing.T, what string, got, want T) {
 }
 
 func TestTheAddressIsCheckedAtEveryDial(t *testing.T) {
-	b := newBench(t, backend.GatewayOptions{}, "allowed.test")
+	b := newFixture(t, backend.GatewayOptions{}, "allowed.test")
 	b.resolves = []string{"2001:db8::1", "169.254.169.254", "::ffff:203.0.113.10", "10.0.0.1"}
 	want(t, "a mixed answer", b.dial("allowed.test", 80), "allowed.test. 203.0.113.10:80 [2001:db8::1]:80")
 	clear(b.gateway.dialer.resolved)
@@ -114,8 +116,8 @@ func TestTheAddressIsCheckedAtEveryDial(t *testing.T) {
 }
 
 func TestLeavingTheWildcardCutsWhatWasNeverChecked(t *testing.T) {
-	b := newBench(t, backend.GatewayOptions{}, "*")
-	f := b.Admit(netip.AddrPortFrom(b.lookUp("allowed.test"), 443))
+	b := newFixture(t, backend.GatewayOptions{}, "*")
+	f := b.OpenTCP(netip.AddrPortFrom(b.lookUp("allowed.test"), 443))
 	defer f.Close()
 	for _, rules := range [][]string{{"*:*"}, {"allowed.test"}} {
 		want(t, "before "+rules[0], f.life.Err(), nil)
@@ -125,11 +127,13 @@ func TestLeavingTheWildcardCutsWhatWasNeverChecked(t *testing.T) {
 }
 
 func TestTheOperatorsProxy(t *testing.T) {
-	b := newBench(t, backend.GatewayOptions{HTTPSProxy: "user:secret@proxy.example:3128", NoProxy: "direct.test"}, "allowed.test:22", "refused.test:22", "direct.test:22", "inside.test:22")
+	options := backend.GatewayOptions{HTTPSProxy: "user:secret@proxy.example:3128", NoProxy: "direct.test"}
+	b := newFixture(t, options, "allowed.test:22", "refused.test:22", "direct.test:22", "inside.test:22")
 	b.host = func(conn net.Conn) {
 		defer conn.Close()
 		r, err := http.ReadRequest(bufio.NewReader(conn))
-		if err == nil && r.Method == http.MethodConnect && r.Host == "allowed.test:22" && r.Header.Get("Proxy-Authorization") == "Basic dXNlcjpzZWNyZXQ=" {
+		authorized := err == nil && r.Header.Get("Proxy-Authorization") == "Basic dXNlcjpzZWNyZXQ="
+		if authorized && r.Method == http.MethodConnect && r.Host == "allowed.test:22" {
 			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\nthe host's banner")
 		} else {
 			_, _ = io.WriteString(conn, "HTTP/1.1 403 No\r\n\r\n")
@@ -141,7 +145,7 @@ func TestTheOperatorsProxy(t *testing.T) {
 	b.resolves = nil
 	want(t, "a refused tunnel", b.dial("refused.test", 22), "refused.test. proxy.example:3128")
 	want(t, "its reason", b.events[len(b.events)-1].Reason, `asking the proxy for a tunnel: it answered "HTTP/1.1 403 No"`)
-	f := b.Admit(netip.AddrPortFrom(b.lookUp("allowed.test"), 22))
+	f := b.OpenTCP(netip.AddrPortFrom(b.lookUp("allowed.test"), 22))
 	defer f.Close()
 	if !f.Dial() {
 		t.Fatal(b.events)
@@ -157,7 +161,7 @@ func TestTheOperatorsProxy(t *testing.T) {
 
 func TestFloodsAreBoundedAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t, backend.GatewayOptions{}, "*")
+		b := newFixture(t, backend.GatewayOptions{}, "*")
 		const flood = 10_000
 		answered := 0
 		for i := range flood {
@@ -167,21 +171,22 @@ func TestFloodsAreBoundedAndCounted(t *testing.T) {
 		}
 		want(t, "answers", answered, 2*lookupRate)
 		_ = b.gateway.Flush(t.Context())
-		verdicts, skipped := map[backend.Verdict]int{}, int64(0)
+		verdicts := map[backend.Verdict]int{}
+		var skipped int64
 		for _, e := range b.events {
 			verdicts[e.Verdict]++
 			skipped += e.Count
 		}
-		want(t, "events of answers", verdicts[backend.Allowed], 2*noiseRate)
-		want(t, "events of refusals after those", verdicts[backend.Denied], 2*noiseRate)
-		want(t, "the rest", skipped, flood-4*noiseRate)
+		want(t, "events of answers", verdicts[backend.Allowed], 2*eventRate)
+		want(t, "events of refusals after those", verdicts[backend.Denied], 2*eventRate)
+		want(t, "the rest", skipped, flood-4*eventRate)
 
 		for i := range 2 * maxNames {
 			time.Sleep(time.Second)
 			b.lookUp(fmt.Sprintf("m%d.test", i))
 		}
 		want(t, "names", len(b.names.names)+len(b.names.addresses), 2*maxNames)
-		want(t, "the address of a forgotten name", b.Admit(netip.AddrPortFrom(Resolver.Next(), 80)), nil)
+		want(t, "the address of a forgotten name", b.OpenTCP(netip.AddrPortFrom(Resolver.Next(), 80)), nil)
 	})
 }
 
@@ -194,7 +199,7 @@ func FuzzPacket(f *testing.F) {
 	f.Add(UDPPacket(box, netip.MustParseAddrPort("203.0.113.10:443"), []byte("quic")))
 	f.Add([]byte(IPv4(box.Addr(), Resolver, 1, []byte{8, 0, 0, 0})))
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		b := newBench(t, backend.GatewayOptions{}, "allowed.test")
+		b := newFixture(t, backend.GatewayOptions{}, "allowed.test")
 		b.Packet(packet, func([]byte) {})
 		b.gateway.Close()
 		if b.asked != nil || len(b.names.order) > 0 && !slices.Equal(b.names.order, []string{"allowed.test"}) {

@@ -13,13 +13,14 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// Requests are read here, and not by net/http, because they are passed on as
-// they were written, and so must be refused wherever a server could find the
-// end of one in another place.
+// Requests are read here, and not by net/http, because they are passed on as they
+// were written. So a request must be refused if a server could disagree about where it ends.
 
 const (
 	maxHead   = 64 << 10
 	switching = "HTTP/1.1 101"
+	// chunked is the size of a body that comes in chunks.
+	chunked = -1
 )
 
 var (
@@ -43,19 +44,23 @@ func (r *request) values(name string) (values []string) {
 	return values
 }
 
+// remove drops the fields of a name, which is given in lower case.
 func (r *request) remove(name string) {
 	r.fields = slices.DeleteFunc(r.fields, func(field string) bool { return strings.HasPrefix(strings.ToLower(field), name+":") })
 }
 
 // http checks every request on a connection.
-func (g *guard) http() error {
+func (g *inspector) http() error {
 	for first := true; ; first = false {
 		r, err := g.readRequest()
 		if err != nil {
 			return err
 		}
+		if err := g.checkHost(r); err != nil {
+			return err
+		}
 		size, err := bodySize(r)
-		if err = errors.Join(g.checkHost(r), err); err != nil {
+		if err != nil {
 			return err
 		}
 		// Only the first answer is read, so only the first request can change the
@@ -71,9 +76,9 @@ func (g *guard) http() error {
 			return err
 		}
 		switch {
-		case upgrade && bytes.HasPrefix(<-g.greeting, []byte(switching)):
-			return g.pass(-1)
-		case size < 0:
+		case upgrade && bytes.HasPrefix(<-g.replyStart, []byte(switching)):
+			return g.pass(theRest)
+		case size == chunked:
 			err = g.passChunks()
 		default:
 			err = g.pass(size)
@@ -84,7 +89,7 @@ func (g *guard) http() error {
 	}
 }
 
-func (g *guard) readLine() (string, error) {
+func (g *inspector) readLine() (string, error) {
 	line, err := g.in.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
 		return "", &refusal{reason: "a line of the request is too long"}
@@ -92,17 +97,20 @@ func (g *guard) readLine() (string, error) {
 	return strings.TrimSuffix(strings.TrimSuffix(string(line), "\n"), "\r"), err
 }
 
-func (g *guard) readRequest() (r *request, err error) {
+func (g *inspector) readRequest() (r *request, err error) {
 	notHTTP := &refusal{reason: "only HTTP/1 and TLS can be checked on this port"}
 	line := ""
 	for line == "" {
-		// Another protocol may never send a line's end.
-		if start, err := g.in.Peek(1); err != nil {
+		// The first byte is checked by itself, since another protocol may never end a line.
+		start, err := g.in.Peek(1)
+		if err != nil {
 			return nil, err
-		} else if c := start[0]; c != '\r' && c != '\n' && (c < 'A' || c > 'Z') {
+		}
+		if c := start[0]; c != '\r' && c != '\n' && (c < 'A' || c > 'Z') {
 			return nil, notHTTP
 		}
-		if line, err = g.readLine(); err != nil {
+		line, err = g.readLine()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -115,21 +123,23 @@ func (g *guard) readRequest() (r *request, err error) {
 	return r, err
 }
 
-func (g *guard) readFields() (fields []string, err error) {
-	for size := 0; ; {
+func (g *inspector) readFields() (fields []string, err error) {
+	size := 0
+	for {
 		line, err := g.readLine()
 		if err != nil || line == "" {
 			return fields, err
 		}
 		name, value, ok := strings.Cut(line, ":")
-		if size += len(line); size > maxHead || !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+		size += len(line)
+		if size > maxHead || !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, &refusal{reason: "a header of the request is malformed or too long"}
 		}
 		fields = append(fields, line)
 	}
 }
 
-func (g *guard) checkHost(r *request) error {
+func (g *inspector) checkHost(r *request) error {
 	hosts := r.values("host")
 	switch parts := absolute.FindStringSubmatch(r.target); {
 	case len(hosts) > 1:
@@ -146,21 +156,22 @@ func (g *guard) checkHost(r *request) error {
 		hosts = []string{""}
 	}
 	for _, host := range hosts {
-		if refused := g.hold("Host", hostAndPort.ReplaceAllString(host, "$1")); refused != nil {
+		if refused := g.checkName("Host", hostAndPort.ReplaceAllString(host, "$1")); refused != nil {
 			return refused
 		}
 	}
 	return nil
 }
 
-// bodySize returns -1 for a body in chunks.
+// bodySize returns the size of a request's body, or chunked.
 func bodySize(r *request) (int64, error) {
-	lengths, codings := r.values("content-length"), r.values("transfer-encoding")
+	lengths := r.values("content-length")
+	codings := r.values("transfer-encoding")
 	switch {
 	case lengths == nil && codings == nil:
 		return 0, nil
 	case lengths == nil && len(codings) == 1 && strings.EqualFold(codings[0], "chunked") && r.version == "HTTP/1.1":
-		return -1, nil
+		return chunked, nil
 	case len(lengths) == 1 && codings == nil:
 		if size, err := strconv.ParseUint(lengths[0], 10, 62); err == nil {
 			return int64(size), nil
@@ -169,8 +180,8 @@ func bodySize(r *request) (int64, error) {
 	return 0, &refusal{reason: "the request's length is ambiguous"}
 }
 
-func (g *guard) sendHead(r *request) error {
-	var own string
+func (g *inspector) sendHead(r *request) error {
+	var authorization string
 	if g.forwarder != nil {
 		// The proxy goes where the target says, so the box gives only the path.
 		if parts := absolute.FindStringSubmatch(r.target); parts != nil {
@@ -178,45 +189,62 @@ func (g *guard) sendHead(r *request) error {
 		}
 		r.target = "http://" + strings.TrimSuffix(authority(g.target), ":80") + "/" + strings.TrimPrefix(r.target, "/")
 		r.remove("proxy-authorization")
-		own = credentials(g.forwarder)
+		authorization = credentials(g.forwarder)
 	}
-	return g.send([]byte(r.method + " " + r.target + " " + r.version + "\r\n" + own + block(r.fields)))
+	return g.send([]byte(r.method + " " + r.target + " " + r.version + "\r\n" + authorization + headerBlock(r.fields)))
 }
 
-func block(fields []string) string { return strings.Join(append(fields, "", ""), "\r\n") }
+// headerBlock writes out fields, with the empty line that ends them.
+func headerBlock(fields []string) string { return strings.Join(append(fields, "", ""), "\r\n") }
 
 // passChunks passes on a body in chunks, without their extensions.
-func (g *guard) passChunks() error {
-	malformed := &refusal{reason: "a chunk of the request is malformed"}
+func (g *inspector) passChunks() error {
 	for {
 		line, err := g.readLine()
-		parts := chunkSize.FindStringSubmatch(line)
 		if err != nil {
 			return err
-		} else if parts == nil {
-			return malformed
+		}
+		parts := chunkSize.FindStringSubmatch(line)
+		if parts == nil {
+			return malformedChunk()
 		}
 		size, _ := strconv.ParseInt(parts[1], 16, 64)
 		if size == 0 {
-			trailers, err := g.readFields()
-			if err != nil {
-				return err
-			}
-			last := &request{fields: trailers}
-			last.remove("host")
-			return g.send([]byte("0\r\n" + block(last.fields)))
+			return g.passLastChunk()
 		}
-		if err := g.send([]byte(strconv.FormatInt(size, 16) + "\r\n")); err != nil {
-			return err
-		} else if err := g.pass(size); err != nil {
-			return err
-		}
-		if line, err = g.readLine(); err != nil {
-			return err
-		} else if line != "" {
-			return malformed
-		} else if err := g.send([]byte("\r\n")); err != nil {
+		if err := g.passChunk(size); err != nil {
 			return err
 		}
 	}
+}
+
+func malformedChunk() error { return &refusal{reason: "a chunk of the request is malformed"} }
+
+// passChunk passes on a chunk whose first line has been read.
+func (g *inspector) passChunk(size int64) error {
+	if err := g.send([]byte(strconv.FormatInt(size, 16) + "\r\n")); err != nil {
+		return err
+	}
+	if err := g.pass(size); err != nil {
+		return err
+	}
+	line, err := g.readLine()
+	if err != nil {
+		return err
+	}
+	if line != "" {
+		return malformedChunk()
+	}
+	return g.send([]byte("\r\n"))
+}
+
+// passLastChunk ends a body, and passes on its trailers without any Host.
+func (g *inspector) passLastChunk() error {
+	fields, err := g.readFields()
+	if err != nil {
+		return err
+	}
+	trailers := &request{fields: fields}
+	trailers.remove("host")
+	return g.send([]byte("0\r\n" + headerBlock(trailers.fields)))
 }

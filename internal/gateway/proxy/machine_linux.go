@@ -14,26 +14,28 @@ import (
 // machine caches this machine's addresses, which are slow to list when there are many sandboxes.
 var machine struct {
 	sync.Mutex
-	ranges []netip.Prefix
-	until  time.Time
+	ranges  []netip.Prefix
+	expires time.Time
 }
 
 // containerBridge matches the bridges of Paddock and of Docker, all of whose subnet is off limits.
 var containerBridge = regexp.MustCompile(`^(pd|br-|docker)[0-9a-f_]`)
 
-// ours reports whether an address is this machine's or another sandbox's. If
-// the machine will not tell, every address is.
-func (d *dialer) ours(address netip.Addr) bool {
+// isLocal reports whether an address is this machine's or another sandbox's. If
+// the machine's addresses cannot be listed, it says so of every address.
+func (d *dialer) isLocal(address netip.Addr) bool {
 	machine.Lock()
 	defer machine.Unlock()
-	for time.Now().After(machine.until) {
+	for time.Now().After(machine.expires) {
 		addresses, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
 		if errors.Is(err, netlink.ErrDumpInterrupted) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return true
 		}
-		machine.ranges, machine.until = nil, time.Now().Add(time.Second)
+		machine.ranges = nil
+		machine.expires = time.Now().Add(time.Second)
 		for _, a := range addresses {
 			own, _ := netip.ParsePrefix(a.IPNet.String())
 			if !containerBridge.MatchString(a.Label) {

@@ -4,5 +4,5 @@ package proxy
 
 import "net/netip"
 
-// ours refuses every address. A gateway runs only on Linux, whatever the evaluation runs on.
-func (*dialer) ours(netip.Addr) bool { return true }
+// isLocal is true of every address, so that none is dialled. A gateway runs only on Linux, whatever the evaluation runs on.
+func (*dialer) isLocal(netip.Addr) bool { return true }

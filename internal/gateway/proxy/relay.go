@@ -23,63 +23,98 @@ type Conn interface {
 func (f *Flow) Relay(inside Conn, abort func()) {
 	defer inside.Close()
 	f.onCut(abort)
-	if f.lookups {
-		f.exit.answerStream(inside)
+	if f.isDNS {
+		f.egress.answerStream(inside)
 		return
 	}
 	var refused atomic.Bool
-	greeting := make(chan []byte, 1)
-	var down sync.WaitGroup
-	down.Go(func() {
-		n, err := copyReplies(inside, f.outside.Conn, greeting)
-		if f.received.Add(n); refused.Load() {
+	replyStart := make(chan []byte, 1)
+	var replies sync.WaitGroup
+	replies.Go(func() {
+		n, err := copyReplies(inside, f.outside.Conn, replyStart)
+		f.received.Add(n)
+		if refused.Load() {
 			return
-		} else if err != nil || inside.CloseWrite() != nil {
+		}
+		if err == nil {
+			err = inside.CloseWrite()
+		}
+		if err != nil {
 			f.cut(errBroken)
 		}
 	})
-	defer down.Wait()
+	defer replies.Wait()
 
-	guard := newGuard(f.target, f.outside.forwarder, inside, f.outside.Conn, greeting)
-	// An address has no name to hold the box to, and "*" permits every name
-	// that a public host could serve.
-	guard.off = f.outside.forwarder == nil && (f.target.Name == "" || f.rule.Anywhere() && f.outside.public)
-	err := guard.run()
-	f.sent.Add(guard.sent)
+	inspector := newInspector(f.target, f.outside.forwarder, inside, f.outside.Conn, replyStart)
+	inspector.off = !f.needsInspection()
+	err := inspector.run()
+	f.sent.Add(inspector.sent)
 	if r, ok := errors.AsType[*refusal](err); ok {
 		refused.Store(true)
-		f.report(r)
+		f.recordRefusal(r)
 		Reset(f.outside.Conn)
 		// The deadline frees a copy that is stuck on a box which does not read.
 		_ = inside.SetDeadline(time.Now().Add(time.Second))
-		down.Wait()
-		r.tell(inside)
-	} else if half, ok := f.outside.Conn.(Conn); err != nil || !ok {
-		f.cut(errBroken)
-	} else {
-		_ = half.CloseWrite() // if the host has gone, the other copy finds out
+		replies.Wait()
+		r.sendTo(inside)
+		return
 	}
+	outside, canHalfClose := f.outside.Conn.(Conn)
+	if err != nil || !canHalfClose {
+		f.cut(errBroken)
+		return
+	}
+	_ = outside.CloseWrite() // if the host has gone, the copy of its replies finds out
 }
 
-// copyReplies copies all that the host says. The start of it also goes to
-// greeting, as soon as there is enough to tell how HTTP or TLS will go on.
-func copyReplies(to io.Writer, from io.Reader, greeting chan<- []byte) (int64, error) {
-	start, seen := make([]byte, 2048), 0
+func (f *Flow) needsInspection() bool {
+	switch {
+	case f.outside.forwarder != nil:
+		return true // the requests must be rewritten for the proxy
+	case f.target.Name == "":
+		return false // there is no name to check
+	}
+	// "*" allows every name that a public host could serve.
+	return !f.rule.Anywhere() || !f.outside.public
+}
+
+// copyReplies copies all that the host sends. The first bytes also go to
+// replyStart, as soon as there are enough to tell how HTTP or TLS will go on.
+func copyReplies(to io.Writer, from io.Reader, replyStart chan<- []byte) (int64, error) {
+	start := make([]byte, 2048)
+	seen := 0
 	var err error
-	for err == nil && (seen == 0 || start[0] == 'H' && seen < len(switching) || start[0] == recordHandshake && seen < retryEnd) {
+	for err == nil && !isEnoughOfReply(start[:seen]) {
 		var n int
-		if n, err = from.Read(start[seen:]); n > 0 {
+		n, err = from.Read(start[seen:])
+		if n > 0 {
 			_, failure := to.Write(start[seen : seen+n])
-			err, seen = errors.Join(failure, err), seen+n
+			err = errors.Join(failure, err)
+			seen += n
 		}
 	}
-	if greeting <- start[:seen]; errors.Is(err, io.EOF) {
+	replyStart <- start[:seen]
+	if errors.Is(err, io.EOF) {
 		return int64(seen), nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return int64(seen), err
 	}
 	n, err := io.Copy(to, from)
 	return int64(seen) + n, err
+}
+
+// isEnoughOfReply reports whether start shows if the host switches protocols, or asks for a second ClientHello.
+func isEnoughOfReply(start []byte) bool {
+	switch {
+	case len(start) == 0:
+		return false
+	case start[0] == switching[0]:
+		return len(start) >= len(switching)
+	case start[0] == recordHandshake:
+		return len(start) >= serverRandomEnd
+	}
+	return true
 }
 
 // A refusal ends an allowed connection for what the box sent on it.
@@ -91,24 +126,26 @@ type refusal struct {
 
 func (r *refusal) Error() string { return r.reason }
 
-func (f *Flow) report(r *refusal) {
+func (f *Flow) recordRefusal(r *refusal) {
 	event := f.event(backend.EventRequest, backend.Denied)
-	event.Rule, event.Reason = "", r.reason
+	event.Rule = ""
+	event.Reason = r.reason
 	if name, ok := allowlist.Name(r.asked); ok {
 		event.Name = name
 	} else if r.asked != "" {
 		event.Name = quoted(r.asked)
 	}
-	f.exit.gateway.log.add(event)
+	f.egress.gateway.log.add(event)
 }
 
-// tell gives the box the error in its own protocol.
-func (r *refusal) tell(inside Conn) {
+// sendTo gives the box the refusal in its own protocol.
+func (r *refusal) sendTo(inside Conn) {
 	if r.tls {
 		_, _ = io.WriteString(inside, accessDenied)
 	} else {
 		body := "Paddock refused this request: " + r.reason + ".\n"
-		_, _ = fmt.Fprintf(inside, "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", len(body), body)
+		const head = "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
+		_, _ = fmt.Fprintf(inside, head+"%s", len(body), body)
 	}
 	// To close with bytes unread would reset the connection, and lose the answer.
 	_ = inside.CloseWrite()

@@ -17,12 +17,13 @@ import (
 	"paddock/internal/gateway/allowlist"
 )
 
-// guarded returns what the host gets when a box sends in, and why it gets no more.
-func guarded(port uint16, in io.Reader, greeting string, forwarder *url.URL) (passed, refused string) {
+// inspected returns what the host gets when a box sends in, and why it gets no more.
+func inspected(port uint16, in io.Reader, replyStart string, forwarder *url.URL) (passed, refused string) {
 	var out bytes.Buffer
-	greetings := make(chan []byte, 1)
-	greetings <- []byte(greeting)
-	if r, ok := errors.AsType[*refusal](newGuard(allowlist.Target{Name: "allowed.test", Port: port}, forwarder, in, &out, greetings).run()); ok {
+	replyStarts := make(chan []byte, 1)
+	replyStarts <- []byte(replyStart)
+	err := newInspector(allowlist.Target{Name: "allowed.test", Port: port}, forwarder, in, &out, replyStarts).run()
+	if r, ok := errors.AsType[*refusal](err); ok {
 		refused = r.reason
 	}
 	return out.String(), refused
@@ -37,17 +38,24 @@ const (
 	open = "GET / HTTP/1.1\nHost: allowed.test\nUpgrade: websocket\n\n"
 )
 
-var requests = []struct{ sent, passed, refused, greeting string }{
+var requests = []struct{ sent, passed, refused, replyStart string }{
 	{sent: good + good, passed: good + good},
 	{sent: "GET / HTTP/1.1\nhOST:ALLOWED.test.:80 \n\n", passed: "GET / HTTP/1.1\nhOST:ALLOWED.test.:80 \n\n"},
 	{sent: good + "\n" + bad, passed: good, refused: `Host is "other.test"`},
 	{sent: post + "Content-Length: 36\n\n" + bad + good, passed: post + "Content-Length: 36\n\n" + bad + good},
-	{sent: post + "Transfer-Encoding: chunked\n\n02;x=y\nhi\n0\nHost: other.test\n\n" + bad, passed: post + "Transfer-Encoding: chunked\n\n2\nhi\n0\n\n", refused: "other.test"},
-	{sent: "GET / HTTP/1.1\nHost: allowed.test\nContent-Length: 1\n\nx", passed: "GET / HTTP/1.1\nHost: allowed.test\nContent-Length: 1\nConnection: close\n\nx"},
+	{
+		sent:    post + "Transfer-Encoding: chunked\n\n02;x=y\nhi\n0\nHost: other.test\n\n" + bad,
+		passed:  post + "Transfer-Encoding: chunked\n\n2\nhi\n0\n\n",
+		refused: "other.test",
+	},
+	{
+		sent:   "GET / HTTP/1.1\nHost: allowed.test\nContent-Length: 1\n\nx",
+		passed: "GET / HTTP/1.1\nHost: allowed.test\nContent-Length: 1\nConnection: close\n\nx",
+	},
 	{sent: "GET / HTTP/1.1\nHost: allowed.test\nUpgrade: h2c\n\nPRI * HTTP/2.0\n\n", passed: good, refused: "only HTTP/1"},
-	{sent: open + "frames", passed: open + "frames", greeting: "HTTP/1.1 101 Switching"},
-	{sent: open + bad, passed: open, refused: "other.test", greeting: "HTTP/1.1 200 OK"},
-	{sent: good + open + bad, passed: good + good, refused: "other.test", greeting: "HTTP/1.1 101 Switching"},
+	{sent: open + "frames", passed: open + "frames", replyStart: "HTTP/1.1 101 Switching"},
+	{sent: open + bad, passed: open, refused: "other.test", replyStart: "HTTP/1.1 200 OK"},
+	{sent: good + open + bad, passed: good + good, refused: "other.test", replyStart: "HTTP/1.1 101 Switching"},
 	{sent: "GET http://other.test/ HTTP/1.1\nHost: allowed.test\n\n", refused: "other.test"},
 	{sent: "GET http://allowed.test@other.test/ HTTP/1.1\nHost: allowed.test\n\n", refused: "other.test"},
 	{sent: "GET other.test:80 HTTP/1.1\nHost: allowed.test\n\n", refused: "malformed"},
@@ -69,7 +77,7 @@ func TestRequests(t *testing.T) {
 		for _, port := range []uint16{80, 8080} {
 			sent := crlf(c.sent)
 			for _, in := range []io.Reader{strings.NewReader(sent), iotest.OneByteReader(strings.NewReader(sent))} {
-				passed, refused := guarded(port, in, c.greeting, nil)
+				passed, refused := inspected(port, in, c.replyStart, nil)
 				if port == 8080 && c.passed == "" && !strings.Contains(passed, "\n") {
 					passed = "" // an unfinished line may go ahead
 				}
@@ -82,11 +90,13 @@ func TestRequests(t *testing.T) {
 }
 
 func TestOtherProtocolsPassExceptOnTheWebsPorts(t *testing.T) {
-	for _, sent := range []string{"SSH-2.0-client\r\nmore", "\x00\x00\x00\x08\x04\xd2\x16\x2f", "\r\nGET key\r\n", "GET / HTTP/1.0\r\n\r\n", string(hello(""))} {
-		if passed, refused := guarded(9000, iotest.OneByteReader(strings.NewReader(sent)), "", nil); passed != sent || refused != "" {
+	for _, sent := range []string{
+		"SSH-2.0-client\r\nmore", "\x00\x00\x00\x08\x04\xd2\x16\x2f", "\r\nGET key\r\n", "GET / HTTP/1.0\r\n\r\n", string(hello("")),
+	} {
+		if passed, refused := inspected(9000, iotest.OneByteReader(strings.NewReader(sent)), "", nil); passed != sent || refused != "" {
 			t.Errorf("%.40q: passed %.40q and refused %q", sent, passed, refused)
 		}
-		if passed, refused := guarded(443, strings.NewReader(sent), "", nil); passed != "" || refused == "" {
+		if passed, refused := inspected(443, strings.NewReader(sent), "", nil); passed != "" || refused == "" {
 			t.Errorf("%.40q passed on port 443", sent)
 		}
 	}
@@ -94,9 +104,13 @@ func TestOtherProtocolsPassExceptOnTheWebsPorts(t *testing.T) {
 
 func TestRequestsForAProxy(t *testing.T) {
 	proxy, _ := url.Parse("http://user:secret@proxy.example")
-	passed, _ := guarded(80, strings.NewReader(crlf("GET /a?b HTTP/1.1\nHost: allowed.test\nProxy-Authorization: mine\n\nGET http://allowed.test:22 HTTP/1.1\n\nTRACE / HTTP/1.1\nHost: allowed.test\n\n")), "", proxy)
+	const sent = "GET /a?b HTTP/1.1\nHost: allowed.test\nProxy-Authorization: mine\n\n" +
+		"GET http://allowed.test:22 HTTP/1.1\n\n" +
+		"TRACE / HTTP/1.1\nHost: allowed.test\n\n"
 	const password = "Proxy-Authorization: Basic dXNlcjpzZWNyZXQ=\n"
-	if want := "GET http://allowed.test/a?b HTTP/1.1\n" + password + "Host: allowed.test\n\nGET http://allowed.test/ HTTP/1.1\n" + password + "\n"; passed != crlf(want) {
+	const want = "GET http://allowed.test/a?b HTTP/1.1\n" + password + "Host: allowed.test\n\n" +
+		"GET http://allowed.test/ HTTP/1.1\n" + password + "\n"
+	if passed, _ := inspected(80, strings.NewReader(crlf(sent)), "", proxy); passed != crlf(want) {
 		t.Errorf("the proxy got %q", passed)
 	}
 }
@@ -126,9 +140,11 @@ func fragments(record []byte) (records []byte) {
 }
 
 func TestHandshakes(t *testing.T) {
-	own, other := string(hello("Allowed.test")), string(hello("other.test"))
-	retry, between := "\x16"+strings.Repeat("\x00", retryEnd-33)+string(retryRandom[:]), "\x14\x03\x03\x00\x01\x01"
-	for name, c := range map[string]struct{ sent, greeting, passed string }{
+	own := string(hello("Allowed.test"))
+	other := string(hello("other.test"))
+	retry := "\x16" + strings.Repeat("\x00", serverRandomEnd-randomSize-1) + string(retryRandom[:])
+	const between = "\x14\x03\x03\x00\x01\x01" // a ChangeCipherSpec record
+	for name, c := range map[string]struct{ sent, replyStart, passed string }{
 		"its own name":          {own + "more", "", own + "more"},
 		"in fragments":          {string(fragments([]byte(own))), "", string(fragments([]byte(own)))},
 		"another name":          {other, "", ""},
@@ -137,7 +153,7 @@ func TestHandshakes(t *testing.T) {
 		"another at the retry":  {own + between + other, retry, own + between},
 	} {
 		for _, port := range []uint16{443, 8443} {
-			if passed, _ := guarded(port, strings.NewReader(c.sent), c.greeting, nil); passed != c.passed {
+			if passed, _ := inspected(port, strings.NewReader(c.sent), c.replyStart, nil); passed != c.passed {
 				t.Errorf("%s, port %d: %d bytes passed, want %d", name, port, len(passed), len(c.passed))
 			}
 		}
@@ -150,16 +166,18 @@ func FuzzHTTP(f *testing.F) {
 		f.Add(crlf(c.sent))
 	}
 	f.Fuzz(func(t *testing.T, sent string) {
-		guarded(8080, strings.NewReader(sent), "", nil)
-		passed, _ := guarded(80, strings.NewReader(sent), "", nil)
-		for in := bufio.NewReader(strings.NewReader(passed)); ; {
+		inspected(8080, strings.NewReader(sent), "", nil)
+		passed, _ := inspected(80, strings.NewReader(sent), "", nil)
+		in := bufio.NewReader(strings.NewReader(passed))
+		for {
 			r, err := http.ReadRequest(in)
 			if err != nil {
 				return
 			}
 			if name, _ := allowlist.Name((&url.URL{Host: r.Host}).Hostname()); name != "allowed.test" {
 				t.Fatalf("a request for %q passed", r.Host)
-			} else if _, err := io.Copy(io.Discard, r.Body); err != nil {
+			}
+			if _, err := io.Copy(io.Discard, r.Body); err != nil {
 				return
 			}
 		}
@@ -171,12 +189,13 @@ func FuzzTLS(f *testing.F) {
 	f.Add(hello("allowed.test"))
 	f.Add(fragments(hello("other.test")))
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		passed, _ := guarded(443, bytes.NewReader(sent), "", nil)
-		_ = tls.Server(tape{in: strings.NewReader(passed), out: io.Discard}, &tls.Config{GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
+		passed, _ := inspected(443, bytes.NewReader(sent), "", nil)
+		config := &tls.Config{GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
 			if name, _ := allowlist.Name(h.ServerName); name != "allowed.test" {
 				t.Errorf("a handshake for %q passed", h.ServerName)
 			}
 			return nil, io.EOF
-		}}).Handshake()
+		}}
+		_ = tls.Server(tape{in: strings.NewReader(passed), out: io.Discard}, config).Handshake()
 	})
 }

@@ -11,44 +11,57 @@ import (
 	"paddock/internal/gateway/allowlist"
 )
 
-// A guard copies what a box sends, and holds it to the name that it connected
-// to. Many sites can share one address, and SNI or Host chooses among them.
-type guard struct {
-	target    allowlist.Target
+// An inspector copies what a box sends, and checks that it is meant for the name that
+// the box connected to. Many sites can share one address, and SNI or Host chooses among them.
+type inspector struct {
+	target allowlist.Target
+	// forwarder is set when out is a proxy that expects HTTP requests.
 	forwarder *url.URL
-	off       bool
+	// off makes the inspector copy without checking.
+	off bool
 	// strict is set on the web's ports, where only HTTP and TLS with a name may pass.
-	strict   bool
-	raw      io.Reader
-	in       *bufio.Reader
-	out      io.Writer
-	greeting <-chan []byte
+	strict bool
+
+	raw io.Reader
+	in  *bufio.Reader // buffers raw
+	out io.Writer
+	// replyStart gets the first bytes that the host sends, once.
+	replyStart <-chan []byte
 
 	sent  int64
-	ahead int // bytes that were sent already, though still in the buffer
+	ahead int // counts the bytes that were sent already, though they are still in the buffer
 }
 
-const maxLine = 16 << 10
+const (
+	maxLine = 16 << 10
+	// theRest is the size with which pass copies until the box's bytes end.
+	theRest = -1
+)
 
-func newGuard(t allowlist.Target, forwarder *url.URL, in io.Reader, out io.Writer, greeting <-chan []byte) *guard {
-	return &guard{
-		target: t, forwarder: forwarder, strict: t.Port == 80 || t.Port == 443,
-		raw: in, in: bufio.NewReaderSize(in, maxLine), out: out, greeting: greeting,
+func newInspector(t allowlist.Target, forwarder *url.URL, in io.Reader, out io.Writer, replyStart <-chan []byte) *inspector {
+	return &inspector{
+		target:     t,
+		forwarder:  forwarder,
+		strict:     t.Port == 80 || t.Port == 443,
+		raw:        in,
+		in:         bufio.NewReaderSize(in, maxLine),
+		out:        out,
+		replyStart: replyStart,
 	}
 }
 
 // run returns nil at the end of the box's bytes, or a *refusal, or why a connection broke.
-func (g *guard) run() error {
-	err := g.choose()
+func (g *inspector) run() error {
+	err := g.inspect()
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
 }
 
-func (g *guard) choose() error {
+func (g *inspector) inspect() error {
 	if g.off {
-		return g.pass(-1)
+		return g.pass(theRest)
 	}
 	first, err := g.in.Peek(1)
 	switch {
@@ -71,7 +84,7 @@ var (
 
 // sniff tells HTTP and TLS from other protocols. It passes bytes on while it is
 // unsure, since another protocol may wait for an answer to them.
-func (g *guard) sniff() error {
+func (g *inspector) sniff() error {
 	for {
 		_, err := g.in.Peek(g.ahead + 1)
 		seen, _ := g.in.Peek(g.in.Buffered())
@@ -87,7 +100,7 @@ func (g *guard) sniff() error {
 		case whole && requestEnd.Match(line), errors.Is(err, bufio.ErrBufferFull) && requestStart.Match(seen):
 			return g.http()
 		case whole, errors.Is(err, bufio.ErrBufferFull), errors.Is(err, io.EOF):
-			return g.pass(-1)
+			return g.pass(theRest)
 		case err != nil:
 			return err
 		}
@@ -99,9 +112,10 @@ func (g *guard) sniff() error {
 }
 
 // send passes on the next bytes, less those that went ahead.
-func (g *guard) send(data []byte) error {
+func (g *inspector) send(data []byte) error {
 	skip := min(g.ahead, len(data))
-	if g.ahead -= skip; skip == len(data) {
+	g.ahead -= skip
+	if skip == len(data) {
 		return nil
 	}
 	n, err := g.out.Write(data[skip:])
@@ -109,8 +123,8 @@ func (g *guard) send(data []byte) error {
 	return err
 }
 
-// pass copies size bytes unread, or all that are left if size is negative.
-func (g *guard) pass(size int64) error {
+// pass copies size bytes unread, or all that are left if size is theRest.
+func (g *inspector) pass(size int64) error {
 	buffered := int64(g.in.Buffered())
 	if size >= 0 {
 		buffered = min(buffered, size)
@@ -120,7 +134,7 @@ func (g *guard) pass(size int64) error {
 		return err
 	}
 	_, _ = g.in.Discard(len(data))
-	// Past the buffer, so that the kernel can splice.
+	// The rest bypasses the buffer, so that the kernel can splice.
 	var n int64
 	var err error
 	if size < 0 {
@@ -132,15 +146,17 @@ func (g *guard) pass(size int64) error {
 	return err
 }
 
-// hold refuses a name, given in the named field, that is not the connection's.
-func (g *guard) hold(field, asked string) *refusal {
+// checkName refuses a name, given in the named field, that is not the connection's.
+func (g *inspector) checkName(field, asked string) *refusal {
 	own := g.target.Name
 	if own == "" {
 		own = g.target.Address.String()
 	}
-	if name, _ := allowlist.Name(asked); name == own || asked == own || asked == "" && !g.strict {
+	name, _ := allowlist.Name(asked)
+	if name == own || asked == own || asked == "" && !g.strict {
 		return nil
-	} else if asked == "" {
+	}
+	if asked == "" {
 		return &refusal{reason: "there is no " + field + " on a connection to " + own}
 	}
 	return &refusal{reason: "the " + field + " is " + quoted(asked) + " on a connection to " + own, asked: asked}

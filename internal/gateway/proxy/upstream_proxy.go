@@ -24,12 +24,14 @@ func chooseProxy(o backend.GatewayOptions) (func(allowlist.Target) *url.URL, err
 	for variable, value := range map[string]string{"HTTP_PROXY": o.HTTPProxy, "HTTPS_PROXY": o.HTTPSProxy} {
 		if value == "" {
 			continue
-		} else if !strings.Contains(value, "://") {
+		}
+		if !strings.Contains(value, "://") {
 			value = "http://" + value
 		}
 		// The value is not shown, since it may hold a password.
 		if u, err := url.Parse(value); err != nil || u.Scheme != "http" || u.Hostname() == "" {
-			return nil, fmt.Errorf("the gateway cannot use the proxy in %s; set it to http://[USER:PASSWORD@]HOST:PORT, or unset it", variable)
+			const advice = "set it to http://[USER:PASSWORD@]HOST:PORT, or unset it"
+			return nil, fmt.Errorf("the gateway cannot use the proxy in %s; %s", variable, advice)
 		}
 	}
 	choose := (&httpproxy.Config{HTTPProxy: o.HTTPProxy, HTTPSProxy: o.HTTPSProxy, NoProxy: o.NoProxy}).ProxyFunc()
@@ -63,11 +65,13 @@ func (d *dialer) throughProxy(ctx context.Context, proxy *url.URL, t allowlist.T
 	conn, err := d.connect(ctx, "tcp", net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), "80")))
 	if err != nil {
 		return nil, fmt.Errorf("reaching the proxy: %w", err)
-	} else if t.Port == 80 {
+	}
+	if t.Port == 80 {
 		return &upstream{Conn: conn, forwarder: proxy}, nil // most proxies refuse a tunnel to this port
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	if err = tunnel(conn, proxy, t); !stop() {
+	err = requestTunnel(conn, proxy, t)
+	if !stop() {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
@@ -77,22 +81,33 @@ func (d *dialer) throughProxy(ctx context.Context, proxy *url.URL, t allowlist.T
 	return &upstream{Conn: conn}, nil
 }
 
-func tunnel(conn net.Conn, proxy *url.URL, t allowlist.Target) error {
+func requestTunnel(conn net.Conn, proxy *url.URL, t allowlist.Target) error {
 	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", authority(t), credentials(proxy)); err != nil {
 		return err
 	}
-	// Byte by byte, since what follows the answer is the host's.
-	var answer []byte
-	for next := make([]byte, 1); !bytes.HasSuffix(answer, []byte("\n\r\n")) && !bytes.HasSuffix(answer, []byte("\n\n")); answer = append(answer, next...) {
-		if _, err := io.ReadFull(conn, next); err != nil {
-			return err
-		} else if len(answer) > maxHead {
-			return errors.New("its answer does not end")
-		}
+	head, err := readHead(conn)
+	if err != nil {
+		return err
 	}
-	status, _, _ := strings.Cut(string(answer), "\n")
+	status, _, _ := strings.Cut(head, "\n")
 	if fields := strings.Fields(status); len(fields) < 2 || !strings.HasPrefix(fields[1], "2") {
 		return fmt.Errorf("it answered %s", quoted(strings.TrimSpace(status)))
 	}
 	return nil
+}
+
+// readHead reads the head of a proxy's answer. It reads one byte at a time, since what follows the head is the host's.
+func readHead(r io.Reader) (string, error) {
+	var head []byte
+	next := make([]byte, 1)
+	for !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")) {
+		if _, err := io.ReadFull(r, next); err != nil {
+			return "", err
+		}
+		if len(head) > maxHead {
+			return "", errors.New("its answer does not end")
+		}
+		head = append(head, next...)
+	}
+	return string(head), nil
 }

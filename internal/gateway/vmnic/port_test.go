@@ -1,6 +1,6 @@
 //go:build linux
 
-package control
+package vmnic
 
 import (
 	"bytes"
@@ -14,13 +14,15 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
+	"paddock/internal/gateway/control"
 	"paddock/internal/gateway/proxy"
 )
 
 var (
-	ourMAC, boxMAC = net.HardwareAddr{2, 0, 0, 0, 0, 1}, net.HardwareAddr{2, 0, 0, 0, 0, 2}
-	router         = netip.MustParseAddr("10.213.0.1")
-	boxAddress     = netip.MustParsePrefix("10.213.0.2/29")
+	ourMAC     = net.HardwareAddr{2, 0, 0, 0, 0, 1}
+	boxMAC     = net.HardwareAddr{2, 0, 0, 0, 0, 2}
+	router     = netip.MustParseAddr("10.213.0.1")
+	boxAddress = netip.MustParsePrefix("10.213.0.2/29")
 )
 
 // answerTo gives a frame to a port whose NIC is a pipe, and returns what came out of that.
@@ -31,21 +33,24 @@ func answerTo(t *testing.T, frame []byte) []byte {
 	}
 	defer out.Close()
 	p := &port{
-		Segment: Segment{Routers: []netip.Addr{router}, Leases: map[string]Lease{boxMAC.String(): {boxAddress, router}}}, mac: ourMAC, file: nic,
+		Segment: control.Segment{
+			Routers: []netip.Addr{router},
+			Leases:  map[string]control.Lease{boxMAC.String(): {Address: boxAddress, Server: router}},
+		},
+		mac:    ourMAC,
+		socket: nic,
 		route: func(packet []byte) {
 			if !header.IPv4(packet).IsValid(len(packet)) || !bytes.HasPrefix(frame, ourMAC) {
 				t.Errorf("routed %x", packet)
 			}
 		},
-		leased: func(mac string) {
+		onLease: func(mac string) {
 			if mac != boxMAC.String() {
 				t.Errorf("noted a lease for %q", mac)
 			}
 		},
 	}
-	if len(frame) >= header.EthernetMinimumSize {
-		p.take(frame[:min(len(frame), 16<<10)]) // so that the answer fits in the pipe
-	}
+	p.handleFrame(frame[:min(len(frame), 16<<10)]) // the frame is cut so that the answer fits in the pipe
 	nic.Close()
 	answer, _ := io.ReadAll(out)
 	return answer
@@ -57,15 +62,17 @@ func dhcpFrame(message []byte) []byte {
 }
 
 func dhcpRequest(mac net.HardwareAddr, kind dhcpv4.MessageType, wanted netip.Addr) []byte {
-	request, _ := dhcpv4.New(dhcpv4.WithHwAddr(mac), dhcpv4.WithMessageType(kind), dhcpv4.WithOption(dhcpv4.OptRequestedIPAddress(wanted.AsSlice())))
+	wish := dhcpv4.WithOption(dhcpv4.OptRequestedIPAddress(wanted.AsSlice()))
+	request, _ := dhcpv4.New(dhcpv4.WithHwAddr(mac), dhcpv4.WithMessageType(kind), wish)
 	return request.ToBytes()
 }
 
 func arpFrame(asked netip.Addr) []byte {
-	return slices.Concat(ourMAC, boxMAC, []byte("\x08\x06\x00\x01\x08\x00\x06\x04\x00\x01"), boxMAC, boxAddress.Addr().AsSlice(), make([]byte, 6), asked.AsSlice())
+	start := []byte("\x08\x06\x00\x01\x08\x00\x06\x04\x00\x01")
+	return slices.Concat(ourMAC, boxMAC, start, boxMAC, boxAddress.Addr().AsSlice(), make([]byte, 6), asked.AsSlice())
 }
 
-// The control of the fuzz targets, which a port that never answered would pass.
+// This is the control of the fuzz targets, which a port that never answered would pass.
 func TestAPortAnswersOnlyForWhatItHas(t *testing.T) {
 	for name, c := range map[string]struct {
 		frame    []byte
@@ -95,15 +102,20 @@ func checkAnswer(t *testing.T, answer header.Ethernet) {
 		return
 	}
 	reply, err := dhcpv4.FromBytes(header.UDP(header.IPv4(payload).Payload()).Payload())
-	if err != nil || !bytes.Equal(reply.ClientHWAddr, boxMAC) || reply.MessageType() != dhcpv4.MessageTypeNak && !reply.YourIPAddr.Equal(boxAddress.Addr().AsSlice()) {
-		t.Errorf("answered %v, %v", reply, err)
+	if err != nil {
+		t.Fatalf("answered %x: %v", answer, err)
+	}
+	givesOwnAddress := reply.YourIPAddr.Equal(boxAddress.Addr().AsSlice())
+	if !bytes.Equal(reply.ClientHWAddr, boxMAC) || reply.MessageType() != dhcpv4.MessageTypeNak && !givesOwnAddress {
+		t.Errorf("answered %v", reply)
 	}
 }
 
 func FuzzFrame(f *testing.F) {
 	f.Add(arpFrame(router))
 	f.Add(dhcpFrame(nil))
-	f.Add(slices.Concat[[]byte](ourMAC, boxMAC, []byte{8, 0}, proxy.IPv4(boxAddress.Addr(), router, header.TCPProtocolNumber, make([]byte, 20))))
+	packet := proxy.IPv4(boxAddress.Addr(), router, header.TCPProtocolNumber, make([]byte, 20))
+	f.Add(slices.Concat[[]byte](ourMAC, boxMAC, []byte{8, 0}, packet))
 	f.Fuzz(func(t *testing.T, frame []byte) { checkAnswer(t, answerTo(t, frame)) })
 }
 

@@ -17,7 +17,10 @@ import (
 	"paddock/internal/gateway/proxy"
 )
 
-var subnet, gatewayAddress = netip.MustParsePrefix("10.213.0.0/29"), netip.MustParseAddr("10.213.0.1")
+var (
+	subnet         = netip.MustParsePrefix("10.213.0.0/29")
+	gatewayAddress = netip.MustParseAddr("10.213.0.1")
+)
 
 // datagram is a frame to the gateway from the box at 10.213.0.2.
 func datagram(to netip.AddrPort) []byte {
@@ -51,7 +54,8 @@ func TestGatewayKeepsBoxesOffTheHostsOwnAddresses(t *testing.T) {
 	var dialled []string
 	s := recording(t, &dialled)
 	for _, to := range []string{
-		"127.0.0.1:80", "0.0.0.0:80", "0.1.2.3:80", "169.254.169.254:80", "224.0.0.1:80", "255.255.255.255:80", "10.213.0.1:80", "10.213.9.5:80",
+		"127.0.0.1:80", "0.0.0.0:80", "0.1.2.3:80", "169.254.169.254:80", "224.0.0.1:80", "255.255.255.255:80",
+		"10.213.0.1:80", "10.213.9.5:80",
 		"203.0.113.10:80", "10.213.0.1:53",
 	} {
 		s.forward(new(port), datagram(netip.MustParseAddrPort(to)))
@@ -61,7 +65,7 @@ func TestGatewayKeepsBoxesOffTheHostsOwnAddresses(t *testing.T) {
 	}
 }
 
-func TestAnExitServesOnlyItsOwnBox(t *testing.T) {
+func TestAnEgressNetworkServesOnlyItsOwnBox(t *testing.T) {
 	for box, want := range map[netip.Addr]int{gatewayAddress.Next(): 1, gatewayAddress.Next().Next(): 0} {
 		asked := 0
 		gateway, err := proxy.New(proxy.Config{Boxes: []string{"box"}}, func(backend.Event) { asked++ })
@@ -73,8 +77,9 @@ func TestAnExitServesOnlyItsOwnBox(t *testing.T) {
 			t.Fatal(err)
 		}
 		s.forward(new(port), datagram(netip.MustParseAddrPort("203.0.113.10:80"))) // refused: there are no rules
-		if s.Close(); asked != want {
-			t.Errorf("the exit of %s was asked %d times", box, asked)
+		s.Close()
+		if asked != want {
+			t.Errorf("the egress of %s was asked %d times", box, asked)
 		}
 	}
 }
