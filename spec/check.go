@@ -7,13 +7,13 @@ import (
 	"strings"
 )
 
-// Names become folder and host names, so they keep to what Compose allows.
+// validName matches the names that Compose allows. They become directory names and host names.
 var validName = regexp.MustCompile(`^[a-zA-Z0-9_][a-zA-Z0-9_.-]*$`)
 
 // MaxBoxes is the most boxes that a sandbox may have.
 const MaxBoxes = 500
 
-// Check returns what would stop the spec on every backend.
+// Check returns the problems that would stop the spec from starting on any backend.
 func (s *Spec) Check() []Problem {
 	c := checker{Spec: s, problems: slices.Concat(s.Origin.Refused, s.Origin.Absent)}
 	if len(s.Boxes) == 0 {
@@ -23,9 +23,9 @@ func (s *Spec) Check() []Problem {
 		c.add("services", "there are %d, and the limit is %d; remove some", len(s.Boxes), MaxBoxes)
 		return c.problems
 	}
-	c.boxes = map[string]*Box{}
-	for i := range slices.Backward(s.Boxes) {
-		c.boxes[s.Boxes[i].Name] = &s.Boxes[i]
+	c.names = map[string]bool{}
+	for i := range s.Boxes {
+		c.names[s.Boxes[i].Name] = true
 	}
 	for i, n := range s.Networks {
 		if !validName.MatchString(n.Name) || s.Network(n.Name) != &s.Networks[i] {
@@ -41,23 +41,27 @@ func (s *Spec) Check() []Problem {
 		}
 	}
 	for i := range s.Boxes {
-		c.box(&s.Boxes[i])
-		c.mounts(&s.Boxes[i])
+		c.checkBox(&s.Boxes[i])
+		c.checkMounts(&s.Boxes[i])
+	}
+	for _, name := range s.DependencyCycle() {
+		c.add(s.Box(name).Key("depends_on"), "the service waits for itself; break the cycle")
 	}
 	return c.problems
 }
 
+// A checker collects the problems of one spec.
 type checker struct {
 	*Spec
 	problems []Problem
-	boxes    map[string]*Box // the first of each name
+	names    map[string]bool // The names of the boxes.
 }
 
 func (c *checker) add(key, format string, args ...any) {
 	c.problems = append(c.problems, c.Origin.Problem(key, format, args...))
 }
 
-func (c *checker) box(b *Box) {
+func (c *checker) checkBox(b *Box) {
 	if !validName.MatchString(b.Name) || c.Box(b.Name) != b {
 		c.add("services."+b.Name, "a service needs a name of its own, made of letters, digits and _.-")
 	}
@@ -78,30 +82,16 @@ func (c *checker) box(b *Box) {
 		}
 	}
 	for _, d := range b.DependsOn {
-		if c.boxes[d.Box] == nil {
+		if !c.names[d.Box] {
 			c.add(b.Key("depends_on"), "there is no service %q", d.Box)
 		}
 	}
-	if c.waitsFor(b, b, map[*Box]bool{}) {
-		c.add(b.Key("depends_on"), "the service waits for itself; break the cycle")
-	}
 }
 
-// waitsFor reports whether from depends on target, directly or not.
-func (c *checker) waitsFor(from, target *Box, seen map[*Box]bool) bool {
-	seen[from] = true
-	for _, d := range from.DependsOn {
-		next := c.boxes[d.Box]
-		if next == target || next != nil && !seen[next] && c.waitsFor(next, target, seen) {
-			return true
-		}
-	}
-	return false
-}
-
-func (c *checker) mounts(b *Box) {
+func (c *checker) checkMounts(b *Box) {
 	const optIn = "to allow that, set x-inspect_docker_sandbox.unsafe_allow_writable_host_mounts to true"
-	remounts := b.Security.Privileged || slices.Contains(b.Security.CapAdd, "SYS_ADMIN") || slices.Contains(b.Security.CapAdd, "ALL")
+	added := b.Security.CapAdd
+	canRemount := b.Security.Privileged || slices.Contains(added, "SYS_ADMIN") || slices.Contains(added, "ALL")
 	for _, m := range b.Mounts {
 		switch {
 		case !path.IsAbs(m.Target) || path.Clean(m.Target) == "/":
@@ -109,9 +99,10 @@ func (c *checker) mounts(b *Box) {
 		case m.Kind == MountVolume && m.Source != "" && !slices.Contains(c.Volumes, m.Source):
 			c.add(b.Key("volumes"), "there is no volume %q; declare it under volumes", m.Source)
 		case m.Kind != MountBind || c.WritableHostMounts:
+			// The remaining cases guard the host's files, unless the spec opts out.
 		case !m.ReadOnly:
 			c.add(b.Key("volumes"), "the box could change %s on the host; add :ro, or %s", m.Source, optIn)
-		case remounts:
+		case canRemount:
 			c.add(b.Key("volumes"), "with its capabilities the box could make %s writable; %s", m.Source, optIn)
 		}
 	}

@@ -7,36 +7,37 @@ import "slices"
 type Cluster struct {
 	// Context names a kubeconfig context in place of the current one.
 	Context string
-	// Chart is the folder of a Helm chart that makes every object. The spec's
+	// Chart is the directory of a Helm chart that makes every object. The spec's
 	// boxes then only name its pods.
 	Chart string
 	// Values are what Chart, or else Resources, is rendered with.
 	Values map[string]any
 	// Resources are Helm templates of further objects for each sandbox.
 	Resources []string
-	// Labels and Annotations go on a sandbox's objects.
+	// Labels and Annotations are added to a sandbox's objects.
 	Labels, Annotations map[string]string
 	// Account names a service account to create for the run.
 	Account string
 	// Claims gives the spec of the PersistentVolumeClaim behind a volume.
 	Claims map[string]map[string]any
-	// StorageClass is for the other volumes that several boxes share, unless the operator names one.
+	// StorageClass is the class of the volumes that several boxes share and that have no
+	// entry in Claims. A class that the operator names takes its place.
 	StorageClass string
-	// Pods adds to the pods of the boxes that it names.
+	// Pods has further settings for the pod of each box, by the box's name.
 	Pods map[string]Pod
 	// Allow is the allowlist on a cluster, for every network, if the spec has no other.
 	Allow []string
 
 	// Needed lists the keys that every other backend must refuse, and Ignored
-	// those that it passes over.
+	// those that they ignore.
 	Needed, Ignored []Problem
 }
 
-// A Pod adds to what a Box says.
+// A Pod holds the settings of a box's pod that a Box cannot express.
 type Pod struct {
-	// Spec is laid over the pod's spec, and Container over the box's container.
+	// Spec is merged into the pod's spec, and Container into the box's container.
 	Spec, Container map[string]any
-	// Labels go on the pod.
+	// Labels are added to the pod.
 	Labels map[string]string
 	// Seccomp names a profile that every node has, in place of one given as text.
 	Seccomp string
@@ -44,18 +45,20 @@ type Pod struct {
 	Ingress []Port
 }
 
-// On returns the spec as it is to be read on a cluster, or else on any other
-// backend. It leaves s unchanged.
+// On returns a shallow copy of the spec for one kind of backend, and leaves s unchanged.
+// On a cluster, Cluster.Allow becomes the allowlist if there is no other. Elsewhere,
+// Cluster.Needed and Cluster.Ignored join the Origin's refusals and notes.
 func (s *Spec) On(cluster bool) *Spec {
-	read := *s
+	adapted := *s
 	if !cluster {
-		read.Origin.Refused = slices.Concat(s.Origin.Refused, s.Cluster.Needed)
-		read.Origin.Notes = slices.Concat(s.Origin.Notes, s.Cluster.Ignored)
+		adapted.Origin.Refused = slices.Concat(s.Origin.Refused, s.Cluster.Needed)
+		adapted.Origin.Notes = slices.Concat(s.Origin.Notes, s.Cluster.Ignored)
 	} else if s.Allow == nil && s.Cluster.Allow != nil {
-		read.Allow, read.Networks = s.Cluster.Allow, slices.Clone(s.Networks)
-		for i := range read.Networks {
-			read.Networks[i].Open = true
+		adapted.Allow = s.Cluster.Allow
+		adapted.Networks = slices.Clone(s.Networks)
+		for i := range adapted.Networks {
+			adapted.Networks[i].Open = true
 		}
 	}
-	return &read
+	return &adapted
 }

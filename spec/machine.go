@@ -34,18 +34,24 @@ type Segment struct {
 type Subnet struct {
 	Prefix  netip.Prefix
 	Gateway netip.Addr
-	// Open gives it a way out, if its Network is open.
+	// Open lets the subnet reach the internet, if its Network is open too.
 	Open bool
 	// DHCP has the first and last address of each range to hand out.
 	DHCP [][2]netip.Addr
 }
 
-// OffMachines returns what a backend of containers must refuse in the spec, and what it passes over.
+// OffMachines returns the problems that the spec's virtual machines cause on a backend of containers.
+// A box that is only a machine is refused. If the box has an image or a build too, its Machine is ignored.
 func (s *Spec) OffMachines() (refused, ignored []Problem) {
 	for _, b := range s.Boxes {
-		if key := b.Key("x-paddock.vm"); b.Machine != nil && b.Image == "" && b.Build == nil {
-			refused = append(refused, s.Origin.Problem(key, "this is a virtual machine, which only the proxmox backend runs; choose that, or in a compose file name an image too"))
-		} else if b.Machine != nil {
+		if b.Machine == nil {
+			continue
+		}
+		key := b.Key("x-paddock.vm")
+		if b.Image == "" && b.Build == nil {
+			refused = append(refused, s.Origin.Problem(key,
+				"this is a virtual machine, which only the proxmox backend runs; choose that, or in a compose file name an image too"))
+		} else {
 			ignored = append(ignored, s.Origin.Problem(key, "ignored: the service runs as a container here"))
 		}
 	}

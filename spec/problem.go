@@ -14,7 +14,8 @@ type Origin struct {
 	Lines map[string]int
 	// Items gives the lines of the items in each key's list.
 	Items map[string][]int
-	// Keys gives the file's own key for a compose key, if the file is of another kind.
+	// Keys translates a compose file's keys, by which all code names a setting, into
+	// this file's keys. It is empty for a compose file.
 	Keys map[string]string
 	// Refused lists keys that a Spec cannot express. They stop it from
 	// starting, and are reported together with a backend's own objections.
@@ -24,18 +25,19 @@ type Origin struct {
 	// Absent lists the host's variables and files that boxes were to be given, and
 	// that this machine lacks. They stop a start, but not a rating.
 	Absent []Problem
-	// Findings are those that only the file shows, and the Spec does not.
+	// Findings lists the weaknesses that can be seen in the file but not in the Spec.
 	Findings []Finding
 }
 
-// A Problem is something to say about one key.
+// A Problem is a message about one key of a file. Key and Line are zero if they are not known.
 type Problem struct {
 	Key     string
 	Line    int
 	Message string
 }
 
-// Problem locates key, or the nearest key above it that the file has.
+// Problem returns a Problem about key. Its line is that of the key or, if the file
+// lacks the key, that of its nearest parent.
 func (o *Origin) Problem(key, format string, args ...any) Problem {
 	key = cmp.Or(o.Keys[key], key)
 	p := Problem{Key: key, Message: fmt.Sprintf(format, args...)}
@@ -46,7 +48,7 @@ func (o *Origin) Problem(key, format string, args ...any) Problem {
 	return p
 }
 
-// Item locates one item of the list at key.
+// Item returns a Problem about one item of the list at key.
 func (o *Origin) Item(key string, index int, format string, args ...any) Problem {
 	p := o.Problem(key, format, args...)
 	if lines := o.Items[key]; index < len(lines) {
@@ -55,7 +57,7 @@ func (o *Origin) Item(key string, index int, format string, args ...any) Problem
 	return p
 }
 
-// Describe writes p as "file:line: key: message", without the parts it lacks.
+// Describe formats p as "file:line: key: message", without the parts it lacks.
 func (o *Origin) Describe(p Problem) string {
 	place := o.File
 	if place != "" && p.Line > 0 {
@@ -81,6 +83,7 @@ type Error struct {
 	Problems []Problem
 }
 
+// Error returns one line for each problem.
 func (e *Error) Error() string {
 	lines := make([]string, len(e.Problems))
 	for i, p := range e.Problems {

@@ -16,7 +16,7 @@ type Spec struct {
 	// Boxes has the default box first.
 	Boxes    []Box
 	Networks []Network
-	// Volumes names folders that start empty, are shared by the boxes that
+	// Volumes names directories that start empty, are shared by the boxes that
 	// mount them, and are removed with the sandbox.
 	Volumes []string
 	// WritableHostMounts permits bind mounts through which a box could change
@@ -28,21 +28,23 @@ type Spec struct {
 	Allow []string
 	// SetupAllow is what the default box may also reach while a sample is set up.
 	SetupAllow []string
-	// Profile is the least isolation to start with, such as "T0.H1.N1".
+	// Profile is the minimum isolation to start with, such as "T0.H1.N1".
 	Profile string
 	// Tools names the tools that a model may call at T1. If it or Commands is not nil, T1 is required.
 	Tools []string
 	// Commands lists what may run in a box at T1: each is a program and patterns
 	// for its arguments, as in docs/tooling.md.
 	Commands [][]string
-	Cluster  Cluster
+	// Cluster holds the settings that only Kubernetes understands.
+	Cluster Cluster
 	// Cold keeps a sandbox from being started before it is asked for.
 	Cold bool
 	// Pool names the Proxmox servers to choose from. Empty means the pool "default".
 	Pool string
-	// Strangers keeps virtual machines from being told each other's names and addresses.
+	// Strangers keeps each virtual machine from being given the names and addresses of the others.
 	Strangers bool
-	Origin    Origin
+	// Origin records the file that the spec came from, and what its loader found there.
+	Origin Origin
 }
 
 // A Box is one container or virtual machine.
@@ -83,7 +85,7 @@ type Box struct {
 	Networks []Attachment
 	// NetworkMode is "host", or "service:NAME" to share another box's network.
 	NetworkMode string
-	// Offline refuses a spec whose allowlist would give this box a way out.
+	// Offline says that the box must reach nothing outside. A spec whose allowlist would apply to it is refused.
 	Offline bool
 	// Allow, if it is not nil, takes the place of Spec.Allow for this box.
 	Allow []string
@@ -101,7 +103,7 @@ type PullPolicy string
 
 // The pull policies.
 const (
-	PullMissing PullPolicy = ""
+	PullMissing PullPolicy = "" // Pull only an image that is not there yet.
 	PullNever   PullPolicy = "never"
 	PullAlways  PullPolicy = "always"
 )
@@ -167,7 +169,7 @@ type Limits struct {
 	Rlimits      []Rlimit
 }
 
-// An Rlimit is a limit of setrlimit(2), such as "nofile". -1 means none.
+// An Rlimit is a limit of setrlimit(2), such as "nofile". A value of -1 means no limit.
 type Rlimit struct {
 	Name       string
 	Soft, Hard int64
@@ -209,8 +211,8 @@ type Network struct {
 	Name string
 	// Open gives the network a way to the internet.
 	Open bool
-	// Exit is set by Paddock, for backends. It names the only box on the network,
-	// whose way out through the sandbox's gateway this is.
+	// Exit marks an egress network, which joins one box to the sandbox's gateway, and names
+	// that box. Paddock sets it for backends. It must be empty in a spec that is given to Paddock.
 	Exit string
 	// Subnet and Gateway are chosen for each sandbox unless they are set.
 	Subnet  netip.Prefix
@@ -245,9 +247,9 @@ type Condition string
 
 // The conditions.
 const (
-	Started   Condition = ""
-	Healthy   Condition = "healthy"
-	Completed Condition = "completed"
+	Started   Condition = ""          // The other box has started.
+	Healthy   Condition = "healthy"   // Its health check has passed.
+	Completed Condition = "completed" // Its main command has exited with status 0.
 )
 
 // A Dependency delays a box's start.
@@ -317,7 +319,7 @@ func (s *Spec) Online(b *Box) bool {
 	})
 }
 
-// Exit returns the network on which b reaches the gateway, or nil.
+// Exit returns the egress network of b, on which it reaches the gateway, or nil if it has none.
 func (s *Spec) Exit(b *Box) *Network {
 	if i := slices.IndexFunc(s.Networks, func(n Network) bool { return n.Exit == b.Name }); i >= 0 {
 		return &s.Networks[i]

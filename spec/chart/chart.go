@@ -17,6 +17,7 @@ import (
 	core "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"paddock/internal/config/extension"
 	"paddock/internal/config/helm"
 	"paddock/internal/config/yamlfile"
 	"paddock/spec"
@@ -24,7 +25,7 @@ import (
 
 // Source names a chart and what to render it with.
 type Source struct {
-	// Chart is a folder, and Values an optional file. They may be relative to Dir.
+	// Chart is a directory, and Values an optional file. They may be relative to Dir.
 	Chart, Values, Dir string
 	// Metadata is a sample's. A key such as eval_name becomes the value
 	// sampleMetadataEvalName, if the chart or the values file mentions that.
@@ -33,61 +34,85 @@ type Source struct {
 
 // Load returns a spec with a box for each pod that has the label inspect/service. An error is a *spec.Error.
 func Load(ctx context.Context, from Source) (*spec.Spec, error) {
-	locate := func(name string) string {
-		if filepath.IsAbs(name) {
-			return name
-		}
-		return filepath.Join(from.Dir, name)
+	s := &spec.Spec{
+		Origin: spec.Origin{File: from.Chart},
+		Cluster: spec.Cluster{
+			Chart:  yamlfile.Resolve(from.Dir, from.Chart),
+			Needed: []spec.Problem{{Message: "only a Kubernetes cluster can run a chart; use the kubernetes backend"}},
+		},
 	}
-	s := &spec.Spec{Origin: spec.Origin{File: from.Chart}}
-	refuse := func(format string, args ...any) error { return s.Origin.Refuse(s.Origin.Problem("", format, args...)) }
-	s.Cluster = spec.Cluster{
-		Chart: locate(from.Chart), Needed: []spec.Problem{{Message: "only a Kubernetes cluster can run a chart; use the kubernetes backend"}},
-	}
-	text, err := readFolder(s.Cluster.Chart)
+	text, err := readChart(s.Cluster.Chart)
 	if err != nil {
-		return nil, refuse("this must be a chart's folder (%v)", err)
+		return nil, refuse(s, "this must be a chart's folder (%v)", err)
 	}
 	if from.Values != "" {
-		values, err := yamlfile.ReadFile(locate(from.Values))
+		values, err := loadValues(s, from)
 		if err != nil {
-			return nil, refuse("%v", err)
-		} else if _, err := yamlfile.Parse(values, &spec.Origin{File: from.Values}, nil); err != nil {
 			return nil, err
-		} else if err := yaml.Unmarshal(values, &s.Cluster.Values); err != nil {
-			return nil, refuse("%s must hold keys and their values (%v)", from.Values, err)
 		}
 		text = append(text, values...)
-		yamlfile.Own(yamlfile.Value{Origin: &s.Origin, Data: s.Cluster.Values}.Object().Get("x-paddock").Object(), s)
 	}
 	addMetadata(s, from.Metadata, text)
+
 	release, err := helm.Render(ctx, &s.Cluster, "paddock", "default", nil)
 	if err != nil {
-		return nil, refuse("%v", err)
-	} else if len(release.Pods) == 0 {
-		return nil, refuse("the chart makes no pod with the label inspect/service; give each sandbox pod one, with its name")
+		return nil, refuse(s, "%v", err)
+	}
+	if len(release.Pods) == 0 {
+		return nil, refuse(s, "the chart makes no pod with the label inspect/service; give each sandbox pod one, with its name")
 	}
 	s.Origin.Findings = release.Examine(spec.Problem{})
 	for _, name := range slices.Sorted(maps.Keys(release.Pods)) {
-		if s.Boxes = append(s.Boxes, box(name, &release.Pods[name].Spec)); name == "default" {
-			s.Boxes = slices.Concat(s.Boxes[len(s.Boxes)-1:], s.Boxes[:len(s.Boxes)-1])
+		box := boxForPod(name, &release.Pods[name].Spec)
+		if name == "default" {
+			s.Boxes = slices.Insert(s.Boxes, 0, box)
+		} else {
+			s.Boxes = append(s.Boxes, box)
 		}
 	}
 	return s, nil
 }
 
-// box says as much of a pod as the findings about its image and limits take.
-func box(name string, pod *core.PodSpec) spec.Box {
-	main := &pod.Containers[0]
-	limits := main.Resources.Limits
-	return spec.Box{Name: name, Image: main.Image, Limits: spec.Limits{Memory: limits.Memory().Value(), CPUs: limits.Cpu().AsApproximateFloat64()}}
+// refuse returns an error about the chart as a whole.
+func refuse(s *spec.Spec, format string, args ...any) error {
+	return s.Origin.Refuse(s.Origin.Problem("", format, args...))
 }
 
-// readFolder returns all the text of a chart.
-func readFolder(dir string) (text []byte, err error) {
+// loadValues reads the values file into the spec, and returns its text.
+func loadValues(s *spec.Spec, from Source) ([]byte, error) {
+	content, err := yamlfile.ReadFile(yamlfile.Resolve(from.Dir, from.Values))
+	if err != nil {
+		return nil, refuse(s, "%v", err)
+	}
+	// Parse enforces the limits, and Helm's own YAML library then gives the values their meaning.
+	if _, err := yamlfile.Parse(content, &spec.Origin{File: from.Values}, nil); err != nil {
+		return nil, err
+	}
+	if err := yaml.Unmarshal(content, &s.Cluster.Values); err != nil {
+		return nil, refuse(s, "%s must hold keys and their values (%v)", from.Values, err)
+	}
+	top := yamlfile.Value{Origin: &s.Origin, Data: s.Cluster.Values}.Object()
+	extension.Chart.ReadSandbox(top.Get(extension.Key)).Apply(s)
+	return content, nil
+}
+
+// boxForPod returns a box with only the pod's image and limits, which the findings need.
+func boxForPod(name string, pod *core.PodSpec) spec.Box {
+	main := &pod.Containers[0]
+	limits := main.Resources.Limits
+	return spec.Box{
+		Name:   name,
+		Image:  main.Image,
+		Limits: spec.Limits{Memory: limits.Memory().Value(), CPUs: limits.Cpu().AsApproximateFloat64()},
+	}
+}
+
+// readChart returns the text of all the files of a chart, joined.
+func readChart(dir string) (text []byte, err error) {
 	if _, err := os.Stat(filepath.Join(dir, "Chart.yaml")); err != nil {
 		return nil, err
 	}
+	// The final separator makes WalkDir follow dir if it is a symbolic link.
 	err = filepath.WalkDir(dir+string(filepath.Separator), func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			content, _ := yamlfile.ReadFile(name)
@@ -103,22 +128,33 @@ var (
 	wordStart   = regexp.MustCompile(`([a-z0-9])([A-Z])`)
 )
 
+// addMetadata adds a value for each key of a sample's metadata that the text of the chart mentions.
 func addMetadata(s *spec.Spec, metadata map[string]string, text []byte) {
 	if s.Cluster.Values == nil {
 		s.Cluster.Values = map[string]any{}
 	}
-	taken := map[string]string{}
+	keyOf := map[string]string{} // The key that each value came from.
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
-		name := "sampleMetadata"
-		for _, word := range strings.FieldsFunc(wordStart.ReplaceAllString(key, "$1 $2"), func(r rune) bool { return strings.ContainsRune(" _-", r) }) {
-			name += strings.ToUpper(word[:1]) + strings.ToLower(word[1:])
+		name := valueName(key)
+		if !metadataKey.MatchString(key) || !bytes.Contains(text, []byte(name)) {
+			continue
 		}
-		switch {
-		case !metadataKey.MatchString(key) || !bytes.Contains(text, []byte(name)):
-		case taken[name] != "":
-			s.Origin.Notes = append(s.Origin.Notes, spec.Problem{Message: fmt.Sprintf("the metadata %q is ignored: %q is %s already", key, taken[name], name)})
-		default:
-			s.Cluster.Values[name], taken[name] = metadata[key], key
+		if first := keyOf[name]; first != "" {
+			message := fmt.Sprintf("the metadata %q is ignored: %q is %s already", key, first, name)
+			s.Origin.Notes = append(s.Origin.Notes, spec.Problem{Message: message})
+			continue
 		}
+		keyOf[name] = key
+		s.Cluster.Values[name] = metadata[key]
 	}
+}
+
+// valueName turns a key of the metadata, such as eval_name or evalName, into sampleMetadataEvalName.
+func valueName(key string) string {
+	isSeparator := func(r rune) bool { return strings.ContainsRune(" _-", r) }
+	name := "sampleMetadata"
+	for _, word := range strings.FieldsFunc(wordStart.ReplaceAllString(key, "$1 $2"), isSeparator) {
+		name += strings.ToUpper(word[:1]) + strings.ToLower(word[1:])
+	}
+	return name
 }

@@ -6,17 +6,12 @@ package compose
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/dotenv"
-	"github.com/compose-spec/compose-go/v2/loader"
-	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"paddock/internal/config/yamlfile"
@@ -31,8 +26,8 @@ type Source struct {
 	// If Content is set, Path only names it in messages.
 	Path    string
 	Content []byte
-	// Dir is what a relative Path is relative to, and what paths in Content
-	// are. Empty means the working directory.
+	// Dir is the directory that a relative Path, and the paths in Content,
+	// start from. Empty means the working directory.
 	Dir string
 	// Env holds the variables for interpolation. A .env file beside the
 	// compose file supplies those that it lacks.
@@ -40,7 +35,7 @@ type Source struct {
 }
 
 // projectName stands in for Compose's project name. Each sandbox gets names of
-// its own, so the folder's name never matters.
+// its own, so the directory's name never matters.
 const projectName = "paddock"
 
 // Load returns the spec that src describes. An error is a *spec.Error, unless the context has ended.
@@ -59,10 +54,7 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 	if err != nil {
 		return nil, fail(err)
 	}
-	file := src.Path
-	if !filepath.IsAbs(file) {
-		file = filepath.Join(dir, file)
-	}
+	file := yamlfile.Resolve(dir, src.Path)
 	content := src.Content
 	if content == nil {
 		if content, err = yamlfile.ReadFile(file); err != nil {
@@ -70,21 +62,15 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 		}
 		dir = filepath.Dir(file)
 		if isDockerfile(filepath.Base(file)) {
-			s.Boxes = []spec.Box{{
-				Name: "default", Build: &spec.Build{Context: dir, Dockerfile: filepath.Base(file)},
-				Command: []string{"tail", "-f", "/dev/null"}, Init: true,
-			}}
+			s.Boxes = []spec.Box{boxForDockerfile(file)}
 			return s, nil
 		}
 	}
-	t := translator{
-		Spec: s, usesOf: map[string][]use{}, interpolated: map[string]bool{},
-		envFiles: map[string][]string{}, found: map[spec.Finding]bool{},
-	}
-	if content, err = t.readLines(content); err != nil {
+	t := newTranslator(s)
+	if content, err = t.readYAML(content); err != nil {
 		return nil, err
 	}
-	env, err := environment(dir, src.Env)
+	env, err := readEnvironment(dir, src.Env)
 	if err != nil {
 		return nil, fail(err)
 	}
@@ -99,20 +85,31 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 		return nil, t.explain(err, file)
 	}
 	t.checkKeys(model)
-	t.checkIncludes(content, dir, env, map[string]bool{})
+	t.checkIncludes(content, dir, env)
 	t.translate()
 	return s, nil
 }
 
-// isDockerfile follows Inspect, and also takes "name.Dockerfile".
+// isDockerfile recognises the names that Inspect does, and also "name.Dockerfile".
 func isDockerfile(name string) bool {
 	ext := filepath.Ext(name)
 	return ext == ".Dockerfile" || strings.TrimSuffix(name, ext) == "Dockerfile" && ext != ".yaml" && ext != ".yml"
 }
 
-func environment(dir string, given map[string]string) (map[string]string, error) {
+// boxForDockerfile returns the box that Inspect's Docker provider makes of a Dockerfile.
+func boxForDockerfile(file string) spec.Box {
+	return spec.Box{
+		Name:    "default",
+		Build:   &spec.Build{Context: filepath.Dir(file), Dockerfile: filepath.Base(file)},
+		Command: []string{"tail", "-f", "/dev/null"},
+		Init:    true,
+	}
+}
+
+// readEnvironment returns the given variables, and those in dir's .env file that they lack.
+func readEnvironment(dir string, given map[string]string) (map[string]string, error) {
 	env := map[string]string{}
-	// A folder called .env is usually a Python environment.
+	// A directory called .env is usually a Python environment.
 	if name := filepath.Join(dir, ".env"); isRegular(name) {
 		_, err := measureEnvFile(name, given)
 		if err != nil {
@@ -129,82 +126,4 @@ func environment(dir string, given map[string]string) (map[string]string, error)
 func isRegular(name string) bool {
 	info, err := os.Stat(name)
 	return err == nil && info.Mode().IsRegular()
-}
-
-// parse runs compose-go. It sets t.project, and returns the file as plain
-// maps, with what it extends and includes merged in.
-func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (model map[string]any, err error) {
-	defer func() {
-		// compose-go asserts types in some places before it has validated them.
-		if p := recover(); p != nil {
-			err = fmt.Errorf("a value has a type that Compose does not allow there (%v)", p)
-		}
-	}()
-	unset, expanded := map[string]bool{}, 0
-	options := []func(*loader.Options){func(o *loader.Options) {
-		o.SetProjectName(projectName, true)
-		o.MaxNodeVisits = 4 * yamlfile.MaxNodes
-		o.Profiles = strings.FieldsFunc(details.Environment["COMPOSE_PROFILES"], func(r rune) bool { return r == ',' || r == ' ' })
-		o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) {
-			if ctx.Err() != nil {
-				return "", ctx.Err() // nobody waits for the result
-			}
-			for _, match := range plainVariable.FindAllStringSubmatch(text, -1) {
-				if name := match[1] + match[2]; name != "" {
-					_, set := lookup(name)
-					unset[name] = !set
-				}
-			}
-			for _, u := range usesIn("", text, false, 0) {
-				t.interpolated[u.variable] = true
-			}
-			result, err := substitute(text, t.standIn(text, lookup))
-			if expanded += len(result); expanded > maxExpansion {
-				return "", errTooMuchText
-			}
-			return result, err
-		}
-	}}
-	model, err = loader.LoadModelWithContext(ctx, details, options...)
-	for _, name := range slices.Sorted(maps.Keys(unset)) {
-		if unset[name] {
-			t.note("", "the variable %s is not set, and is read as empty", name)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	if services, _ := model["services"].(map[string]any); len(services) > spec.MaxBoxes {
-		return nil, fmt.Errorf("services: there are %d, and the limit is %d; remove some", len(services), spec.MaxBoxes)
-	}
-	if err := checkEnvFiles(model, details.Environment); err != nil {
-		return nil, err
-	}
-	adjusted := t.excuseEnvFiles(withStandInImages(clone(model).(map[string]any)))
-	dependencies := takeDependencies(adjusted)
-	if t.project, err = loader.ModelToProject(adjusted, loader.ToOptions(&details, options), details); err != nil {
-		return nil, err
-	}
-	return model, restoreDependencies(t.project, dependencies)
-}
-
-// plainVariable matches a variable that has no default, or an escaped dollar.
-var plainVariable = regexp.MustCompile(`\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}`)
-
-func clone(value any) any {
-	switch v := value.(type) {
-	case map[string]any:
-		m := make(map[string]any, len(v))
-		for key, item := range v {
-			m[key] = clone(item)
-		}
-		return m
-	case []any:
-		list := make([]any, len(v))
-		for i, item := range v {
-			list[i] = clone(item)
-		}
-		return list
-	}
-	return value
 }

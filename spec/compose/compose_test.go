@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,8 +17,11 @@ import (
 // load writes files, given as names and contents in turn, and loads the first.
 func load(t *testing.T, env map[string]string, files ...string) (*spec.Spec, error) {
 	dir := filepath.Join(t.TempDir(), "Odd näme_")
-	for i := 0; i < len(files); i += 2 {
-		if err := errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, files[i]), []byte(files[i+1]), 0o644)); err != nil {
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for file := range slices.Chunk(files, 2) {
+		if err := os.WriteFile(filepath.Join(dir, file[0]), []byte(file[1]), 0o644); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -71,9 +75,14 @@ services:
 		[]any{"base:1", spec.PullNever, []string{"echo", "a b"}, []string{"sh", "-c", "echo a b"}, "1000:1000", true, 0})
 	same(t, b.Env, map[string]string{"PASSED": "yes", "DOT": "dot", "EMPTY": "", "PRICE": "$5", "MORE": "more"})
 	same(t, []any{b.Security.CapDrop, b.Security.NoNewPrivileges}, []any{[]string{"NET_RAW"}, true})
-	same(t, b.Limits, spec.Limits{CPUs: 0.1, Memory: 1 << 30, Processes: 50, Disk: 2 << 30, Rlimits: []spec.Rlimit{{Name: "core", Soft: 1, Hard: 2}, {Name: "nofile", Soft: 100, Hard: 100}}})
+	same(t, b.Limits, spec.Limits{
+		CPUs: 0.1, Memory: 1 << 30, Processes: 50, Disk: 2 << 30,
+		Rlimits: []spec.Rlimit{{Name: "core", Soft: 1, Hard: 2}, {Name: "nofile", Soft: 100, Hard: 100}},
+	})
 	same(t, b.Mounts, []spec.Mount{{Kind: spec.MountTmpfs, Target: "/data", Options: []string{"size=1m", "exec"}}})
-	same(t, *b.Health, spec.Health{Command: []string{"/bin/sh", "-c", "exit 0"}, Interval: time.Second / 2, StartPeriod: 90 * time.Second, Retries: 2})
+	same(t, *b.Health, spec.Health{
+		Command: []string{"/bin/sh", "-c", "exit 0"}, Interval: time.Second / 2, StartPeriod: 90 * time.Second, Retries: 2,
+	})
 	same(t, s.Origin.Notes, []spec.Problem{{Message: "the variable UNSET is not set, and is read as empty"}})
 }
 
@@ -95,11 +104,13 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		utf16 = append(utf16, c, 0)
 	}
 	for name, text := range map[string]string{
-		"BOM and CRLF":        "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
-		"UTF-16":              string(utf16),
-		"version and name":    "---\nversion: '3.8'\nname: Any Name\n" + clean,
-		"numbers for strings": "version: 3\nservices:\n  default:\n    image: x\n    cpus: '2'\n    user: 1000\n    environment: {N: 1, B: true}\n",
-		"anchors":             "x-base: &base\n  image: x\n  cpus: 9\nservices:\n  default:\n    <<: *base\n    cpus: 2\n    user: 1000\n    environment: [N=1, B=true]\n",
+		"BOM and CRLF":     "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"UTF-16":           string(utf16),
+		"version and name": "---\nversion: '3.8'\nname: Any Name\n" + clean,
+		"numbers for strings": "version: 3\nservices:\n  default:\n    image: x\n" +
+			"    cpus: '2'\n    user: 1000\n    environment: {N: 1, B: true}\n",
+		"anchors": "x-base: &base\n  image: x\n  cpus: 9\n" +
+			"services:\n  default:\n    <<: *base\n    cpus: 2\n    user: 1000\n    environment: [N=1, B=true]\n",
 	} {
 		t.Run(name, func(t *testing.T) {
 			same(t, mustLoad(t, nil, "c.yaml", text).Boxes, mustLoad(t, nil, "c.yaml", clean).Boxes)
@@ -122,16 +133,19 @@ func TestRefusals(t *testing.T) {
 		head + "x-paddock:\n  alow: []\n": {"c.yaml:5: x-paddock.alow: unknown key"},
 		head + "x-paddock: N2\n":          {"c.yaml:4: x-paddock: this must hold keys"},
 		head + "x-padock: {}\n":           {"c.yaml:4: x-padock: Paddock reads only x-paddock"},
-		head + "    x-paddock: {disk_limit: a}\n":                              {"c.yaml:4: services.default.x-paddock.disk_limit"},
-		"services:\n  a: {image: $IMAGE}":                                      {"c.yaml:2:", "the variable IMAGE is not set"},
-		head + "    mem_limit: lots\n":                                         {"c.yaml:4:", "lots"},
-		head + "    user: ${WHO:?who}\n":                                       {"c.yaml:4:", "WHO"},
-		head + "    env_file: none.env\n":                                      {"c.yaml:4:", "none.env"},
-		head + "    depends_on: [none]\n":                                      {"c.yaml:", "none"},
-		head + "    volumes: ['.:/work']\n":                                    {"c.yaml:4:", "unsafe_allow_writable_host_mounts"},
+		head + "    x-paddock: {disk_limit: a}\n": {"c.yaml:4: services.default.x-paddock.disk_limit"},
+		"services:\n  a: {image: $IMAGE}":         {"c.yaml:2:", "the variable IMAGE is not set"},
+		head + "    mem_limit: lots\n":            {"c.yaml:4:", "lots"},
+		head + "    user: ${WHO:?who}\n":          {"c.yaml:4:", "WHO"},
+		head + "    env_file: none.env\n":         {"c.yaml:4:", "none.env"},
+		head + "    depends_on: [default]\n":      {"c.yaml:", "dependency cycle detected: default -> default"},
+		head + "    depends_on: [none]\n":         {"c.yaml:", "none"},
+		head + "    volumes: ['.:/work']\n":       {"c.yaml:4:", "unsafe_allow_writable_host_mounts"},
+
 		head + "    comand: x\n    volumes_from: [a]\n  other:\n    imag: x\n": {"c.yaml:4:", "c.yaml:5:", "c.yaml:7:"},
-		head + "    uts: host\n    oom_kill_disable: true\n":                   {"c.yaml:4: services.default.uts", "c.yaml:5:"},
-		head + "    networks: [n]\nnetworks:\n  n:\n    external: true\n":      {"c.yaml:7:", "samples would share"},
+
+		head + "    uts: host\n    oom_kill_disable: true\n":              {"c.yaml:4: services.default.uts", "c.yaml:5:"},
+		head + "    networks: [n]\nnetworks:\n  n:\n    external: true\n": {"c.yaml:7:", "samples would share"},
 	} {
 		_, err := load(t, nil, "c.yaml", text)
 		_, typed := errors.AsType[*spec.Error](err)
@@ -171,7 +185,9 @@ services:
   sharing: {<<: *box, network_mode: host}
 networks: {inner: {internal: true}, outer: {}}
 `)
-	for name, want := range map[string]string{"default": nowhere, "both": "host-gateway", "bridged": "host-gateway", "sharing": "host-gateway"} {
+	for name, want := range map[string]string{
+		"default": unreachableAddress, "both": "host-gateway", "bridged": "host-gateway", "sharing": "host-gateway",
+	} {
 		same(t, s.Box(name).Hosts, []spec.Host{{Name: "host.test", Address: want}, {Name: "other.test", Address: "203.0.113.10"}})
 	}
 }

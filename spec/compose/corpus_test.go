@@ -5,16 +5,19 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+
+	"paddock/internal/testing/tier"
 )
 
-// Real files from public repositories. Each loads, or is refused with its line.
+// The corpus has real files from public repositories. Each must load, or be refused with its line.
 func TestCorpus(t *testing.T) {
 	const corpus = "../../../shared/corpus/compose"
 	files, _ := filepath.Glob(corpus + "/*/*compose*.y*ml")
 	if _, err := os.Stat(corpus); err != nil {
-		t.Skip("the corpus is not beside the checkout")
+		tier.NotApplicable(t, "the corpus is not beside the checkout")
 	}
-	placed, loaded := regexp.MustCompile(`ya?ml:\d+: `), 0
+	hasLine := regexp.MustCompile(`ya?ml:\d+: `)
+	loaded := 0
 	for _, file := range files {
 		s, err := Load(t.Context(), Source{Path: file})
 		if err == nil {
@@ -23,7 +26,7 @@ func TestCorpus(t *testing.T) {
 		}
 		if err != nil {
 			t.Log(err)
-			if !placed.MatchString(err.Error()) {
+			if !hasLine.MatchString(err.Error()) {
 				t.Errorf("no line in: %v", err)
 			}
 		}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/loader"
 	"github.com/compose-spec/compose-go/v2/types"
+
+	"paddock/spec"
 )
 
 // compose-go looks for a cycle along every path between services, which takes exponential
@@ -45,35 +47,21 @@ func restoreDependencies(project *types.Project, taken map[string]any) error {
 			}
 		}
 	}
-	return findCycle(project)
+	return checkCycles(project)
 }
 
-// findCycle visits each service once.
-func findCycle(project *types.Project) error {
-	cleared := map[string]bool{}
-	var path []string
-	var visit func(name string) error
-	visit = func(name string) error {
-		if cleared[name] {
-			return nil
-		}
-		if i := slices.Index(path, name); i >= 0 {
-			return fmt.Errorf("dependency cycle detected: %s -> %s", strings.Join(path[i:], " -> "), name)
-		}
-		path = append(path, name)
-		for _, other := range slices.Sorted(maps.Keys(project.Services[name].DependsOn)) {
-			if err := visit(other); err != nil {
-				return err
-			}
-		}
-		path = path[:len(path)-1]
-		cleared[name] = true
-		return nil
-	}
+// checkCycles returns the error that compose-go gives for services that wait for each other.
+func checkCycles(project *types.Project) error {
+	var graph spec.Spec
 	for _, name := range project.ServiceNames() {
-		if err := visit(name); err != nil {
-			return err
+		box := spec.Box{Name: name}
+		for _, other := range slices.Sorted(maps.Keys(project.Services[name].DependsOn)) {
+			box.DependsOn = append(box.DependsOn, spec.Dependency{Box: other})
 		}
+		graph.Boxes = append(graph.Boxes, box)
+	}
+	if cycle := graph.DependencyCycle(); cycle != nil {
+		return fmt.Errorf("dependency cycle detected: %s -> %s", strings.Join(cycle, " -> "), cycle[0])
 	}
 	return nil
 }

@@ -9,22 +9,14 @@ import (
 	"paddock/spec"
 )
 
-func join(parent, name string) string {
-	if parent == "" {
-		return name
-	}
-	return parent + "." + name
-}
-
 var (
-	namedThing    = regexp.MustCompile(`(service|network|volume|secret|config) "([^"]+)"`)
+	namedResource = regexp.MustCompile(`(service|network|volume|secret|config) "([^"]+)"`)
 	listIndex     = regexp.MustCompile(`\[([^\]]+)\]`)
 	unknownKeys   = regexp.MustCompile(`^(\S*) (?:false schema|additional properties (.*) not allowed)`)
 	quotedKeyName = regexp.MustCompile(`'([^']*)'`)
 )
 
-// explain gives one of compose-go's errors a line. They have only text, which
-// usually names a key or a service.
+// explain turns an error of compose-go into a *spec.Error with a line.
 func (t *translator) explain(err error, file string) error {
 	message := strings.TrimPrefix(err.Error(), "validating "+file+": ")
 	message = strings.TrimPrefix(message, "decoding failed due to the following error(s):\n\n")
@@ -34,13 +26,25 @@ func (t *translator) explain(err error, file string) error {
 			t.refuse(m[1], unknownKey)
 		}
 		for _, name := range quotedKeyName.FindAllStringSubmatch(m[2], -1) {
-			t.refuse(join(m[1], name[1]), unknownKey)
+			t.refuse(joinKey(m[1], name[1]), unknownKey)
 		}
 		t.checkWrittenKeys()
 		return t.Origin.Refuse(t.Origin.Refused...)
 	}
+	line := t.guessLine(message)
+	// The notes so far are of unset variables, which are often the real cause.
+	const maxNotes = 100
+	for _, note := range t.Origin.Notes[:min(len(t.Origin.Notes), maxNotes)] {
+		message += "\n  " + note.Message
+	}
+	return t.Origin.Refuse(spec.Problem{Line: line, Message: message})
+}
+
+// guessLine returns the line of the longest key that a message mentions, or 0. The errors of
+// compose-go have only text, which usually names a key or a service.
+func (t *translator) guessLine(message string) int {
 	dotted := listIndex.ReplaceAllString(message, ".$1")
-	if m := namedThing.FindStringSubmatch(message); m != nil {
+	if m := namedResource.FindStringSubmatch(message); m != nil {
 		dotted += " " + m[1] + "s." + m[2]
 	}
 	best := ""
@@ -56,10 +60,5 @@ func (t *translator) explain(err error, file string) error {
 			}
 		}
 	}
-	// The notes so far are of unset variables, which are often the real cause.
-	const mostNotes = 100
-	for _, note := range t.Origin.Notes[:min(len(t.Origin.Notes), mostNotes)] {
-		message += "\n  " + note.Message
-	}
-	return t.Origin.Refuse(spec.Problem{Line: t.Origin.Lines[best], Message: message})
+	return t.Origin.Lines[best]
 }

@@ -1,23 +1,27 @@
 package compose
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
+
+	"paddock/internal/config/extension"
+	"paddock/internal/config/yamlfile"
 )
 
-// A rule says what becomes of a key. One with children passes the question on
-// to them, where "*" stands for any name.
-type rule struct {
-	children map[string]*rule
-	ignored  string // why the key is harmless
+// A keyRule says whether a key is honoured or ignored. A rule with children also lists
+// the keys that may be below it, where "*" stands for any name. All other keys are refused.
+type keyRule struct {
+	children map[string]*keyRule
+	ignored  string // If it is not empty, the key is ignored for this reason.
 }
 
-// keys builds a rule from the names of honoured keys, and further rules.
-func keys(honoured string, more ...map[string]*rule) *rule {
-	r := &rule{children: map[string]*rule{}}
+// keys builds a rule from the names of honoured keys, separated by spaces, and the rules of further keys.
+func keys(honoured string, more ...map[string]*keyRule) *keyRule {
+	r := &keyRule{children: map[string]*keyRule{}}
 	for name := range strings.FieldsSeq(honoured) {
-		r.children[name] = new(rule)
+		r.children[name] = new(keyRule)
 	}
 	for _, m := range more {
 		maps.Copy(r.children, m)
@@ -25,15 +29,17 @@ func keys(honoured string, more ...map[string]*rule) *rule {
 	return r
 }
 
-func ignore(names, why string) map[string]*rule {
-	m := map[string]*rule{}
+// ignore returns the rules for keys that are ignored for one reason.
+func ignore(names, why string) map[string]*keyRule {
+	m := map[string]*keyRule{}
 	for name := range strings.FieldsSeq(names) {
-		m[name] = &rule{ignored: why}
+		m[name] = &keyRule{ignored: why}
 	}
 	return m
 }
 
-func each(r *rule) *rule { return &rule{children: map[string]*rule{"*": r}} }
+// each returns the rule for a mapping whose keys the user chooses, such as services.
+func each(r *keyRule) *keyRule { return &keyRule{children: map[string]*keyRule{"*": r}} }
 
 const (
 	noEffect   = "it does not change what runs in the sandbox"
@@ -48,50 +54,53 @@ var serviceKeys = keys(`
 	read_only tmpfs secrets configs hostname domainname network_mode links extra_hosts dns dns_search dns_opt
 	ports expose depends_on healthcheck stop_grace_period stop_signal`,
 	ignore("annotations attach develop logging", noEffect),
-	map[string]*rule{
+	map[string]*keyRule{
 		"build": keys("context dockerfile dockerfile_inline target network args labels no_cache pull",
 			ignore("cache_from cache_to tags provenance sbom", noEffect)),
-		"deploy": keys("replicas", ignore("labels mode placement update_config rollback_config endpoint_mode", noEffect), map[string]*rule{
-			"resources": keys("", map[string]*rule{
-				"limits":       keys("cpus memory pids"),
-				"reservations": keys("memory devices", ignore("cpus", noEffect)),
+		"deploy": keys("replicas",
+			ignore("labels mode placement update_config rollback_config endpoint_mode", noEffect),
+			map[string]*keyRule{
+				"resources": keys("", map[string]*keyRule{
+					"limits":       keys("cpus memory pids"),
+					"reservations": keys("memory devices", ignore("cpus", noEffect)),
+				}),
 			}),
-		}),
 		"networks": each(keys("aliases ipv4_address", ignore("priority gw_priority", noEffect))),
-		"volumes": keys("type source target read_only consistency", map[string]*rule{
+		"volumes": keys("type source target read_only consistency", map[string]*keyRule{
 			"bind":   keys("create_host_path", ignore("selinux", "the host's files are not relabelled")),
 			"volume": keys("nocopy"),
 			"tmpfs":  keys("size mode"),
 		}),
 		"storage_opt":           keys("size"),
-		"x-paddock":             keys("allow disk_limit vm"),
+		"x-paddock":             keys(strings.Join(extension.BoxKeys(), " ")),
 		"x-inspect_k8s_sandbox": k8sServiceKeys,
 		"x-k8s":                 k8sServiceKeys,
 	},
 )
 
 var (
-	k8sServiceKeys = keys("volumes volumeMounts", map[string]*rule{"resources": keys("requests limits")})
+	k8sServiceKeys = keys("volumes volumeMounts", map[string]*keyRule{"resources": keys("requests limits")})
 	k8sFileKeys    = keys("allow_domains allow_entities service_account_name service_account_create automount_service_account_token")
 )
 
-var fileKeys = keys("version name include", map[string]*rule{
+var fileKeys = keys("version name include", map[string]*keyRule{
 	"services": each(serviceKeys),
-	"networks": each(keys("name internal driver external enable_ipv6", ignore("attachable labels", noEffect), map[string]*rule{
-		"ipam": keys("driver", map[string]*rule{"config": keys("subnet gateway")}),
+	"networks": each(keys("name internal driver external enable_ipv6", ignore("attachable labels", noEffect), map[string]*keyRule{
+		"ipam": keys("driver", map[string]*keyRule{"config": keys("subnet gateway")}),
 	})),
 	"volumes":                  each(keys("name driver external", ignore("labels", noEffect))),
 	"secrets":                  each(keys("name file environment content x-#value", ignore("labels", noEffect))),
 	"configs":                  each(keys("name file environment content", ignore("labels", noEffect))),
-	"x-paddock":                keys("allow setup_allow profile tools commands warm instance_pool_id"),
+	"x-paddock":                keys(strings.Join(extension.SandboxKeys(), " ")),
 	"x-inspect_docker_sandbox": keys("unsafe_allow_writable_host_mounts", ignore("project_prefix", "Paddock names its own sandboxes")),
 	"x-inspect_k8s_sandbox":    k8sFileKeys,
 	"x-k8s":                    k8sFileKeys,
 })
 
+// checkKeys notes or refuses every key of the model that is not honoured.
 func (t *translator) checkKeys(model map[string]any) { t.checkKey(fileKeys, "", model) }
 
-func (t *translator) checkKey(r *rule, key string, value any) {
+func (t *translator) checkKey(r *keyRule, key string, value any) {
 	if r.ignored != "" {
 		t.note(key, "ignored: %s", r.ignored)
 	}
@@ -99,10 +108,10 @@ func (t *translator) checkKey(r *rule, key string, value any) {
 		return
 	}
 	const notKeys = "this must hold keys and their values, indented below it"
-	extension := strings.HasPrefix(key[strings.LastIndexByte(key, '.')+1:], "x-")
+	isExtension := strings.HasPrefix(key[strings.LastIndexByte(key, '.')+1:], "x-")
 	switch v := value.(type) {
 	case []any:
-		if extension {
+		if isExtension {
 			t.refuse(key, notKeys)
 		}
 		for _, item := range v {
@@ -110,42 +119,43 @@ func (t *translator) checkKey(r *rule, key string, value any) {
 		}
 	case map[string]any:
 		for _, name := range slices.Sorted(maps.Keys(v)) {
-			if child := t.child(r, key, name); child != nil {
-				t.checkKey(child, join(key, name), v[name])
+			if child := t.childRule(r, key, name); child != nil {
+				t.checkKey(child, joinKey(key, name), v[name])
 			}
 		}
 	case nil:
 	default:
-		if extension {
+		if isExtension {
 			t.refuse(key, notKeys)
 		}
 	}
 }
 
-// child returns the rule for name below r, or refuses the key and returns nil.
-func (t *translator) child(r *rule, key, name string) *rule {
-	if child := r.children[name]; child != nil {
-		return child
-	} else if child := r.children["*"]; child != nil {
+// childRule returns the rule for name below r, or refuses the key and returns nil.
+func (t *translator) childRule(r *keyRule, key, name string) *keyRule {
+	if child := cmp.Or(r.children[name], r.children["*"]); child != nil {
 		return child
 	}
-	spelled := strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(name))
+	normalised := strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(name))
 	switch {
-	case strings.HasSuffix(key, "x-paddock"):
-		t.refuse(join(key, name), "unknown key under x-paddock; the keys here are %s", strings.Join(slices.Sorted(maps.Keys(r.children)), ", "))
-	case strings.HasPrefix(spelled, "xpad"):
+	case strings.HasSuffix(key, extension.Key):
+		// Package extension records the same problem, but sees neither a file that fails to load nor a disabled service.
+		t.refuse(joinKey(key, name), "%s", yamlfile.UnknownKey(slices.Collect(maps.Keys(r.children))))
+	case strings.HasPrefix(normalised, "xpad"):
 		// A misspelt policy must not pass as somebody else's extension.
-		t.refuse(join(key, name), "Paddock reads only x-paddock, at the top of the file or in a service; correct or move this key")
-	case strings.HasPrefix(spelled, "xinspectk8s"), spelled == "xk8s":
-		t.refuse(join(key, name), "this is spelt x-inspect_k8s_sandbox, and goes at the top of the file or in a service; correct or move it")
+		t.refuse(joinKey(key, name), "Paddock reads only x-paddock, at the top of the file or in a service; correct or move this key")
+	case strings.HasPrefix(normalised, "xinspectk8s"), normalised == "xk8s":
+		t.refuse(joinKey(key, name),
+			"this is spelt x-inspect_k8s_sandbox, and goes at the top of the file or in a service; correct or move it")
 	case strings.HasPrefix(name, "x-"):
+		// Other extensions are accepted, and mean nothing to Paddock.
 	default:
-		t.refuse(join(key, name), unknownKey)
+		t.refuse(joinKey(key, name), unknownKey)
 	}
 	return nil
 }
 
-// checkWrittenKeys is checkKeys for a file that did not load, from its lines.
+// checkWrittenKeys is checkKeys for a file that did not load. It rebuilds the model from the keys that have lines.
 func (t *translator) checkWrittenKeys() {
 	model := map[string]any{}
 	for key := range t.Origin.Lines {

@@ -1,7 +1,6 @@
 package compose
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -33,18 +32,20 @@ var (
 	errTooMuchText = fmt.Errorf("the variables expand to more than the limit of %d MiB; put large values in files", maxExpansion>>20)
 )
 
-// A sizer adds up what a compose file grows to. It passes over whatever is missing
+// A sizer adds up what a compose file grows to. It skips whatever is missing
 // or malformed, since compose-go then reports that.
 type sizer struct {
 	env           map[string]string
 	files, values int
 	services      map[string]map[string]any // by file
-	sizes         map[[2]string]int         // by file and service
+	sizes         map[serviceID]int         // what each service inherits
 }
 
-// checkSize returns an error if a file, whose content has passed source.Parse, would grow beyond a limit.
+type serviceID struct{ file, service string }
+
+// checkSize returns an error if a file, whose content has passed yamlfile.Parse, would grow beyond a limit.
 func checkSize(file, dir string, content []byte, env map[string]string) error {
-	s := &sizer{env: env, services: map[string]map[string]any{}, sizes: map[[2]string]int{}}
+	s := &sizer{env: env, services: map[string]map[string]any{}, sizes: map[serviceID]int{}}
 	return s.addFile(file, dir, content, nil)
 }
 
@@ -65,9 +66,10 @@ func (s *sizer) decode(file string, content []byte) (tops []map[string]any, err 
 	return tops, nil
 }
 
-// read returns nil for a file that does not exist.
+// read counts and reads a file. It returns nil for one that does not exist.
 func (s *sizer) read(file string) ([]byte, error) {
-	if s.files++; s.files > maxFiles {
+	s.files++
+	if s.files > maxFiles {
 		return nil, fmt.Errorf("the file includes or extends more than the limit of %d files; join some", maxFiles)
 	}
 	if !isRegular(file) {
@@ -76,17 +78,9 @@ func (s *sizer) read(file string) ([]byte, error) {
 	return yamlfile.ReadFile(file)
 }
 
-func (s *sizer) resolve(dir, name string) string {
-	lookup := func(key string) (string, bool) { return s.env[key], s.env[key] != "" }
-	name, _ = substitute(name, lookup)
-	if filepath.IsAbs(name) {
-		return name
-	}
-	return filepath.Join(dir, name)
-}
-
-func (s *sizer) charge(values int) error {
-	if s.values += values; s.values > yamlfile.MaxNodes {
+func (s *sizer) addValues(values int) error {
+	s.values += values
+	if s.values > yamlfile.MaxNodes {
 		return errTooManyValues
 	}
 	return nil
@@ -99,29 +93,29 @@ func (s *sizer) addFile(file, dir string, content []byte, including []string) er
 		return err
 	}
 	for _, top := range tops {
-		if err := s.charge(countValues("", top)); err != nil {
+		if err := s.addValues(countValues("", top)); err != nil {
 			return err
 		}
-		for _, name := range includedPaths(top["include"]) {
-			name = s.resolve(dir, name)
+		for _, name := range pathsIn(top["include"]) {
+			name = resolvePath(dir, name, s.env)
 			if name == file || slices.Contains(including, name) {
-				continue // a cycle
+				continue // compose-go reports the cycle.
 			}
 			included, err := s.read(name)
-			if err == nil {
-				err = s.addFile(name, filepath.Dir(name), included, append(including, file))
-			}
 			if err != nil {
+				return err
+			}
+			if err := s.addFile(name, filepath.Dir(name), included, append(including, file)); err != nil {
 				return err
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.services[file])) {
 		inherited, err := s.inherited(file, dir, name)
-		if err == nil {
-			err = s.charge(inherited)
-		}
 		if err != nil {
+			return err
+		}
+		if err := s.addValues(inherited); err != nil {
 			return err
 		}
 	}
@@ -130,17 +124,17 @@ func (s *sizer) addFile(file, dir string, content []byte, including []string) er
 
 // inherited counts the values that a service gets through extends.
 func (s *sizer) inherited(file, dir, service string) (int, error) {
-	key := [2]string{file, service}
+	key := serviceID{file: file, service: service}
 	if size, known := s.sizes[key]; known {
 		return size, nil
 	}
-	s.sizes[key] = 0 // what a cycle finds
+	s.sizes[key] = 0 // This ends the recursion if there is a cycle.
 	settings, _ := s.services[file][service].(map[string]any)
 	base, _ := settings["extends"].(string)
 	if long, isLong := settings["extends"].(map[string]any); isLong {
 		base, _ = long["service"].(string)
 		if name, _ := long["file"].(string); name != "" {
-			file = s.resolve(dir, name)
+			file = resolvePath(dir, name, s.env)
 			dir = filepath.Dir(file)
 		}
 	}
@@ -148,14 +142,7 @@ func (s *sizer) inherited(file, dir, service string) (int, error) {
 		return 0, nil
 	}
 	if s.services[file] == nil {
-		content, err := s.read(file)
-		if err == nil {
-			_, err = s.decode(file, content)
-		}
-		if err == nil {
-			err = s.charge(countValues("", s.services[file]))
-		}
-		if err != nil {
+		if err := s.addExtendedFile(file); err != nil {
 			return 0, err
 		}
 	}
@@ -164,10 +151,22 @@ func (s *sizer) inherited(file, dir, service string) (int, error) {
 	return s.sizes[key], err
 }
 
+// addExtendedFile counts the services of a file that a service extends.
+func (s *sizer) addExtendedFile(file string) error {
+	content, err := s.read(file)
+	if err != nil {
+		return err
+	}
+	if _, err := s.decode(file, content); err != nil {
+		return err
+	}
+	return s.addValues(countValues("", s.services[file]))
+}
+
 var portRange = regexp.MustCompile(`(\d{1,5})-(\d{1,5})`)
 
-// valuesInAPort is how many values compose-go makes of each port of a range.
-const valuesInAPort = 5
+// valuesPerPort is how many values compose-go makes of each port of a range.
+const valuesPerPort = 5
 
 // countValues counts a value, which has the given key, and all below it.
 func countValues(key string, value any) int {
@@ -188,7 +187,7 @@ func countValues(key string, value any) int {
 		if match := portRange.FindStringSubmatch(value); match != nil {
 			low, _ := strconv.Atoi(match[1])
 			high, _ := strconv.Atoi(match[2])
-			count += max(high-low, 0) * valuesInAPort
+			count += max(high-low, 0) * valuesPerPort
 		}
 	}
 	return count
@@ -200,62 +199,4 @@ func substitute(text string, lookup template.Mapping) (string, error) {
 		return "", fmt.Errorf("a value has more than the limit of %d variables; put it in a file", maxReferences)
 	}
 	return template.SubstituteWithOptions(text, lookup, template.WithoutLogging)
-}
-
-var envAssignment = regexp.MustCompile(`^\s*(?:export\s+)?([\w.\[\]-]+)\s*[=:]`)
-
-// measureEnvFile returns at least the size that an env file expands to, in bytes.
-// Each variable there can use the earlier ones, so a few lines can double it many times.
-func measureEnvFile(file string, env map[string]string) (int, error) {
-	if !isRegular(file) {
-		return 0, nil
-	}
-	content, err := yamlfile.ReadFile(file)
-	if err != nil {
-		return 0, err
-	}
-	sizes, name, total := map[string]int{}, "", 0
-	for line := range strings.Lines(string(content)) {
-		if match := envAssignment.FindStringSubmatch(line); match != nil {
-			name = match[1]
-		}
-		size := len(line)
-		references := reference.FindAllStringSubmatch(line, -1)
-		for _, match := range references {
-			size += sizes[match[1]] + len(env[match[1]])
-		}
-		sizes[name] += size
-		total += size
-		switch {
-		case total > maxExpansion:
-			err = errTooMuchText
-		case len(sizes) > yamlfile.MaxKeys:
-			err = fmt.Errorf("it has more than the limit of %d variables; put the data in a file that the box mounts", yamlfile.MaxKeys)
-		case len(references) > maxReferences:
-			err = errors.New("a value has more than the limit of " + strconv.Itoa(maxReferences) + " variables; split it")
-		}
-		if err != nil {
-			return 0, fmt.Errorf("env file %s: %w", file, err)
-		}
-	}
-	return total, nil
-}
-
-// checkEnvFiles bounds the env files and label files of all services together.
-func checkEnvFiles(model map[string]any, env map[string]string) error {
-	total := 0
-	services, _ := model["services"].(map[string]any)
-	for _, name := range slices.Sorted(maps.Keys(services)) {
-		settings, _ := services[name].(map[string]any)
-		for _, file := range slices.Concat(includedPaths(settings["env_file"]), includedPaths(settings["label_file"])) {
-			size, err := measureEnvFile(file, env)
-			if err != nil {
-				return err
-			}
-			if total += size; total > maxExpansion {
-				return fmt.Errorf("env file %s: %w", file, errTooMuchText)
-			}
-		}
-	}
-	return nil
 }

@@ -23,10 +23,13 @@ services:
       vm: {ova: r.ova, is_sandbox: false, disk_controller: ide, nic_controller: e1000, os_type: other, cpu: qemu64}
 `)
 	first, both, router := s.Boxes[0], s.Boxes[1], s.Boxes[2]
-	same(t, []any{s.Pool, first.Image, first.Limits.Memory, *first.Machine}, []any{"007", "", int64(1 << 30), spec.Machine{Template: "1.10", UEFI: true}})
+	same(t, []any{s.Pool, first.Image, first.Limits.Memory, *first.Machine},
+		[]any{"007", "", int64(1 << 30), spec.Machine{Template: "1.10", UEFI: true}})
 	same(t, []any{both.Image, *both.Machine}, []any{"x", spec.Machine{BuiltIn: "debian13"}})
 	same(t, []any{filepath.IsAbs(router.Machine.OVA), filepath.Base(router.Machine.OVA)}, []any{true, "r.ova"})
-	same(t, *router.Machine, spec.Machine{OVA: router.Machine.OVA, NoAgent: true, DiskBus: "ide", NICModel: "e1000", OS: "other", CPU: "qemu64"})
+	same(t, *router.Machine, spec.Machine{
+		OVA: router.Machine.OVA, NoAgent: true, DiskBus: "ide", NICModel: "e1000", OS: "other", CPU: "qemu64",
+	})
 }
 
 func TestMachineRefusals(t *testing.T) {
@@ -39,7 +42,8 @@ func TestMachineRefusals(t *testing.T) {
 		"{ova: a.ova, is_sandbox: false}":      "vm.is_sandbox: the default service must take commands",
 	} {
 		_, err := load(t, nil, "c.yaml", "services:\n  default:\n    x-paddock:\n      vm: "+vm)
-		if want = "c.yaml:4: services.default.x-paddock." + want; err == nil || !strings.Contains(err.Error(), want) {
+		want = "c.yaml:4: services.default.x-paddock." + want
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q:\ngot  %v\nwant %q in it", vm, err, want)
 		}
 	}

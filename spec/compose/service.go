@@ -4,19 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/compose-spec/compose-go/v2/types"
-	"github.com/docker/go-units"
 
-	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
 
-func (t *translator) box(s types.ServiceConfig) spec.Box {
+func (t *translator) readService(s types.ServiceConfig) spec.Box {
 	b := spec.Box{
 		Name: s.Name, Image: s.Image, Platform: s.Platform,
 		Entrypoint: s.Entrypoint, Command: s.Command,
@@ -24,7 +20,8 @@ func (t *translator) box(s types.ServiceConfig) spec.Box {
 		Env: s.Environment.ToMapping(), User: s.User, Groups: s.GroupAdd, WorkDir: s.WorkingDir, Labels: s.Labels,
 		ReadOnly: s.ReadOnly, Hostname: s.Hostname, Domain: s.DomainName,
 		DNS:    spec.DNS{Servers: s.DNS, Search: s.DNSSearch, Options: s.DNSOpts},
-		Health: health(s.HealthCheck),
+		Hosts:  extraHosts(s),
+		Health: healthCheck(s.HealthCheck),
 	}
 	if s.Restart != "no" {
 		b.Restart = s.Restart
@@ -37,11 +34,13 @@ func (t *translator) box(s types.ServiceConfig) spec.Box {
 			b.DependsOn = append(b.DependsOn, spec.Dependency{Box: name, Condition: conditions[s.DependsOn[name].Condition]})
 		}
 	}
-	t.image(&b, s)
-	t.security(&b, s)
-	t.limits(&b, s)
-	t.storage(&b, s)
-	t.networking(&b, s)
+	t.readImage(&b, s)
+	t.readSecurity(&b, s)
+	t.readLimits(&b, s)
+	t.readStorage(&b, s)
+	t.readAttachments(&b, s)
+	t.readPorts(&b, s)
+	t.readBoxExtension(&b, s)
 	return b
 }
 
@@ -50,9 +49,9 @@ var conditions = map[string]spec.Condition{
 	types.ServiceConditionCompletedSuccessfully: spec.Completed,
 }
 
-func (t *translator) image(b *spec.Box, s types.ServiceConfig) {
+func (t *translator) readImage(b *spec.Box, s types.ServiceConfig) {
 	switch {
-	case t.flag(s, "x-local"), s.PullPolicy == types.PullPolicyNever:
+	case t.readFlag(s, "x-local"), s.PullPolicy == types.PullPolicyNever:
 		b.Pull = spec.PullNever
 	case s.PullPolicy == types.PullPolicyAlways:
 		b.Pull = spec.PullAlways
@@ -65,7 +64,7 @@ func (t *translator) image(b *spec.Box, s types.ServiceConfig) {
 	}
 }
 
-func health(h *types.HealthCheckConfig) *spec.Health {
+func healthCheck(h *types.HealthCheckConfig) *spec.Health {
 	if h == nil {
 		return nil
 	}
@@ -75,83 +74,31 @@ func health(h *types.HealthCheckConfig) *spec.Health {
 		}
 		return time.Duration(*d)
 	}
-	out := &spec.Health{Interval: duration(h.Interval), Timeout: duration(h.Timeout), StartPeriod: duration(h.StartPeriod)}
-	out.SetTest(h.Test)
-	out.Disabled = out.Disabled || h.Disable
+	health := &spec.Health{Interval: duration(h.Interval), Timeout: duration(h.Timeout), StartPeriod: duration(h.StartPeriod)}
+	health.SetTest(h.Test)
+	health.Disabled = health.Disabled || h.Disable
 	if h.Retries != nil {
-		out.Retries = int(*h.Retries)
+		health.Retries = int(*h.Retries)
 	}
-	return out
+	return health
 }
 
-func (t *translator) security(b *spec.Box, s types.ServiceConfig) {
-	sec := &b.Security
-	*sec = spec.Security{
-		CapAdd: capabilities(s.CapAdd), CapDrop: capabilities(s.CapDrop), Privileged: s.Privileged,
-		Runtime: s.Runtime, PID: s.Pid, IPC: s.Ipc, Cgroup: s.Cgroup, Sysctls: s.Sysctls,
-	}
-	for _, option := range s.SecurityOpt {
-		name, value := option, "true"
-		if i := strings.IndexAny(option, "=:"); i >= 0 {
-			name, value = option[:i], option[i+1:]
-		}
-		switch {
-		case name == "no-new-privileges" && (value == "true" || value == "false"):
-			sec.NoNewPrivileges = value == "true"
-			continue
-		case name == "seccomp" && value != "unconfined" && value != "builtin":
-			refuse := t.refuse
-			if filepath.IsLocal(value) {
-				// On a cluster this is a path below the kubelet's own folder.
-				t.Cluster.Pods[b.Name], refuse = spec.Pod{Seccomp: value}, t.refuseOffCluster
-			}
-			if !filepath.IsAbs(value) {
-				value = filepath.Join(t.project.WorkingDir, value)
-			}
-			profile, err := yamlfile.ReadFile(value)
-			if err != nil {
-				refuse(b.Key("security_opt"), "reading the seccomp profile: %v", err)
-				continue
-			}
-			value = string(profile)
-		}
-		sec.Options = append(sec.Options, name+"="+value)
-	}
-	for _, d := range s.Devices {
-		sec.Devices = append(sec.Devices, spec.Device{Source: d.Source, Target: cmp.Or(d.Target, d.Source), Permissions: cmp.Or(d.Permissions, "rwm")})
-	}
-	requests := slices.Clone(s.Gpus)
-	for i := range requests {
-		requests[i].Capabilities = append(slices.Clone(requests[i].Capabilities), "gpu")
-	}
-	if s.Deploy != nil && s.Deploy.Resources.Reservations != nil {
-		requests = append(requests, s.Deploy.Resources.Reservations.Devices...)
-	}
-	for _, r := range requests {
-		sec.GPUs = append(sec.GPUs, spec.GPU{Driver: r.Driver, Count: int(r.Count), IDs: r.IDs, Capabilities: r.Capabilities, Options: r.Options})
-	}
-}
+// defaultCPUPeriod is Docker's cpu_period, in microseconds.
+const defaultCPUPeriod = 100_000
 
-func capabilities(names []string) (out []string) {
-	for _, name := range names {
-		out = append(out, strings.TrimPrefix(strings.ToUpper(name), "CAP_"))
-	}
-	return out
-}
-
-func (t *translator) limits(b *spec.Box, s types.ServiceConfig) {
+func (t *translator) readLimits(b *spec.Box, s types.ServiceConfig) {
 	l := &b.Limits
 	*l = spec.Limits{
-		CPUs: cpus(s.CPUS), CPUSet: s.CPUSet, CPUShares: s.CPUShares,
+		CPUs: exactCPUs(s.CPUS), CPUSet: s.CPUSet, CPUShares: s.CPUShares,
 		Memory: int64(s.MemLimit), MemoryAndSwap: int64(s.MemSwapLimit), Reservation: int64(s.MemReservation),
 		Processes: s.PidsLimit, SharedMemory: int64(s.ShmSize),
 	}
 	if s.CPUQuota > 0 && l.CPUs == 0 {
-		l.CPUs = float64(s.CPUQuota) / float64(cmp.Or(s.CPUPeriod, 100_000))
+		l.CPUs = float64(s.CPUQuota) / float64(cmp.Or(s.CPUPeriod, defaultCPUPeriod))
 	}
 	if s.Deploy != nil {
 		if r := s.Deploy.Resources.Limits; r != nil {
-			l.CPUs = cmp.Or(cpus(float32(r.NanoCPUs)), l.CPUs)
+			l.CPUs = cmp.Or(exactCPUs(float32(r.NanoCPUs)), l.CPUs)
 			l.Memory = cmp.Or(int64(r.MemoryBytes), l.Memory)
 			l.Processes = cmp.Or(r.Pids, l.Processes)
 		}
@@ -163,23 +110,13 @@ func (t *translator) limits(b *spec.Box, s types.ServiceConfig) {
 		u := s.Ulimits[name]
 		l.Rlimits = append(l.Rlimits, spec.Rlimit{Name: name, Soft: int64(cmp.Or(u.Single, u.Soft)), Hard: int64(cmp.Or(u.Single, u.Hard))})
 	}
-	disk := func(key string, value any) {
-		var err error
-		if l.Disk, err = units.RAMInBytes(fmt.Sprint(value)); err != nil || l.Disk <= 0 {
-			t.refuse(b.Key(key), "%q is not a size; write one such as 512m or 10g", fmt.Sprint(value))
-		}
-	}
 	if size, ok := s.StorageOpt["size"]; ok {
-		disk("storage_opt.size", size)
-	}
-	own, _ := s.Extensions["x-paddock"].(map[string]any)
-	if size, ok := own["disk_limit"]; ok {
-		disk("x-paddock.disk_limit", size)
+		l.Disk = t.value(b.Key("storage_opt.size"), size).Size()
 	}
 }
 
-// cpus undoes the rounding of compose-go's float32, so that 0.1 stays 0.1.
-func cpus(n float32) (exact float64) {
+// exactCPUs undoes the rounding of compose-go's float32, so that 0.1 stays 0.1.
+func exactCPUs(n float32) (exact float64) {
 	_, _ = fmt.Sscan(fmt.Sprint(n), &exact)
 	return exact
 }

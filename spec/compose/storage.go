@@ -17,7 +17,7 @@ import (
 	"paddock/spec"
 )
 
-func (t *translator) storage(b *spec.Box, s types.ServiceConfig) {
+func (t *translator) readStorage(b *spec.Box, s types.ServiceConfig) {
 	for _, entry := range s.Tmpfs {
 		target, options, _ := strings.Cut(entry, ":")
 		b.Mounts = append(b.Mounts, spec.Mount{
@@ -45,42 +45,58 @@ func (t *translator) storage(b *spec.Box, s types.ServiceConfig) {
 		b.Mounts = append(b.Mounts, m)
 	}
 	for _, ref := range s.Secrets {
-		t.file(b, "secrets", "/run/secrets", types.FileReferenceConfig(ref), types.FileObjectConfig(t.project.Secrets[ref.Source]))
+		t.readFile(b, secretFiles, types.FileReferenceConfig(ref), types.FileObjectConfig(t.project.Secrets[ref.Source]))
 	}
 	for _, ref := range s.Configs {
-		t.file(b, "configs", "/", types.FileReferenceConfig(ref), types.FileObjectConfig(t.project.Configs[ref.Source]))
+		t.readFile(b, configFiles, types.FileReferenceConfig(ref), types.FileObjectConfig(t.project.Configs[ref.Source]))
 	}
 }
 
-// file copies a secret or config into the spec, so that no backend needs a
+// A fileKind holds what differs between secrets and configs.
+type fileKind struct {
+	key  string       // The key in a compose file.
+	dir  string       // The directory in the box that a relative target starts from.
+	rule finding.Rule // The finding for a copy of the host's file.
+	// mayBeAbsent says that a missing file stops a start, but not a rating.
+	mayBeAbsent bool
+}
+
+var (
+	secretFiles = fileKind{key: "secrets", dir: "/run/secrets", rule: finding.HostSecret, mayBeAbsent: true}
+	configFiles = fileKind{key: "configs", dir: "/", rule: finding.HostMount}
+)
+
+// readFile copies a secret or config into the spec, so that no backend needs a
 // file system shared with the host.
-func (t *translator) file(b *spec.Box, kind, folder string, ref types.FileReferenceConfig, from types.FileObjectConfig) {
+func (t *translator) readFile(b *spec.Box, kind fileKind, ref types.FileReferenceConfig, from types.FileObjectConfig) {
 	f := spec.File{Path: cmp.Or(ref.Target, ref.Source), Content: []byte(from.Content), Mode: 0o444}
 	if !path.IsAbs(f.Path) {
-		f.Path = path.Join(folder, f.Path)
+		f.Path = path.Join(kind.dir, f.Path)
 	}
-	key := kind + "." + ref.Source
+	key := joinKey(kind.key, ref.Source)
 	switch {
 	case from.File != "":
-		var err error
-		f.Content, err = yamlfile.ReadFile(from.File)
-		switch info, statErr := os.Stat(from.File); {
-		case kind == "secrets" && errors.Is(statErr, fs.ErrNotExist):
-			t.lack(t.Origin.Problem(key+".file", "%v", err))
+		content, err := yamlfile.ReadFile(from.File)
+		f.Content = content
+		info, statErr := os.Stat(from.File)
+		switch {
+		case kind.mayBeAbsent && errors.Is(statErr, fs.ErrNotExist):
+			t.recordAbsent(t.Origin.Problem(key+".file", "%v", err))
 		case err != nil:
 			t.refuse(key+".file", "%v", err)
 		case statErr == nil && info.Mode()&0o100 != 0:
-			f.Mode = 0o555
+			f.Mode = 0o555 // An executable file stays executable.
 		}
-		rule := map[string]finding.Rule{"secrets": finding.HostSecret, "configs": finding.HostMount}[kind]
-		t.find(rule, b.Name, t.Origin.Problem(key+".file", "the box gets a copy of the host's file %s", from.File))
+		t.addFinding(kind.rule, b.Name, t.Origin.Problem(key+".file", "the box gets a copy of the host's file %s", from.File))
 	case from.Environment != "":
 		value, set := t.project.Environment[from.Environment]
-		if f.Content = []byte(value); !set {
-			t.lack(t.Origin.Problem(key+".environment", "the variable %s is not set; set it", from.Environment))
+		f.Content = []byte(value)
+		if !set {
+			t.recordAbsent(t.Origin.Problem(key+".environment", "the variable %s is not set; set it", from.Environment))
 		}
+		// The name "secrets" looks like a secret's, so a secret is reported as one whatever its variable is called.
 		at := t.Origin.Problem(key+".environment", "")
-		t.passed(b.Name, use{variable: from.Environment, key: at.Key, line: at.Line, as: kind}) // a secret is one by any name
+		t.reportVariable(b.Name, variableUse{variable: from.Environment, key: at.Key, line: at.Line, nameInBox: kind.key})
 	}
 	if ref.Mode != nil {
 		f.Mode = uint32(*ref.Mode) & 0o777
@@ -89,7 +105,7 @@ func (t *translator) file(b *spec.Box, kind, folder string, ref types.FileRefere
 	f.UID, errUID = strconv.Atoi(cmp.Or(ref.UID, "0"))
 	f.GID, errGID = strconv.Atoi(cmp.Or(ref.GID, "0"))
 	if errUID != nil || errGID != nil {
-		t.refuse(b.Key(kind), "uid and gid must be numbers")
+		t.refuse(b.Key(kind.key), "uid and gid must be numbers")
 	}
 	b.Files = append(b.Files, f)
 }

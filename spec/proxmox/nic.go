@@ -14,19 +14,22 @@ import (
 // maxNICs is what Proxmox allows a VM.
 const maxNICs = 32
 
-func (t *translator) nics(b *spec.Box, list yamlfile.Value) {
+// readNICs attaches a VM to its networks. Without a list, a VM from a template keeps the
+// template's NICs, and any other VM gets one NIC on the first VNet.
+func (t *translator) readNICs(b *spec.Box, list yamlfile.Value) {
 	attach := func(from yamlfile.Value, a spec.Attachment) {
 		b.Networks = append(b.Networks, a)
 		if key := b.Key("networks." + a.Network); t.Origin.Keys[key] == "" {
 			t.Origin.Keys[key] = from.Key
 		}
 	}
-	nics := list.Items()
+	nics := list.NumberedList()
 	switch {
 	case len(nics) > maxNICs:
 		list.Refuse("there are %d NICs; list at most %d", len(nics), maxNICs)
 		return
 	case list.Data != nil:
+		// A stated list gets no default, even if it is empty.
 	case b.Machine.Template != "":
 		own := spec.Network{Name: "template_" + b.Name, Open: true, Segment: &spec.Segment{Existing: true}}
 		t.addNetwork(list, own)
@@ -35,14 +38,16 @@ func (t *translator) nics(b *spec.Box, list yamlfile.Value) {
 		attach(list, spec.Attachment{Network: t.Networks[0].Name})
 	}
 	for _, item := range nics {
-		attach(item, t.nic(item.Object()))
+		attach(item, t.readNIC(item.Object()))
 	}
 }
 
-func (t *translator) nic(nic yamlfile.Object) spec.Attachment {
-	alias, mac, ipv4 := required(nic, "vnet_alias", "lan"), nic.Get("mac"), nic.Get("ipv4")
-	nic.Close()
-	a := spec.Attachment{MAC: t.mac(mac), Address: address(ipv4)}
+func (t *translator) readNIC(nic yamlfile.Object) spec.Attachment {
+	alias := required(nic, "vnet_alias", "lan")
+	mac := nic.Get("mac")
+	ipv4 := nic.Get("ipv4")
+	nic.RefuseUnknown()
+	a := spec.Attachment{MAC: t.readMAC(mac), Address: readAddress(ipv4)}
 	if a.Address.IsValid() && mac.Data == nil {
 		ipv4.Refuse("DHCP gives out a fixed address by MAC; add one, as in \"mac: 02:00:00:00:00:01\"")
 	}
@@ -52,19 +57,26 @@ func (t *translator) nic(nic yamlfile.Object) spec.Attachment {
 		}
 		return a
 	}
-	n := t.vnet(alias)
-	if a.Network = n.Name; a.Address.IsValid() {
+	n := t.findVNet(alias)
+	a.Network = n.Name
+	if a.Address.IsValid() {
 		t.reserve(ipv4, a.Address, n.Segment)
 	}
 	return a
 }
 
-// vnet returns the config's VNet with this alias, or else one that stands for the server's.
-func (t *translator) vnet(alias yamlfile.Value) spec.Network {
-	if i := slices.IndexFunc(t.Networks, func(n spec.Network) bool { return n.Segment != nil && n.Segment.Alias == alias.Text() }); i >= 0 {
-		return t.Networks[i]
+// findVNet returns the config's VNet with this alias, or else one that stands for the server's.
+func (t *translator) findVNet(alias yamlfile.Value) spec.Network {
+	for _, n := range t.Networks {
+		if n.Segment != nil && n.Segment.Alias == alias.Text() {
+			return n
+		}
 	}
-	n := spec.Network{Name: fmt.Sprint("existing_", len(t.Networks)), Open: true, Segment: &spec.Segment{Existing: true, Alias: alias.Text()}}
+	n := spec.Network{
+		Name:    fmt.Sprint("existing_", len(t.Networks)),
+		Open:    true,
+		Segment: &spec.Segment{Existing: true, Alias: alias.Text()},
+	}
 	if t.vnets > 0 && t.Networks[0].Segment != nil {
 		alias.Note("sdn_config has no VNet %q, so this is the server's own, which samples share; check the spelling", alias.Text())
 	}
@@ -72,8 +84,8 @@ func (t *translator) vnet(alias yamlfile.Value) spec.Network {
 	return n
 }
 
-// mac returns the address in upper case, with colons.
-func (t *translator) mac(v yamlfile.Value) string {
+// readMAC returns the address in upper case, with colons.
+func (t *translator) readMAC(v yamlfile.Value) string {
 	parsed, err := net.ParseMAC(v.Text())
 	mac := strings.ToUpper(parsed.String())
 	switch {
@@ -83,23 +95,25 @@ func (t *translator) mac(v yamlfile.Value) string {
 	case parsed[0]&1 == 1 || mac == "00:00:00:00:00:00":
 		v.Refuse("no NIC can have %s, which is multicast or zero; start it with 02", mac)
 	default:
-		t.claim(v, "MAC", mac)
+		t.requireUnique(v, "MAC", mac)
 	}
 	return mac
 }
 
 // reserve checks that DHCP on the segment can give out the address.
-func (t *translator) reserve(v yamlfile.Value, a netip.Addr, on *spec.Segment) {
-	switch i := slices.IndexFunc(on.Subnets, func(s spec.Subnet) bool { return s.Prefix.Contains(a) }); {
-	case on.Existing:
-		v.Refuse("a fixed address needs a VNet from sdn_config, and none there has the alias %q; correct the alias, or remove this key", on.Alias)
+func (t *translator) reserve(v yamlfile.Value, a netip.Addr, segment *spec.Segment) {
+	i := slices.IndexFunc(segment.Subnets, func(s spec.Subnet) bool { return s.Prefix.Contains(a) })
+	switch {
+	case segment.Existing:
+		v.Refuse("a fixed address needs a VNet from sdn_config, and none there has the alias %q; "+
+			"correct the alias, or remove this key", segment.Alias)
 	case i < 0:
-		v.Refuse("%s is in no subnet of the VNet %q; choose an address in one", a, on.Alias)
-	case len(on.Subnets[i].DHCP) == 0:
-		v.Refuse("DHCP gives out a fixed address, and %s has none; add a range to its dhcp_ranges", on.Subnets[i].Prefix)
-	case a == on.Subnets[i].Gateway:
+		v.Refuse("%s is in no subnet of the VNet %q; choose an address in one", a, segment.Alias)
+	case len(segment.Subnets[i].DHCP) == 0:
+		v.Refuse("DHCP gives out a fixed address, and %s has none; add a range to its dhcp_ranges", segment.Subnets[i].Prefix)
+	case a == segment.Subnets[i].Gateway:
 		v.Refuse("%s is the gateway's address; choose another", a)
 	default:
-		t.claim(v, "address", hostIn(on.Subnets[i].Prefix, v).String())
+		t.requireUnique(v, "address", readHostAddress(segment.Subnets[i].Prefix, v).String())
 	}
 }

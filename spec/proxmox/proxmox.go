@@ -6,17 +6,13 @@
 package proxmox
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
+	"paddock/internal/config/extension"
 	"paddock/internal/config/yamlfile"
-	"paddock/internal/gateway/allowlist"
-	"paddock/internal/isolation/profile"
 	"paddock/spec"
 )
 
@@ -34,7 +30,7 @@ func Is(path string) bool {
 	}
 	var origin spec.Origin
 	if content, err := yamlfile.ReadFile(path); err == nil {
-		_, _ = yamlfile.ParseNumbered(content, &origin, nil) // whichever loader gets the file reports this
+		_, _ = yamlfile.ParseNumbered(content, &origin, nil) // The loader that gets the file reports any error.
 	}
 	return origin.Lines["vms_config"]+origin.Lines["sdn_config"] > 0 && origin.Lines["services"] == 0
 }
@@ -44,8 +40,8 @@ type Source struct {
 	// Path is the file to read. If Content is set, Path only names it in messages.
 	Path    string
 	Content []byte
-	// Dir is what a relative Path is relative to, and what paths in Content
-	// are. Empty means the working directory.
+	// Dir is the directory that a relative Path, and the paths in Content,
+	// start from. Empty means the working directory.
 	Dir string
 }
 
@@ -56,48 +52,42 @@ func Load(src Source) (*spec.Spec, error) {
 	if err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
 	}
-	documents, err := yamlfile.ParseNumbered(content, &s.Origin, asWritten)
+	documents, err := yamlfile.ParseNumbered(content, &s.Origin, yamlfile.KeepAsText)
+	if err != nil {
+		return nil, err
+	}
+	document, err := yamlfile.OnlyDocument(documents, &s.Origin, "a Proxmox config")
 	if err != nil {
 		return nil, err
 	}
 	var model any
-	if len(documents) > 1 {
-		return nil, s.Origin.Refuse(spec.Problem{Line: documents[1].Line, Message: "a Proxmox config has one document; remove the ---"})
-	} else if len(documents) == 1 {
-		if err := documents[0].Decode(&model); err != nil {
-			return nil, s.Origin.Refuse(spec.Problem{Line: 1, Message: err.Error()})
-		}
+	if err := document.Decode(&model); err != nil {
+		return nil, s.Origin.Refuse(spec.Problem{Line: 1, Message: err.Error()})
 	}
 	if _, hasKeys := model.(map[string]any); !hasKeys {
-		return nil, s.Origin.Refuse(spec.Problem{Message: `a Proxmox config holds named keys and their values; start it with "vms_config:"`})
+		const message = `a Proxmox config holds named keys and their values; start it with "vms_config:"`
+		return nil, s.Origin.Refuse(spec.Problem{Message: message})
 	}
-	t := translator{Spec: s, dir: dir, taken: map[string]string{}}
+	t := translator{Spec: s, dir: dir, firstUse: map[string]string{}}
 	t.translate(yamlfile.Value{Origin: &s.Origin, Data: model}.Object())
 	if err := s.Origin.Refuse(s.Origin.Refused...); err != nil {
 		return nil, err
 	}
-	maps.Copy(s.Origin.Keys, map[string]string{"services": "vms_config", "networks": "sdn_config", "x-paddock.instance_pool_id": "instance_pool_id"})
+	s.Origin.Keys["services"] = "vms_config"
+	s.Origin.Keys["networks"] = "sdn_config"
+	s.Origin.Keys["x-paddock.instance_pool_id"] = "instance_pool_id"
 	return s, nil
 }
 
-// read returns the config, and the absolute folder that its paths start from.
+// read returns the config, and the absolute directory that its paths start from.
 func (src Source) read() (content []byte, dir string, err error) {
-	if dir, err = filepath.Abs(src.Dir); err != nil || src.Content != nil {
+	dir, err = filepath.Abs(src.Dir)
+	if err != nil || src.Content != nil {
 		return src.Content, dir, err
 	}
-	file := src.Path
-	if !filepath.IsAbs(file) {
-		file = filepath.Join(dir, file)
-	}
+	file := yamlfile.Resolve(dir, src.Path)
 	content, err = yamlfile.ReadFile(file)
 	return content, filepath.Dir(file), err
-}
-
-// asWritten keeps a name such as 007 or 1.10 from being read as a number.
-func asWritten(_ string, n *yaml.Node) {
-	if n.Tag != "!!null" {
-		n.Tag = "!!str"
-	}
 }
 
 // A translator fills a Spec from a config.
@@ -106,78 +96,50 @@ type translator struct {
 	dir string
 	// vnets counts the Networks, at the start of the list, that sdn_config makes.
 	vnets int
-	// taken gives the key that first used each name, alias, MAC and address.
-	taken map[string]string
+	// firstUse has the key that first used each name, alias, MAC and address.
+	firstUse map[string]string
 }
 
-// connectionKeys were part of the plugin's model once.
-const connectionKeys = "host port user user_realm password node verify_tls image_storage"
+// connectionKeys name a server. Old versions of the plugin had them in the config.
+var connectionKeys = []string{"host", "port", "user", "user_realm", "password", "node", "verify_tls", "image_storage"}
 
 func (t *translator) translate(top yamlfile.Object) {
 	if version := top.Get("version"); version.Data != nil && version.Data != "1" {
 		version.Refuse("this Paddock reads only version 1; write that, or use a newer Paddock")
 	}
-	for name := range strings.FieldsSeq(connectionKeys) {
+	for _, name := range connectionKeys {
 		if top.Has(name) {
 			top.Get(name).Refuse("a config names no server; remove this key, and set the PROXMOX_* variables or PROXMOX_CONFIG_FILE")
 		}
 	}
 	if top.Has("services") {
-		top.Get("services").Refuse("this key belongs in a compose file, whose name must not end in proxmox.yaml; rename the file, or use vms_config")
+		top.Get("services").Refuse(
+			"this key belongs in a compose file, whose name must not end in proxmox.yaml; rename the file, or use vms_config")
 	}
-	t.Pool = yamlfile.Pool(top.Get("instance_pool_id"))
-	t.policy(top.Get("x-paddock").Object())
-	t.sdn(top)
-	t.vms(top)
+	t.Pool = extension.ReadPool(top.Get("instance_pool_id"))
+	extension.Proxmox.ReadSandbox(top.Get(extension.Key)).Apply(t.Spec)
+	t.readSDN(top)
+	t.readVMs(top)
 	for _, name := range top.Names() {
 		// Other extensions are a place for anchors, but a misspelt policy must not pass as one.
-		if rest, is := strings.CutPrefix(name, "x-"); is && !strings.HasPrefix(strings.ToLower(rest), "pad") {
-			top.Get(name)
+		if rest, isExtension := strings.CutPrefix(name, "x-"); isExtension && !strings.HasPrefix(strings.ToLower(rest), "pad") {
+			top.Get(name) // Reading the key accepts it.
 		}
 	}
-	top.Done("unknown key; the keys here are instance_pool_id, sdn_config, version, vms_config, x-paddock")
+	top.RefuseUnread("unknown key; the keys here are instance_pool_id, sdn_config, version, vms_config, x-paddock")
 }
 
-func (t *translator) policy(own yamlfile.Object) {
-	t.Allow, t.SetupAllow = rules(own, "allow"), rules(own, "setup_allow")
-	required := own.Get("profile")
-	if t.Profile = required.Text(); t.Profile != "" {
-		if _, err := profile.Parse(t.Profile); err != nil {
-			required.Refuse("%v", err)
-		}
+// requireUnique refuses v if an earlier key has the same text for the same kind of thing, such as "MAC".
+func (t *translator) requireUnique(v yamlfile.Value, kind, text string) {
+	id := kind + " " + text
+	if first, used := t.firstUse[id]; used {
+		v.Refuse("%s has the %s %q already; give each its own", first, kind, text)
+		return
 	}
-	yamlfile.Tooling(own, t.Spec)
-	own.Close()
+	t.firstUse[id] = v.Key
 }
 
-// rules is nil only if the key is missing, so a key that is left empty allows nothing.
-func rules(own yamlfile.Object, name string) []string {
-	items, texts := own.Get(name).Items(), []string{}
-	if !own.Has(name) {
-		return nil
-	}
-	for _, item := range items {
-		text, isText := item.Data.(string)
-		if !isText {
-			item.Refuse("this is not text; write each host in quotes, with no space before its port")
-		} else if _, err := allowlist.Parse(text); err != nil {
-			item.Refuse("%v", err)
-		}
-		texts = append(texts, text)
-	}
-	return texts
-}
-
-// claim refuses v if an earlier key has the same thing of this kind.
-func (t *translator) claim(v yamlfile.Value, kind, thing string) {
-	if first, taken := t.taken[kind+" "+thing]; taken {
-		v.Refuse("%s has the %s %q already; give each its own", first, kind, thing)
-	} else {
-		t.taken[kind+" "+thing] = v.Key
-	}
-}
-
-// required returns a key that must have a value, such as the example.
+// required returns the value of a key, and refuses a missing one with a message that shows the example.
 func required(o yamlfile.Object, name, example string) yamlfile.Value {
 	v := o.Get(name)
 	if v.Data == nil {

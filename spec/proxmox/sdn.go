@@ -12,17 +12,20 @@ import (
 
 const (
 	maxVNets = 10
-	maxAlias = 256
+	maxAlias = 256 // characters
 )
 
-func (t *translator) sdn(top yamlfile.Object) {
+// readSDN reads the networks. A missing sdn_config means "auto", and null means no network.
+func (t *translator) readSDN(top yamlfile.Object) {
 	config := top.Get("sdn_config")
-	if _, isText := config.Data.(string); !top.Has("sdn_config") || config.Data == "auto" {
+	_, isText := config.Data.(string)
+	switch {
+	case !top.Has("sdn_config") || config.Data == "auto":
 		t.addNetwork(config, spec.Network{Name: "default", Open: true})
-	} else if isText {
+	case isText:
 		config.Refuse("this must be auto, null, or hold vnet_configs")
-	} else if config.Data != nil {
-		t.zone(config.Object())
+	case config.Data != nil:
+		t.readZone(config.Object())
 	}
 	t.vnets = len(t.Networks)
 }
@@ -32,10 +35,12 @@ func (t *translator) addNetwork(from yamlfile.Value, n spec.Network) {
 	t.Origin.Keys["networks."+n.Name] = from.Key
 }
 
-func (t *translator) zone(config yamlfile.Object) {
-	list, ipam := config.Get("vnet_configs"), config.Get("use_pve_ipam_dnsnmasq")
-	config.Close()
-	vnets, z := list.Items(), zone{dhcp: ipam.Switch(true)}
+func (t *translator) readZone(config yamlfile.Object) {
+	list := config.Get("vnet_configs")
+	ipam := config.Get("use_pve_ipam_dnsnmasq") // The plugin spells it so.
+	config.RefuseUnknown()
+	vnets := list.NumberedList()
+	z := zone{dhcp: ipam.BoolOr(true)}
 	if len(vnets) == 0 || len(vnets) > maxVNets {
 		list.Refuse("there are %d VNets; list 1 to %d, or write \"sdn_config: null\" for none", len(vnets), maxVNets)
 		vnets = vnets[:min(len(vnets), maxVNets)]
@@ -47,13 +52,14 @@ func (t *translator) zone(config yamlfile.Object) {
 		if utf8.RuneCountInString(n.Segment.Alias) > maxAlias {
 			alias.Refuse("Proxmox allows an alias %d characters; shorten it", maxAlias)
 		} else if n.Segment.Alias != "" {
-			t.claim(alias, "alias", n.Segment.Alias)
+			t.requireUnique(alias, "alias", n.Segment.Alias)
 		}
-		for _, item := range vnet.Get("subnets").Items() {
-			subnet := z.subnet(item.Object())
-			n.Segment.Subnets, n.Open = append(n.Segment.Subnets, subnet), n.Open || subnet.Open
+		for _, item := range vnet.Get("subnets").NumberedList() {
+			subnet := z.readSubnet(item.Object())
+			n.Segment.Subnets = append(n.Segment.Subnets, subnet)
+			n.Open = n.Open || subnet.Open
 		}
-		vnet.Close()
+		vnet.RefuseUnknown()
 		t.addNetwork(item, n)
 	}
 	if z.dhcp && !z.hasRange && len(vnets) > 0 {
@@ -67,17 +73,20 @@ type zone struct {
 	prefixes       []netip.Prefix
 }
 
-func (z *zone) subnet(o yamlfile.Object) spec.Subnet {
-	s := spec.Subnet{Prefix: z.prefix(required(o, "cidr", "10.5.0.0/24")), Open: required(o, "snat", "false").Switch(false)}
-	s.Gateway = hostIn(s.Prefix, required(o, "gateway", "10.5.0.1"))
-	for _, item := range required(o, "dhcp_ranges", "[]").Items() {
+func (z *zone) readSubnet(o yamlfile.Object) spec.Subnet {
+	s := spec.Subnet{Prefix: z.readPrefix(required(o, "cidr", "10.5.0.0/24")), Open: required(o, "snat", "false").BoolOr(false)}
+	s.Gateway = readHostAddress(s.Prefix, required(o, "gateway", "10.5.0.1"))
+	for _, item := range required(o, "dhcp_ranges", "[]").NumberedList() {
 		ends := item.Object()
-		first, last := hostIn(s.Prefix, required(ends, "start", "10.5.0.50")), hostIn(s.Prefix, required(ends, "end", "10.5.0.100"))
-		ends.Close()
-		switch z.hasRange = true; {
+		first := readHostAddress(s.Prefix, required(ends, "start", "10.5.0.50"))
+		last := readHostAddress(s.Prefix, required(ends, "end", "10.5.0.100"))
+		ends.RefuseUnknown()
+		z.hasRange = true
+		switch {
 		case !z.dhcp:
 			item.Refuse("nothing serves DHCP when use_pve_ipam_dnsnmasq is false; remove the range, or set that to true")
 		case !first.IsValid() || !last.IsValid():
+			// The address has been refused already.
 		case last.Less(first):
 			item.Refuse("the range ends before it starts; swap %s and %s", first, last)
 		case slices.ContainsFunc(s.DHCP, func(r [2]netip.Addr) bool { return !r[1].Less(first) && !last.Less(r[0]) }):
@@ -85,14 +94,15 @@ func (z *zone) subnet(o yamlfile.Object) spec.Subnet {
 		}
 		s.DHCP = append(s.DHCP, [2]netip.Addr{first, last})
 	}
-	o.Close()
+	o.RefuseUnknown()
 	return s
 }
 
-// prefix returns the zero Prefix for what is not a subnet.
-func (z *zone) prefix(v yamlfile.Value) netip.Prefix {
+// readPrefix returns the zero Prefix for what is not a subnet.
+func (z *zone) readPrefix(v yamlfile.Value) netip.Prefix {
 	p, err := netip.ParsePrefix(v.Text())
-	switch other := slices.IndexFunc(z.prefixes, p.Overlaps); {
+	other := slices.IndexFunc(z.prefixes, p.Overlaps)
+	switch {
 	case v.Data == nil:
 	case err != nil || !p.Addr().Is4() || p.Bits() > 30:
 		v.Refuse("%q is not an IPv4 subnet with room for a gateway and a VM; write one such as 10.5.0.0/24", v.Text())
@@ -107,8 +117,8 @@ func (z *zone) prefix(v yamlfile.Value) netip.Prefix {
 	return p.Masked()
 }
 
-// address returns the zero Addr for what is missing or not an IPv4 address.
-func address(v yamlfile.Value) netip.Addr {
+// readAddress returns the zero Addr for what is missing or not an IPv4 address.
+func readAddress(v yamlfile.Value) netip.Addr {
 	a, _ := netip.ParseAddr(v.Text())
 	if v.Data != nil && !a.Is4() {
 		v.Refuse("%q is not an IPv4 address; write one such as 10.5.0.10", v.Text())
@@ -117,9 +127,9 @@ func address(v yamlfile.Value) netip.Addr {
 	return a
 }
 
-// hostIn reads an address that a machine in the subnet can have.
-func hostIn(subnet netip.Prefix, v yamlfile.Value) netip.Addr {
-	a := address(v)
+// readHostAddress reads an address that a machine in the subnet can have.
+func readHostAddress(subnet netip.Prefix, v yamlfile.Value) netip.Addr {
+	a := readAddress(v)
 	switch {
 	case !a.IsValid() || !subnet.IsValid():
 	case !subnet.Contains(a):

@@ -11,18 +11,21 @@ import (
 
 const clusterOnly = "it applies to a cluster"
 
-// offCluster calls read for keys that a cluster takes as they are written. So
-// what read refuses or notes holds only for the other backends.
+// offCluster calls read, which interprets keys that a cluster is given as they are written.
+// The refusals and notes that read records are moved to the lists that hold only on other backends.
 func (t *translator) offCluster(read func()) {
 	o := &t.Origin
-	refused, notes := len(o.Refused), len(o.Notes)
+	refusedBefore := len(o.Refused)
+	notesBefore := len(o.Notes)
 	read()
-	t.Cluster.Needed, o.Refused = slices.Concat(t.Cluster.Needed, o.Refused[refused:]), o.Refused[:refused]
-	t.Cluster.Ignored, o.Notes = slices.Concat(t.Cluster.Ignored, o.Notes[notes:]), o.Notes[:notes]
+	t.Cluster.Needed = slices.Concat(t.Cluster.Needed, o.Refused[refusedBefore:])
+	t.Cluster.Ignored = slices.Concat(t.Cluster.Ignored, o.Notes[notesBefore:])
+	o.Refused = o.Refused[:refusedBefore]
+	o.Notes = o.Notes[:notesBefore]
 }
 
-// cluster reads the keys at the top of the file that are about Kubernetes objects.
-func (t *translator) cluster(top object, name string) {
+// readCluster reads the keys at the top of the file that are about Kubernetes objects.
+func (t *translator) readCluster(top object, name string) {
 	c := &t.Cluster
 	*c = spec.Cluster{
 		Labels: top.Get("labels").Object().TextMap(), Annotations: top.Get("annotations").Object().TextMap(),
@@ -32,10 +35,11 @@ func (t *translator) cluster(top object, name string) {
 	maps.Copy(c.Values, top.Fields)
 	c.Values["services"] = map[string]any{}
 
-	t.everyPod = map[string]any{"automountServiceAccountToken": top.Get("automountServiceAccountToken").Flag()}
-	top.Pass("imagePullSecrets serviceAccountName", t.everyPod)
-	if create := top.Get("serviceAccountCreate"); create.Flag() {
-		if c.Account = top.Get("serviceAccountName").Text(); c.Account == "" {
+	t.everyPod = map[string]any{"automountServiceAccountToken": top.Get("automountServiceAccountToken").Bool()}
+	top.CopyTo(t.everyPod, "imagePullSecrets", "serviceAccountName")
+	if create := top.Get("serviceAccountCreate"); create.Bool() {
+		c.Account = top.Get("serviceAccountName").Text()
+		if c.Account == "" {
 			create.Refuse("this needs serviceAccountName beside it")
 		}
 	}
@@ -48,17 +52,17 @@ func (t *translator) cluster(top object, name string) {
 		c.Resources = append(c.Resources, text)
 	}
 	t.offCluster(func() {
-		top.Ignore("annotations labels imagePullSecrets serviceAccountName serviceAccountCreate", clusterOnly)
-		needsCluster(top, "automountServiceAccountToken additionalResources")
+		top.Ignore(clusterOnly, "annotations", "labels", "imagePullSecrets", "serviceAccountName", "serviceAccountCreate")
+		refuseClusterKeys(top, "automountServiceAccountToken", "additionalResources")
 	})
 }
 
-// place says on which nodes, and in which runtime, a box of this service runs.
-func (t *translator) place(b *spec.Box, service object) {
+// readPlacement reads on which nodes, and in which runtime, a box of this service runs.
+func (t *translator) readPlacement(b *spec.Box, service object) {
 	pod := t.Cluster.Pods[b.Name].Spec
 	if class := service.Get("runtimeClassName"); class.Stated() {
 		pod["runtimeClassName"] = class.Text()
 	}
-	service.Pass("tolerations nodeSelector", pod)
-	t.offCluster(func() { service.Ignore("tolerations nodeSelector", clusterOnly) })
+	service.CopyTo(pod, "tolerations", "nodeSelector")
+	t.offCluster(func() { service.Ignore(clusterOnly, "tolerations", "nodeSelector") })
 }

@@ -14,23 +14,28 @@ import (
 // readiness probe may fail any number of times.
 const readyTime = 10 * time.Minute
 
-// probes leaves to the kubelet what Paddock cannot check itself. Its own checks notice readiness sooner.
-func (t *translator) probes(b *spec.Box, service object) {
-	native := t.Cluster.Pods[b.Name].Container
-	service.Pass("livenessProbe", native)
+// readProbes turns a readiness probe into a health check of Paddock's, which notices readiness sooner.
+// A probe that Paddock cannot run itself is left to the kubelet.
+func (t *translator) readProbes(b *spec.Box, service object) {
+	container := t.Cluster.Pods[b.Name].Container
+	service.CopyTo(container, "livenessProbe")
 	t.offCluster(func() {
-		service.Ignore("livenessProbe", "a box that stops is reported, since a restart would hide lost state")
-		if probe, before := service.Get("readinessProbe"), len(t.Origin.Refused); probe.Stated() {
-			if health := readiness(probe.Object()); len(t.Origin.Refused) == before {
-				b.Health = health
-			} else {
-				service.Pass("readinessProbe", native)
-			}
+		service.Ignore("a box that stops is reported, since a restart would hide lost state", "livenessProbe")
+		probe := service.Get("readinessProbe")
+		if !probe.Stated() {
+			return
 		}
+		refusedBefore := len(t.Origin.Refused)
+		health := readReadiness(probe.Object())
+		if len(t.Origin.Refused) > refusedBefore {
+			service.CopyTo(container, "readinessProbe")
+			return
+		}
+		b.Health = health
 	})
 }
 
-func readiness(probe object) *spec.Health {
+func readReadiness(probe object) *spec.Health {
 	seconds := func(name string) time.Duration {
 		return time.Duration(probe.Get(name).Number(math.MaxInt32)) * time.Second
 	}
@@ -38,11 +43,13 @@ func readiness(probe object) *spec.Health {
 		Delay: seconds("initialDelaySeconds"), Interval: cmp.Or(seconds("periodSeconds"), 10*time.Second),
 		Timeout: cmp.Or(seconds("timeoutSeconds"), time.Second), StartPeriod: readyTime, Retries: 1,
 	}
-	probe.Get("failureThreshold").Number(math.MaxInt32)
+	probe.Get("failureThreshold").Number(math.MaxInt32) // Only the type is checked; see readyTime.
 	if successes := probe.Get("successThreshold"); successes.Number(math.MaxInt32) > 1 {
 		successes.Note("ignored: one success is enough")
 	}
-	exec, tcp, http := probe.Get("exec").Object(), probe.Get("tcpSocket").Object(), probe.Get("httpGet").Object()
+	exec := probe.Get("exec").Object()
+	tcp := probe.Get("tcpSocket").Object()
+	http := probe.Get("httpGet").Object()
 	switch {
 	case exec.Stated():
 		h.Command = exec.Get("command").Texts()
@@ -60,7 +67,7 @@ func readiness(probe object) *spec.Health {
 		probe.Refuse("a probe needs exec.command, tcpSocket or httpGet")
 	}
 	for _, o := range []object{exec, tcp, http, probe} {
-		o.Done(unknownKey)
+		o.RefuseUnread(unknownKey)
 	}
 	return h
 }

@@ -7,8 +7,9 @@ import (
 	"paddock/spec"
 )
 
-// mounts reads both forms of volume. Kubernetes never fills one from the image.
-func (t *translator) mounts(b *spec.Box, service object) {
+// readMounts reads both forms of volume: the chart's "NAME:PATH", and a Kubernetes volume.
+// Kubernetes never fills a volume from the image.
+func (t *translator) readMounts(b *spec.Box, service object) {
 	var native []value
 	for _, item := range service.Get("volumes").List() {
 		if short, ok := item.Data.(string); ok {
@@ -26,39 +27,49 @@ func (t *translator) mounts(b *spec.Box, service object) {
 	for _, item := range native {
 		volumes = append(volumes, item.Data)
 	}
-	if service.Pass("volumeMounts", pod.Container); volumes != nil {
+	service.CopyTo(pod.Container, "volumeMounts")
+	if volumes != nil {
 		pod.Spec["volumes"] = volumes
 	}
-	t.offCluster(func() { emptyDirs(b, native, service) })
+	t.offCluster(func() { readEmptyDirs(b, native, service) })
 }
 
-// emptyDirs reads the one kind of Kubernetes volume that needs no cluster.
-func emptyDirs(b *spec.Box, volumes []value, service object) {
-	own := map[string]spec.Mount{}
+// readEmptyDirs reads the one kind of Kubernetes volume that needs no cluster.
+func readEmptyDirs(b *spec.Box, volumes []value, service object) {
+	byName := map[string]spec.Mount{}
 	for _, item := range volumes {
 		volume := item.Object()
-		empty, mount := volume.Get("emptyDir").Object(), spec.Mount{Kind: spec.MountVolume, NoCopy: true}
-		if size := empty.Get("sizeLimit"); empty.Get("medium").Text() == "Memory" {
-			if mount = (spec.Mount{Kind: spec.MountTmpfs, Options: []string{"exec"}}); size.Stated() {
-				mount.Options = append(mount.Options, fmt.Sprint("size=", quantity(size).Value()))
-			}
-		} else {
-			needsCluster(empty, "sizeLimit")
-		}
-		own[volume.Get("name").Text()] = mount
-		empty.Done(unknownKey)
-		volume.Done(unknownKey)
+		mount := readEmptyDir(volume.Get("emptyDir").Object())
+		byName[volume.Get("name").Text()] = mount
+		volume.RefuseUnread(unknownKey)
 	}
 	mounted := map[string]bool{}
 	for _, item := range service.Get("volumeMounts").List() {
 		o := item.Object()
 		name := o.Get("name")
-		mount, declared := own[name.Text()]
+		mount, declared := byName[name.Text()]
 		if !declared || mounted[name.Text()] {
 			name.Refuse("%q must be an emptyDir among this service's volumes, and be mounted once", name.Text())
 		}
-		mount.Target, mount.ReadOnly, mounted[name.Text()] = o.Get("mountPath").Text(), o.Get("readOnly").Flag(), true
+		mounted[name.Text()] = true
+		mount.Target = o.Get("mountPath").Text()
+		mount.ReadOnly = o.Get("readOnly").Bool()
 		b.Mounts = append(b.Mounts, mount)
-		o.Done(unknownKey)
+		o.RefuseUnread(unknownKey)
 	}
+}
+
+// readEmptyDir returns the mount for an emptyDir, without its target.
+func readEmptyDir(o object) spec.Mount {
+	mount := spec.Mount{Kind: spec.MountVolume, NoCopy: true}
+	if o.Get("medium").Text() == "Memory" {
+		mount = spec.Mount{Kind: spec.MountTmpfs, Options: []string{"exec"}}
+		if size := o.Get("sizeLimit"); size.Stated() {
+			mount.Options = append(mount.Options, fmt.Sprint("size=", readQuantity(size).Value()))
+		}
+	} else {
+		refuseClusterKeys(o, "sizeLimit")
+	}
+	o.RefuseUnread(unknownKey)
+	return mount
 }

@@ -1,8 +1,6 @@
 package values
 
 import (
-	"strings"
-
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"paddock/internal/config/yamlfile"
@@ -15,7 +13,8 @@ type (
 
 const unknownKey = "the chart has no such key, or only a cluster can honour it; check its spelling, or remove it"
 
-func quantity(v value) *resource.Quantity {
+// readQuantity reads an amount in the notation of Kubernetes. A missing value is zero.
+func readQuantity(v value) *resource.Quantity {
 	q, err := resource.ParseQuantity(v.Text())
 	if v.Data != nil && (err != nil || q.Sign() < 0) {
 		v.Refuse("%q is not a quantity; write one such as 500m, 2 or 512Mi", v.Text())
@@ -24,8 +23,9 @@ func quantity(v value) *resource.Quantity {
 	return &q
 }
 
-func needsCluster(o object, names string) {
-	for name := range strings.FieldsSeq(names) {
+// refuseClusterKeys refuses each of the named keys that is stated. It is for use within offCluster.
+func refuseClusterKeys(o object, names ...string) {
+	for _, name := range names {
 		if v := o.Get(name); v.Stated() {
 			v.Refuse("only a Kubernetes cluster can honour this; remove it to run the file here")
 		}

@@ -3,7 +3,7 @@
 //
 // Every key is carried into the spec, noted as harmless, or recorded as refused
 // with its line. What only Kubernetes understands goes to Spec.Cluster.
-// As under that chart, a file that allows nothing gives no way out.
+// As under that chart, a file that allows nothing lets no box reach the outside.
 package values
 
 import (
@@ -15,6 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"paddock/internal/config/extension"
 	"paddock/internal/config/yamlfile"
 	"paddock/spec"
 )
@@ -29,21 +30,20 @@ func Is(path string) bool {
 // Load returns the spec in the file at path, which is relative to dir. An error is a *spec.Error.
 func Load(dir, path string) (*spec.Spec, error) {
 	s := &spec.Spec{Origin: spec.Origin{File: path, Keys: map[string]string{}}}
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(dir, path)
-	}
-	content, err := yamlfile.ReadFile(path)
+	content, err := yamlfile.ReadFile(yamlfile.Resolve(dir, path))
 	if err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Message: err.Error()})
 	}
-	documents, err := yamlfile.Parse(content, &s.Origin, asHelmReads)
+	documents, err := yamlfile.Parse(content, &s.Origin, resolveBooleans)
 	if err != nil {
 		return nil, err
-	} else if len(documents) > 1 {
-		return nil, s.Origin.Refuse(spec.Problem{Line: documents[1].Line, Message: "a values file has one document; remove the ---"})
 	}
-	var model any
-	if err := decode(documents, &model); err != nil {
+	document, err := yamlfile.OnlyDocument(documents, &s.Origin, "a values file")
+	if err != nil {
+		return nil, err
+	}
+	var model any // It stays nil for an empty file, which means the chart's defaults.
+	if err := document.Decode(&model); err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Line: 1, Message: err.Error()})
 	}
 	t := translator{Spec: s}
@@ -51,18 +51,16 @@ func Load(dir, path string) (*spec.Spec, error) {
 	return s, nil
 }
 
-// asHelmReads gives the bare words of YAML 1.1 their meaning.
-func asHelmReads(_ string, n *yaml.Node) {
-	if meaning, is := map[string]string{"yes": "true", "on": "true", "no": "false", "off": "false"}[strings.ToLower(n.Value)]; is && n.Style == 0 {
-		n.Tag, n.Value = "!!bool", meaning
-	}
-}
+// yaml11Booleans has the words that are booleans for Helm, which reads YAML 1.1, and text in YAML 1.2.
+var yaml11Booleans = map[string]string{"yes": "true", "on": "true", "no": "false", "off": "false"}
 
-func decode(documents []*yaml.Node, model *any) error {
-	if len(documents) == 0 {
-		return nil // an empty file means the chart's defaults
+// resolveBooleans makes booleans of the unquoted words in yaml11Booleans.
+func resolveBooleans(_ string, n *yaml.Node) {
+	meaning, isBoolean := yaml11Booleans[strings.ToLower(n.Value)]
+	if isBoolean && n.Style == 0 {
+		n.Tag = "!!bool"
+		n.Value = meaning
 	}
-	return documents[0].Decode(model)
 }
 
 // A translator fills a Spec from a values file.
@@ -70,9 +68,10 @@ type translator struct {
 	*spec.Spec
 	// prefix starts the names that the chart gives. Each sandbox has its own
 	// networks here, so it is the same in all.
-	prefix    string
-	segmented bool
-	services  int
+	prefix string
+	// hasNetworks says that the file declares networks. Otherwise all services share one.
+	hasNetworks  bool
+	serviceCount int
 	// everyPod is what the top of the file says about each pod.
 	everyPod map[string]any
 }
@@ -81,44 +80,52 @@ func (t *translator) translate(top object) {
 	global := top.Get("global").Object()
 	name := cmp.Or(global.Get("nameOverride").Text(), "agent-env")
 	t.prefix = cmp.Or(global.Get("fullnameOverride").Text(), name+"-paddock")
-	global.Done(unknownKey)
+	global.RefuseUnread(unknownKey)
 
-	t.cluster(top, name)
-	t.allowlist(top)
-	yamlfile.Own(top.Get("x-paddock").Object(), t.Spec)
+	t.readCluster(top, name)
+	t.readAllowlist(top)
+	extension.Values.ReadSandbox(top.Get(extension.Key)).Apply(t.Spec)
 	for _, name := range top.Get("networks").Object().Names() {
-		t.segmented = true
-		t.network(name)
+		t.hasNetworks = true
+		t.addNetwork(name)
 	}
-	volumes := top.Get("volumes").Object()
+	t.readVolumes(top.Get("volumes").Object())
+	t.readServices(top.Get("services").Object())
+	top.Ignore("Paddock needs no DNS server in a pod", "corednsImage", "corednsCommand", "corednsSecurityContext")
+	top.RefuseUnread(unknownKey)
+}
+
+func (t *translator) readVolumes(volumes object) {
 	for _, name := range volumes.Names() {
 		volume := volumes.Get(name).Object()
 		if claim := volume.Get("spec").Object(); claim.Stated() {
 			t.Cluster.Claims[name] = claim.Fields
 		}
-		t.offCluster(func() { volume.Ignore("spec", "a volume is a folder here") })
-		volume.Done(unknownKey)
+		t.offCluster(func() { volume.Ignore("a volume is a folder here", "spec") })
+		volume.RefuseUnread(unknownKey)
 		t.Volumes = append(t.Volumes, name)
 	}
-	services := top.Get("services").Object()
+}
+
+// readServices reads the default service, which the chart always has, and then the others by name.
+func (t *translator) readServices(services object) {
 	names := append([]string{"default"}, slices.DeleteFunc(services.Names(), func(name string) bool {
-		return name == "default" || services.Fields[name] == nil // Helm drops a null
+		return name == "default" || services.Fields[name] == nil // Helm drops a key that is null.
 	})...)
 	if len(names) > spec.MaxBoxes {
 		services.Refuse("there are %d, and the limit is %d; remove some", len(names), spec.MaxBoxes)
 		names = names[:1]
 	}
-	t.services = len(names)
+	t.serviceCount = len(names)
 	for _, name := range names {
 		service := services.Get(name).Object()
 		if name == "default" {
+			// The file's keys are merged into the chart's own values for this service.
 			merged := map[string]any{"image": "python:3.12-bookworm", "command": []any{"tail", "-f", "/dev/null"}}
 			maps.Copy(merged, service.Fields)
 			service.Fields = merged
 		}
 		t.Cluster.Values["services"].(map[string]any)[name] = service.Fields
-		t.service(name, service)
+		t.readService(name, service)
 	}
-	top.Ignore("corednsImage corednsCommand corednsSecurityContext", "Paddock needs no DNS server in a pod")
-	top.Done(unknownKey)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"paddock/internal/gateway/topology"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -41,8 +42,9 @@ func TestTheChartsDefaults(t *testing.T) {
 	s, refused := load(t, "# nothing\n")
 	same(t, "refused", refused, "")
 	same(t, "boxes", s.Boxes, []spec.Box{{
-		Name: "default", Image: "python:3.12-bookworm", Entrypoint: []string{"tail", "-f", "/dev/null"}, Hostname: "agent-env-paddock-default-0",
-		Env: map[string]string{"AGENT_ENV": "agent-env-paddock"}, Limits: spec.Limits{CPUs: 0.5, Memory: 2 << 30},
+		Name: "default", Image: "python:3.12-bookworm", Entrypoint: []string{"tail", "-f", "/dev/null"},
+		Hostname: "agent-env-paddock-default-0",
+		Env:      map[string]string{"AGENT_ENV": "agent-env-paddock"}, Limits: spec.Limits{CPUs: 0.5, Memory: 2 << 30},
 		Security: spec.Security{Runtime: "runsc"}, Health: &spec.Health{Disabled: true},
 	}})
 	for _, cleared := range []string{"null", "[]"} {
@@ -66,7 +68,8 @@ services:
     additionalDnsRecords: [site.test]
     resources: {limits: {cpu: 100m, memory: 0.2G, nvidia.com/gpu: 1}, requests: {memory: 1Mi, cpu: 0.1}}
     securityContext:
-      {runAsUser: 7, runAsGroup: 0, runAsNonRoot: yes, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [all]}}
+      {runAsUser: 7, runAsGroup: 0, runAsNonRoot: yes, allowPrivilegeEscalation: false,
+       readOnlyRootFilesystem: true, capabilities: {drop: [all]}}
     readinessProbe: {httpGet: {port: 80, path: up, scheme: HTTPS}, initialDelaySeconds: 2}
     volumes: ["shared:/s", {name: m, emptyDir: {medium: Memory, sizeLimit: 1Ki}}]
     volumeMounts: [{name: m, mountPath: /m}]
@@ -74,7 +77,8 @@ services:
 `)
 	same(t, "refused", refused, "")
 	same(t, "the box", *s.Box("web"), spec.Box{
-		Name: "web", Image: "i", Pull: spec.PullNever, Entrypoint: []string{"run", "10", "$(B)", "$(UNSET)", "8"}, WorkDir: "/w", Hostname: "f-web-0",
+		Name: "web", Image: "i", Pull: spec.PullNever, Entrypoint: []string{"run", "10", "$(B)", "$(UNSET)", "8"},
+		WorkDir: "/w", Hostname: "f-web-0",
 		Env: map[string]string{"AGENT_ENV": "f", "A": "1", "B": "10"}, User: "7:0", ReadOnly: true,
 		Limits: spec.Limits{CPUs: 0.1, Memory: 2e8, Reservation: 1 << 20},
 		Security: spec.Security{
@@ -82,28 +86,36 @@ services:
 		},
 		Networks: []spec.Attachment{{Network: "default", Aliases: []string{"site.test", "f-web"}}},
 		Health: &spec.Health{
-			URL: "https://localhost:80/up", Delay: 2 * time.Second, Interval: 10 * time.Second, Timeout: time.Second, StartPeriod: readyTime, Retries: 1,
+			URL: "https://localhost:80/up", Delay: 2 * time.Second, Interval: 10 * time.Second, Timeout: time.Second,
+			StartPeriod: readyTime, Retries: 1,
 		},
 		Mounts: []spec.Mount{
-			{Kind: spec.MountVolume, Source: "shared", Target: "/s", NoCopy: true}, {Kind: spec.MountTmpfs, Target: "/m", Options: []string{"exec", "size=1024"}},
+			{Kind: spec.MountVolume, Source: "shared", Target: "/s", NoCopy: true},
+			{Kind: spec.MountTmpfs, Target: "/m", Options: []string{"exec", "size=1024"}},
 		},
 		DependsOn: []spec.Dependency{{Box: "web-init-b", Condition: spec.Completed}},
 	})
-	same(t, "the order of init containers", s.Box("web-init-b").DependsOn, []spec.Dependency{{Box: "web-init-a", Condition: spec.Completed}})
+	same(t, "the order of init containers", s.Box("web-init-b").DependsOn,
+		[]spec.Dependency{{Box: "web-init-a", Condition: spec.Completed}})
 }
 
 func TestWhoReachesWhat(t *testing.T) {
-	const services = "services: {default: {networks: [a]}, x: {image: i, networks: [a]}, y: {image: i}, z: {image: i, networkIsolated: true}}\n"
-	for text, want := range map[string]string{
-		services:                       "default[default][] x[default][] y[default][] z[][]",
-		services + "networks: {a: {}}": "default[a][] x[a][] y[][] z[][]",
-		services + "networks: {a: {}}\nallowDomains: [a.test]":                                                        "default[a][a.test] x[a][a.test] y[only_y][a.test] z[][]",
-		"allowDomains: [a.test, b.test]\nallowDomainsPorts: [{port: 22, domain: a.test}, {port: 443, protocol: udp}]": "default[default][a.test b.test a.test:22 a.test:22/udp a.test:443/udp b.test:443/udp]",
-		"allowDomainsPorts: [{port: 22}]":                                                                             "default[][]",
-		"allowCIDR: [203.0.113.0/24]":                                                                                 "default[default][203.0.113.0/24:* 203.0.113.0/24:*/udp]",
-		"allowDomains: ['*']":                                                                                         "default[default][*:* *:*/udp]",
-		"allowEntities: [world]":                                                                                      "default[default][*:* *:*/udp]",
+	const services = "services: {default: {networks: [a]}, x: {image: i, networks: [a]}, " +
+		"y: {image: i}, z: {image: i, networkIsolated: true}}\n"
+	for _, c := range []struct{ text, want string }{
+		{services, "default[default][] x[default][] y[default][] z[][]"},
+		{services + "networks: {a: {}}", "default[a][] x[a][] y[][] z[][]"},
+		{services + "networks: {a: {}}\nallowDomains: [a.test]", "default[a][a.test] x[a][a.test] y[only_y][a.test] z[][]"},
+		{
+			"allowDomains: [a.test, b.test]\nallowDomainsPorts: [{port: 22, domain: a.test}, {port: 443, protocol: udp}]",
+			"default[default][a.test b.test a.test:22 a.test:22/udp a.test:443/udp b.test:443/udp]",
+		},
+		{"allowDomainsPorts: [{port: 22}]", "default[][]"},
+		{"allowCIDR: [203.0.113.0/24]", "default[default][203.0.113.0/24:* 203.0.113.0/24:*/udp]"},
+		{"allowDomains: ['*']", "default[default][*:* *:*/udp]"},
+		{"allowEntities: [world]", "default[default][*:* *:*/udp]"},
 	} {
+		text, want := c.text, c.want
 		s, refused := load(t, text)
 		plan, _ := topology.Lay(s, topology.Options{})
 		var got []string
@@ -117,6 +129,12 @@ func TestWhoReachesWhat(t *testing.T) {
 		}
 		same(t, text, refused+strings.Join(got, " "), want)
 	}
+}
+
+func TestPaddocksOwnKeys(t *testing.T) {
+	s, refused := load(t, "allowDomains: [a.test]\nx-paddock: {setup_allow: [b.test], profile: N1, warm: no}\n---\n")
+	same(t, "refused", refused, "")
+	same(t, "the settings", []any{s.Allow, s.SetupAllow, s.Profile, s.Cold}, []any{[]string{"a.test"}, []string{"b.test"}, "N1", true})
 }
 
 func TestRefusals(t *testing.T) {
@@ -155,7 +173,7 @@ func TestRefusals(t *testing.T) {
 func TestCorpus(t *testing.T) {
 	files, _ := filepath.Glob("../../../shared/corpus/helm-values/*/values.yaml")
 	if files == nil {
-		t.Skip("the corpus is not beside the checkout")
+		tier.NotApplicable(t, "the corpus is not beside the checkout")
 	}
 	// From reading the files: the key that only a cluster or their own chart can honour.
 	refusals := map[string]string{

@@ -1,5 +1,8 @@
-// Package schema describes Paddock's own keys to editors. The loaders do not
-// use it, and refuse more than it can express.
+// Package schema holds the JSON Schemas that describe Paddock's own keys to editors.
+// The loaders do not use them, and refuse more than a schema can express.
+//
+// "make docs" generates compose.json from the structs of package extension; see generate_test.go.
+// policy.json is edited directly, and a test compares it with the policy loader.
 package schema
 
 import "embed"

@@ -24,8 +24,9 @@ func load(t *testing.T, kind, text string) error {
 	file := filepath.Join(t.TempDir(), kind+".yaml")
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
-	} else if kind == "policy" {
-		_, err = policy.Load(file)
+	}
+	if kind == "policy" {
+		_, err := policy.Load(file)
 		return err
 	}
 	s, err := compose.Load(t.Context(), compose.Source{Path: file, Dir: filepath.Dir(file)})
@@ -36,7 +37,10 @@ func load(t *testing.T, kind, text string) error {
 }
 
 func document(t *testing.T, kind string) any {
-	text, _ := Files.ReadFile(kind + ".json")
+	text, err := Files.ReadFile(kind + ".json")
+	if err != nil {
+		t.Fatal(err)
+	}
 	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
 	if err != nil {
 		t.Fatal(err)
@@ -62,7 +66,10 @@ func TestTheSchemasHaveTheLoadersKeys(t *testing.T) {
 		{"policy", "properties", "version: 1\nzzz: 1"},
 		{"policy", "properties/forbid/items/enum", "version: 1\nforbid: [zzz]"},
 		{"policy", "properties/waivers/items/properties", waiver("waives: verify, expires: 2030-01-01, zzz: 1")},
-		{"policy", "properties/waivers/items/properties/scope/properties", waiver("waives: verify, expires: 2030-01-01, scope: {zzz: 1}")},
+		{
+			"policy", "properties/waivers/items/properties/scope/properties",
+			waiver("waives: verify, expires: 2030-01-01, scope: {zzz: 1}"),
+		},
 	} {
 		node := document(t, c.kind)
 		for step := range strings.SplitSeq(c.path, "/") {
@@ -79,10 +86,17 @@ func TestTheSchemasHaveTheLoadersKeys(t *testing.T) {
 	}
 }
 
+// useNumbers makes a decoder give numbers the type that the validator wants.
+func useNumbers(decoder *json.Decoder) *json.Decoder {
+	decoder.UseNumber()
+	return decoder
+}
+
 func TestTheSchemasAgreeWithTheLoaders(t *testing.T) {
 	for kind, texts := range map[string]map[string]bool{
 		"compose": {
-			top(`allow: [packages.example], setup_allow: ["*.a.example"], profile: T1.H1.N1, tools: [a], commands: [[ls, "*"]], warm: false, instance_pool_id: b`): true,
+			top(`allow: [packages.example], setup_allow: ["*.a.example"], profile: T1.H1.N1`): true,
+			top(`tools: [a], commands: [[ls, "*"]], warm: false, instance_pool_id: b`):        true,
 			top("allow: "): true,
 			box("allow: [a.example], disk_limit: 2g"):        true,
 			box("vm: {built_in: debian13, uefi_boot: true}"): true,
@@ -111,10 +125,12 @@ func TestTheSchemasAgreeWithTheLoaders(t *testing.T) {
 		schema := compiler.MustCompile(kind)
 		for text, valid := range texts {
 			var value any
-			if err := yaml.Unmarshal([]byte(text), &value, func(d *json.Decoder) *json.Decoder { d.UseNumber(); return d }); err != nil {
+			if err := yaml.Unmarshal([]byte(text), &value, useNumbers); err != nil {
 				t.Fatal(err)
 			}
-			if bySchema, byLoader := schema.Validate(value), load(t, kind, text); (bySchema == nil) != valid || (byLoader == nil) != valid {
+			bySchema := schema.Validate(value)
+			byLoader := load(t, kind, text)
+			if (bySchema == nil) != valid || (byLoader == nil) != valid {
 				t.Errorf("%s\nvalid: %v\nschema: %v\nloader: %v", text, valid, bySchema, byLoader)
 			}
 		}

@@ -2,25 +2,21 @@ package yamlfile
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/docker/go-units"
+
 	"paddock/spec"
 )
 
-// A Value is one part of a file. Reading it as the wrong type refuses it, and
-// gives that type's zero. A missing value reads as zero too.
+// A Value is one part of a decoded file. Reading it as the wrong type records a problem in
+// Origin.Refused, and returns that type's zero value. A missing value reads as zero too.
 type Value struct {
 	Origin *spec.Origin
 	Key    string
 	Data   any
-}
-
-// Refuse records why the value cannot be used.
-func (v Value) Refuse(format string, args ...any) {
-	v.Origin.Refused = AddProblem(v.Origin.Refused, v.Origin.Problem(v.Key, format, args...))
 }
 
 // maxProblems bounds the reasons that are given for refusing one file.
@@ -37,12 +33,26 @@ func AddProblem(problems []spec.Problem, p spec.Problem) []spec.Problem {
 	return append(problems, p)
 }
 
+// Refuse records why the value cannot be used.
+func (v Value) Refuse(format string, args ...any) {
+	v.Origin.Refused = AddProblem(v.Origin.Refused, v.Origin.Problem(v.Key, format, args...))
+}
+
+// RefuseItem records why one item of a list cannot be used, at that item's line.
+func (v Value) RefuseItem(index int, format string, args ...any) {
+	p := v.Origin.Item(v.Key, index, format, args...)
+	if numbered := itemKey(v.Key, index); v.Origin.Lines[numbered] > 0 {
+		p.Key = numbered
+	}
+	v.Origin.Refused = AddProblem(v.Origin.Refused, p)
+}
+
 // Note records something harmless that the user should know.
 func (v Value) Note(format string, args ...any) {
 	v.Origin.Notes = append(v.Origin.Notes, v.Origin.Problem(v.Key, format, args...))
 }
 
-// Stated reports whether the value says anything, as a Helm template sees it.
+// Stated reports whether the value is present, and neither empty nor false.
 func (v Value) Stated() bool {
 	switch data := v.Data.(type) {
 	case map[string]any:
@@ -53,7 +63,7 @@ func (v Value) Stated() bool {
 	return v.Data != nil && v.Data != "" && v.Data != false
 }
 
-// Text reads any single value as text.
+// Text reads any scalar as text.
 func (v Value) Text() string {
 	switch data := v.Data.(type) {
 	case nil:
@@ -67,29 +77,50 @@ func (v Value) Text() string {
 	return ""
 }
 
-// Flag reads true or false.
-func (v Value) Flag() bool {
-	switch strings.ToLower(v.Text()) {
-	case "true":
-		return true
-	case "false", "":
-	default:
-		v.Refuse("this must be true or false")
+// OneOf reads text that is either missing or one of the choices.
+func (v Value) OneOf(choices ...string) string {
+	if v.Data == nil || slices.Contains(choices, fmt.Sprint(v.Data)) {
+		return v.Text()
 	}
-	return false
+	v.Refuse("%q is not one of %s", fmt.Sprint(v.Data), strings.Join(choices, ", "))
+	return ""
 }
 
-// Number reads a whole number from 0 to most.
-func (v Value) Number(most int) int {
+// Bool reads true or false. Empty text is false.
+func (v Value) Bool() bool {
+	text := strings.ToLower(v.Text())
+	if text != "true" && text != "false" && text != "" {
+		v.Refuse("this must be true or false")
+	}
+	return text == "true"
+}
+
+// BoolOr reads true or false, in the spellings of YAML 1.1 too. A missing value gives the fallback.
+func (v Value) BoolOr(fallback bool) bool {
+	if v.Data == nil {
+		return fallback
+	}
+	switch strings.ToLower(fmt.Sprint(v.Data)) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+		return false
+	}
+	v.Refuse("this must be true or false")
+	return fallback
+}
+
+// Number reads a whole number from 0 to limit.
+func (v Value) Number(limit int) int {
 	n, err := strconv.Atoi(v.Text())
-	if v.Data != nil && (err != nil || n < 0 || n > most) {
-		v.Refuse("this must be a whole number from 0 to %d", most)
+	if v.Data != nil && (err != nil || n < 0 || n > limit) {
+		v.Refuse("this must be a whole number from 0 to %d", limit)
 		return 0
 	}
 	return n
 }
 
-// Port reads a port's number.
+// Port reads a port's number. It refuses a missing value.
 func (v Value) Port() uint16 {
 	n, err := strconv.ParseUint(v.Text(), 10, 16)
 	if err != nil || n == 0 {
@@ -99,6 +130,17 @@ func (v Value) Port() uint16 {
 	return uint16(n)
 }
 
+// Size reads a positive number of bytes in Docker's notation, such as 512m. It refuses a missing value.
+func (v Value) Size() int64 {
+	text := fmt.Sprint(v.Data)
+	size, err := units.RAMInBytes(text)
+	if err != nil || size <= 0 {
+		v.Refuse("%q is not a size; write one such as 512m or 10g", text)
+		return 0
+	}
+	return size
+}
+
 // List returns the items of a list, which share its key.
 func (v Value) List() (items []Value) {
 	list, ok := v.Data.([]any)
@@ -106,13 +148,13 @@ func (v Value) List() (items []Value) {
 		v.Refuse("this must be a list, such as [a, b]")
 	}
 	for _, item := range list {
-		items = append(items, Value{v.Origin, v.Key, item})
+		items = append(items, Value{Origin: v.Origin, Key: v.Key, Data: item})
 	}
 	return items
 }
 
-// Items is List for a file that ParseNumbered read: each item has a key of its own.
-func (v Value) Items() []Value {
+// NumberedList is List for a file that ParseNumbered read: each item has a key of its own.
+func (v Value) NumberedList() []Value {
 	items := v.List()
 	for i := range items {
 		items[i].Key = itemKey(v.Key, i)
@@ -120,106 +162,10 @@ func (v Value) Items() []Value {
 	return items
 }
 
-// Texts reads a list of text. It returns nil for an empty one.
+// Texts reads a list of text. It returns nil for an empty list.
 func (v Value) Texts() (texts []string) {
 	for _, item := range v.List() {
 		texts = append(texts, item.Text())
 	}
 	return texts
-}
-
-// An Object remembers which of its keys were read, so that Done can refuse the rest.
-type Object struct {
-	Value
-	Fields map[string]any
-	read   map[string]bool
-}
-
-// Object reads keys and their values.
-func (v Value) Object() Object {
-	fields, ok := v.Data.(map[string]any)
-	if !ok && v.Data != nil {
-		v.Refuse("this must hold keys and their values, indented below it")
-	}
-	return Object{v, fields, map[string]bool{}}
-}
-
-// Names returns the keys, sorted.
-func (o Object) Names() []string { return slices.Sorted(maps.Keys(o.Fields)) }
-
-// Get returns the value of a key, and marks it as read.
-func (o Object) Get(name string) Value {
-	o.read[name] = true
-	return Value{o.Origin, strings.TrimPrefix(o.Key+"."+name, "."), o.Fields[name]}
-}
-
-// Ignore notes each of the named keys that is stated.
-func (o Object) Ignore(names, why string) {
-	for name := range strings.FieldsSeq(names) {
-		if v := o.Get(name); v.Stated() {
-			v.Note("ignored: %s", why)
-		}
-	}
-}
-
-// Pass copies the named keys, if they are stated, for a cluster to read.
-func (o Object) Pass(names string, to map[string]any) {
-	for name := range strings.FieldsSeq(names) {
-		if v := o.Get(name); v.Stated() {
-			to[name] = v.Data
-		}
-	}
-}
-
-// TextMap returns an object's values as text.
-func (o Object) TextMap() map[string]string {
-	texts := map[string]string{}
-	for _, name := range o.Names() {
-		texts[name] = o.Get(name).Text()
-	}
-	return texts
-}
-
-// Has reports whether the key is there, even as null.
-func (o Object) Has(name string) bool {
-	_, has := o.Fields[name]
-	return has
-}
-
-// Done refuses every key that was not read.
-func (o Object) Done(why string) {
-	for _, name := range o.Names() {
-		if !o.read[name] {
-			o.Get(name).Refuse("%s", why)
-		}
-	}
-}
-
-// Close refuses every key that was not read, and names those that were.
-func (o Object) Close() {
-	o.Done("unknown key; the keys here are " + strings.Join(slices.Sorted(maps.Keys(o.read)), ", "))
-}
-
-// Switch reads true or false, in the spellings of YAML 1.1 too.
-func (v Value) Switch(missing bool) bool {
-	if v.Data == nil {
-		return missing
-	}
-	switch strings.ToLower(fmt.Sprint(v.Data)) {
-	case "true", "yes", "on":
-		return true
-	case "false", "no", "off":
-		return false
-	}
-	v.Refuse("this must be true or false")
-	return missing
-}
-
-// OneOf reads text that is missing, or else one of the choices.
-func (v Value) OneOf(choices ...string) string {
-	if v.Data == nil || slices.Contains(choices, fmt.Sprint(v.Data)) {
-		return v.Text()
-	}
-	v.Refuse("%q is not one of %s", fmt.Sprint(v.Data), strings.Join(choices, ", "))
-	return ""
 }
