@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"paddock/internal/gateway/allowlist"
 	"paddock/internal/isolation/profile"
@@ -20,14 +21,14 @@ type Request struct {
 	Image string
 }
 
-// Advice is a profile, and why.
+// Advice is a recommended profile, with the reasons for it.
 type Advice struct {
 	Version int `json:"version"`
-	// Profile is as "T0.H1.N2", or "T2" alone.
+	// Profile has all three levels, as in "T0.H1.N2", or is "T2" alone.
 	Profile string   `json:"profile"`
 	Answers Answers  `json:"answers"`
 	Reasons []Reason `json:"reasons"`
-	// Backends are those that give the host level.
+	// Backends lists the backends that give the host level.
 	Backends []string      `json:"backends"`
 	Notes    []string      `json:"notes"`
 	RuledOut []Combination `json:"ruled_out"`
@@ -52,8 +53,8 @@ type Combination struct {
 	Applies bool `json:"applies"`
 }
 
-// placeholder stands for the hosts of an allowlist until the user names them.
-const placeholder = "packages.example"
+// placeholderHost stands for the hosts of an allowlist until the user names them.
+const placeholderHost = "packages.example"
 
 // Settle checks what has been said so far, and returns the answers that follow from it.
 func (r Request) Settle() (Answers, error) {
@@ -77,25 +78,28 @@ func (r Request) Settle() (Answers, error) {
 			answers[q.Name] = choice.Word
 		}
 	}
-	switch list, err := allowlist.ParseList(r.Allow); {
+	list, err := allowlist.ParseList(r.Allow)
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("--allow: %w", err)
 	case list.Open():
-		return nil, errors.New("--allow: any host, or more than a /8, is not a list of approved hosts; name them, or give --network any in its place")
+		return nil, errors.New("--allow: any host, or more than a /8, is not a list of approved hosts; " +
+			"name them, or give --network any in its place")
 	case len(list) > 0 && answers[network.Name] != "listed":
 		return nil, fmt.Errorf("--allow lists hosts, but --network is %s; remove one of the two", answers[network.Name])
 	}
 	return answers, nil
 }
 
-// Advise needs an answer to every open question.
+// Advise returns the advice for a request, or an error that names each question that still needs an answer.
 func Advise(r Request) (*Advice, error) {
 	answers, err := r.Settle()
 	if err != nil {
 		return nil, err
-	} else if open := answers.Open(); len(open) > 0 {
+	}
+	if unanswered := answers.Open(); len(unanswered) > 0 {
 		var missing []error
-		for _, q := range open {
+		for _, q := range unanswered {
 			missing = append(missing, fmt.Errorf("--%s is missing (%s); give %s, or a --kind", q.Name, q.Text, q.Words()))
 		}
 		return nil, errors.Join(missing...)
@@ -104,45 +108,70 @@ func Advise(r Request) (*Advice, error) {
 	if kind, _ := findKind(r.Kind); kind.note != "" && maps.Equal(kind.answers, answers) {
 		a.Notes = append(a.Notes, kind.note)
 	}
-	if a.levels.T = a.explain("T", tools); a.levels.T == 2 {
+	a.levels.T = a.explain("T", tools)
+	if a.levels.T == 2 {
 		if len(answers) > 1 || r.Image != "" {
 			a.Notes = append(a.Notes, "Without tools there is no sandbox, so what was said of its host, network and image is not used.")
 		}
-		a.Profile, a.Answers = "T2", Answers{tools.Name: "none"}
-	} else if err := a.contain(r); err != nil {
+		a.Profile = "T2"
+		a.Answers = Answers{tools.Name: "none"}
+	} else if err := a.adviseSandbox(r); err != nil {
 		return nil, err
 	}
-	a.RuledOut = []Combination{
-		{"T2 with H1, H2 or H3", "A sandbox is pointless for a model without tools.", "It runs, with a notice, since a scorer may run code in it.", false},
-		{"H0 with N1 or N2", "Without a sandbox, nothing can limit the network.", "It is refused when it is required.", false},
-		{"H1 with N1", "Docker Compose has no allowlist of domains.", "It works, since Paddock's own gateway enforces the list.", a.levels.H == 1 && a.levels.N == 1},
-	}
+	a.RuledOut = ruledOut(a.levels)
 	return a, nil
 }
 
+// ruledOut returns the combinations that the guidance rules out, and marks the one that the advised profile has.
+func ruledOut(advised profile.Profile) []Combination {
+	return []Combination{
+		{
+			Levels:    "T2 with H1, H2 or H3",
+			Why:       "A sandbox is pointless for a model without tools.",
+			InPaddock: "It runs, with a notice, since a scorer may run code in it.",
+		},
+		{
+			Levels:    "H0 with N1 or N2",
+			Why:       "Without a sandbox, nothing can limit the network.",
+			InPaddock: "It is refused when it is required.",
+		},
+		{
+			Levels:    "H1 with N1",
+			Why:       "Docker Compose has no allowlist of domains.",
+			InPaddock: "It works, since Paddock's own gateway enforces the list.",
+			Applies:   advised.H == 1 && advised.N == 1,
+		},
+	}
+}
+
+// backendsByHostLevel lists the backends that give each host level.
+var backendsByHostLevel = map[int][]string{1: {"docker", "embedded"}, 2: {"kubernetes"}, 3: {"proxmox"}}
+
 // explain adds the reason for the answer to q, and returns its level.
 func (a *Advice) explain(axis string, q Question) int {
-	choice, _ := q.Choose(a.Answers[q.Name]) // Settle has checked it
-	a.Reasons = append(a.Reasons, Reason{fmt.Sprint(axis, choice.level), choice.reason})
+	choice, _ := q.Choose(a.Answers[q.Name]) // The answer has been checked.
+	a.Reasons = append(a.Reasons, Reason{Level: fmt.Sprint(axis, choice.level), Text: choice.reason})
 	return choice.level
 }
 
-// contain advises on the sandbox of a model that has tools.
-func (a *Advice) contain(r Request) (err error) {
+// adviseSandbox advises on the sandbox of a model that has tools.
+func (a *Advice) adviseSandbox(r Request) (err error) {
 	a.levels.H = a.explain("H", host)
 	a.levels.N = a.explain("N", network)
 	a.Profile = a.levels.String()
-	a.Backends = map[int][]string{1: {"docker", "embedded"}, 2: {"kubernetes"}, 3: {"proxmox"}}[a.levels.H]
-	switch list, _ := allowlist.ParseList(r.Allow); {
+	a.Backends = slices.Clone(backendsByHostLevel[a.levels.H])
+	list, _ := allowlist.ParseList(r.Allow) // The rules have been checked.
+	switch {
 	case a.levels.N == 0:
 		a.allow = []string{"*"}
 	case len(list) > 0:
 		a.allow = list.Strings()
 	case a.levels.N == 1:
-		a.allow = []string{placeholder}
-		a.Notes = append(a.Notes, "No host was named, so a starter lists only "+placeholder+". Name yours with --allow.")
+		a.allow = []string{placeholderHost}
+		a.Notes = append(a.Notes, "No host was named, so a starter lists only "+placeholderHost+". Name yours with --allow.")
 	}
-	a.Notes = append(a.Notes, "A tool that runs in the evaluation's own process, or at the model's provider, is outside the sandbox at every level.")
+	a.Notes = append(a.Notes,
+		"A tool that runs in the evaluation's own process, or at the model's provider, is outside the sandbox at every level.")
 	a.image, err = checkImage(r.Image, a.levels.H == 3)
 	return err
 }

@@ -104,8 +104,10 @@ func TestEveryStarterLoads(t *testing.T) {
 				if b.Machine != nil {
 					b.Image = b.Machine.Template
 				}
-				if s.Profile != a.Profile || !slices.Equal(s.Allow, want) || b.Image != r.Image || b.Limits.Memory == 0 || b.Limits.CPUs == 0 ||
-					(len(s.Tools) > 0 && len(s.Commands) > 0) != (tool.Word == "fixed") || reach == "none" && len(b.Networks) > 0 {
+				asRequested := s.Profile == a.Profile && slices.Equal(s.Allow, want) && b.Image == r.Image
+				hasLimits := b.Limits.Memory > 0 && b.Limits.CPUs > 0
+				listsTools := len(s.Tools) > 0 && len(s.Commands) > 0
+				if !asRequested || !hasLimits || listsTools != (tool.Word == "fixed") || reach == "none" && len(b.Networks) > 0 {
 					t.Errorf("%s gives %+v", a.Profile, s)
 				}
 			}

@@ -18,7 +18,7 @@ import (
 //go:embed starter
 var starterFiles embed.FS
 
-// What Go quotes as ASCII is a double-quoted string in YAML too.
+// starters has a template for each file. Its quote function relies on a Go string in ASCII being a YAML string too.
 var starters = template.Must(template.New("").Funcs(template.FuncMap{"quote": strconv.QuoteToASCII}).ParseFS(starterFiles, "starter/*"))
 
 var templateTag = regexp.MustCompile(`^\w[\w+.-]*$`)
@@ -26,8 +26,10 @@ var templateTag = regexp.MustCompile(`^\w[\w+.-]*$`)
 // checkImage returns the image or its default. No name that passes has a $ for Compose to expand.
 func checkImage(image string, machine bool) (string, error) {
 	if machine {
-		if image = cmp.Or(image, "ubuntu24.04"); !templateTag.MatchString(image) {
-			return "", fmt.Errorf("--image: at H3 the box is a virtual machine, and %.100q is not the tag of a template; give one, or %s", image, either(spec.BuiltIns()))
+		image = cmp.Or(image, "ubuntu24.04")
+		if !templateTag.MatchString(image) {
+			return "", fmt.Errorf("--image: at H3 the box is a virtual machine, and %.100q is not the tag of a template; give one, or %s",
+				image, orList(spec.BuiltIns()))
 		}
 		return image, nil
 	}
@@ -38,13 +40,20 @@ func checkImage(image string, machine bool) (string, error) {
 	return image, nil
 }
 
-// A File belongs to a starter.
+// A File is one file of a starter, which is a small evaluation to begin from.
 type File struct{ Name, Text string }
 
 // Starter returns an Inspect task that runs without a model key, after its
 // sandbox's config if it has one. Without cgroups the embedded backend refuses
 // limits on memory and CPU, so at H1 those are then left as comments.
 func (a *Advice) Starter(cgroups bool) ([]File, error) {
+	var config string
+	switch a.levels.H {
+	case 1, 2:
+		config = "compose.yaml"
+	case 3:
+		config = "proxmox.yaml"
+	}
 	data := struct {
 		T, H, N                int
 		Profile, Image, Config string
@@ -52,25 +61,30 @@ func (a *Advice) Starter(cgroups bool) ([]File, error) {
 		BuiltIn, Limits        bool
 	}{
 		T: a.levels.T, H: a.levels.H, N: a.levels.N, Profile: a.Profile, Image: a.image, Allow: a.allow,
-		Config:  map[int]string{1: "compose.yaml", 2: "compose.yaml", 3: "proxmox.yaml"}[a.levels.H],
+		Config:  config,
 		BuiltIn: slices.Contains(spec.BuiltIns(), a.image), Limits: cgroups || a.levels.H > 1,
 	}
+	names := []string{"task.py"}
+	if config != "" {
+		names = []string{config, "task.py"}
+	}
 	var files []File
-	for _, name := range strings.Fields(data.Config + " task.py") {
+	for _, name := range names {
 		var text strings.Builder
 		if err := starters.ExecuteTemplate(&text, name+".tmpl", data); err != nil {
 			return nil, err
 		}
-		files = append(files, File{name, text.String()})
+		files = append(files, File{Name: name, Text: text.String()})
 	}
 	return files, nil
 }
 
-// Command returns the line that runs a starter, from its folder.
+// Command returns the line that runs a starter, from its directory.
 func (a *Advice) Command() string {
 	if a.levels.T == 2 {
-		return "PADDOCK_PROFILE=T2 inspect eval task.py" // there is no config to say so
-	} else if a.levels.H > 1 {
+		return "PADDOCK_PROFILE=T2 inspect eval task.py" // There is no config to state the profile.
+	}
+	if a.levels.H > 1 {
 		return "PADDOCK_BACKEND=" + a.Backends[0] + " inspect eval task.py"
 	}
 	return "inspect eval task.py"

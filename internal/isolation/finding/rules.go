@@ -15,11 +15,11 @@ type Rule struct {
 	Severity spec.Severity
 	// Summary describes the kind, and Fix is for the findings that have no better one.
 	Summary, Fix string
-	// Feature says that a policy can forbid it, and OpensHost that it rates H0.
+	// Feature says that a policy can forbid it, and OpensHost that it lowers the rating to H0.
 	Feature, OpensHost bool
 }
 
-// Rules has them all.
+// Rules lists every rule, in the order of definition.
 var Rules []Rule
 
 func define(r Rule) Rule {
@@ -27,16 +27,19 @@ func define(r Rule) Rule {
 	return r
 }
 
-func opening(id, summary, fix string) Rule {
-	return define(Rule{id, spec.SeverityWarning, summary, fix, true, true})
+// hostAccess defines a feature that gives a box access to the host.
+func hostAccess(id, summary, fix string) Rule {
+	return define(Rule{ID: id, Severity: spec.SeverityWarning, Summary: summary, Fix: fix, Feature: true, OpensHost: true})
 }
 
+// feature defines something that a spec can have, and a policy can forbid.
 func feature(id string, severity spec.Severity, summary, fix string) Rule {
-	return define(Rule{id, severity, summary, fix, true, false})
+	return define(Rule{ID: id, Severity: severity, Summary: summary, Fix: fix, Feature: true})
 }
 
-func verdict(id string, severity spec.Severity, summary, fix string) Rule {
-	return define(Rule{id, severity, summary, fix, false, false})
+// outcome defines a result of loading or assessing a spec. A policy cannot forbid one.
+func outcome(id string, severity spec.Severity, summary, fix string) Rule {
+	return define(Rule{ID: id, Severity: severity, Summary: summary, Fix: fix})
 }
 
 const (
@@ -47,45 +50,82 @@ const (
 
 // The rules.
 var (
-	Privileged    = opening("privileged", "A box has the host's privileges", "remove it, and add only the capabilities that the box needs")
-	EngineSocket  = opening("engine-socket", "A box can reach a socket of the host's, such as Docker's", "remove the mount, or run the engine in a VM")
-	HostNamespace = opening("host-namespace", "A box shares a namespace with the host", "remove this key")
-	WritableMount = opening("writable-mount", "A box can change the host's files", "add :ro, or use a named volume")
-	HostDevice    = opening("host-device", "A box has the host's disks or memory", "remove the device, or use a VM")
-	HostKernel    = opening("host-kernel", "A box can run code in the host's kernel", "remove it, or use gVisor or a VM")
+	Privileged = hostAccess("privileged", "A box has the host's privileges",
+		"remove it, and add only the capabilities that the box needs")
+	EngineSocket = hostAccess("engine-socket", "A box can reach a socket of the host's, such as Docker's",
+		"remove the mount, or run the engine in a VM")
+	HostNamespace = hostAccess("host-namespace", "A box shares a namespace with the host",
+		"remove this key")
+	WritableMount = hostAccess("writable-mount", "A box can change the host's files",
+		"add :ro, or use a named volume")
+	HostDevice = hostAccess("host-device", "A box has the host's disks or memory",
+		"remove the device, or use a VM")
+	HostKernel = hostAccess("host-kernel", "A box can run code in the host's kernel",
+		"remove it, or use gVisor or a VM")
 
-	Capability    = feature("capability", warning, "A box has a dangerous capability", "remove it, or use gVisor or a VM")
-	Unconfined    = feature("unconfined", warning, "A box goes without seccomp, AppArmor or SELinux", "remove the option")
-	Device        = feature("device", warning, "A box has a device or GPU of the host's", "remove it unless the task needs it")
-	OpenPort      = feature("open-port", warning, "A port is open beyond loopback", "publish it on 127.0.0.1")
-	HostAddress   = feature("host-address", warning, "A box is given the host's address", "run the service in a box of its own")
-	HostSecret    = feature("host-secret", warning, "A secret of the host's is passed into a box", "keep it outside the box, or use one that is made for this task and worth nothing elsewhere")
-	NoLimit       = feature("no-limit", warning, "A box has no stated limit on memory, CPU or processes", "state the limits")
-	UnpinnedImage = feature("unpinned-image", warning, "An image is named by a tag, which can move", "name it as IMAGE@sha256:DIGEST")
-	HostImage     = feature("host-image", warning, "The host's own /usr is a box's image", "use an image that holds only what the task needs")
-	OpenNetwork   = feature("open-network", warning, "A box can reach the internet", "list the hosts that it needs")
-	SharedNetwork = feature("shared-network", warning, "Samples share a network of the server's", "describe the network under sdn_config")
-	BroadAllow    = feature("broad-allow", warning, "An allowlist rule covers very many hosts or ports", "list the hosts and ports that the task needs, which \"paddock learn\" finds")
-	UploadAllow   = feature("upload-allow", warning, "An allowlist rule lets data be sent out", "put what the task needs in the image, or move the rule to setup_allow")
-	ClusterToken  = feature("cluster-token", warning, "A pod has a token for the cluster's API", "set automountServiceAccountToken to false, and mount no token")
-	ClusterVolume = feature("cluster-volume", warning, "A pod mounts storage or a Secret that is not the sandbox's own", "use an emptyDir or a named volume")
-	ExtraResource = feature("extra-resource", warning, "A template makes Kubernetes objects of its own", "review the object, or describe it as a service")
-	HostMount     = feature("host-mount", note, "A box can read files of the host's", "put the files in the image")
-	HostVariable  = feature("host-variable", note, "A variable of the host's is passed into a box", "write the value in the file")
-	PublishedPort = feature("published-port", note, "A port is published on the host's loopback", "remove it if only other boxes need the port")
-	BuiltImage    = feature("built-image", note, "An image is built outside the sandbox", "build it ahead, and name it by digest")
-	SetupNetwork  = feature("setup-network", note, "A box reaches more during setup", "put what setup fetches in the image")
+	Capability = feature("capability", warning, "A box has a dangerous capability",
+		"remove it, or use gVisor or a VM")
+	Unconfined = feature("unconfined", warning, "A box goes without seccomp, AppArmor or SELinux",
+		"remove the option")
+	Device = feature("device", warning, "A box has a device or GPU of the host's",
+		"remove it unless the task needs it")
+	OpenPort = feature("open-port", warning, "A port is open beyond loopback",
+		"publish it on 127.0.0.1")
+	HostAddress = feature("host-address", warning, "A box is given the host's address",
+		"run the service in a box of its own")
+	HostSecret = feature("host-secret", warning, "A secret of the host's is passed into a box",
+		"keep it outside the box, or use one that is made for this task and worth nothing elsewhere")
+	NoLimit = feature("no-limit", warning, "A box has no stated limit on memory, CPU or processes",
+		"state the limits")
+	UnpinnedImage = feature("unpinned-image", warning, "An image is named by a tag, which can move",
+		"name it as IMAGE@sha256:DIGEST")
+	HostImage = feature("host-image", warning, "The host's own /usr is a box's image",
+		"use an image that holds only what the task needs")
+	OpenNetwork = feature("open-network", warning, "A box can reach the internet",
+		"list the hosts that it needs")
+	SharedNetwork = feature("shared-network", warning, "Samples share a network of the server's",
+		"describe the network under sdn_config")
+	BroadAllow = feature("broad-allow", warning, "An allowlist rule covers very many hosts or ports",
+		"list the hosts and ports that the task needs, which \"paddock learn\" finds")
+	UploadAllow = feature("upload-allow", warning, "An allowlist rule lets data be sent out",
+		"put what the task needs in the image, or move the rule to setup_allow")
+	ClusterToken = feature("cluster-token", warning, "A pod has a token for the cluster's API",
+		"set automountServiceAccountToken to false, and mount no token")
+	ClusterVolume = feature("cluster-volume", warning, "A pod mounts storage or a Secret that is not the sandbox's own",
+		"use an emptyDir or a named volume")
+	ExtraResource = feature("extra-resource", warning, "A template makes Kubernetes objects of its own",
+		"review the object, or describe it as a service")
+	HostMount = feature("host-mount", note, "A box can read files of the host's",
+		"put the files in the image")
+	HostVariable = feature("host-variable", note, "A variable of the host's is passed into a box",
+		"write the value in the file")
+	PublishedPort = feature("published-port", note, "A port is published on the host's loopback",
+		"remove it if only other boxes need the port")
+	BuiltImage = feature("built-image", note, "An image is built outside the sandbox",
+		"build it ahead, and name it by digest")
+	SetupNetwork = feature("setup-network", note, "A box reaches more during setup",
+		"put what setup fetches in the image")
 
-	Unreadable  = verdict("unreadable", refusal, "The file cannot be loaded", "correct the file")
-	Invalid     = verdict("invalid", refusal, "A setting cannot be used as it is written", "correct or remove it")
-	Unsupported = verdict("unsupported", refusal, "The backend cannot honour a setting", "remove it, or use another backend")
-	Shortfall   = verdict("profile", refusal, "The spec cannot meet the required profile", "require less, or tighten the spec")
-	Ceiling     = verdict("ceiling", refusal, "The network goes beyond a policy's ceiling", "ask the operator for a waiver")
-	Tightened   = verdict("tightened", warning, "The network is closed to meet what is required", "list the hosts that the boxes need, or close the network in the file")
-	Waiver      = verdict("waiver", warning, "The spec starts only by a waiver", "do without it before it expires")
-	Absent      = verdict("absent", note, "A start needs a variable or file that is not here", "provide it where the eval runs")
-	Ignored     = verdict("ignored", note, "A key is ignored or has another meaning here", "nothing needs to change if that is what you meant")
-	NoTools     = verdict("no-tools", note, "T2 is required together with a sandbox", "remove the sandbox unless a scorer runs code in it")
+	Unreadable = outcome("unreadable", refusal, "The file cannot be loaded",
+		"correct the file")
+	Invalid = outcome("invalid", refusal, "A setting cannot be used as it is written",
+		"correct or remove it")
+	Unsupported = outcome("unsupported", refusal, "The backend cannot honour a setting",
+		"remove it, or use another backend")
+	Shortfall = outcome("profile", refusal, "The spec cannot meet the required profile",
+		"require less, or tighten the spec")
+	Ceiling = outcome("ceiling", refusal, "The network goes beyond a policy's ceiling",
+		"ask the operator for a waiver")
+	Tightened = outcome("tightened", warning, "The network is closed to meet what is required",
+		"list the hosts that the boxes need, or close the network in the file")
+	Waiver = outcome("waiver", warning, "The spec starts only by a waiver",
+		"do without it before it expires")
+	Absent = outcome("absent", note, "A start needs a variable or file that is not here",
+		"provide it where the eval runs")
+	Ignored = outcome("ignored", note, "A key is ignored or has another meaning here",
+		"nothing needs to change if that is what you meant")
+	NoTools = outcome("no-tools", note, "T2 is required together with a sandbox",
+		"remove the sandbox unless a scorer runs code in it")
 )
 
 // Named returns the rule with this id, or the zero Rule.
@@ -96,13 +136,14 @@ func Named(id string) Rule {
 	return Rule{}
 }
 
-// Of makes a finding of a problem, whose message may go on to a fix after "; ".
+// Of returns a finding of this rule for a problem. If the problem's message has "; ",
+// the text after that is the fix. box is empty for a finding about the whole spec.
 func (r Rule) Of(box string, p spec.Problem) spec.Finding {
 	message, fix, _ := strings.Cut(p.Message, "; ")
 	return spec.Finding{Rule: r.ID, Severity: r.Severity, Box: box, Key: p.Key, Line: p.Line, Message: message, Fix: cmp.Or(fix, r.Fix)}
 }
 
-// Problem is the reverse of Of.
+// Problem turns a finding back into a problem, with its fix in the message.
 func Problem(f spec.Finding) spec.Problem {
 	return spec.Problem{Key: f.Key, Line: f.Line, Message: f.Message + "; " + f.Fix}
 }

@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"paddock/internal/config/yamlfile"
 	"paddock/internal/gateway/allowlist"
 	"paddock/internal/isolation/finding"
@@ -21,20 +19,22 @@ import (
 	"paddock/spec"
 )
 
-// systemFile holds wherever it exists. Nothing turns it off.
+// systemFile is the machine's policy. It applies whenever it exists, and nothing turns it off.
 const systemFile = "/etc/paddock/policy.yaml"
 
-// A Policy is one file.
+// A Policy holds the rules of one policy file.
 type Policy struct {
+	// File is the absolute path, and Digest the SHA-256 of the content.
 	File, Digest string
 
 	minimum profile.Profile
-	capped  bool
-	ceiling allowlist.List
-	index   allowlist.Index // of ceiling
-	forbid  []string
-	verify  bool
-	waivers []*waiver
+	// hasCeiling tells an empty ceiling, which allows nothing, from a missing one.
+	hasCeiling   bool
+	ceiling      allowlist.List
+	ceilingIndex allowlist.Index
+	forbid       []string // The IDs of finding rules.
+	verify       bool
+	waivers      []*waiver
 }
 
 // Load reads the machine's policy, those in this process's $PADDOCK_POLICY, and
@@ -44,21 +44,33 @@ func Load(more ...string) ([]*Policy, error) {
 }
 
 func load(system string, named []string) (policies []*Policy, err error) {
-	// A link to nothing, or a folder that cannot be searched, is a policy that cannot be read.
-	_, err = os.Lstat(system)
-	_, linkErr := os.Lstat(filepath.Dir(system))
-	if _, dirErr := os.Stat(filepath.Dir(system)); !errors.Is(err, fs.ErrNotExist) || linkErr == nil && dirErr != nil {
+	if mayExist(system) {
 		named = append([]string{system}, named...)
 	}
 	for _, name := range named {
 		p, err := read(name)
 		if err != nil {
 			return nil, err
-		} else if !slices.ContainsFunc(policies, func(q *Policy) bool { return q.File == p.File }) {
+		}
+		if !slices.ContainsFunc(policies, func(earlier *Policy) bool { return earlier.File == p.File }) {
 			policies = append(policies, p)
 		}
 	}
 	return policies, nil
+}
+
+// mayExist is false only for a file that is certainly absent. A dangling symbolic link, or a directory
+// that cannot be searched, counts as a policy that cannot be read, so that nothing starts.
+func mayExist(file string) bool {
+	if _, err := os.Lstat(file); !errors.Is(err, fs.ErrNotExist) {
+		return true
+	}
+	dir := filepath.Dir(file)
+	if _, err := os.Lstat(dir); err != nil {
+		return false
+	}
+	_, err := os.Stat(dir)
+	return err != nil // The directory is a dangling link.
 }
 
 func read(name string) (*Policy, error) {
@@ -68,36 +80,31 @@ func read(name string) (*Policy, error) {
 	}
 	if name == "" {
 		return nil, unreadable("a name in PADDOCK_POLICY or --policy is empty; remove it")
-	} else if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
+	}
+	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
 		return nil, unreadable("it must be a regular file; check the path")
 	}
 	content, err := yamlfile.ReadFile(name)
-	if err == nil {
-		name, err = filepath.Abs(name)
-	}
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	documents, err := yamlfile.ParseNumbered(content, &origin, func(_ string, n *yaml.Node) {
-		if n.Tag != "!!null" {
-			n.Tag = "!!str" // so that a date or a number stays as it is written
-		}
-	})
+	absolute, err := filepath.Abs(name)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	documents, err := yamlfile.ParseNumbered(content, &origin, yamlfile.KeepAsText)
+	if err != nil {
+		return nil, err
+	}
+	document, err := yamlfile.OnlyDocument(documents, &origin, "a policy")
 	if err != nil {
 		return nil, err
 	}
 	var model any
-	for _, document := range documents {
-		var next any
-		if err := document.Decode(&next); err != nil {
-			return nil, unreadable(err)
-		} else if next != nil && model != nil {
-			return nil, origin.Refuse(spec.Problem{Line: document.Line, Message: "a policy has one document; remove the ---"})
-		} else if next != nil {
-			model = next
-		}
+	if err := document.Decode(&model); err != nil {
+		return nil, unreadable(err)
 	}
-	p := &Policy{File: name, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(content))}
+	p := &Policy{File: absolute, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(content))}
 	p.translate(yamlfile.Value{Origin: &origin, Data: model}.Object())
 	return p, origin.Refuse(origin.Refused...)
 }
@@ -119,26 +126,30 @@ func (p *Policy) translate(top yamlfile.Object) {
 	if p.minimum, err = profile.ParseRequired(top.Get("minimum").Text()); err != nil {
 		top.Get("minimum").Refuse("%v", err)
 	}
-	p.capped, p.verify = top.Has("ceiling"), top.Get("verify").Switch(false)
-	for _, item := range top.Get("ceiling").Items() {
+	p.hasCeiling = top.Has("ceiling")
+	p.verify = top.Get("verify").BoolOr(false)
+	for _, item := range top.Get("ceiling").NumberedList() {
 		r, err := allowlist.Parse(item.Text())
-		if p.ceiling = append(p.ceiling, r); err != nil {
+		if err != nil {
 			item.Refuse("%v", err)
 		}
+		p.ceiling = append(p.ceiling, r)
 	}
-	p.index = allowlist.NewIndex(p.ceiling)
-	for _, item := range top.Get("forbid").Items() {
-		if p.forbid = append(p.forbid, item.Text()); !finding.Named(item.Text()).Feature {
-			item.Refuse("%q is not a feature; the features are %s", item.Text(), features())
+	p.ceilingIndex = allowlist.NewIndex(p.ceiling)
+	for _, item := range top.Get("forbid").NumberedList() {
+		p.forbid = append(p.forbid, item.Text())
+		if !finding.Named(item.Text()).Feature {
+			item.Refuse("%q is not a feature; the features are %s", item.Text(), featureNames())
 		}
 	}
-	for _, item := range top.Get("waivers").Items() {
+	for _, item := range top.Get("waivers").NumberedList() {
 		p.readWaiver(item.Object())
 	}
-	top.Close()
+	top.RefuseUnknown()
 }
 
-func features() string {
+// featureNames lists the IDs of the rules that a policy can forbid, for a message.
+func featureNames() string {
 	var ids []string
 	for _, r := range finding.Rules {
 		if r.Feature {

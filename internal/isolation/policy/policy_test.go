@@ -13,7 +13,7 @@ import (
 	"paddock/spec"
 )
 
-func written(t *testing.T, text string) string {
+func writePolicy(t *testing.T, text string) string {
 	name := filepath.Join(t.TempDir(), "p.yaml")
 	if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 		t.Fatal(err)
@@ -56,15 +56,15 @@ func TestBadPolicies(t *testing.T) {
 		waiver("", "") + "  scope: {user: [a]}":   "scope.user: unknown key",
 		waiver("", "") + "  scope: {images: [a]}": "anybody can give an image this name",
 	} {
-		_, err := read(written(t, text))
+		_, err := read(writePolicy(t, text))
 		if _, typed := errors.AsType[*spec.Error](err); !typed || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q:\ngot  %v\nwant %s", text, err, want)
 		}
 	}
 }
 
-func TestTheMachinesPolicyHoldsWheneverItIsThere(t *testing.T) {
-	system, other, dir := written(t, "version: 1"), written(t, "version: 1"), t.TempDir()
+func TestTheMachinesPolicyAppliesWheneverItIsThere(t *testing.T) {
+	system, other, dir := writePolicy(t, "version: 1"), writePolicy(t, "version: 1"), t.TempDir()
 	if err := os.Symlink("nowhere", dir+"/link"); err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +74,7 @@ func TestTheMachinesPolicyHoldsWheneverItIsThere(t *testing.T) {
 		count  int // -1 for an error
 	}{
 		{system, nil, 1}, {system, []string{other, system}, 2}, {dir + "/absent/p.yaml", nil, 0},
-		{dir + "/link", nil, -1}, {dir + "/link/p.yaml", nil, -1}, {dir, nil, -1}, {written(t, "["), []string{other}, -1},
+		{dir + "/link", nil, -1}, {dir + "/link/p.yaml", nil, -1}, {dir, nil, -1}, {writePolicy(t, "["), []string{other}, -1},
 		{system, []string{dir + "/absent"}, -1}, {system, []string{""}, -1},
 	} {
 		if policies, err := load(c.system, c.named); (err != nil) != (c.count < 0) || len(policies) != max(c.count, 0) {
@@ -83,8 +83,8 @@ func TestTheMachinesPolicyHoldsWheneverItIsThere(t *testing.T) {
 	}
 }
 
-func TestLaterRules(t *testing.T) {
-	p, err := read(written(t, `{version: 1, minimum: N2, ceiling: [a.example, git.example], forbid: [upload-allow],
+func TestNewRulesOfARunningSandbox(t *testing.T) {
+	p, err := read(writePolicy(t, `{version: 1, minimum: N2, ceiling: [a.example, git.example], forbid: [upload-allow],
   waivers: [{waives: [N2, b.example, c.example], reason: r, approver: a, expires: 2027-01-31}]}`))
 	if err != nil {
 		t.Fatal(err)
@@ -94,22 +94,30 @@ func TestLaterRules(t *testing.T) {
 		l, _ := allowlist.ParseList(texts)
 		return l
 	}
-	needy, modest := p.For(new(spec.Spec), "", lastMoment), p.For(new(spec.Spec), "", lastMoment)
-	if err := needy.Admit(list("b.example")[0]); err != nil || len(needy.Settle(profile.Profile{N: 1})) != 2 || modest.Settle(profile.Profile{N: 2}) != nil {
-		t.Fatalf("%v, with the waivers %v and %v", err, needy.used, modest.used)
+	withWaivers := p.For(new(spec.Spec), "", lastMoment)
+	if err := withWaivers.Admit(list("b.example")[0]); err != nil {
+		t.Fatal(err)
+	}
+	if used := withWaivers.Settle(profile.Profile{N: 1}); len(used) != 2 {
+		t.Fatalf("a spec at N1 that reaches b.example uses the waivers %v", used)
+	}
+	withoutWaivers := p.For(new(spec.Spec), "", lastMoment)
+	if used := withoutWaivers.Settle(profile.Profile{N: 2}); used != nil {
+		t.Fatalf("a spec at N2 uses the waivers %v", used)
 	}
 	for _, c := range []struct {
 		terms      *Terms
 		after      time.Duration
 		rule, want string
 	}{
-		{needy, 0, "a.example", ""}, {needy, 0, "b.example", ""},
-		{needy, 0, "c.example", "beyond the ceiling"}, // that waiver is not on record
-		{needy, 0, "git.example", "forbids upload-allow"},
-		{needy, time.Second, "b.example", "expired after 2027-01-31"},
-		{modest, 0, "a.example", "requires T0.H0.N2"},
+		{withWaivers, 0, "a.example", ""}, {withWaivers, 0, "b.example", ""},
+		{withWaivers, 0, "c.example", "beyond the ceiling"}, // The start did not use this host's waiver.
+		{withWaivers, 0, "git.example", "forbids upload-allow"},
+		{withWaivers, time.Second, "b.example", "expired after 2027-01-31"},
+		{withoutWaivers, 0, "a.example", "requires T0.H0.N2"},
 	} {
-		if err := c.terms.Later(list(c.rule), lastMoment.Add(c.after)); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+		err := c.terms.Later(list(c.rule), lastMoment.Add(c.after))
+		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.rule, err, c.want)
 		}
 	}

@@ -15,22 +15,24 @@ import (
 	"paddock/spec"
 )
 
-// Terms are a policy as it holds for one spec. They remember which waivers it needed.
+// Terms are a policy as it applies to one spec. They record which waivers the spec needs.
 type Terms struct {
 	*Policy
-	live, expired, used []*waiver
+	// active and expired are the waivers whose scope covers the spec. used are the active ones that it needs.
+	active, expired, used []*waiver
 }
 
 // For returns the terms for a spec on a backend.
 func (p *Policy) For(s *spec.Spec, backend string, now time.Time) *Terms {
-	return p.with(slices.DeleteFunc(slices.Clone(p.waivers), func(w *waiver) bool { return !w.covers(s, backend) }), now)
+	inScope := slices.DeleteFunc(slices.Clone(p.waivers), func(w *waiver) bool { return !w.covers(s, backend) })
+	return p.withWaivers(inScope, now)
 }
 
-func (p *Policy) with(waivers []*waiver, now time.Time) *Terms {
+func (p *Policy) withWaivers(waivers []*waiver, now time.Time) *Terms {
 	t := &Terms{Policy: p}
 	for _, w := range waivers {
-		if now.Before(w.ends) {
-			t.live = append(t.live, w)
+		if now.Before(w.end) {
+			t.active = append(t.active, w)
 		} else {
 			t.expired = append(t.expired, w)
 		}
@@ -38,19 +40,20 @@ func (p *Policy) with(waivers []*waiver, now time.Time) *Terms {
 	return t
 }
 
-func named(what string) func(*waiver) bool { return func(w *waiver) bool { return w.Waives == what } }
+// waives returns a test for the waivers of one feature, level, host or keyword.
+func waives(what string) func(*waiver) bool { return func(w *waiver) bool { return w.Waives == what } }
 
-// waive uses the first live waiver of this name, if there is one.
-func (t *Terms) waive(what string) bool {
-	i := slices.IndexFunc(t.live, named(what))
+// useWaiver records the use of the first active waiver for what. It reports whether there is one.
+func (t *Terms) useWaiver(what string) bool {
+	i := slices.IndexFunc(t.active, waives(what))
 	if i >= 0 {
-		t.used = append(t.used, t.live[i])
+		t.used = append(t.used, t.active[i])
 	}
 	return i >= 0
 }
 
-// lapsed tells of the expired waivers that would have helped.
-func (t *Terms) lapsed(helps func(*waiver) bool) (text string) {
+// describeExpired returns a remark about each expired waiver that would have helped.
+func (t *Terms) describeExpired(helps func(*waiver) bool) (text string) {
 	for _, w := range t.expired {
 		if helps(w) {
 			text += fmt.Sprintf(" (its waiver of %s expired after %s)", w.Waives, w.Expires)
@@ -59,17 +62,19 @@ func (t *Terms) lapsed(helps func(*waiver) bool) (text string) {
 	return text
 }
 
-// Required is the minimum profile, less what is waived.
+// Required returns the minimum profile, without the levels that are waived.
 func (t *Terms) Required() profile.Profile {
 	required := t.minimum
-	for _, w := range t.live {
+	for _, w := range t.active {
 		required = w.lower(required)
 	}
 	return required
 }
 
-// Capped reports whether a ceiling holds.
-func (t *Terms) Capped() bool { return t.capped && !slices.ContainsFunc(t.live, named(wholeCeiling)) }
+// Capped reports whether the policy has a ceiling that is not waived as a whole.
+func (t *Terms) Capped() bool {
+	return t.hasCeiling && !slices.ContainsFunc(t.active, waives(wholeCeiling))
+}
 
 // Demand says what the policy asks of every sandbox.
 func (t *Terms) Demand() string {
@@ -81,24 +86,26 @@ func (t *Terms) Demand() string {
 	if t.Capped() {
 		parts = append(parts, "has a ceiling")
 	}
-	return "the policy " + t.File + " " + strings.Join(parts, " and ") + t.lapsed(func(w *waiver) bool {
+	expired := t.describeExpired(func(w *waiver) bool {
 		return w.lower(required) != required || t.Capped() && w.Waives == wholeCeiling
 	})
+	return "the policy " + t.File + " " + strings.Join(parts, " and ") + expired
 }
 
 // Permit returns an error for a feature that is forbidden.
 func (t *Terms) Permit(feature string) error {
-	if !slices.Contains(t.forbid, feature) || t.waive(feature) {
+	if !slices.Contains(t.forbid, feature) || t.useWaiver(feature) {
 		return nil
 	}
-	return fmt.Errorf("the policy %s forbids %s%s", t.File, feature, t.lapsed(named(feature)))
+	return fmt.Errorf("the policy %s forbids %s%s", t.File, feature, t.describeExpired(waives(feature)))
 }
 
 // MustVerify reports whether the spec is to be verified before it starts.
-func (t *Terms) MustVerify() bool { return t.verify && !t.waive(verification) }
+func (t *Terms) MustVerify() bool { return t.verify && !t.useWaiver(verification) }
 
-func (t *Terms) holds(r allowlist.Rule, waivers ...*waiver) bool {
-	list := t.index.Relevant(r)
+// withinCeiling reports whether the ceiling, together with the hosts of some waivers, contains a rule.
+func (t *Terms) withinCeiling(r allowlist.Rule, waivers ...*waiver) bool {
+	list := t.ceilingIndex.Relevant(r)
 	for _, w := range waivers {
 		list = append(list, w.hosts...)
 	}
@@ -107,21 +114,22 @@ func (t *Terms) holds(r allowlist.Rule, waivers ...*waiver) bool {
 
 // Admit returns an error for a rule that goes beyond the ceiling.
 func (t *Terms) Admit(r allowlist.Rule) error {
-	if !t.capped || t.holds(r) {
+	if !t.hasCeiling || t.withinCeiling(r) {
 		return nil
 	}
 	touches := func(w *waiver) bool { return w.hosts.Touching(r) != nil }
 	var needed []*waiver
-	for _, w := range t.live {
+	for _, w := range t.active {
 		if touches(w) {
 			needed = append(needed, w)
 		}
 	}
-	if !t.holds(r, needed...) {
-		return t.beyond(func(w *waiver) bool { return touches(w) && t.holds(r, append(slices.Clone(needed), w)...) })
+	if !t.withinCeiling(r, needed...) {
+		return t.exceedCeiling(func(w *waiver) bool { return touches(w) && t.withinCeiling(r, append(slices.Clone(needed), w)...) })
 	}
+	// Only the waivers that the rule cannot do without are recorded.
 	for i := len(needed) - 1; i >= 0; i-- {
-		if fewer := slices.Delete(slices.Clone(needed), i, i+1); t.holds(r, fewer...) {
+		if fewer := slices.Delete(slices.Clone(needed), i, i+1); t.withinCeiling(r, fewer...) {
 			needed = fewer
 		}
 	}
@@ -129,40 +137,46 @@ func (t *Terms) Admit(r allowlist.Rule) error {
 	return nil
 }
 
-// AdmitAll is Admit for a box whose way out no list bounds.
+// AdmitAll checks a box whose access to the network no allowlist bounds. That exceeds any ceiling.
 func (t *Terms) AdmitAll() error {
-	if !t.capped {
+	if !t.hasCeiling {
 		return nil
 	}
-	return t.beyond(func(*waiver) bool { return false })
+	return t.exceedCeiling(func(*waiver) bool { return false })
 }
 
-func (t *Terms) beyond(helps func(*waiver) bool) error {
-	if t.waive(wholeCeiling) {
+// exceedCeiling uses the waiver of the whole ceiling, or returns an error if there is none.
+// helps picks the expired waivers of hosts that the error mentions.
+func (t *Terms) exceedCeiling(helps func(*waiver) bool) error {
+	if t.useWaiver(wholeCeiling) {
 		return nil
 	}
-	return fmt.Errorf("beyond the ceiling of the policy %s%s", t.File, t.lapsed(func(w *waiver) bool { return w.Waives == wholeCeiling || helps(w) }))
+	expired := t.describeExpired(func(w *waiver) bool { return w.Waives == wholeCeiling || helps(w) })
+	return fmt.Errorf("beyond the ceiling of the policy %s%s", t.File, expired)
 }
 
-// Settle returns the waivers that a spec needs, given its profile in its most open phase. It comes last.
+// Settle returns the waivers that a spec needs, given its profile in its most open phase.
+// Call it after all other checks, since those record the waivers that they use.
 func (t *Terms) Settle(given profile.Profile) (waivers []audit.Waiver) {
 	required := t.minimum
-	for _, w := range t.live {
+	for _, w := range t.active {
 		if lower := w.lower(required); lower.Max(given) != required.Max(given) {
-			required, t.used = lower, append(t.used, w)
+			required = lower
+			t.used = append(t.used, w)
 		}
 	}
-	t.used = slices.DeleteFunc(slices.Clone(t.live), func(w *waiver) bool { return !slices.Contains(t.used, w) })
+	// This removes repeats, and restores the order of the file.
+	t.used = slices.DeleteFunc(slices.Clone(t.active), func(w *waiver) bool { return !slices.Contains(t.used, w) })
 	for _, w := range t.used {
 		waivers = append(waivers, w.Waiver)
 	}
 	return waivers
 }
 
-// Later holds a running sandbox's new rules to the policy. Only the waivers that
+// Later checks a running sandbox's new rules against the policy. Only the waivers that
 // its start put on record count, until they expire. It is safe for concurrent use.
 func (t *Terms) Later(list allowlist.List, now time.Time) error {
-	t = t.with(t.used, now)
+	t = t.withWaivers(t.used, now)
 	if topology.Level(map[string]allowlist.List{"": list}) < t.Required().N {
 		return errors.New(t.Demand() + "; allow less, or ask the operator for a waiver")
 	}
@@ -183,21 +197,28 @@ func (t *Terms) Later(list allowlist.List, now time.Time) error {
 	return errors.Join(errs...)
 }
 
-// Describe gives the file's name, and then a line for each of its rules.
+// Describe returns the file's name, and then a line for each of its rules.
 func (p *Policy) Describe(now time.Time) string {
 	lines := []string{p.File}
-	add := func(when bool, format string, args ...any) {
-		if when {
-			lines = append(lines, fmt.Sprintf(format, args...))
-		}
+	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	if p.minimum != (profile.Profile{}) {
+		add("minimum %s", p.minimum)
 	}
-	add(p.minimum != profile.Profile{}, "minimum %s", p.minimum)
-	add(p.capped, "ceiling [%s]", strings.Join(p.ceiling.Strings(), ", "))
-	add(p.forbid != nil, "forbids %s", strings.Join(p.forbid, ", "))
-	add(p.verify, "verifies every spec")
+	if p.hasCeiling {
+		add("ceiling [%s]", strings.Join(p.ceiling.Strings(), ", "))
+	}
+	if p.forbid != nil {
+		add("forbids %s", strings.Join(p.forbid, ", "))
+	}
+	if p.verify {
+		add("verifies every spec")
+	}
 	for _, w := range p.waivers {
-		add(now.Before(w.ends), "waives %s until %s, approved by %s", w.Waives, w.Expires, w.Approver)
-		add(!now.Before(w.ends), "its waiver of %s expired after %s", w.Waives, w.Expires)
+		if now.Before(w.end) {
+			add("waives %s until %s, approved by %s", w.Waives, w.Expires, w.Approver)
+		} else {
+			add("its waiver of %s expired after %s", w.Waives, w.Expires)
+		}
 	}
 	return strings.Join(lines, "\n")
 }

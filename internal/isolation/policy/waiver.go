@@ -29,12 +29,13 @@ type waiver struct {
 	audit.Waiver
 	level profile.Profile // with one axis set, if it waives a level
 	hosts allowlist.List  // with one rule, if it adds to the ceiling
-	ends  time.Time
+	end   time.Time       // the first moment after its last day
 
+	// The scope. A list that is nil does not restrict the waiver.
 	users, images, backends []string
 }
 
-var level = regexp.MustCompile(`^(?i)[HNT]\d$`)
+var singleLevel = regexp.MustCompile(`^(?i)[HNT]\d$`)
 
 // readWaiver adds a waiver for each thing that an entry waives.
 func (p *Policy) readWaiver(o yamlfile.Object) {
@@ -45,18 +46,23 @@ func (p *Policy) readWaiver(o yamlfile.Object) {
 		}
 		return text
 	}
-	w := waiver{Waiver: audit.Waiver{Reason: required("reason", "the task needs KVM"), Approver: required("approver", "security lead"), Expires: required("expires", "2027-01-31")}}
-	last, err := time.Parse(time.DateOnly, w.Expires)
-	if w.ends = last.AddDate(0, 0, 1); err != nil && w.Expires != "" {
+	w := waiver{Waiver: audit.Waiver{
+		Reason:   required("reason", "the task needs KVM"),
+		Approver: required("approver", "security lead"),
+		Expires:  required("expires", "2027-01-31"),
+	}}
+	lastDay, err := time.Parse(time.DateOnly, w.Expires)
+	if err != nil && w.Expires != "" {
 		o.Get("expires").Refuse("%q is not a date; write the last day as YYYY-MM-DD", w.Expires)
 	}
+	w.end = lastDay.AddDate(0, 0, 1)
 	w.readScope(o)
-	waives := o.Get("waives")
-	items := []yamlfile.Value{waives}
-	if list, isList := waives.Data.([]any); isList && len(list) > 0 {
-		items = waives.Items()
-	} else if isList || waives.Data == nil {
-		waives.Refuse(`every waiver needs this; write it as in "waives: privileged"`)
+	waived := o.Get("waives")
+	items := []yamlfile.Value{waived}
+	if list, isList := waived.Data.([]any); isList && len(list) > 0 {
+		items = waived.NumberedList()
+	} else if isList || waived.Data == nil {
+		waived.Refuse(`every waiver needs this; write it as in "waives: privileged"`)
 		items = nil
 	}
 	for _, item := range items {
@@ -64,7 +70,7 @@ func (p *Policy) readWaiver(o yamlfile.Object) {
 		p.readWaived(&one, item)
 		p.waivers = append(p.waivers, &one)
 	}
-	o.Close()
+	o.RefuseUnknown()
 }
 
 func (w *waiver) readScope(o yamlfile.Object) {
@@ -72,50 +78,59 @@ func (w *waiver) readScope(o yamlfile.Object) {
 	if o.Has("scope") && len(scope.Fields) == 0 {
 		scope.Refuse("this is empty; list users, images or backends, or remove the key to waive for everybody")
 	}
-	for name, to := range map[string]*[]string{"users": &w.users, "images": &w.images, "backends": &w.backends} {
-		if *to = scope.Get(name).Texts(); scope.Has(name) && (*to == nil || slices.Contains(*to, "")) {
+	readList := func(name string) []string {
+		list := scope.Get(name).Texts()
+		if scope.Has(name) && (list == nil || slices.Contains(list, "")) {
 			scope.Get(name).Refuse("this is empty; list at least one, or remove the key")
 		}
+		return list
 	}
-	for _, item := range scope.Get("images").Items() {
+	w.users = readList("users")
+	w.images = readList("images")
+	w.backends = readList("backends")
+	for _, item := range scope.Get("images").NumberedList() {
 		if !finding.Pinned(item.Text()) {
 			item.Refuse("anybody can give an image this name; write it as IMAGE@sha256:DIGEST")
 		}
 	}
-	scope.Close()
+	scope.RefuseUnknown()
 }
 
+// readWaived reads one thing that a waiver waives, and checks that the policy has such a rule.
 func (p *Policy) readWaived(w *waiver, v yamlfile.Value) {
-	var has bool
-	switch w.Waives = v.Text(); {
+	w.Waives = v.Text()
+	var hasRule bool
+	switch {
 	case w.Waives == wholeCeiling:
-		has = p.capped
+		hasRule = p.hasCeiling
 	case w.Waives == verification:
-		has = p.verify
+		hasRule = p.verify
 	case finding.Named(w.Waives).Feature:
-		has = slices.Contains(p.forbid, w.Waives)
-	case level.MatchString(w.Waives):
+		hasRule = slices.Contains(p.forbid, w.Waives)
+	case singleLevel.MatchString(w.Waives):
 		w.level, _ = profile.Parse(w.Waives)
-		w.Waives, has = strings.ToUpper(w.Waives), w.level != profile.Profile{} && p.minimum.Meets(w.level)
+		w.Waives = strings.ToUpper(w.Waives)
+		hasRule = w.level != profile.Profile{} && p.minimum.Meets(w.level)
 	case strings.ContainsAny(w.Waives, ".*"):
 		r, err := allowlist.Parse(w.Waives)
-		if _, notProfile := profile.Parse(w.Waives); notProfile == nil {
+		if _, profileErr := profile.Parse(w.Waives); profileErr == nil {
 			v.Refuse("list each level by itself, as in [H1, N1]")
 		} else if err != nil {
 			v.Refuse("%v", err)
 		}
-		w.hosts, has = allowlist.List{r}, p.capped
+		w.hosts = allowlist.List{r}
+		hasRule = p.hasCeiling
 	default:
-		v.Refuse("%q cannot be waived; name a level such as N1, a host, ceiling, verify, or one of %s", w.Waives, features())
+		v.Refuse("%q cannot be waived; name a level such as N1, a host, ceiling, verify, or one of %s", w.Waives, featureNames())
 		return
 	}
-	if !has {
+	if !hasRule {
 		v.Refuse("this file has no rule that %q is an exception to, and a waiver counts only against its own file; remove it", w.Waives)
 	}
 }
 
-// account is this process's user, by number and by name. It reads no variable, which anybody could set.
-var account = sync.OnceValue(func() []string {
+// currentUser returns this process's user, by number and by name. It reads no variable, which anybody could set.
+var currentUser = sync.OnceValue(func() []string {
 	id := strconv.Itoa(os.Getuid())
 	if u, err := user.LookupId(id); err == nil {
 		return []string{id, u.Username}
@@ -125,12 +140,28 @@ var account = sync.OnceValue(func() []string {
 
 // covers reports whether a spec is within the waiver's scope.
 func (w *waiver) covers(s *spec.Spec, backend string) bool {
-	// A build can take any name, and a template can run any image.
-	other := s.Cluster.Chart != "" || len(s.Cluster.Resources) > 0 || slices.ContainsFunc(s.Boxes, func(b spec.Box) bool {
-		return b.Build != nil || b.Machine != nil || !slices.Contains(w.images, b.Image)
-	})
-	return (w.users == nil || slices.ContainsFunc(account(), func(name string) bool { return slices.Contains(w.users, name) })) &&
-		(w.backends == nil || slices.Contains(w.backends, backend)) && (w.images == nil || !other)
+	isListedUser := func(name string) bool { return slices.Contains(w.users, name) }
+	if w.users != nil && !slices.ContainsFunc(currentUser(), isListedUser) {
+		return false
+	}
+	if w.backends != nil && !slices.Contains(w.backends, backend) {
+		return false
+	}
+	return w.images == nil || runsOnly(s, w.images)
+}
+
+// runsOnly reports whether a spec is sure to run none but the given images.
+// A build can take any name, and a Helm template can run any image, so neither is sure.
+func runsOnly(s *spec.Spec, images []string) bool {
+	if s.Cluster.Chart != "" || len(s.Cluster.Resources) > 0 {
+		return false
+	}
+	for _, b := range s.Boxes {
+		if b.Build != nil || b.Machine != nil || !slices.Contains(images, b.Image) {
+			return false
+		}
+	}
+	return true
 }
 
 // lower returns a minimum without the level that the waiver names, and those above it.

@@ -64,7 +64,8 @@ func FuzzMatchArgument(f *testing.F) {
 		plain, err := regexp.Compile("^(?s)" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$")
 		if err != nil || strings.ContainsAny(pattern+arg, "-+@/\\\uFFFD") {
 			return
-		} else if got := matchArgument(pattern, arg); got != plain.MatchString(arg) {
+		}
+		if got := matchArgument(pattern, arg); got != plain.MatchString(arg) {
 			t.Errorf("%q on %q: got %v", pattern, arg, got)
 		}
 	})
