@@ -1,13 +1,11 @@
 package paddock
 
 import (
-	"cmp"
 	"context"
-	"os"
-	"slices"
 
-	"paddock/backend"
+	"paddock/internal/isolation/assess"
 	"paddock/internal/isolation/policy"
+	"paddock/internal/run/plan"
 	"paddock/spec"
 )
 
@@ -37,33 +35,32 @@ func Check(ctx context.Context, s *spec.Spec, run Options, open OpenOptions, pol
 	if err != nil {
 		return Assessment{}, err
 	}
-	name := cmp.Or(run.settled(s, open.Backend), implied(s, run.Backends))
-	b := run.backend(name)
-	if b == nil {
-		return Assessment{}, run.unknownBackend(name)
-	}
-	learn := open.Learn || cmp.Or(run.LearnFile, os.Getenv("PADDOCK_LEARN")) != ""
-	a, err := assess(ctx, s, b, setting{open.Profile, learn, run.gatewayOptions().Private, inForce})
+	b, err := plan.Backends(run.Backends).ChooseOffline(s, open.Backend)
 	if err != nil {
 		return Assessment{}, err
 	}
+	rating, err := assess.Spec(ctx, s, b, assess.Settings{
+		Profile:  open.Profile,
+		Learn:    open.Learn || run.learnFile() != "",
+		Private:  run.gatewayOptions().Private,
+		Policies: inForce,
+	})
+	if err != nil {
+		return Assessment{}, err
+	}
+	// The lists are never nil, so that JSON shows them as empty.
 	result := Assessment{
-		File: s.Origin.File, Backend: name, Profile: a.profile.String(), Required: a.required.String(), OK: len(a.refusals) == 0,
-		Policies: []string{}, Verify: a.mustVerify, Findings: append([]spec.Finding{}, a.findings...),
+		File:     s.Origin.File,
+		Backend:  rating.Backend,
+		Profile:  rating.Profile.String(),
+		Required: rating.Required.String(),
+		OK:       len(rating.Refusals) == 0,
+		Policies: []string{},
+		Verify:   rating.MustVerify,
+		Findings: append([]spec.Finding{}, rating.Findings...),
 	}
 	for _, p := range inForce {
 		result.Policies = append(result.Policies, p.File)
 	}
 	return result, nil
-}
-
-// implied names the first backend of the kind that a spec is written for, or else the first of all.
-func implied(s *spec.Spec, backends []backend.Backend) string {
-	if len(backends) == 0 {
-		return ""
-	}
-	machines, _ := s.OffMachines()
-	return backends[max(slices.IndexFunc(backends, func(b backend.Backend) bool {
-		return b.Traits().Machines == (len(machines) > 0) && b.Traits().Cluster == (s.Cluster.Values != nil)
-	}), 0)].Name()
 }

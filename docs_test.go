@@ -1,16 +1,21 @@
-package paddock
+package paddock_test
 
 import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
 
+var (
+	// localLink matches a link without a scheme. Its groups are the file and the anchor.
+	localLink   = regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.*)`)
+	notInAnchor = regexp.MustCompile(`[^\w -]`)
+)
+
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	link, heading, dropped := regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
 	top, _ := filepath.Glob("*.md")
 	manual, _ := filepath.Glob("docs/*.md")
 	if len(top) == 0 || len(manual) == 0 {
@@ -18,18 +23,26 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	}
 	for _, page := range append(top, manual...) {
 		text, _ := os.ReadFile(page)
-		for _, m := range link.FindAllStringSubmatch(string(text), -1) {
+		for _, link := range localLink.FindAllStringSubmatch(string(text), -1) {
+			file, anchor := link[1], link[2]
 			target := page
-			if m[1] != "" {
-				target = filepath.Join(filepath.Dir(page), m[1])
+			if file != "" {
+				target = filepath.Join(filepath.Dir(page), file)
 			}
-			content, _ := os.ReadFile(target)
-			_, err := os.Stat(target)
-			if err != nil || m[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(string(content), -1), func(h []string) bool {
-				return strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == m[2]
-			}) {
-				t.Errorf("%s has a broken link %s", page, m[0][1:])
+			if _, err := os.Stat(target); err != nil || anchor != "" && !hasAnchor(target, anchor) {
+				t.Errorf("%s has a broken link %s", page, link[0][1:])
 			}
 		}
 	}
+}
+
+func hasAnchor(page, anchor string) bool {
+	text, _ := os.ReadFile(page)
+	for _, match := range heading.FindAllStringSubmatch(string(text), -1) {
+		words := notInAnchor.ReplaceAllString(strings.ToLower(match[1]), "")
+		if strings.ReplaceAll(words, " ", "-") == anchor {
+			return true
+		}
+	}
+	return false
 }

@@ -1,17 +1,6 @@
 package paddock
 
-import (
-	"context"
-	"fmt"
-	"io/fs"
-	"syscall"
-	"time"
-
-	"paddock/internal/guest/output"
-	"paddock/internal/guest/wire"
-	"paddock/internal/run/fault"
-	"paddock/internal/util/termsafe"
-)
+import "paddock/internal/run/fault"
 
 var (
 	// ErrInvalid marks a request that can never work as it is written.
@@ -68,38 +57,3 @@ type FaultError = fault.Error
 //	After          time.Duration // the timeout
 //	Stdout, Stderr Output        // what the command had printed
 type TimeoutError = fault.TimeoutError
-
-// Output is the end of what a command printed to one stream.
-type Output = output.Output
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
-}
-
-// The guest sends names, since the host's numbers may not be Linux's.
-var refusals = map[string]error{
-	"EACCES": syscall.EACCES, "EPERM": syscall.EPERM, "ENOENT": syscall.ENOENT, "EISDIR": syscall.EISDIR,
-	"ENOTDIR": syscall.ENOTDIR, "EEXIST": syscall.EEXIST, "EROFS": syscall.EROFS, "ENOSPC": syscall.ENOSPC,
-	"EDQUOT": syscall.EDQUOT, "EFBIG": syscall.EFBIG, "ELOOP": syscall.ELOOP, "ENAMETOOLONG": syscall.ENAMETOOLONG,
-	"ETXTBSY": syscall.ETXTBSY, "EINVAL": syscall.EINVAL, "ETIMEDOUT": syscall.ETIMEDOUT,
-	wire.ErrTooLarge: ErrTooLarge, wire.ErrIrregular: ErrNotRegular,
-}
-
-// refused returns the error in a reply about path, if it has one.
-func refused(op, path string, reply *wire.Reply) error {
-	if reply.Errno == "" {
-		return nil
-	}
-	err := refusals[reply.Errno]
-	if err == nil {
-		err = fmt.Errorf("%w (%s)", syscall.EIO, termsafe.Line(reply.Message))
-	}
-	return &fs.PathError{Op: op, Path: path, Err: err}
-}
-
-// cleanupTime bounds work that must happen even though its request was cancelled.
-const cleanupTime = 2 * time.Minute
-
-func detached(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
-}

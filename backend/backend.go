@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"time"
 
 	"paddock/spec"
 )
@@ -25,8 +24,8 @@ type Backend interface {
 	// Available says why the backend cannot be used on this machine, and how to
 	// fix that, or returns nil.
 	Available(context.Context) error
-	// Check lists the settings that the backend cannot honour. It must not
-	// fetch or start anything.
+	// Check lists the settings that the backend cannot honour. It must not fetch or start
+	// anything. A Reviewer may leave out what its Review refuses, since a start asks both.
 	Check(context.Context, *spec.Spec) []spec.Problem
 	// Prepare fetches or builds the images of a spec that passed Check. It is
 	// called for every sandbox, and should be quick when there is nothing to
@@ -37,26 +36,10 @@ type Backend interface {
 	Sweep(context.Context, Owner) error
 }
 
-// Traits say how a backend differs from one that runs containers on this
-// machine, which has the zero value.
-type Traits struct {
-	// Host is the level on the protocol's host axis, if it is above 1.
-	Host int
-	// Remote says that boxes take nothing of this machine's, so their starts are
-	// not paced. Such a backend is used only when it is named, or claims a spec.
-	Remote bool
-	// Cluster says that the backend honours Spec.Cluster.
-	Cluster bool
-	// Machines says that boxes are virtual machines, each made from its Box.Machine.
-	Machines bool
-	// Outage is how long a box may be out of reach before that is a fault. Zero means 30 seconds.
-	Outage time.Duration
-}
-
 // An Owner is the run that a sandbox belongs to.
 type Owner struct {
 	Run string
-	// Dir is a private folder for this backend and run. It outlives a crash,
+	// Dir is a private directory for this backend and run. It outlives a crash,
 	// and is deleted once Sweep succeeds.
 	Dir string
 }
@@ -73,7 +56,7 @@ type Plan interface {
 
 // A Sandbox is one running copy of a spec.
 type Sandbox interface {
-	// Gateway starts the gateway for the spec's networks that have an Exit, with
+	// Gateway starts the gateway for the spec's egress networks, with
 	// no rules. It is called once, before Start, if there are any.
 	Gateway(ctx context.Context, options GatewayOptions, record func(Event)) (Gateway, error)
 	// Start starts the named box. What a failed start leaves, Remove removes.
@@ -159,7 +142,7 @@ type Exit struct {
 	Outside bool
 }
 
-// A Notice tells the user about a sandbox that is starting.
+// A Notice informs the user about a sandbox that is starting.
 type Notice struct {
 	Kind NoticeKind `json:"kind"`
 	Text string     `json:"text"`

@@ -15,7 +15,7 @@ type Reviewer interface {
 
 // A Review is what a backend would make of a spec.
 type Review struct {
-	// Refused is the part of Backend.Check that holds on every machine.
+	// Refused lists the settings that the backend cannot honour on any machine.
 	Refused []spec.Problem
 	// Findings are about what only this backend can read.
 	Findings []spec.Finding

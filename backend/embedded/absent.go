@@ -10,7 +10,8 @@ import (
 	"paddock/spec"
 )
 
-var errNeedsLinux = errors.New("gVisor runs only on Linux; use Docker, Kubernetes or Proxmox from this machine, or install Paddock in a Linux virtual machine")
+var errNeedsLinux = errors.New(
+	"gVisor runs only on Linux; use Docker, Kubernetes or Proxmox from this machine, or install Paddock in a Linux virtual machine")
 
 type absent struct{}
 

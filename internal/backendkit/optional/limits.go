@@ -52,7 +52,7 @@ type Gauge interface {
 	// cached files that the kernel can drop. Disk includes the volumes that the box
 	// may write to, and may be slow to measure.
 	Usage(context.Context, Resource) (int64, error)
-	// DiskFolder is a folder on the disk that the box writes to, or empty if that disk cannot be seen.
+	// DiskFolder is a directory on the disk that the box writes to, or empty if that disk cannot be seen.
 	DiskFolder() string
 }
 

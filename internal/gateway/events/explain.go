@@ -1,0 +1,63 @@
+package events
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"paddock/backend"
+	"paddock/spec"
+)
+
+// maxExplained bounds the denials that are explained at once.
+const maxExplained = 20
+
+// Explain puts into words each distinct refusal among events, and each failure to reach an allowed host.
+func Explain(events []backend.Event, s *spec.Spec) []string {
+	texts := []string{}
+	for _, e := range events {
+		text := explain(e, s)
+		if text == "" || slices.Contains(texts, text) {
+			continue
+		}
+		if len(texts) == maxExplained {
+			return append(texts, `there were further denials; "paddock network" lists them while the sandbox runs`)
+		}
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+// explain returns nothing for an event that the user need not hear of.
+func explain(e backend.Event, s *spec.Spec) string {
+	if e.Verdict == backend.Failed {
+		return fmt.Sprintf("box %s may reach %s, but the gateway could not: %s", e.Box, destination(e), e.Reason)
+	}
+	// Programs such as apt and ping look up SRV and PTR records in passing, and work without them.
+	if e.Verdict != backend.Denied || e.Protocol == "SRV" || e.Protocol == "PTR" {
+		return ""
+	}
+	text := fmt.Sprintf("box %s was denied %s: %s", e.Box, destination(e), e.Reason)
+	if e.Fix == "" {
+		return text
+	}
+	key := "x-paddock.allow"
+	if b := s.Box(e.Box); b != nil && b.Allow != nil {
+		key = b.Key(key)
+	}
+	return text + fmt.Sprintf("; to allow it, add \"- %s\" to %s, or pass --allow %[1]s", e.Fix, cmp.Or(s.Origin.Keys[key], key))
+}
+
+// destination names what a box asked for.
+func destination(e backend.Event) string {
+	host := cmp.Or(e.Name, e.Address)
+	switch {
+	case e.Port != 0:
+		return net.JoinHostPort(host, strconv.Itoa(int(e.Port))) + "/" + e.Protocol
+	case e.Kind == backend.EventLookup:
+		return "a lookup of " + cmp.Or(host, "a name")
+	}
+	return host
+}
