@@ -10,9 +10,10 @@ import (
 
 // serveSSH lets anyone in, and answers every command with a greeting. It runs nothing.
 func serveSSH() {
+	hostKey := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	config := &ssh.ServerConfig{NoClientAuth: true}
-	config.AddHostKey(must(ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)))))
-	go each(listen(22), func(conn net.Conn) {
+	config.AddHostKey(must(ssh.NewSignerFromKey(hostKey)))
+	go acceptAll(listen(22), func(conn net.Conn) {
 		_, channels, requests, err := ssh.NewServerConn(conn, config)
 		if err != nil {
 			return
@@ -23,13 +24,20 @@ func serveSSH() {
 			if err != nil {
 				return
 			}
-			for r := range requests {
-				if _ = r.Reply(true, nil); r.Type == "exec" {
-					fmt.Fprintln(channel, "hello over ssh")
-					_, _ = channel.SendRequest("exit-status", false, make([]byte, 4))
-					channel.Close()
-				}
-			}
+			serveSession(channel, requests)
 		}
 	})
+}
+
+func serveSession(channel ssh.Channel, requests <-chan *ssh.Request) {
+	for request := range requests {
+		_ = request.Reply(true, nil)
+		if request.Type != "exec" {
+			continue
+		}
+		fmt.Fprintln(channel, "hello over ssh")
+		exitStatusZero := make([]byte, 4)
+		_, _ = channel.SendRequest("exit-status", false, exitStatusZero)
+		channel.Close()
+	}
 }

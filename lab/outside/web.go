@@ -17,43 +17,60 @@ import (
 )
 
 // serveWeb serves every name from one address, as a CDN does.
-func serveWeb(folder string) {
+func serveWeb(dir string) {
+	certificate := selfSignedCertificate()
+	handler := webHandler(dir, certificate)
+	serveHTTP(80, handler, nil)
+	serveHTTP(8080, handler, nil)
+	serveHTTP(443, handler, &tls.Config{Certificates: []tls.Certificate{certificate}})
+	// With this curve alone, most clients must send a second ClientHello.
+	serveHTTP(8443, handler, &tls.Config{Certificates: []tls.Certificate{certificate}, CurvePreferences: []tls.CurveID{tls.CurveP384}})
+}
+
+// serveHTTP serves a port in the background, with TLS unless tlsConfig is nil.
+func serveHTTP(port int, handler http.Handler, tlsConfig *tls.Config) {
+	server := &http.Server{Handler: handler, TLSConfig: tlsConfig, ErrorLog: log.New(io.Discard, "", 0)}
+	listener := listen(port)
+	if tlsConfig == nil {
+		go func() { log.Fatal(server.Serve(listener)) }()
+	} else {
+		go func() { log.Fatal(server.ServeTLS(listener, "", "")) }()
+	}
+}
+
+func selfSignedCertificate() tls.Certificate {
 	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "Paddock lab"}, DNSNames: []string{"allowed.test", "other.test", "*.allowed.test", "*.other.test"},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0), IsCA: true, BasicConstraintsValid: true,
+		Subject:               pkix.Name{CommonName: "Paddock lab"},
+		DNSNames:              []string{"allowed.test", "other.test", "*.allowed.test", "*.other.test"},
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().AddDate(1, 0, 0),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
 	}
-	certificate := must(x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key))
+	signed := must(x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key))
+	return tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: key}
+}
 
-	mux, block := http.NewServeMux(), make([]byte, 1<<20)
-	mux.Handle("/", http.FileServer(http.Dir(folder)))
+func webHandler(dir string, certificate tls.Certificate) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/", http.FileServer(http.Dir(dir)))
 	mux.HandleFunc("/{$}", func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		fmt.Fprintln(w, "hello from", r.Host)
 	})
 	mux.HandleFunc("/ca.pem", func(w http.ResponseWriter, _ *http.Request) {
-		_ = pem.Encode(w, &pem.Block{Type: "CERTIFICATE", Bytes: certificate})
+		_ = pem.Encode(w, &pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]})
 	})
+	mebibyte := make([]byte, 1<<20)
 	mux.HandleFunc("/mebibytes/{count}", func(w http.ResponseWriter, r *http.Request) {
 		count, _ := strconv.Atoi(r.PathValue("count"))
-		w.Header().Set("Content-Length", strconv.Itoa(count*len(block)))
+		w.Header().Set("Content-Length", strconv.Itoa(count*len(mebibyte)))
 		for range count {
-			if _, err := w.Write(block); err != nil {
+			if _, err := w.Write(mebibyte); err != nil {
 				return
 			}
 		}
 	})
-	for port, secure := range map[int]bool{80: false, 8080: false, 443: true, 8443: true} {
-		server, l := &http.Server{Handler: mux, ErrorLog: log.New(io.Discard, "", 0)}, listen(port)
-		if secure {
-			server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}}
-			if port == 8443 {
-				// With this curve alone, most clients must send a second ClientHello.
-				server.TLSConfig.CurvePreferences = []tls.CurveID{tls.CurveP384}
-			}
-			go func() { log.Fatal(server.ServeTLS(l, "", "")) }()
-		} else {
-			go func() { log.Fatal(server.Serve(l)) }()
-		}
-	}
+	return mux
 }

@@ -24,7 +24,7 @@ func logIn(r *request) (any, error) {
 		user += "@" + r.get("realm")
 	}
 	if user != rootUser || r.get("password") != *password {
-		return nil, refusal(http.StatusUnauthorized, "authentication failure")
+		return nil, statusError(http.StatusUnauthorized, "authentication failure")
 	}
 	now := time.Now()
 	text := fmt.Sprintf("PVE:%s:%08X::%s+/==", user, now.Unix(), rand.Text())
@@ -36,24 +36,24 @@ func logIn(r *request) (any, error) {
 func authenticate(r *http.Request) (string, error) {
 	if given, ok := strings.CutPrefix(r.Header.Get("Authorization"), "PVEAPIToken="); ok {
 		if given != *token {
-			return "", refusal(http.StatusUnauthorized, "invalid token value!")
+			return "", statusError(http.StatusUnauthorized, "invalid token value!")
 		}
 		name, _, _ := strings.Cut(given, "=")
 		return name, nil
 	}
 	cookie, err := r.Cookie("PVEAuthCookie")
 	if err != nil {
-		return "", refusal(http.StatusUnauthorized, "No ticket")
+		return "", statusError(http.StatusUnauthorized, "No ticket")
 	}
 	text, _ := url.PathUnescape(cookie.Value)
-	world.Lock()
-	defer world.Unlock()
+	stateMu.Lock()
+	defer stateMu.Unlock()
 	t, ok := tickets[text]
 	if !ok || time.Since(t.issued) > settings.ticketLife {
-		return "", refusal(http.StatusUnauthorized, "permission denied - invalid PVE ticket")
+		return "", statusError(http.StatusUnauthorized, "permission denied - invalid PVE ticket")
 	}
 	if r.Method != http.MethodGet && r.Header.Get("CSRFPreventionToken") != t.csrf {
-		return "", refusal(http.StatusUnauthorized, "Permission denied - invalid csrf token")
+		return "", statusError(http.StatusUnauthorized, "Permission denied - invalid csrf token")
 	}
 	return rootUser, nil
 }

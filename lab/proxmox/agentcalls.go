@@ -17,12 +17,12 @@ func latin1(data []byte) string {
 	return string(text)
 }
 
-// encode is Perl's base64 of text, which cannot take a code point over 255.
-func encode(text string) (string, error) {
+// perlBase64 encodes text in base64 as Perl does, which fails for a code point over 255.
+func perlBase64(text string) (string, error) {
 	data := make([]byte, 0, len(text))
 	for _, c := range text {
 		if c > unicode.MaxLatin1 {
-			return "", failure("Wide character in subroutine entry")
+			return "", serverError("Wide character in subroutine entry")
 		}
 		data = append(data, byte(c))
 	}
@@ -39,19 +39,20 @@ func agentShutdown(_ *request, a *agent) (any, error) {
 func agentExec(r *request, a *agent) (any, error) {
 	words := r.list("command")
 	if len(words) == 0 {
-		return nil, failure("missing command")
+		return nil, serverError("missing command")
 	}
+	// On Proxmox, an argument that is not ASCII hangs the guest agent.
 	if strings.ContainsFunc(strings.Join(words, ""), func(c rune) bool { return c > unicode.MaxASCII }) {
-		a.wedged.Store(true)
+		a.hung.Store(true)
 		time.Sleep(5 * time.Second)
-		return nil, a.timeout("guest-exec")
+		return nil, a.timedOut("guest-exec")
 	}
 	args := object{"path": words[0], "arg": words[1:], "capture-output": true}
 	if r.has("input-data") {
 		if utf8.RuneCountInString(r.get("input-data")) > 65536 {
 			return nil, badParameter("input-data", "value may only be 65536 characters long")
 		}
-		input, err := encode(r.get("input-data"))
+		input, err := perlBase64(r.get("input-data"))
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +75,7 @@ func agentExecStatus(r *request, a *agent) (any, error) {
 	if err := a.call("guest-exec-status", object{"pid": r.number("pid")}, &status); err != nil {
 		return nil, err
 	}
-	reply := object{"exited": bit(status.Exited)}
+	reply := object{"exited": boolToInt(status.Exited)}
 	if status.ExitCode != nil {
 		reply["exitcode"] = *status.ExitCode
 	}
@@ -82,10 +83,12 @@ func agentExecStatus(r *request, a *agent) (any, error) {
 		reply["signal"] = *status.Signal
 	}
 	if len(status.Out) > 0 {
-		reply["out-data"], reply["out-truncated"] = latin1(status.Out), bit(status.OutTruncated)
+		reply["out-data"] = latin1(status.Out)
+		reply["out-truncated"] = boolToInt(status.OutTruncated)
 	}
 	if len(status.Err) > 0 {
-		reply["err-data"], reply["err-truncated"] = latin1(status.Err), bit(status.ErrTruncated)
+		reply["err-data"] = latin1(status.Err)
+		reply["err-truncated"] = boolToInt(status.ErrTruncated)
 	}
 	return reply, nil
 }
@@ -100,8 +103,8 @@ func (a *agent) withFile(path, mode string, work func(handle int) error) error {
 	if !a.answering {
 		return err
 	}
-	if closing := a.call("guest-file-close", object{"handle": handle}, nil); err == nil {
-		return closing
+	if closeErr := a.call("guest-file-close", object{"handle": handle}, nil); err == nil {
+		return closeErr
 	}
 	return err
 }
@@ -112,7 +115,8 @@ func agentWrite(r *request, a *agent) (_ any, err error) {
 		return nil, badParameter("content", "value may only be 61440 characters long")
 	}
 	if r.get("encode") != "0" {
-		if content, err = encode(content); err != nil {
+		content, err = perlBase64(content)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -123,7 +127,9 @@ func agentWrite(r *request, a *agent) (_ any, err error) {
 
 func agentRead(r *request, a *agent) (any, error) {
 	var content strings.Builder
-	limit, total, ended := number(r.get("count"), 16<<20), 0, false
+	limit := number(r.get("count"), 16<<20)
+	total := 0
+	ended := false
 	err := a.withFile(r.get("file"), "r", func(handle int) error {
 		if offset := r.number("offset"); offset > 0 {
 			if err := a.call("guest-file-seek", object{"handle": handle, "offset": offset, "whence": "set"}, nil); err != nil {
@@ -138,7 +144,8 @@ func agentRead(r *request, a *agent) (any, error) {
 			if err := a.call("guest-file-read", object{"handle": handle, "count": min(1<<20, limit-total)}, &piece); err != nil {
 				return err
 			}
-			total, ended = total+len(piece.Data), piece.EOF
+			total = total + len(piece.Data)
+			ended = piece.EOF
 			// Each piece is padded by itself.
 			if r.get("decode") == "0" {
 				content.WriteString(base64.StdEncoding.EncodeToString(piece.Data))

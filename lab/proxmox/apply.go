@@ -22,7 +22,7 @@ var bridges = map[string]*bridge{}
 
 // applySDN applies everyone's changes.
 func applySDN(r *request) (any, error) {
-	return spawn(r, "reloadnetworkall", "", func(context.Context) error {
+	return startTask(r, "reloadnetworkall", "", func(context.Context) error {
 		for _, s := range []*section{zones, vnets, subnets} {
 			s.running = maps.Clone(s.edited)
 		}
@@ -39,10 +39,12 @@ func applySDN(r *request) (any, error) {
 			problems = append(problems, applyVnet(name, vnet))
 		}
 		rules := []string{"*nat"}
-		for _, subnet := range where(subnets.running, "snat", 1) {
+		for _, subnet := range findByField(subnets.running, "snat", 1) {
 			rules = append(rules, fmt.Sprintf("-A POSTROUTING -s %s -o vmbr0 -j SNAT --to-source %s", subnet["cidr"], nodeAddress))
 		}
-		return errors.Join(append(problems, feed(append(rules, "COMMIT"), "iptables-restore"))...)
+		rules = append(rules, "COMMIT")
+		problems = append(problems, runWithInput(rules, "iptables-restore"))
+		return errors.Join(problems...)
 	})
 }
 
@@ -57,7 +59,7 @@ func applyVnet(name string, vnet object) error {
 	b := bridges[name]
 	b.vlanAware = vnet["vlanaware"] == 1
 	var gateways []string
-	for _, subnet := range where(subnets.running, "vnet", name) {
+	for _, subnet := range findByField(subnets.running, "vnet", name) {
 		if subnet["gateway"] != nil {
 			gateways = append(gateways, fmt.Sprintf("%s/%s", subnet["gateway"], subnet["mask"]))
 		}
@@ -86,11 +88,12 @@ func serveDHCP(name string) {
 		return
 	}
 	var args []string
-	for _, subnet := range where(subnets.running, "vnet", name) {
+	for _, subnet := range findByField(subnets.running, "vnet", name) {
 		if !hasDHCP(subnet) || subnet["gateway"] == nil {
 			continue
 		}
-		id, mask := subnet["id"], net.IP(net.CIDRMask(prefixOf(subnet).Bits(), 32))
+		id := subnet["id"]
+		mask := net.IP(net.CIDRMask(prefixOf(subnet).Bits(), 32))
 		args = append(args, fmt.Sprintf("--dhcp-range=set:%s,%s,static,%s,infinite", id, subnet["network"], mask),
 			fmt.Sprintf("--dhcp-option=tag:%s,option:router,%s", id, subnet["gateway"]))
 		if server := subnet["dhcp-dns-server"]; server != nil {
@@ -118,7 +121,7 @@ func serveDHCP(name string) {
 		defer log.Close()
 		b.dnsmasq.Stderr = log
 	}
-	must(0, b.dnsmasq.Start())
+	mustSucceed(b.dnsmasq.Start())
 }
 
 func (b *bridge) stopDHCP() {

@@ -10,12 +10,14 @@ import (
 	"strings"
 )
 
+// A config is a VM's settings.
 type config map[string]string
 
 var (
 	numericKeys = strings.Fields("acpi balloon cores cpuunits kvm localtime numa onboot protection reboot sockets tablet template vcpus")
 	// These parameters steer a request, and are no part of a config.
-	requestKeys = strings.Fields("node vmid delete digest skiplock force revert background_delay start pool storage unique import-working-storage")
+	requestKeys = strings.Fields(
+		"node vmid delete digest skiplock force revert background_delay start pool storage unique import-working-storage")
 )
 
 func isNIC(key string) bool   { return matches(`net\d+`, key) }
@@ -29,7 +31,7 @@ func volumeOf(value string) string {
 
 func (c config) cpus() int { return number(c["cores"], 1) * number(c["sockets"], 1) }
 
-// memory is in MiB.
+// memory returns the memory in MiB.
 func (c config) memory() int {
 	p := properties(c["memory"])
 	return number(cmp.Or(p[""], p["current"]), 512)
@@ -40,9 +42,9 @@ func (c config) hasAgent() bool {
 	return cmp.Or(p[""], p["enabled"]) == "1"
 }
 
-// drives are those that the guest sees.
+// drives returns the keys of the drives that the guest sees.
 func (c config) drives() []string {
-	return slices.DeleteFunc(sorted(c), func(key string) bool { return !matches(`(scsi|sata|ide|virtio)\d+`, key) })
+	return slices.DeleteFunc(sortedKeys(c), func(key string) bool { return !matches(`(scsi|sata|ide|virtio)\d+`, key) })
 }
 
 func (c config) firstDisk() string {
@@ -58,13 +60,13 @@ func digest(value any) string { return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil
 
 func checkDigest(r *request, value any) error {
 	if r.has("digest") && r.get("digest") != digest(value) {
-		return failure("detected modified configuration - file changed by other user? Try again.")
+		return serverError("detected modified configuration - file changed by other user? Try again.")
 	}
 	return nil
 }
 
-// present gives settings the types that they have in a reply.
-func present(values map[string]string, numeric []string) object {
+// withNumbers gives settings the types that they have in a reply.
+func withNumbers(values map[string]string, numeric []string) object {
 	reply := object{}
 	for key, value := range values {
 		reply[key] = value
@@ -76,35 +78,36 @@ func present(values map[string]string, numeric []string) object {
 }
 
 func readConfig(_ *request, v *vm) (any, error) {
-	reply := present(v.config, numericKeys)
+	reply := withNumbers(v.config, numericKeys)
 	reply["digest"] = digest(v.config)
 	return reply, nil
 }
 
 func changeConfig(r *request, v *vm) (any, error) {
-	for _, key := range split(r.get("delete")) {
+	for _, key := range splitList(r.get("delete")) {
 		if r.has(key) {
 			return nil, badParameter("delete", "you can't use '-%s' and -delete %[1]s' at the same time", key)
 		}
 	}
-	if !r.has("delete") && !slices.ContainsFunc(sorted(r.values), func(key string) bool { return !slices.Contains(requestKeys, key) }) {
-		return nil, failure("no options specified")
+	isSetting := func(key string) bool { return !slices.Contains(requestKeys, key) }
+	if !r.has("delete") && !slices.ContainsFunc(sortedKeys(r.values), isSetting) {
+		return nil, serverError("no options specified")
 	}
 	check := func() error {
 		if r.has("digest") && r.get("digest") != digest(v.config) {
-			return failure("checksum mismatch (file change by other user?)")
+			return serverError("checksum mismatch (file change by other user?)")
 		}
 		return checkDrives(r)
 	}
 	if r.Method == http.MethodPut {
-		return nil, v.exclusively(r, func() error {
+		return nil, v.withLockFile(r, func() error {
 			if err := check(); err != nil {
 				return err
 			}
 			return v.apply(v.config, r)
 		})
 	}
-	if err := v.exclusively(r, check); err != nil {
+	if err := v.withLockFile(r, check); err != nil {
 		return nil, err
 	}
 	return v.task(r, "qmconfig", func(context.Context) error { return v.apply(v.config, r) })
@@ -112,12 +115,12 @@ func changeConfig(r *request, v *vm) (any, error) {
 
 // apply makes a request's changes to a config, and to the running machine where it can.
 func (v *vm) apply(c config, r *request) error {
-	for _, key := range split(r.get("delete")) {
+	for _, key := range splitList(r.get("delete")) {
 		if err := v.set(c, key, ""); err != nil {
 			return err
 		}
 	}
-	for _, key := range sorted(r.values) {
+	for _, key := range sortedKeys(r.values) {
 		if slices.Contains(requestKeys, key) {
 			continue
 		}
@@ -132,7 +135,9 @@ func (v *vm) apply(c config, r *request) error {
 func (v *vm) set(c config, key, value string) (err error) {
 	switch {
 	case key == "tags":
-		value = strings.Join(slices.Compact(slices.Sorted(slices.Values(split(strings.ToLower(value))))), ";")
+		tags := splitList(strings.ToLower(value))
+		slices.Sort(tags)
+		value = strings.Join(slices.Compact(tags), ";")
 	case key == "description":
 		value = strings.TrimRight(value, " \t\r\n")
 	case isNIC(key):
@@ -143,8 +148,10 @@ func (v *vm) set(c config, key, value string) (err error) {
 	if err != nil {
 		return err
 	}
-	if c[key] = value; value == "" {
+	if value == "" {
 		delete(c, key)
+	} else {
+		c[key] = value
 	}
 	return nil
 }

@@ -12,11 +12,20 @@ import (
 
 func newMeta() string { return fmt.Sprint("creation-qemu=10.1.2,ctime=", time.Now().Unix()) }
 
+// seedTemplates adds the templates that the node starts with. The guest of paddock-mute runs no agent.
 func seedTemplates() {
 	for i, name := range []string{"paddock-lab", "paddock-mute"} {
 		id := 9000 + i
 		volume := fmt.Sprintf("local-lvm:base-%d-disk-0", id)
-		disks[volume] = &disk{file: filepath.Join(*guestFolder, "disk.qcow2"), format: "qcow2", size: 4 << 30, owner: id, users: 1, seed: name, kept: true}
+		disks[volume] = &disk{
+			file:   filepath.Join(*guestDir, "disk.qcow2"),
+			format: "qcow2",
+			size:   4 << 30,
+			owner:  id,
+			users:  1,
+			seed:   name,
+			kept:   true,
+		}
 		addVM(id, config{
 			"name": name, "tags": "inspect;" + name, "template": "1", "meta": newMeta(), "ostype": "l26", "agent": "enabled=1",
 			"memory": "384", "cores": "1", "scsihw": "virtio-scsi-single", "scsi0": volume + ",size=4G", "boot": "order=scsi0",
@@ -34,22 +43,23 @@ func checkPoolOf(r *request) error {
 func createVM(r *request) (any, error) {
 	id := r.number("vmid")
 	if vms[id] != nil {
-		return nil, failure("unable to create VM %d - VM %[1]d already exists on node '%s'", id, nodeName)
+		return nil, serverError("unable to create VM %d - VM %[1]d already exists on node '%s'", id, nodeName)
 	}
 	if err := cmp.Or(checkPoolOf(r), checkDrives(r)); err != nil {
 		return nil, err
 	}
 	v := addVM(id, config{"lock": "create"})
-	return spawn(r, "qmcreate", id, func(context.Context) error {
+	return startTask(r, "qmcreate", id, func(context.Context) error {
 		// Nothing but the lock shows until the disks are there.
 		c := config{"meta": newMeta()}
 		if err := v.apply(c, r); err != nil {
-			return failure("unable to create VM %d - %v", id, err)
+			return serverError("unable to create VM %d - %v", id, err)
 		}
 		if first := c.firstDisk(); c["boot"] == "" && first != "" {
 			c["boot"] = "order=" + first
 		}
-		v.config, v.pool = c, r.get("pool")
+		v.config = c
+		v.pool = r.get("pool")
 		if r.flag("start") {
 			_, _ = startVM(r, v)
 		}
@@ -69,13 +79,13 @@ func cloneVM(r *request, source *vm) (any, error) {
 		case vms[source.id] != source:
 			return noSuchVM(source.id)
 		case vms[id] != nil:
-			return failure("unable to create VM %d: config file already exists", id)
+			return serverError("unable to create VM %d: config file already exists", id)
 		case r.has("snapname"):
-			return failure("the stand-in cannot clone a snapshot")
+			return serverError("the stand-in cannot clone a snapshot")
 		case !full && r.has("storage"):
-			return failure("parameter 'storage' not allowed for linked clones")
+			return serverError("parameter 'storage' not allowed for linked clones")
 		case !full && !source.isTemplate():
-			return failure("Linked clone feature is not supported for drive '%s'", source.config.firstDisk())
+			return serverError("Linked clone feature is not supported for drive '%s'", source.config.firstDisk())
 		}
 		return cmp.Or(source.checkLock(), checkPoolOf(r))
 	}
@@ -83,11 +93,12 @@ func cloneVM(r *request, source *vm) (any, error) {
 		return nil, err
 	}
 	// The id is taken only in the task, so the loser of a race learns of it there.
-	return spawn(r, "qmclone", source.id, func(context.Context) error {
+	return startTask(r, "qmclone", source.id, func(context.Context) error {
 		if err := check(); err != nil {
 			return err
 		}
-		c, v := maps.Clone(source.config), addVM(id, config{"lock": "clone"})
+		c := maps.Clone(source.config)
+		v := addVM(id, config{"lock": "clone"})
 		v.firewall = source.firewall.clone()
 		delete(c, "template")
 		delete(c, "parent")
@@ -97,22 +108,23 @@ func cloneVM(r *request, source *vm) (any, error) {
 		}
 		if err := v.cloneDevices(c, full, r.get("storage")); err != nil {
 			v.remove()
-			return failure("clone failed: %v", err)
+			return serverError("clone failed: %v", err)
 		}
-		v.config, v.pool = c, r.get("pool")
+		v.config = c
+		v.pool = r.get("pool")
 		return nil
 	})
 }
 
 // cloneDevices gives the config disks and addresses of its own.
 func (v *vm) cloneDevices(c config, full bool, target string) error {
-	for _, key := range sorted(c) {
+	for _, key := range sortedKeys(c) {
 		switch {
 		case isNIC(key):
 			n := parseNIC(c[key])
 			n.mac = newMAC()
 			c[key] = n.String()
-			v.lease(n, c["name"])
+			v.assignAddress(n, c["name"])
 		case strings.HasPrefix(key, "unused"):
 			delete(c, key)
 		case isDrive(key) && disks[volumeOf(c[key])] != nil:
@@ -132,11 +144,11 @@ func makeTemplate(r *request, v *vm) (any, error) {
 	check := func() error {
 		switch {
 		case len(v.snapshots) > 0:
-			return failure("unable to create template, because VM contains snapshots")
+			return serverError("unable to create template, because VM contains snapshots")
 		case v.isTemplate():
-			return failure("you can't convert a template to a template")
+			return serverError("you can't convert a template to a template")
 		case v.machine != nil:
-			return failure("you can't convert a VM to template if VM is running")
+			return serverError("you can't convert a VM to template if VM is running")
 		}
 		return v.checkLock()
 	}
@@ -150,9 +162,11 @@ func makeTemplate(r *request, v *vm) (any, error) {
 		v.config["template"] = "1"
 		for key, value := range v.config {
 			if old := volumeOf(value); isDrive(key) && disks[old] != nil {
-				d, base := disks[old], strings.Replace(old, ":vm-", ":base-", 1)
+				d := disks[old]
+				base := strings.Replace(old, ":vm-", ":base-", 1)
 				delete(disks, old)
-				disks[base], v.config[key] = d, strings.Replace(value, old, base, 1)
+				disks[base] = d
+				v.config[key] = strings.Replace(value, old, base, 1)
 			}
 		}
 		return nil
@@ -163,9 +177,9 @@ func destroyVM(r *request, v *vm) (any, error) {
 	check := func() error {
 		switch {
 		case v.config["protection"] == "1":
-			return failure("can't remove VM %d - protection mode enabled", v.id)
+			return serverError("can't remove VM %d - protection mode enabled", v.id)
 		case v.machine != nil:
-			return failure("VM %d is running - destroy failed", v.id)
+			return serverError("VM %d is running - destroy failed", v.id)
 		}
 		return nil
 	}

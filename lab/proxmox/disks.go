@@ -16,7 +16,7 @@ type disk struct {
 	file, format string
 	size, owner  int
 	parent       *disk
-	users        int    // its volume and the disks on top of it
+	users        int    // counts its volume and the disks on top of it
 	seed         string // the seeded template that it descends from
 	kept         bool   // the file is not the stand-in's to delete
 }
@@ -27,7 +27,8 @@ func (d *disk) release() {
 	if d == nil {
 		return
 	}
-	if d.users--; d.users == 0 && !d.kept {
+	d.users--
+	if d.users == 0 && !d.kept {
 		os.Remove(d.file)
 		d.parent.release()
 	}
@@ -40,13 +41,15 @@ func freeDisk(volume string) {
 
 // allocate adds a volume that qemu-img makes. It takes over a use of the disk's parent.
 func (v *vm) allocate(store string, d *disk, args ...string) (string, error) {
-	d.format, d.owner, d.users = "qcow2", v.id, 1
+	d.format = "qcow2"
+	d.owner = v.id
+	d.users = 1
 	s, err := storageNamed(store)
 	if err == nil {
 		err = s.checkSpace()
 	}
 	if err == nil {
-		err = slowly(func() error { return feed(nil, "qemu-img", args...) })
+		err = unlocked(func() error { return runWithInput(nil, "qemu-img", args...) })
 	}
 	if err != nil {
 		d.release()
@@ -90,7 +93,7 @@ func (v *vm) importDisk(store, source string) (string, error) {
 	}
 	base := &disk{file: scratchName(), format: strings.TrimPrefix(filepath.Ext(source), "."), users: 1}
 	defer base.release()
-	err = slowly(func() (err error) {
+	err = unlocked(func() (err error) {
 		if inArchive {
 			err = extract(file, member, base.file)
 		} else {
@@ -102,7 +105,7 @@ func (v *vm) importDisk(store, source string) (string, error) {
 		return err
 	})
 	if err != nil {
-		return "", failure("cannot import from '%s' - %v", source, err)
+		return "", serverError("cannot import from '%s' - %v", source, err)
 	}
 	return v.copyDisk(store, base, false)
 }
@@ -114,10 +117,10 @@ func virtualSize(file, format string) (int, error) {
 		Backing string `json:"backing-filename"`
 	}
 	if err != nil || json.Unmarshal(out, &info) != nil {
-		return 0, failure("could not parse qemu-img info command output: %s", strings.TrimSpace(string(out)))
+		return 0, serverError("could not parse qemu-img info command output: %s", strings.TrimSpace(string(out)))
 	}
 	if info.Backing != "" {
-		return 0, failure("backing file not allowed for untrusted image")
+		return 0, serverError("backing file not allowed for untrusted image")
 	}
 	return info.Size, nil
 }
@@ -128,10 +131,11 @@ func extract(archive, member, to string) error {
 		return err
 	}
 	defer file.Close()
-	for entries := tar.NewReader(file); ; {
+	entries := tar.NewReader(file)
+	for {
 		entry, err := entries.Next()
 		if err != nil {
-			return failure("error during extraction: %s: Not found in archive", member)
+			return serverError("error during extraction: %s: Not found in archive", member)
 		}
 		if entry.Name == member {
 			return save(to, entries)

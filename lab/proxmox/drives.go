@@ -30,8 +30,8 @@ func checkDrives(r *request) error {
 	return nil
 }
 
-// medium returns the file in a CD drive, or nothing if it is empty.
-func medium(value string) (string, error) {
+// cdFile returns the file in a CD drive, or nothing if it is empty.
+func cdFile(value string) (string, error) {
 	volume := volumeOf(value)
 	if volume == "none" || volume == "cdrom" {
 		return "", nil
@@ -45,7 +45,7 @@ func (v *vm) setDrive(c config, key, value string) (string, error) {
 	var err error
 	switch {
 	case isCD(value):
-		value, err = v.setMedium(key, value)
+		value, err = v.setCD(key, value)
 	case value != "":
 		value, err = v.setDisk(key, value)
 	}
@@ -59,8 +59,8 @@ func (v *vm) setDrive(c config, key, value string) (string, error) {
 	return value, err
 }
 
-func (v *vm) setMedium(key, value string) (string, error) {
-	file, err := medium(value)
+func (v *vm) setCD(key, value string) (string, error) {
+	file, err := cdFile(value)
 	if err != nil {
 		return "", err
 	}
@@ -73,7 +73,7 @@ func (v *vm) setMedium(key, value string) (string, error) {
 		return value, nil
 	}
 	m.hardware[key] = value
-	return value, slowly(func() error {
+	return value, unlocked(func() error {
 		_, err := m.monitor.call("eject", object{"id": key, "force": true})
 		if err == nil && file != "" {
 			_, err = m.monitor.call("blockdev-change-medium", object{"id": key, "filename": file, "format": "raw"})
@@ -83,12 +83,13 @@ func (v *vm) setMedium(key, value string) (string, error) {
 }
 
 func (v *vm) setDisk(key, value string) (string, error) {
-	p, volume := properties(value), volumeOf(value)
+	p := properties(value)
+	volume := volumeOf(value)
 	store, rest, _ := strings.Cut(volume, ":")
 	gibibytes, err := strconv.ParseFloat(rest, 64)
 	switch {
 	case err != nil && disks[volume] == nil:
-		return "", failure("volume '%s' does not exist", volume)
+		return "", serverError("volume '%s' does not exist", volume)
 	case err != nil:
 		err = nil
 	case p["import-from"] != "":
@@ -105,13 +106,13 @@ func (v *vm) setDisk(key, value string) (string, error) {
 	for _, name := range []string{"", "file", "volume", "import-from", "format"} {
 		delete(p, name)
 	}
-	return volume + joined(p), nil
+	return volume + formatProperties(p), nil
 }
 
-// joined writes properties in order, each after a comma.
-func joined(p map[string]string) string {
+// formatProperties writes properties in order, each after a comma.
+func formatProperties(p map[string]string) string {
 	var text strings.Builder
-	for _, name := range sorted(p) {
+	for _, name := range sortedKeys(p) {
 		fmt.Fprintf(&text, ",%s=%s", name, p[name])
 	}
 	return text.String()
@@ -123,7 +124,8 @@ func sizeText(size int) string {
 		if size == 0 || size%1024 != 0 {
 			break
 		}
-		size, unit = size/1024, next
+		size = size / 1024
+		unit = next
 	}
 	return fmt.Sprint(size, unit)
 }

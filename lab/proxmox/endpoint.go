@@ -14,7 +14,7 @@ import (
 
 type object = map[string]any
 
-// A handler runs with the world locked, and returns nothing that others may go on to change.
+// A handler runs under stateMu, and returns nothing that others may go on to change.
 type handler func(*request) (any, error)
 
 // apiError is an error with a status of its own. Any other is a 500.
@@ -26,7 +26,7 @@ type apiError struct {
 
 func (e *apiError) Error() string { return e.message }
 
-func refusal(status int, format string, args ...any) error {
+func statusError(status int, format string, args ...any) error {
 	return &apiError{status: status, message: fmt.Sprintf(format, args...)}
 }
 
@@ -38,9 +38,9 @@ func badParameter(name, format string, args ...any) error {
 	return badParameters(map[string]string{name: fmt.Sprintf(format, args...)})
 }
 
-// failure is an error in Proxmox's words, which need not follow Go's style.
-func failure(format string, args ...any) error {
-	return refusal(http.StatusInternalServerError, format, args...)
+// serverError is an error in Proxmox's words, which need not follow Go's style.
+func serverError(format string, args ...any) error {
+	return statusError(http.StatusInternalServerError, format, args...)
 }
 
 type endpoint struct {
@@ -55,11 +55,12 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, raw *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	body := must(json.Marshal(object{"data": result}))
+	// Proxmox drops a large reply that it would have to compress.
 	if len(body) > 1<<20 && strings.Contains(raw.Header.Get("Accept-Encoding"), "gzip") {
-		err = refusal(597, "Broken pipe")
+		err = statusError(597, "Broken pipe")
 	}
 	if err != nil {
-		refuse(w, raw, err)
+		writeError(w, raw, err)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json;charset=UTF-8")
@@ -70,7 +71,8 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, raw *http.Request) {
 func (e endpoint) answer(raw *http.Request) (result any, err error) {
 	r := &request{Request: raw, values: map[string]string{}, lists: map[string][]string{}}
 	if e.path != "/access/ticket" {
-		if r.user, err = authenticate(raw); err != nil {
+		r.user, err = authenticate(raw)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -83,18 +85,19 @@ func (e endpoint) answer(raw *http.Request) (result any, err error) {
 		return nil, err
 	}
 	if node := raw.PathValue("node"); node != "" && node != nodeName {
-		return nil, failure("hostname lookup '%s' failed - failed to get address info for: %[1]s: Name or service not known", node)
+		return nil, serverError("hostname lookup '%s' failed - failed to get address info for: %[1]s: Name or service not known", node)
 	}
-	world.Lock()
-	defer world.Unlock()
-	if result, err = e.handle(r); err != nil {
+	stateMu.Lock()
+	defer stateMu.Unlock()
+	result, err = e.handle(r)
+	if err != nil {
 		return nil, err
 	}
 	return result, definition.checkReply(r, result)
 }
 
-// refuse writes the reply itself, since net/http has no way to set the reason phrase.
-func refuse(w http.ResponseWriter, r *http.Request, err error) {
+// writeError writes the reply itself, since net/http has no way to set the reason phrase.
+func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	e := &apiError{status: http.StatusInternalServerError, message: err.Error()}
 	errors.As(err, &e)
 	reply := object{"data": nil, "message": e.message + "\n"}

@@ -20,7 +20,7 @@ var (
 	// A new Proxmox has the firewall off, and its policy_in is DROP.
 	clusterFirewall = &firewall{options: map[string]string{"enable": "1", "policy_in": "ACCEPT"}}
 	nodeFirewall    = &firewall{options: map[string]string{}}
-	switches        = strings.Fields("enable dhcp ndp radv macfilter ipfilter ebtables nftables nosmurfs tcpflags")
+	flagOptions     = strings.Fields("enable dhcp ndp radv macfilter ipfilter ebtables nftables nosmurfs tcpflags")
 )
 
 func (f *firewall) clone() *firewall { return &firewall{maps.Clone(f.options), slices.Clone(f.rules)} }
@@ -49,7 +49,7 @@ func settingsIn(r *request) map[string]string {
 }
 
 func readOptions(_ *request, f *firewall) (any, error) {
-	reply := present(f.options, switches)
+	reply := withNumbers(f.options, flagOptions)
 	reply["digest"] = digest(f.options)
 	return reply, nil
 }
@@ -58,7 +58,7 @@ func changeOptions(r *request, f *firewall) (any, error) {
 	if err := checkDigest(r, f.options); err != nil {
 		return nil, err
 	}
-	for _, key := range split(r.get("delete")) {
+	for _, key := range splitList(r.get("delete")) {
 		delete(f.options, key)
 	}
 	maps.Copy(f.options, settingsIn(r))
@@ -66,10 +66,12 @@ func changeOptions(r *request, f *firewall) (any, error) {
 }
 
 func listRules(_ *request, f *firewall) (any, error) {
-	list, sum := []object{}, digest(f.rules)
+	list := []object{}
+	sum := digest(f.rules)
 	for position, each := range f.rules {
-		entry := present(each, switches)
-		entry["pos"], entry["digest"] = position, sum
+		entry := withNumbers(each, flagOptions)
+		entry["pos"] = position
+		entry["digest"] = sum
 		if family, _ := each.family(); family != 0 {
 			entry["ipversion"] = family
 		}
@@ -96,7 +98,7 @@ func deleteRule(r *request, f *firewall) (any, error) {
 	}
 	position := number(r.get("pos"), -1)
 	if position < 0 || position >= len(f.rules) {
-		return nil, failure("no rule at position %s", r.get("pos"))
+		return nil, serverError("no rule at position %s", r.get("pos"))
 	}
 	f.rules = slices.Delete(f.rules, position, position+1)
 	return nil, nil
@@ -105,7 +107,7 @@ func deleteRule(r *request, f *firewall) (any, error) {
 func (r rule) check(ofVM bool) error {
 	switch {
 	case r["macro"] != "" || r["icmp-type"] != "" || r["type"] != "in" && r["type"] != "out":
-		return refusal(http.StatusNotImplemented, "the stand-in has no macros, ICMP types, groups or forward rules")
+		return statusError(http.StatusNotImplemented, "the stand-in has no macros, ICMP types, groups or forward rules")
 	case !matches(`ACCEPT|DROP|REJECT`, r["action"]):
 		return badParameter("action", "unknown action '%s'", r["action"])
 	case ofVM && r["iface"] != "" && !isNIC(r["iface"]):
@@ -150,9 +152,15 @@ func (r rule) checkPorts(side string) error {
 
 // family returns 4 or 6 for a rule that holds for only one version of IP, and otherwise 0.
 func (r rule) family() (int, error) {
-	family := map[string]int{"icmp": 4, "icmpv6": 6, "ipv6-icmp": 6}[r["proto"]]
+	family := 0
+	switch r["proto"] {
+	case "icmp":
+		family = 4
+	case "icmpv6", "ipv6-icmp":
+		family = 6
+	}
 	for _, side := range []string{"source", "dest"} {
-		for _, item := range split(r[side]) {
+		for _, item := range splitList(r[side]) {
 			a, err := netip.ParseAddr(item)
 			if prefix, notPrefix := netip.ParsePrefix(item); notPrefix == nil {
 				a, err = prefix.Addr(), nil
@@ -160,7 +168,10 @@ func (r rule) family() (int, error) {
 			if err != nil {
 				return 0, badParameter(side, "invalid format - invalid IP address: %s", item)
 			}
-			own := 4 + 2*bit(a.Is6())
+			own := 4
+			if a.Is6() {
+				own = 6
+			}
 			if family != 0 && family != own {
 				return 0, badParameter(side, "detected mixed ipv4/ipv6 addresses")
 			}

@@ -49,7 +49,7 @@ func (f format) check(text string) string {
 	name, isList := strings.CutSuffix(f.name, "-list")
 	items := []string{text}
 	if isList {
-		items = split(text)
+		items = splitList(text)
 	}
 	for _, item := range items {
 		_, notAddress := netip.ParseAddr(item)

@@ -25,27 +25,29 @@ func isTaken(subnet object, ip string) bool {
 }
 
 func hasDHCP(subnet object) bool {
-	zone := zones.running[text(subnet, "zone")]
+	zone := zones.running[textField(subnet, "zone")]
 	return zone["dhcp"] != nil && zone["ipam"] != nil
 }
 
-// lease gives a NIC an address unless it has one, if its vnet is applied and has DHCP.
-func (v *vm) lease(n nic, hostname string) {
-	candidates := where(subnets.running, "vnet", n.bridge())
+// assignAddress gives a NIC an address unless it has one, if its vnet is applied and has DHCP.
+func (v *vm) assignAddress(n nic, hostname string) {
+	candidates := findByField(subnets.running, "vnet", n.bridge())
 	if candidates == nil || !hasDHCP(candidates[0]) {
 		return
 	}
 	defer serveDHCP(n.bridge())
 	for i, a := range addresses {
 		if a.subnet["vnet"] == n.bridge() && strings.EqualFold(a.mac, n.mac) && (a.vmid == v.id || a.vmid == 0 && settings.aisi) {
-			addresses[i].vmid, addresses[i].hostname = v.id, hostname
+			addresses[i].vmid = v.id
+			addresses[i].hostname = hostname
 			return
 		}
 	}
 	for _, subnet := range candidates {
 		for _, span := range subnet["dhcp-range"].([]object) {
-			last := netip.MustParseAddr(text(span, "end-address"))
-			for ip := netip.MustParseAddr(text(span, "start-address")); ip.IsValid() && !last.Less(ip); ip = ip.Next() {
+			first := netip.MustParseAddr(textField(span, "start-address"))
+			last := netip.MustParseAddr(textField(span, "end-address"))
+			for ip := first; ip.IsValid() && !last.Less(ip); ip = ip.Next() {
 				if !isTaken(subnet, ip.String()) {
 					addresses = append(addresses, address{subnet: subnet, ip: ip.String(), mac: n.mac, hostname: hostname, vmid: v.id})
 					return
@@ -58,7 +60,7 @@ func (v *vm) lease(n nic, hostname string) {
 
 func listAddresses(r *request) (any, error) {
 	if r.get("ipam") != "pve" {
-		return nil, failure("Currently only PVE IPAM is supported!")
+		return nil, serverError("Currently only PVE IPAM is supported!")
 	}
 	list := []object{}
 	for _, a := range addresses {
@@ -70,7 +72,8 @@ func listAddresses(r *request) (any, error) {
 			entry["mac"] = a.mac
 		}
 		if a.vmid != 0 {
-			entry["vmid"], entry["hostname"] = strconv.Itoa(a.vmid), a.hostname
+			entry["vmid"] = strconv.Itoa(a.vmid)
+			entry["hostname"] = a.hostname
 		}
 		list = append(list, entry)
 	}
@@ -78,12 +81,12 @@ func listAddresses(r *request) (any, error) {
 }
 
 func subnetOf(r *request) (object, error) {
-	for _, subnet := range where(subnets.edited, "vnet", r.get("vnet")) {
+	for _, subnet := range findByField(subnets.edited, "vnet", r.get("vnet")) {
 		if within(prefixOf(subnet), r.get("ip")) {
 			return subnet, nil
 		}
 	}
-	return nil, failure("can't find any subnet for ip %s", r.get("ip"))
+	return nil, serverError("can't find any subnet for ip %s", r.get("ip"))
 }
 
 func reserveAddress(r *request) (any, error) {
@@ -92,7 +95,7 @@ func reserveAddress(r *request) (any, error) {
 		return nil, err
 	}
 	if isTaken(subnet, r.get("ip")) {
-		return nil, failure("IP '%s' already exist", r.get("ip"))
+		return nil, serverError("IP '%s' already exist", r.get("ip"))
 	}
 	addresses = append(addresses, address{subnet: subnet, ip: r.get("ip"), mac: r.get("mac")})
 	return nil, nil
@@ -104,7 +107,7 @@ func releaseAddress(r *request) (any, error) {
 		return nil, err
 	}
 	if !isTaken(subnet, r.get("ip")) {
-		return nil, failure("IP '%s' does not exist in IPAM DB", r.get("ip"))
+		return nil, serverError("IP '%s' does not exist in IPAM DB", r.get("ip"))
 	}
 	dropAddresses(func(a address) bool { return a.subnet["id"] == subnet["id"] && a.ip == r.get("ip") })
 	return nil, nil

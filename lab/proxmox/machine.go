@@ -13,12 +13,12 @@ import (
 
 // machine is a running QEMU.
 type machine struct {
-	hardware config // what it runs with, which the VM's config may be ahead of
-	process  *os.Process
-	began    time.Time
-	monitor  *monitor
-	agent    *agent
-	ended    chan struct{}
+	hardware  config // what it runs with, which the VM's config may be ahead of
+	process   *os.Process
+	startedAt time.Time
+	monitor   *monitor
+	agent     *agent
+	ended     chan struct{}
 }
 
 // socketPair returns a connection and the end of it that QEMU inherits.
@@ -31,11 +31,11 @@ func socketPair() (net.Conn, *os.File) {
 
 // boot starts the machine, from a snapshot's memory if one is named.
 func (v *vm) boot(hardware config, snapshot string) error {
-	m := &machine{hardware: maps.Clone(hardware), began: time.Now(), ended: make(chan struct{})}
+	m := &machine{hardware: maps.Clone(hardware), startedAt: time.Now(), ended: make(chan struct{})}
 	if cpus := m.hardware.cpus(); cpus > settings.cpus {
-		return failure("MAX %d vcpus allowed per VM on this node", settings.cpus)
+		return serverError("MAX %d vcpus allowed per VM on this node", settings.cpus)
 	}
-	args, err := arguments(v.id, m.hardware)
+	args, err := qemuArguments(v.id, m.hardware)
 	if err != nil {
 		return err
 	}
@@ -45,26 +45,28 @@ func (v *vm) boot(hardware config, snapshot string) error {
 	monitorConn, monitorEnd := socketPair()
 	agentConn, agentEnd := socketPair()
 	m.agent = newAgent(v.id, agentConn)
-	m.monitor = newMonitor(v.id, monitorConn, func() { m.agent.wedged.Store(false) })
+	m.monitor = newMonitor(v.id, monitorConn, func() { m.agent.hung.Store(false) })
 
 	var output bytes.Buffer
 	qemu := command("qemu-system-x86_64", args...)
-	qemu.ExtraFiles, qemu.Stderr = []*os.File{monitorEnd, agentEnd}, &output
+	qemu.ExtraFiles = []*os.File{monitorEnd, agentEnd}
+	qemu.Stderr = &output
 	err = qemu.Start()
 	monitorEnd.Close()
 	agentEnd.Close()
 	if err != nil {
 		return err
 	}
-	m.process, v.machine = qemu.Process, m
+	m.process = qemu.Process
+	v.machine = m
 	go func() {
 		if err := qemu.Wait(); err != nil {
 			log.Printf("VM %d: %v: %s", v.id, err, &output)
 		}
 		monitorConn.Close()
 		agentConn.Close()
-		world.Lock()
-		defer world.Unlock()
+		stateMu.Lock()
+		defer stateMu.Unlock()
 		for key := range m.hardware.nics() {
 			unplug(v.id, key)
 		}
@@ -75,42 +77,43 @@ func (v *vm) boot(hardware config, snapshot string) error {
 
 	if err := v.connect(m); err != nil {
 		v.halt()
-		return failure("start failed: %v %s", err, bytes.TrimSpace(output.Bytes()))
+		return serverError("start failed: %v %s", err, bytes.TrimSpace(output.Bytes()))
 	}
 	return nil
 }
 
 // connect plugs a paused machine in and lets it run.
 func (v *vm) connect(m *machine) error {
-	if err := m.order("qmp_capabilities", nil); err != nil {
+	if err := m.runQMP("qmp_capabilities", nil); err != nil {
 		return err
 	}
 	for key, n := range m.hardware.nics() {
-		v.lease(n, v.config["name"])
+		v.assignAddress(n, v.config["name"])
 		if err := plug(v.id, key, n); err != nil {
 			return err
 		}
 	}
-	return m.order("cont", nil)
+	return m.runQMP("cont", nil)
 }
 
-// order runs a command of the monitor's, with the world unlocked meanwhile.
-func (m *machine) order(name string, args object) error {
-	return slowly(func() error {
+// runQMP runs a command of the monitor's, and releases stateMu meanwhile.
+func (m *machine) runQMP(name string, args object) error {
+	return unlocked(func() error {
 		_, err := m.monitor.call(name, args)
 		return err
 	})
 }
 
-// halt pulls the plug, and waits for QEMU to end.
+// halt ends QEMU without shutting the guest down, and waits for that.
 func (v *vm) halt() {
 	m := v.machine
 	if m == nil {
 		return
 	}
-	_ = slowly(func() error {
+	_ = unlocked(func() error {
 		_ = m.process.Signal(syscall.SIGTERM)
-		defer time.AfterFunc(30*time.Second, func() { _ = m.process.Kill() }).Stop()
+		killLater := time.AfterFunc(30*time.Second, func() { _ = m.process.Kill() })
+		defer killLater.Stop()
 		<-m.ended
 		return nil
 	})

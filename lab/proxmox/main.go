@@ -1,6 +1,6 @@
 // Command proxmox stands in for the REST API of a one-node Proxmox VE 9, over real QEMU
 // machines, bridges and packet filters. It runs as process 1 of namespaces of its own,
-// and keeps its files in the current folder.
+// and keeps its files in the current directory.
 package main
 
 import (
@@ -27,25 +27,25 @@ const (
 )
 
 var (
-	guestFolder = flag.String("guest", "", "the folder with the templates' disk, kernel and initrd")
-	schemaFile  = flag.String("schema", "", "the API's schema; if the file is absent nothing is validated")
-	password    = flag.String("password", "", "root@pam's password")
-	token       = flag.String("token", "", "an API token, as USER!NAME=SECRET")
+	guestDir   = flag.String("guest", "", "the directory with the templates' disk, kernel and initrd")
+	schemaFile = flag.String("schema", "", "the API's schema; if the file is absent nothing is validated")
+	password   = flag.String("password", "", "root@pam's password")
+	token      = flag.String("token", "", "an API token, as USER!NAME=SECRET")
 )
 
-// world guards all state. Handlers and tasks hold it, except inside slowly.
-var world sync.Mutex
+// stateMu guards all state. Handlers and tasks hold it, except inside unlocked and sleepUnlocked.
+var stateMu sync.Mutex
 
-// slowly lets others change the state while work runs.
-func slowly(work func() error) error {
-	world.Unlock()
-	defer world.Lock()
+// unlocked releases stateMu while slow work runs, so others may change the state meanwhile.
+func unlocked(work func() error) error {
+	stateMu.Unlock()
+	defer stateMu.Lock()
 	return work()
 }
 
-func pause(d time.Duration) {
-	world.Unlock()
-	defer world.Lock()
+func sleepUnlocked(d time.Duration) {
+	stateMu.Unlock()
+	defer stateMu.Lock()
 	time.Sleep(d)
 }
 
@@ -59,7 +59,8 @@ func main() {
 	go compileFirewall()
 
 	var config net.ListenConfig
-	go greet(must(config.Listen(context.Background(), "tcp", ":22")))
+	sshListener := must(config.Listen(context.Background(), "tcp", ":22"))
+	go serveSSHBanner(sshListener)
 	listener := must(config.Listen(context.Background(), "tcp", ":8006"))
 	server := &http.Server{Handler: routes(), ReadHeaderTimeout: time.Minute}
 	secure := tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate("ca.pem")}})
@@ -72,7 +73,8 @@ func main() {
 	<-ended
 }
 
-func greet(listener net.Listener) {
+// serveSSHBanner makes the SSH port look open, for the probes that try it.
+func serveSSHBanner(listener net.Listener) {
 	for {
 		if conn, err := listener.Accept(); err == nil {
 			fmt.Fprint(conn, "SSH-2.0-lab\r\n")
@@ -88,12 +90,19 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// mustSucceed is must for a call that has no result.
+func mustSucceed(err error) {
+	if err != nil {
+		log.Panic(err)
+	}
+}
+
 func command(name string, args ...string) *exec.Cmd {
 	return exec.CommandContext(context.Background(), name, args...)
 }
 
-// feed runs a program on some lines of input, and makes an error of its output if it fails.
-func feed(lines []string, name string, args ...string) error {
+// runWithInput runs a program on some lines of input, and makes an error of its output if it fails.
+func runWithInput(lines []string, name string, args ...string) error {
 	cmd := command(name, args...)
 	cmd.Stdin = strings.NewReader(strings.Join(lines, "\n") + "\n")
 	if out, err := cmd.CombinedOutput(); err != nil {

@@ -15,17 +15,17 @@ type message struct {
 }
 
 func encodeCommand(name string, args object) []byte {
-	order := object{"execute": name}
+	request := object{"execute": name}
 	if args != nil {
-		order["arguments"] = args
+		request["arguments"] = args
 	}
-	return append(must(json.Marshal(order)), '\n')
+	return append(must(json.Marshal(request)), '\n')
 }
 
 // monitor speaks QMP.
 type monitor struct {
 	vmid    int
-	turn    sync.Mutex
+	mu      sync.Mutex
 	conn    net.Conn
 	replies chan message
 }
@@ -34,11 +34,13 @@ func newMonitor(vmid int, conn net.Conn, onReset func()) *monitor {
 	m := &monitor{vmid: vmid, conn: conn, replies: make(chan message, 1)}
 	go func() {
 		defer close(m.replies)
-		for decoder := json.NewDecoder(conn); ; {
+		decoder := json.NewDecoder(conn)
+		for {
 			var next message
-			switch {
-			case decoder.Decode(&next) != nil:
+			if err := decoder.Decode(&next); err != nil {
 				return
+			}
+			switch {
 			case next.Event == "RESET":
 				onReset()
 			case next.Return != nil || next.Error != nil:
@@ -50,25 +52,25 @@ func newMonitor(vmid int, conn net.Conn, onReset func()) *monitor {
 }
 
 func (m *monitor) call(name string, args object) (json.RawMessage, error) {
-	m.turn.Lock()
-	defer m.turn.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	_, _ = m.conn.Write(encodeCommand(name, args))
 	reply, ok := <-m.replies
 	switch {
 	case !ok:
-		return nil, failure("VM %d not running", m.vmid)
+		return nil, serverError("VM %d not running", m.vmid)
 	case reply.Error != nil:
-		return nil, failure("VM %d qmp command '%s' failed - %s", m.vmid, name, reply.Error.Desc)
+		return nil, serverError("VM %d qmp command '%s' failed - %s", m.vmid, name, reply.Error.Desc)
 	}
 	return reply.Return, nil
 }
 
-// human runs a command of the human monitor's that prints nothing unless it fails.
-func (m *monitor) human(line string) error {
+// callHuman runs a command of the human monitor's that prints nothing unless it fails.
+func (m *monitor) callHuman(line string) error {
 	reply, err := m.call("human-monitor-command", object{"command-line": line})
 	var text string
 	if err == nil && json.Unmarshal(reply, &text) == nil && text != "" {
-		return failure("%s", strings.TrimSpace(text))
+		return serverError("%s", strings.TrimSpace(text))
 	}
 	return err
 }

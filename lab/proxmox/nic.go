@@ -20,7 +20,8 @@ func parseNIC(value string) nic {
 	n := nic{model: cmp.Or(p[""], p["model"]), mac: p["macaddr"], options: map[string]string{}}
 	for key, field := range p {
 		if matches(nicModels, key) {
-			n.model, n.mac = key, field
+			n.model = key
+			n.mac = field
 		} else if key != "" && key != "model" && key != "macaddr" {
 			n.options[key] = field
 		}
@@ -28,7 +29,7 @@ func parseNIC(value string) nic {
 	return n
 }
 
-func (n nic) String() string   { return n.model + "=" + n.mac + joined(n.options) }
+func (n nic) String() string   { return n.model + "=" + n.mac + formatProperties(n.options) }
 func (n nic) bridge() string   { return n.options["bridge"] }
 func (n nic) firewalled() bool { return n.options["firewall"] == "1" }
 
@@ -50,7 +51,8 @@ func (c config) nics() iter.Seq2[string, nic] {
 // setNIC returns what the config is to hold for a NIC. One that the running machine has
 // is moved or disconnected at once, and a new one appears at the next start.
 func (v *vm) setNIC(c config, key, value string) (string, error) {
-	old, n := parseNIC(c[key]), parseNIC(value)
+	old := parseNIC(c[key])
+	n := parseNIC(value)
 	if value != "" {
 		n.mac = cmp.Or(n.mac, newMAC())
 		value = n.String()
@@ -69,7 +71,7 @@ func (v *vm) setNIC(c config, key, value string) (string, error) {
 	}
 	if old.bridge() != n.bridge() || old.mac != n.mac {
 		dropAddresses(func(a address) bool { return a.vmid == v.id && strings.EqualFold(a.mac, old.mac) })
-		v.lease(n, c["name"])
+		v.assignAddress(n, c["name"])
 	}
 	return value, nil
 }
@@ -83,9 +85,9 @@ func (n nic) check() error {
 	b := bridges[name]
 	switch {
 	case b == nil:
-		return failure("bridge '%s' does not exist", name)
+		return serverError("bridge '%s' does not exist", name)
 	case n.options["tag"] != "" && !b.vlanAware:
-		return failure("vm vlans are not allowed on vnet %s", name)
+		return serverError("vm vlans are not allowed on vnet %s", name)
 	}
 	return nil
 }

@@ -22,7 +22,8 @@ func changeSettings(r *request) (any, error) {
 	if r.has("aisi") {
 		settings.aisi = r.flag("aisi")
 	}
-	settings.memory, settings.cpus = number(r.get("memory"), settings.memory), number(r.get("cpus"), settings.cpus)
+	settings.memory = number(r.get("memory"), settings.memory)
+	settings.cpus = number(r.get("cpus"), settings.cpus)
 	return nil, nil
 }
 
@@ -45,11 +46,15 @@ func memoryInUse() (used int) {
 
 func nodeStatus(*request) (any, error) {
 	used := memoryInUse()
+	free := settings.memory - used
 	return object{
-		"boot-info": object{"mode": "efi"}, "cpu": 0, "loadavg": []string{"0.00", "0.00", "0.00"}, "pveversion": "pve-manager/9.1.9/0000000000000000",
+		"boot-info":      object{"mode": "efi"},
+		"cpu":            0,
+		"loadavg":        []string{"0.00", "0.00", "0.00"},
+		"pveversion":     "pve-manager/9.1.9/0000000000000000",
 		"cpuinfo":        object{"cores": settings.cpus, "cpus": settings.cpus, "sockets": 1, "model": "Emulated"},
 		"current-kernel": object{"machine": "x86_64", "release": "6.17.0-pve", "sysname": "Linux", "version": "#1"},
-		"memory":         object{"total": settings.memory, "used": used, "free": settings.memory - used, "available": settings.memory - used},
+		"memory":         object{"total": settings.memory, "used": used, "free": free, "available": free},
 		"rootfs":         object{"total": capacity, "used": 0, "free": capacity, "avail": capacity},
 	}, nil
 }
@@ -64,7 +69,7 @@ func listInterfaces(r *request) (any, error) {
 	}
 	kind := r.get("type")
 	if kind == "any_bridge" || kind == "include_sdn" {
-		for _, name := range sorted(bridges) {
+		for _, name := range sortedKeys(bridges) {
 			list = append(list, object{"iface": name, "type": "vnet", "active": 1})
 		}
 	}
@@ -92,8 +97,11 @@ func nextID(r *request) (any, error) {
 
 func (v *vm) resource() object {
 	entry := v.status()
-	entry["id"], entry["type"], entry["node"], entry["maxcpu"] = fmt.Sprint("qemu/", v.id), "qemu", nodeName, entry["cpus"]
-	entry["template"] = bit(v.isTemplate())
+	entry["id"] = fmt.Sprint("qemu/", v.id)
+	entry["type"] = "qemu"
+	entry["node"] = nodeName
+	entry["maxcpu"] = entry["cpus"]
+	entry["template"] = boolToInt(v.isTemplate())
 	delete(entry, "cpus")
 	delete(entry, "pid")
 	if v.pool != "" {
@@ -106,7 +114,7 @@ func listResources(r *request) (any, error) {
 	list := []object{}
 	wanted := func(kind string) bool { return !r.has("type") || r.get("type") == kind }
 	if wanted("vm") {
-		for _, id := range sorted(vms) {
+		for _, id := range sortedKeys(vms) {
 			list = append(list, vms[id].resource())
 		}
 	}
@@ -120,11 +128,12 @@ func listResources(r *request) (any, error) {
 		for _, s := range storages {
 			list = append(list, object{
 				"id": "storage/" + nodeName + "/" + s.name, "type": "storage", "node": nodeName, "storage": s.name,
-				"status": "available", "content": s.content, "plugintype": s.kind, "maxdisk": capacity, "disk": capacity * bit(s.full),
+				"status": "available", "content": s.content, "plugintype": s.kind,
+				"maxdisk": capacity, "disk": capacity * boolToInt(s.full),
 			})
 		}
 	}
 	return list, nil
 }
 
-func sorted[K int | string, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+func sortedKeys[K int | string, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

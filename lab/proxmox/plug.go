@@ -19,7 +19,7 @@ func sysctl(name, value string) error {
 	return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0o644)
 }
 
-func ip(lines ...string) error { return feed(lines, "ip", "-force", "-batch", "-") }
+func ip(lines ...string) error { return runWithInput(lines, "ip", "-force", "-batch", "-") }
 
 func prepareNetwork() {
 	for _, setting := range []string{
@@ -29,19 +29,19 @@ func prepareNetwork() {
 		"ipv6/conf/default/disable_ipv6=1",
 	} {
 		name, value, _ := strings.Cut(setting, "=")
-		must(0, sysctl(name, value))
+		mustSucceed(sysctl(name, value))
 	}
 	// The host is on no VLAN. A firewall bridge tracks connections apart, or SNAT would miss them.
 	for _, program := range []string{"iptables-restore", "ip6tables-restore"} {
-		must(0, feed([]string{
+		mustSucceed(runWithInput([]string{
 			"*raw", "-A PREROUTING -i " + segmentPrefix + "+ -j CT --notrack", "-A PREROUTING -i fwbr+ -j CT --zone 1", "COMMIT",
 			"*mangle", "-A INPUT -i " + segmentPrefix + "+ -j DROP", "COMMIT",
 		}, program))
 	}
 }
 
-// port names one of a NIC's devices on the host, such as tap100i0.
-func port(prefix string, vmid int, key string) string {
+// deviceName names one of a NIC's devices on the host, such as tap100i0.
+func deviceName(prefix string, vmid int, key string) string {
 	separator := "i"
 	if prefix == "fwpr" {
 		separator = "p"
@@ -49,7 +49,7 @@ func port(prefix string, vmid int, key string) string {
 	return fmt.Sprint(prefix, vmid, separator, strings.TrimPrefix(key, "net"))
 }
 
-func segment(bridge, tag string) (string, error) {
+func vlanBridge(bridge, tag string) (string, error) {
 	if tag == "" {
 		return bridge, nil
 	}
@@ -79,16 +79,18 @@ func removeSegments(bridge string) {
 
 // plug connects a tap. With firewall=1 it goes through a bridge of its own, as on Proxmox.
 func plug(vmid int, key string, n nic) error {
-	tap := port("tap", vmid, key)
+	tap := deviceName("tap", vmid, key)
 	if n.bridge() == "" || n.options["link_down"] == "1" {
 		return ip("link set dev " + tap + " nomaster down")
 	}
-	bridge, err := segment(n.bridge(), n.options["tag"])
+	bridge, err := vlanBridge(n.bridge(), n.options["tag"])
 	if err != nil {
 		return err
 	}
 	if n.firewalled() {
-		own, inner, outer := port("fwbr", vmid, key), port("fwln", vmid, key), port("fwpr", vmid, key)
+		own := deviceName("fwbr", vmid, key)
+		inner := deviceName("fwln", vmid, key)
+		outer := deviceName("fwpr", vmid, key)
 		firewalled[own] = true
 		err := ip("link add name "+own+" up type bridge", "link add name "+inner+" type veth peer name "+outer,
 			"link set dev "+inner+" master "+own+" up", "link set dev "+outer+" master "+bridge+" up")
@@ -106,8 +108,8 @@ func plug(vmid int, key string, n nic) error {
 
 // unplug removes what plug made. The tap itself goes with QEMU.
 func unplug(vmid int, key string) {
-	if own := port("fwbr", vmid, key); firewalled[own] {
-		warn(ip("link delete dev "+port("fwln", vmid, key), "link delete dev "+own))
+	if own := deviceName("fwbr", vmid, key); firewalled[own] {
+		warn(ip("link delete dev "+deviceName("fwln", vmid, key), "link delete dev "+own))
 		delete(firewalled, own)
 	}
 }

@@ -5,14 +5,14 @@ var pools = map[string]string{}
 
 func checkPool(name string) error {
 	if _, ok := pools[name]; !ok {
-		return failure("pool '%s' does not exist", name)
+		return serverError("pool '%s' does not exist", name)
 	}
 	return nil
 }
 
 func members(pool string) []object {
 	list := []object{}
-	for _, id := range sorted(vms) {
+	for _, id := range sortedKeys(vms) {
 		if vms[id].pool == pool {
 			list = append(list, vms[id].resource())
 		}
@@ -21,7 +21,7 @@ func members(pool string) []object {
 }
 
 func listPools(r *request) (any, error) {
-	names := sorted(pools)
+	names := sortedKeys(pools)
 	if r.has("poolid") {
 		if err := checkPool(r.get("poolid")); err != nil {
 			return nil, err
@@ -45,7 +45,7 @@ func listPools(r *request) (any, error) {
 func createPool(r *request) (any, error) {
 	name := r.get("poolid")
 	if checkPool(name) == nil {
-		return nil, failure("create pool failed: pool '%s' already exists", name)
+		return nil, serverError("create pool failed: pool '%s' already exists", name)
 	}
 	pools[name] = r.get("comment")
 	return nil, nil
@@ -54,13 +54,13 @@ func createPool(r *request) (any, error) {
 func changePool(r *request) (any, error) {
 	name := r.get("poolid")
 	if err := checkPool(name); err != nil {
-		return nil, failure("update pools failed: %v", err)
+		return nil, serverError("update pools failed: %v", err)
 	}
-	for _, id := range split(r.get("vms")) {
+	for _, id := range splitList(r.get("vms")) {
 		v := vms[number(id, 0)]
 		switch {
 		case v == nil:
-			return nil, failure("update pools failed: no such VMID '%s'", id)
+			return nil, serverError("update pools failed: no such VMID '%s'", id)
 		case r.flag("delete"):
 			v.pool = ""
 		default:
@@ -76,10 +76,10 @@ func changePool(r *request) (any, error) {
 func deletePool(r *request) (any, error) {
 	name := r.get("poolid")
 	if err := checkPool(name); err != nil {
-		return nil, failure("delete pool failed: %v", err)
+		return nil, serverError("delete pool failed: %v", err)
 	}
 	if inside := members(name); len(inside) > 0 {
-		return nil, failure("delete pool failed: pool '%s' is not empty (contains VM %v)", name, inside[0]["vmid"])
+		return nil, serverError("delete pool failed: pool '%s' is not empty (contains VM %v)", name, inside[0]["vmid"])
 	}
 	delete(pools, name)
 	return nil, nil

@@ -47,9 +47,9 @@ func (r *request) list(name string) []string {
 func (r *request) parse(path string) error {
 	switch {
 	case len(r.TransferEncoding) > 0:
-		return refusal(http.StatusNotImplemented, "chunked transfer encoding not supported")
+		return statusError(http.StatusNotImplemented, "chunked transfer encoding not supported")
 	case r.ContentLength > 0 && r.Method != http.MethodPost && r.Method != http.MethodPut:
-		return refusal(http.StatusNotImplemented, "Unexpected content for method '%s'", r.Method)
+		return statusError(http.StatusNotImplemented, "Unexpected content for method '%s'", r.Method)
 	}
 	r.addForm(r.URL.Query())
 	if err := r.parseBody(); err != nil {
@@ -100,14 +100,14 @@ func (r *request) addJSON(body []byte) error {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.UseNumber()
 	if err := decoder.Decode(&fields); err != nil {
-		return failure("malformed JSON string: %v", err)
+		return serverError("malformed JSON string: %v", err)
 	}
 	for name, field := range fields {
 		switch value := field.(type) {
 		case nil:
 		case bool:
 			// Only the number 0 turns file-write's encoding off.
-			r.values[name] = strconv.Itoa(bit(value || name == "encode"))
+			r.values[name] = strconv.Itoa(boolToInt(value || name == "encode"))
 		case []any:
 			r.lists[name] = []string{}
 			for _, item := range value {
@@ -139,9 +139,10 @@ func (r *request) parseUpload() error {
 			continue
 		}
 		if part.FormName() != "filename" {
-			return failure("wrong field name '%s' for file upload, expected 'filename'", part.FormName())
+			return serverError("wrong field name '%s' for file upload, expected 'filename'", part.FormName())
 		}
-		r.values["filename"], r.upload = part.FileName(), scratchName()
+		r.values["filename"] = part.FileName()
+		r.upload = scratchName()
 		return save(r.upload, part)
 	}
 }
@@ -151,10 +152,12 @@ func save(path string, from io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, from)
-	return errors.Join(err, file.Close())
+	_, copyErr := io.Copy(file, from)
+	closeErr := file.Close()
+	return errors.Join(copyErr, closeErr)
 }
 
+// number parses an integer, and returns otherwise for any other text.
 func number(text string, otherwise int) int {
 	if n, err := strconv.Atoi(text); err == nil {
 		return n
@@ -162,14 +165,14 @@ func number(text string, otherwise int) int {
 	return otherwise
 }
 
-func bit(on bool) int {
+func boolToInt(on bool) int {
 	if on {
 		return 1
 	}
 	return 0
 }
 
-// split divides a list as Proxmox does: at commas, semicolons and spaces.
-func split(list string) []string {
+// splitList divides a list as Proxmox does: at commas, semicolons and spaces.
+func splitList(list string) []string {
 	return strings.FieldsFunc(list, func(c rune) bool { return c == ',' || c == ';' || c == ' ' })
 }

@@ -32,26 +32,26 @@ func routes() http.Handler {
 		"GET " + nodePath + "/status":              nodeStatus,
 		"GET " + nodePath + "/network":             listInterfaces,
 		"GET " + nodePath + "/tasks":               listTasks,
-		"GET " + nodePath + "/tasks/{upid}/status": on(findTask, taskStatus),
-		"GET " + nodePath + "/tasks/{upid}/log":    on(findTask, taskLog),
-		"DELETE " + nodePath + "/tasks/{upid}":     on(findTask, stopTask),
+		"GET " + nodePath + "/tasks/{upid}/status": withObject(findTask, taskStatus),
+		"GET " + nodePath + "/tasks/{upid}/log":    withObject(findTask, taskLog),
+		"DELETE " + nodePath + "/tasks/{upid}":     withObject(findTask, stopTask),
 
 		"GET " + nodePath + "/qemu":                        listVMs,
 		"POST " + nodePath + "/qemu":                       createVM,
-		"DELETE " + vmPath:                                 on(findVM, destroyVM),
-		"POST " + vmPath + "/clone":                        on(findVM, cloneVM),
-		"POST " + vmPath + "/template":                     on(findVM, makeTemplate),
-		"GET " + vmPath + "/config":                        on(findVM, readConfig),
-		"PUT " + vmPath + "/config":                        on(findVM, changeConfig),
-		"POST " + vmPath + "/config":                       on(findVM, changeConfig),
-		"GET " + vmPath + "/status/current":                on(findVM, currentStatus),
-		"POST " + vmPath + "/status/start":                 on(findVM, startVM),
-		"POST " + vmPath + "/status/stop":                  on(findVM, stopVM),
-		"POST " + vmPath + "/status/shutdown":              on(findVM, shutDownVM),
-		"GET " + vmPath + "/snapshot":                      on(findVM, listSnapshots),
-		"POST " + vmPath + "/snapshot":                     on(findVM, takeSnapshot),
-		"DELETE " + vmPath + "/snapshot/{snapname}":        on(findVM, deleteSnapshot),
-		"POST " + vmPath + "/snapshot/{snapname}/rollback": on(findVM, rollBack),
+		"DELETE " + vmPath:                                 withObject(findVM, destroyVM),
+		"POST " + vmPath + "/clone":                        withObject(findVM, cloneVM),
+		"POST " + vmPath + "/template":                     withObject(findVM, makeTemplate),
+		"GET " + vmPath + "/config":                        withObject(findVM, readConfig),
+		"PUT " + vmPath + "/config":                        withObject(findVM, changeConfig),
+		"POST " + vmPath + "/config":                       withObject(findVM, changeConfig),
+		"GET " + vmPath + "/status/current":                withObject(findVM, currentStatus),
+		"POST " + vmPath + "/status/start":                 withObject(findVM, startVM),
+		"POST " + vmPath + "/status/stop":                  withObject(findVM, stopVM),
+		"POST " + vmPath + "/status/shutdown":              withObject(findVM, shutDownVM),
+		"GET " + vmPath + "/snapshot":                      withObject(findVM, listSnapshots),
+		"POST " + vmPath + "/snapshot":                     withObject(findVM, takeSnapshot),
+		"DELETE " + vmPath + "/snapshot/{snapname}":        withObject(findVM, deleteSnapshot),
+		"POST " + vmPath + "/snapshot/{snapname}/rollback": withObject(findVM, rollBack),
 		"POST " + vmPath + "/agent/ping":                   withAgent(agentPing),
 		"POST " + vmPath + "/agent/shutdown":               withAgent(agentShutdown),
 		"POST " + vmPath + "/agent/exec":                   withAgent(agentExec),
@@ -60,11 +60,11 @@ func routes() http.Handler {
 		"GET " + vmPath + "/agent/file-read":               withAgent(agentRead),
 
 		"GET " + nodePath + "/storage":                   listStorages,
-		"GET " + storagePath + "/status":                 on(findStorage, storageStatus),
-		"GET " + storagePath + "/content":                on(findStorage, listContent),
-		"DELETE " + storagePath + "/content/{volume...}": on(findStorage, deleteContent),
-		"POST " + storagePath + "/upload":                on(findStorage, upload),
-		"POST " + storagePath + "/download-url":          on(findStorage, download),
+		"GET " + storagePath + "/status":                 withObject(findStorage, storageStatus),
+		"GET " + storagePath + "/content":                withObject(findStorage, listContent),
+		"DELETE " + storagePath + "/content/{volume...}": withObject(findStorage, deleteContent),
+		"POST " + storagePath + "/upload":                withObject(findStorage, upload),
+		"POST " + storagePath + "/download-url":          withObject(findStorage, download),
 
 		"PUT /cluster/sdn":                         applySDN,
 		"GET /cluster/sdn/zones":                   zones.list,
@@ -83,11 +83,11 @@ func routes() http.Handler {
 		"GET /cluster/sdn/ipams/{ipam}/status":     listAddresses,
 	}
 	for _, owner := range []string{"/cluster", nodePath, vmPath} {
-		handlers["GET "+owner+"/firewall/options"] = on(findFirewall, readOptions)
-		handlers["PUT "+owner+"/firewall/options"] = on(findFirewall, changeOptions)
-		handlers["GET "+owner+"/firewall/rules"] = on(findFirewall, listRules)
-		handlers["POST "+owner+"/firewall/rules"] = on(findFirewall, addRule)
-		handlers["DELETE "+owner+"/firewall/rules/{pos}"] = on(findFirewall, deleteRule)
+		handlers["GET "+owner+"/firewall/options"] = withObject(findFirewall, readOptions)
+		handlers["PUT "+owner+"/firewall/options"] = withObject(findFirewall, changeOptions)
+		handlers["GET "+owner+"/firewall/rules"] = withObject(findFirewall, listRules)
+		handlers["POST "+owner+"/firewall/rules"] = withObject(findFirewall, addRule)
+		handlers["DELETE "+owner+"/firewall/rules/{pos}"] = withObject(findFirewall, deleteRule)
 	}
 
 	mux := http.NewServeMux()
@@ -99,13 +99,14 @@ func routes() http.Handler {
 		mux.Handle(route, endpoint{strings.ReplaceAll(path, "...", ""), handle})
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		refuse(w, r, refusal(http.StatusNotImplemented, "Method '%s %s' not implemented", r.Method, strings.TrimPrefix(r.URL.Path, apiRoot)))
+		path := strings.TrimPrefix(r.URL.Path, apiRoot)
+		writeError(w, r, statusError(http.StatusNotImplemented, "Method '%s %s' not implemented", r.Method, path))
 	})
 	return mux
 }
 
-// on makes a handler that first finds the object that the path names.
-func on[T any](find func(*request) (T, error), handle func(*request, T) (any, error)) handler {
+// withObject makes a handler that first finds the object that the path names.
+func withObject[T any](find func(*request) (T, error), handle func(*request, T) (any, error)) handler {
 	return func(r *request) (any, error) {
 		found, err := find(r)
 		if err != nil {

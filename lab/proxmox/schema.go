@@ -17,30 +17,30 @@ import (
 // schema describes a value in Proxmox's dialect of JSON Schema.
 type schema struct {
 	Type, Pattern, Requires, Alias, KeyAlias string
-	Optional                                 loose
-	DefaultKey                               loose `json:"default_key"`
-	Minimum, Maximum, MinLength, MaxLength   *loose
-	AdditionalProperties                     *loose
+	Optional                                 looseNumber
+	DefaultKey                               looseNumber `json:"default_key"`
+	Minimum, Maximum, MinLength, MaxLength   *looseNumber
+	AdditionalProperties                     *looseNumber
 	Enum                                     []string
 	Format                                   format
 	Properties                               map[string]*schema
 	Items                                    *schema
 }
 
-// loose is a number that the schema may write as a string.
-type loose float64
+// looseNumber is a number that the schema may write as a string.
+type looseNumber float64
 
-func (l *loose) UnmarshalJSON(text []byte) error {
+func (l *looseNumber) UnmarshalJSON(text []byte) error {
 	n, err := strconv.ParseFloat(strings.Trim(string(text), `"`), 64)
-	*l = loose(n)
+	*l = looseNumber(n)
 	return err
 }
 
 type definition struct{ Parameters, Returns *schema }
 
 var (
-	endpoints map[string]map[string]*definition
-	indexed   = regexp.MustCompile(`\d+$`)
+	endpoints     map[string]map[string]*definition
+	trailingIndex = regexp.MustCompile(`\d+$`)
 )
 
 func loadSchema(path string) {
@@ -52,7 +52,8 @@ func loadSchema(path string) {
 	var file struct {
 		Endpoints map[string]map[string]*definition
 	}
-	must(0, json.Unmarshal(must(text, err), &file))
+	mustSucceed(err)
+	mustSucceed(json.Unmarshal(text, &file))
 	endpoints = file.Endpoints
 }
 
@@ -60,7 +61,7 @@ func (s *schema) property(name string) *schema {
 	if p := s.Properties[name]; p != nil {
 		return p
 	}
-	return s.Properties[indexed.ReplaceAllString(name, "[n]")]
+	return s.Properties[trailingIndex.ReplaceAllString(name, "[n]")]
 }
 
 func (d *definition) checkRequest(r *request) error {
@@ -78,7 +79,7 @@ func (d *definition) checkRequest(r *request) error {
 	if len(problems) == 0 {
 		return nil
 	}
-	violation(r, problems)
+	recordViolation(r, problems)
 	return badParameters(problems)
 }
 
@@ -87,7 +88,7 @@ func (d *definition) checkReply(r *request, reply any) error {
 		return nil
 	}
 	if problem := d.Returns.checkResult(reply); problem != "" {
-		return errors.New(violation(r, "the stand-in's own reply: "+problem))
+		return errors.New(recordViolation(r, "the stand-in's own reply: "+problem))
 	}
 	return nil
 }
@@ -140,15 +141,17 @@ func (s *schema) checkText(text string) string {
 	}
 	n, notNumber := strconv.ParseFloat(text, 64)
 	_, notInteger := strconv.Atoi(text)
-	length := loose(utf8.RuneCountInString(text))
+	length := looseNumber(utf8.RuneCountInString(text))
 	switch {
-	case s.Type == "boolean" && text != "0" && text != "1", s.Type == "integer" && notInteger != nil, s.Type == "number" && notNumber != nil:
+	case s.Type == "boolean" && text != "0" && text != "1",
+		s.Type == "integer" && notInteger != nil,
+		s.Type == "number" && notNumber != nil:
 		return fmt.Sprintf("type check ('%s') failed - got '%s'", s.Type, text)
 	case s.Enum != nil && !slices.Contains(s.Enum, text):
 		return fmt.Sprintf("value '%s' does not have a value in the enumeration '%s'", text, strings.Join(s.Enum, ", "))
-	case s.Minimum != nil && loose(n) < *s.Minimum:
+	case s.Minimum != nil && looseNumber(n) < *s.Minimum:
 		return fmt.Sprintf("value must have a minimum value of %.0f", *s.Minimum)
-	case s.Maximum != nil && loose(n) > *s.Maximum:
+	case s.Maximum != nil && looseNumber(n) > *s.Maximum:
 		return fmt.Sprintf("value must have a maximum value of %.0f", *s.Maximum)
 	case s.MinLength != nil && length < *s.MinLength:
 		return fmt.Sprintf("value must be at least %.0f characters long", *s.MinLength)

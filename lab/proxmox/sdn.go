@@ -21,7 +21,7 @@ func createZone(r *request) (any, error) {
 	}
 	switch {
 	case r.get("type") != "simple":
-		return nil, refusal(http.StatusNotImplemented, "the stand-in has only simple zones")
+		return nil, statusError(http.StatusNotImplemented, "the stand-in has only simple zones")
 	case r.has("ipam") && r.get("ipam") != "pve":
 		return nil, badParameter("ipam", "%s not existing", r.get("ipam"))
 	}
@@ -31,10 +31,10 @@ func createZone(r *request) (any, error) {
 func deleteZone(r *request) (any, error) {
 	id := r.get("zone")
 	if _, err := zones.find(id); err != nil {
-		return nil, failure("delete sdn zone object failed: %v", err)
+		return nil, serverError("delete sdn zone object failed: %v", err)
 	}
-	if inside := where(vnets.edited, "zone", id); inside != nil {
-		return nil, failure("delete sdn zone object failed: transport %s is used by vnet %s", id, inside[0]["vnet"])
+	if inside := findByField(vnets.edited, "zone", id); inside != nil {
+		return nil, serverError("delete sdn zone object failed: transport %s is used by vnet %s", id, inside[0]["vnet"])
 	}
 	delete(zones.edited, id)
 	return nil, nil
@@ -45,13 +45,13 @@ func createVnet(r *request) (any, error) {
 		return nil, err
 	}
 	if _, err := zones.find(r.get("zone")); err != nil {
-		return nil, failure("create sdn vnet object failed: %v", err)
+		return nil, serverError("create sdn vnet object failed: %v", err)
 	}
 	if r.has("tag") {
 		return nil, badParameter("tag", "vlan tag is not allowed on simple zone")
 	}
 	if r.flag("isolate-ports") {
-		return nil, refusal(http.StatusNotImplemented, "the stand-in does not isolate ports")
+		return nil, statusError(http.StatusNotImplemented, "the stand-in does not isolate ports")
 	}
 	return nil, vnets.add(r, r.get("vnet"), object{"type": "vnet"}, []string{"zone", "alias"}, []string{"vlanaware"})
 }
@@ -59,9 +59,9 @@ func createVnet(r *request) (any, error) {
 func deleteVnet(r *request) (any, error) {
 	id := r.get("vnet")
 	if _, err := vnets.find(id); err != nil {
-		return nil, failure("delete sdn vnet object failed: %v", err)
+		return nil, serverError("delete sdn vnet object failed: %v", err)
 	}
-	if where(subnets.edited, "vnet", id) != nil {
+	if findByField(subnets.edited, "vnet", id) != nil {
 		return nil, badParameter("vnet", "Can't delete vnet if subnets exists")
 	}
 	delete(vnets.edited, id)
@@ -75,7 +75,7 @@ func listSubnets(r *request) (any, error) {
 	return subnets.selected(r, func(s object) bool { return s["vnet"] == r.get("vnet") }), nil
 }
 
-func prefixOf(subnet object) netip.Prefix { return netip.MustParsePrefix(text(subnet, "cidr")) }
+func prefixOf(subnet object) netip.Prefix { return netip.MustParsePrefix(textField(subnet, "cidr")) }
 
 func within(prefix netip.Prefix, text string) bool {
 	a, err := netip.ParseAddr(text)
@@ -85,14 +85,14 @@ func within(prefix netip.Prefix, text string) bool {
 func createSubnet(r *request) (any, error) {
 	vnet, err := vnets.find(r.get("vnet"))
 	if err != nil {
-		return nil, failure("create sdn subnet object failed: %v", err)
+		return nil, serverError("create sdn subnet object failed: %v", err)
 	}
 	prefix, err := netip.ParsePrefix(r.get("subnet"))
 	switch {
 	case err != nil || prefix != prefix.Masked():
 		return nil, badParameter("subnet", "invalid format - value does not look like a valid CIDR network")
 	case !prefix.Addr().Is4():
-		return nil, refusal(http.StatusNotImplemented, "the stand-in has only IPv4 subnets")
+		return nil, statusError(http.StatusNotImplemented, "the stand-in has only IPv4 subnets")
 	case vnet["vlanaware"] == 1:
 		return nil, badParameter("vnet", "you can't add a subnet on a vlanaware vnet")
 	case r.has("gateway") && !within(prefix, r.get("gateway")):
@@ -105,7 +105,7 @@ func createSubnet(r *request) (any, error) {
 		if !within(prefix, p["start-address"]) || !within(prefix, p["end-address"]) {
 			return nil, badParameter("dhcp-range", "%s is not in subnet %s", item, prefix)
 		}
-		ranges = append(ranges, present(p, nil))
+		ranges = append(ranges, withNumbers(p, nil))
 	}
 	subnet := object{
 		"type": "subnet", "id": id, "zone": vnet["zone"], "dhcp-range": ranges,
@@ -114,7 +114,7 @@ func createSubnet(r *request) (any, error) {
 	if err := subnets.add(r, id, subnet, []string{"vnet", "gateway", "dhcp-dns-server"}, []string{"snat"}); err != nil {
 		return nil, err
 	}
-	if r.has("gateway") && zones.edited[text(vnet, "zone")]["ipam"] != nil {
+	if r.has("gateway") && zones.edited[textField(vnet, "zone")]["ipam"] != nil {
 		addresses = append(addresses, address{subnet: subnet, ip: r.get("gateway"), gateway: true})
 	}
 	return nil, nil
@@ -124,10 +124,10 @@ func deleteSubnet(r *request) (any, error) {
 	id := r.get("subnet")
 	subnet, err := subnets.find(id)
 	if err != nil {
-		return nil, failure("delete sdn subnet object failed: %v", err)
+		return nil, serverError("delete sdn subnet object failed: %v", err)
 	}
 	if slices.ContainsFunc(addresses, func(a address) bool { return a.subnet["id"] == id && !a.gateway }) {
-		return nil, failure("delete sdn subnet object failed: cannot delete subnet '%s', not empty", subnet["cidr"])
+		return nil, serverError("delete sdn subnet object failed: cannot delete subnet '%s', not empty", subnet["cidr"])
 	}
 	dropAddresses(func(a address) bool { return a.subnet["id"] == id })
 	delete(subnets.edited, id)

@@ -20,7 +20,7 @@ func newSection(kind string) *section {
 // add stores a new object with those of the request's parameters that are named.
 func (s *section) add(r *request, id string, fields object, texts, numbers []string) error {
 	if s.edited[id] != nil {
-		return failure("create sdn %s object failed: sdn %[1]s object ID '%s' already defined", s.kind, id)
+		return serverError("create sdn %s object failed: sdn %[1]s object ID '%s' already defined", s.kind, id)
 	}
 	fields[s.kind] = id
 	for _, name := range texts {
@@ -39,7 +39,7 @@ func (s *section) add(r *request, id string, fields object, texts, numbers []str
 
 func (s *section) find(id string) (object, error) {
 	if s.edited[id] == nil {
-		return nil, failure("sdn '%s' does not exist", id)
+		return nil, serverError("sdn '%s' does not exist", id)
 	}
 	return s.edited[id], nil
 }
@@ -60,7 +60,7 @@ func (s *section) view(r *request, id string) object {
 	return entry
 }
 
-// difference is the running object, with what awaits an apply under "pending".
+// difference returns the running object, with what awaits an apply under "pending".
 func (s *section) difference(edited, running object) object {
 	entry := maps.Clone(running)
 	switch {
@@ -88,7 +88,7 @@ func (s *section) selected(r *request, wanted func(object) bool) []object {
 	all := maps.Clone(s.running)
 	maps.Copy(all, s.edited)
 	list := []object{}
-	for _, id := range sorted(all) {
+	for _, id := range sortedKeys(all) {
 		if entry := s.view(r, id); entry != nil && wanted(all[id]) {
 			list = append(list, entry)
 		}
@@ -104,12 +104,12 @@ func (s *section) read(r *request) (any, error) {
 	if entry := s.view(r, r.get(s.kind)); entry != nil {
 		return entry, nil
 	}
-	return nil, failure("sdn '%s' does not exist", r.get(s.kind))
+	return nil, serverError("sdn '%s' does not exist", r.get(s.kind))
 }
 
-// where returns the objects that have a value in a field.
-func where(objects map[string]object, field string, value any) (found []object) {
-	for _, id := range sorted(objects) {
+// findByField returns the objects that have a value in a field.
+func findByField(objects map[string]object, field string, value any) (found []object) {
+	for _, id := range sortedKeys(objects) {
 		if objects[id][field] == value {
 			found = append(found, objects[id])
 		}
@@ -117,7 +117,7 @@ func where(objects map[string]object, field string, value any) (found []object) 
 	return found
 }
 
-func text(o object, field string) string {
+func textField(o object, field string) string {
 	value, _ := o[field].(string)
 	return value
 }

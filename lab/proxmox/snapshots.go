@@ -16,7 +16,7 @@ type snapshot struct {
 func onDisks(c config, action, name string) error {
 	for _, key := range c.drives() {
 		if d := disks[volumeOf(c[key])]; d != nil {
-			if err := slowly(func() error { return feed(nil, "qemu-img", "snapshot", action, name, d.file) }); err != nil {
+			if err := unlocked(func() error { return runWithInput(nil, "qemu-img", "snapshot", action, name, d.file) }); err != nil {
 				return err
 			}
 		}
@@ -33,23 +33,27 @@ func listSnapshots(_ *request, v *vm) (any, error) {
 		list = append(list, entry)
 	}
 	for name, s := range v.snapshots {
-		add(s.config, object{"name": name, "description": s.description, "snaptime": s.taken.Unix(), "vmstate": bit(s.hardware != nil)})
+		add(s.config, object{
+			"name": name, "description": s.description, "snaptime": s.taken.Unix(), "vmstate": boolToInt(s.hardware != nil),
+		})
 	}
-	add(v.config, object{"name": "current", "description": "You are here!", "running": bit(v.machine != nil), "digest": digest(v.config)})
+	add(v.config, object{
+		"name": "current", "description": "You are here!", "running": boolToInt(v.machine != nil), "digest": digest(v.config),
+	})
 	return list, nil
 }
 
 func takeSnapshot(r *request, v *vm) (any, error) {
 	name := r.get("snapname")
 	if name == "current" || name == "pending" {
-		return nil, failure("unable to use snapshot name '%s' (reserved name)", name)
+		return nil, serverError("unable to use snapshot name '%s' (reserved name)", name)
 	}
 	return v.lockedTask(r, "qmsnapshot", "snapshot", func() (err error) {
 		switch {
 		case v.isTemplate():
-			return failure("you can't take a snapshot if it's a template")
+			return serverError("you can't take a snapshot if it's a template")
 		case v.snapshots[name] != nil:
-			return failure("snapshot name '%s' already used", name)
+			return serverError("snapshot name '%s' already used", name)
 		}
 		s := &snapshot{config: maps.Clone(v.config), description: r.get("description"), taken: time.Now()}
 		if m := v.machine; m == nil {
@@ -58,10 +62,11 @@ func takeSnapshot(r *request, v *vm) (any, error) {
 			if r.flag("vmstate") {
 				s.hardware = maps.Clone(m.hardware)
 			}
-			err = slowly(func() error { return m.monitor.human("savevm " + name) })
+			err = unlocked(func() error { return m.monitor.callHuman("savevm " + name) })
 		}
 		if err == nil {
-			v.snapshots[name], v.config["parent"] = s, name
+			v.snapshots[name] = s
+			v.config["parent"] = name
 		}
 		return err
 	})
@@ -73,12 +78,13 @@ func rollBack(r *request, v *vm) (any, error) {
 	return v.lockedTask(r, "qmrollback", "rollback", func() error {
 		s := v.snapshots[name]
 		if s == nil {
-			return failure("snapshot '%s' does not exist", name)
+			return serverError("snapshot '%s' does not exist", name)
 		}
 		v.halt()
 		description := v.config["description"]
 		v.config = maps.Clone(s.config)
-		v.config["lock"], v.config["parent"] = "rollback", name
+		v.config["lock"] = "rollback"
+		v.config["parent"] = name
 		// The description is no part of a snapshot.
 		if err := v.set(v.config, "description", description); err != nil {
 			return err
@@ -98,12 +104,12 @@ func deleteSnapshot(r *request, v *vm) (any, error) {
 	return v.lockedTask(r, "qmdelsnapshot", "snapshot-delete", func() (err error) {
 		s := v.snapshots[name]
 		if s == nil {
-			return failure("snapshot '%s' does not exist", name)
+			return serverError("snapshot '%s' does not exist", name)
 		}
 		if m := v.machine; m == nil {
 			err = onDisks(s.config, "-d", name)
 		} else {
-			err = slowly(func() error { return m.monitor.human("delvm " + name) })
+			err = unlocked(func() error { return m.monitor.callHuman("delvm " + name) })
 		}
 		if err != nil {
 			return err

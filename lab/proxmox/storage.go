@@ -26,10 +26,10 @@ var storages = []*storage{
 var fileNames = map[string]string{"iso": `[^/]+\.(?i:iso|img)`, "import": `[\w.+=-]+\.(ova|qcow2|raw|vmdk)`}
 
 func prepareStorage() {
-	must(0, os.Mkdir("scratch", 0o700))
+	mustSucceed(os.Mkdir("scratch", 0o700))
 	for _, s := range storages {
 		for content := range fileNames {
-			must(0, os.MkdirAll(filepath.Join("storage", s.name, content), 0o700))
+			mustSucceed(os.MkdirAll(filepath.Join("storage", s.name, content), 0o700))
 		}
 	}
 }
@@ -42,16 +42,16 @@ func storageNamed(name string) (*storage, error) {
 			return s, nil
 		}
 	}
-	return nil, failure("storage '%s' does not exist", name)
+	return nil, serverError("storage '%s' does not exist", name)
 }
 
 func findStorage(r *request) (*storage, error) { return storageNamed(r.get("storage")) }
 
-func (s *storage) holds(content string) bool { return slices.Contains(split(s.content), content) }
+func (s *storage) holds(content string) bool { return slices.Contains(splitList(s.content), content) }
 
 func (s *storage) checkSpace() error {
 	if s.full {
-		return failure("unable to write to storage '%s': No space left on device", s.name)
+		return serverError("unable to write to storage '%s': No space left on device", s.name)
 	}
 	return nil
 }
@@ -64,7 +64,7 @@ func fileOf(volume string) (string, error) {
 	}
 	content, name, _ := strings.Cut(rest, "/")
 	if pattern := fileNames[content]; pattern == "" || !matches(pattern, name) {
-		return "", failure("unable to parse directory volume name '%s'", rest)
+		return "", serverError("unable to parse directory volume name '%s'", rest)
 	}
 	return filepath.Join("storage", store, content, name), nil
 }
@@ -75,14 +75,17 @@ func existingFile(volume string) (string, error) {
 		return "", err
 	}
 	if _, err := os.Stat(file); err != nil {
-		return "", failure("volume '%s' does not exist", volume)
+		return "", serverError("volume '%s' does not exist", volume)
 	}
 	return file, nil
 }
 
 func (s *storage) status() object {
-	used := capacity * bit(s.full)
-	return object{"type": s.kind, "content": s.content, "active": 1, "enabled": 1, "shared": 0, "total": capacity, "used": used, "avail": capacity - used}
+	used := capacity * boolToInt(s.full)
+	return object{
+		"type": s.kind, "content": s.content, "active": 1, "enabled": 1, "shared": 0,
+		"total": capacity, "used": used, "avail": capacity - used,
+	}
 }
 
 func storageStatus(_ *request, s *storage) (any, error) { return s.status(), nil }
@@ -90,9 +93,12 @@ func storageStatus(_ *request, s *storage) (any, error) { return s.status(), nil
 func listStorages(r *request) (any, error) {
 	list := []object{}
 	for _, s := range storages {
-		if (!r.has("storage") || r.get("storage") == s.name) && (!r.has("content") || slices.ContainsFunc(split(r.get("content")), s.holds)) {
+		nameFits := !r.has("storage") || r.get("storage") == s.name
+		contentFits := !r.has("content") || slices.ContainsFunc(splitList(r.get("content")), s.holds)
+		if nameFits && contentFits {
 			entry := s.status()
-			entry["storage"], entry["used_fraction"] = s.name, bit(s.full)
+			entry["storage"] = s.name
+			entry["used_fraction"] = boolToInt(s.full)
 			list = append(list, entry)
 		}
 	}
@@ -101,19 +107,22 @@ func listStorages(r *request) (any, error) {
 
 func listContent(r *request, s *storage) (any, error) {
 	list := []object{}
-	for _, content := range sorted(fileNames) {
+	for _, content := range sortedKeys(fileNames) {
 		entries, _ := os.ReadDir(filepath.Join("storage", s.name, content))
 		for _, entry := range entries {
 			if info, err := entry.Info(); err == nil {
 				format := strings.Replace(filepath.Ext(info.Name())[1:], "img", "iso", 1)
 				volume := s.name + ":" + content + "/" + info.Name()
-				list = append(list, object{"volid": volume, "content": content, "format": format, "size": info.Size(), "ctime": info.ModTime().Unix()})
+				list = append(list, object{
+					"volid": volume, "content": content, "format": format, "size": info.Size(), "ctime": info.ModTime().Unix(),
+				})
 			}
 		}
 	}
-	for _, volume := range sorted(disks) {
+	for _, volume := range sortedKeys(disks) {
 		if strings.HasPrefix(volume, s.name+":") {
-			list = append(list, object{"volid": volume, "content": "images", "format": "raw", "size": disks[volume].size, "vmid": disks[volume].owner})
+			d := disks[volume]
+			list = append(list, object{"volid": volume, "content": "images", "format": "raw", "size": d.size, "vmid": d.owner})
 		}
 	}
 	return slices.DeleteFunc(list, func(entry object) bool {
@@ -127,7 +136,7 @@ func deleteContent(r *request, s *storage) (any, error) {
 	if err != nil && disks[volume] == nil {
 		return nil, err
 	}
-	return spawn(r, "imgdel", s.name, func(context.Context) error {
+	return startTask(r, "imgdel", s.name, func(context.Context) error {
 		if disks[volume] != nil {
 			freeDisk(volume)
 		}

@@ -26,9 +26,10 @@ var (
 
 // destination returns where an upload or a download is to go.
 func destination(r *request, s *storage) (string, error) {
-	content, name := r.get("content"), unsafeInName.ReplaceAllString(filepath.Base(r.get("filename")), "_")
+	content := r.get("content")
+	name := unsafeInName.ReplaceAllString(filepath.Base(r.get("filename")), "_")
 	if !s.holds(content) {
-		return "", failure("storage '%s' does not support '%s' content", s.name, content)
+		return "", serverError("storage '%s' does not support '%s' content", s.name, content)
 	}
 	file, err := fileOf(s.name + ":" + content + "/" + name)
 	if err != nil {
@@ -44,10 +45,10 @@ func upload(r *request, s *storage) (any, error) {
 	}
 	received := scratchName()
 	if err := os.Rename(r.upload, received); err != nil {
-		return nil, failure("missing temporary file name")
+		return nil, serverError("missing temporary file name")
 	}
-	return spawn(r, "imgcopy", "", func(context.Context) error {
-		return slowly(func() error { return admit(r, s, received, file) })
+	return startTask(r, "imgcopy", "", func(context.Context) error {
+		return unlocked(func() error { return storeReceived(r, s, received, file) })
 	}, func(error) { os.Remove(received) })
 }
 
@@ -57,22 +58,22 @@ func download(r *request, s *storage) (any, error) {
 		return nil, err
 	}
 	if r.has("compression") {
-		return nil, refusal(http.StatusNotImplemented, "the stand-in does not decompress")
+		return nil, statusError(http.StatusNotImplemented, "the stand-in does not decompress")
 	}
-	return spawn(r, "download", filepath.Base(file), func(ctx context.Context) error {
-		return slowly(func() error {
+	return startTask(r, "download", filepath.Base(file), func(ctx context.Context) error {
+		return unlocked(func() error {
 			if _, err := os.Stat(file); err == nil {
 				if r.has("checksum") && verify(r, file) == nil {
 					return nil
 				}
-				return failure("refusing to override existing file '%s'", file)
+				return serverError("refusing to override existing file '%s'", file)
 			}
 			received := scratchName()
 			defer os.Remove(received)
 			if err := fetch(ctx, r, received); err != nil {
-				return failure("download failed: %v", err)
+				return serverError("download failed: %v", err)
 			}
-			return admit(r, s, received, file)
+			return storeReceived(r, s, received, file)
 		})
 	})
 }
@@ -90,13 +91,13 @@ func fetch(ctx context.Context, r *request, to string) error {
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
-		return failure("exit code 8")
+		return serverError("exit code 8")
 	}
 	return save(to, reply.Body)
 }
 
-// admit moves a received file into the storage if it is what the request says.
-func admit(r *request, s *storage, received, file string) error {
+// storeReceived moves a received file into the storage if it is what the request says.
+func storeReceived(r *request, s *storage, received, file string) error {
 	if err := s.checkSpace(); err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func verify(r *request, path string) error {
 		return err
 	}
 	if got := hex.EncodeToString(sum.Sum(nil)); !strings.EqualFold(got, r.get("checksum")) {
-		return failure("checksum mismatch: got '%s' != expect '%s'", got, r.get("checksum"))
+		return serverError("checksum mismatch: got '%s' != expect '%s'", got, r.get("checksum"))
 	}
 	return nil
 }

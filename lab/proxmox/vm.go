@@ -14,7 +14,7 @@ type vm struct {
 	firewall  *firewall
 	snapshots map[string]*snapshot
 	machine   *machine // nil while it is stopped
-	busy      bool     // the lock file, as opposed to the lock in the config
+	busy      bool     // stands for the VM's lock file, which is apart from the lock in its config
 }
 
 var vms = map[int]*vm{}
@@ -25,7 +25,7 @@ func addVM(id int, c config) *vm {
 }
 
 func noSuchVM(id int) error {
-	return failure("Configuration file 'nodes/%s/qemu-server/%d.conf' does not exist", nodeName, id)
+	return serverError("Configuration file 'nodes/%s/qemu-server/%d.conf' does not exist", nodeName, id)
 }
 
 func findVM(r *request) (*vm, error) {
@@ -39,17 +39,19 @@ func (v *vm) isTemplate() bool { return v.config["template"] == "1" }
 
 func (v *vm) checkLock() error {
 	if lock := v.config["lock"]; lock != "" {
-		return failure("VM is locked (%s)", lock)
+		return serverError("VM is locked (%s)", lock)
 	}
 	return nil
 }
 
-// exclusively waits ten seconds at most for other changes to end, and refuses a locked config.
-func (v *vm) exclusively(r *request, work func() error) error {
-	for deadline := time.Now().Add(10 * time.Second); v.busy; pause(10 * time.Millisecond) {
+// withLockFile does the work under the lock file, for which it waits ten seconds at most. It refuses a locked config.
+func (v *vm) withLockFile(r *request, work func() error) error {
+	deadline := time.Now().Add(10 * time.Second)
+	for v.busy {
 		if time.Now().After(deadline) {
-			return failure("can't lock file '/var/lock/qemu-server/lock-%d.conf' - got timeout", v.id)
+			return serverError("can't lock file '/var/lock/qemu-server/lock-%d.conf' - got timeout", v.id)
 		}
+		sleepUnlocked(10 * time.Millisecond)
 	}
 	if vms[v.id] != v {
 		return noSuchVM(v.id)
@@ -62,17 +64,21 @@ func (v *vm) exclusively(r *request, work func() error) error {
 	return work()
 }
 
-// task does the work exclusively, as a task.
+// task starts a task that does the work under the lock file.
 func (v *vm) task(r *request, kind string, work func(context.Context) error) (any, error) {
-	return spawn(r, kind, v.id, func(ctx context.Context) error {
-		return v.exclusively(r, func() error { return work(ctx) })
+	return startTask(r, kind, v.id, func(ctx context.Context) error {
+		return v.withLockFile(r, func() error { return work(ctx) })
 	})
 }
 
 // lockedTask does the work under a lock in the config, which refuses other changes at once.
 func (v *vm) lockedTask(r *request, kind, lock string, work func() error) (any, error) {
-	return spawn(r, kind, v.id, func(context.Context) error {
-		if err := v.exclusively(r, func() error { v.config["lock"] = lock; return nil }); err != nil {
+	return startTask(r, kind, v.id, func(context.Context) error {
+		setLock := func() error {
+			v.config["lock"] = lock
+			return nil
+		}
+		if err := v.withLockFile(r, setLock); err != nil {
 			return err
 		}
 		defer func() { delete(v.config, "lock") }()
@@ -85,9 +91,12 @@ func (v *vm) status() object {
 	entry := object{"vmid": v.id, "name": cmp.Or(c["name"], fmt.Sprint("VM ", v.id)), "status": "stopped", "uptime": 0, "mem": 0, "cpu": 0}
 	if m := v.machine; m != nil {
 		c = m.hardware
-		entry["status"], entry["pid"], entry["uptime"] = "running", m.process.Pid, int(time.Since(m.began).Seconds())
+		entry["status"] = "running"
+		entry["pid"] = m.process.Pid
+		entry["uptime"] = int(time.Since(m.startedAt).Seconds())
 	}
-	entry["maxmem"], entry["cpus"] = c.memory()<<20, c.cpus()
+	entry["maxmem"] = c.memory() << 20
+	entry["cpus"] = c.cpus()
 	for _, key := range []string{"tags", "lock"} {
 		if v.config[key] != "" {
 			entry[key] = v.config[key]
@@ -101,7 +110,7 @@ func (v *vm) status() object {
 
 func listVMs(r *request) (any, error) {
 	list := []object{}
-	// In no order, as Proxmox lists them.
+	// Proxmox too lists VMs in no order.
 	for _, v := range vms {
 		entry := v.status()
 		if r.flag("full") {
@@ -114,7 +123,8 @@ func listVMs(r *request) (any, error) {
 
 func currentStatus(_ *request, v *vm) (any, error) {
 	entry := v.status()
-	entry["qmpstatus"], entry["ha"] = entry["status"], object{"managed": 0}
+	entry["qmpstatus"] = entry["status"]
+	entry["ha"] = object{"managed": 0}
 	if v.config.hasAgent() {
 		entry["agent"] = 1
 	}
@@ -125,9 +135,9 @@ func startVM(r *request, v *vm) (any, error) {
 	return v.task(r, "qmstart", func(context.Context) error {
 		switch {
 		case v.isTemplate():
-			return failure("you can't start a vm if it's a template")
+			return serverError("you can't start a vm if it's a template")
 		case v.machine != nil:
-			return failure("VM %d already running", v.id)
+			return serverError("VM %d already running", v.id)
 		}
 		return v.boot(v.config, "")
 	})
@@ -153,7 +163,7 @@ func shutDownVM(r *request, v *vm) (any, error) {
 		if m == nil {
 			return nil
 		}
-		err := slowly(func() error {
+		err := unlocked(func() error {
 			if _, err := m.monitor.call("system_powerdown", nil); err != nil {
 				warn(err)
 			}
@@ -163,7 +173,7 @@ func shutDownVM(r *request, v *vm) (any, error) {
 			case <-ctx.Done():
 				return ctx.Err()
 			case <-time.After(time.Duration(number(r.get("timeout"), 60)) * time.Second):
-				return failure("VM quit/powerdown failed - got timeout")
+				return serverError("VM quit/powerdown failed - got timeout")
 			}
 		})
 		if r.flag("forceStop") {
