@@ -85,13 +85,27 @@ func TestLostReplies(t *testing.T) {
 	var loser replyLoser
 	f.intercept(loser.intercept)
 	s := f.open(oneVM(openNetwork))
-	for range 10 {
+	want(t, "VMs", strings.Count(objectsOf(t, f.run.ID()), "/qemu:"), 1)
+	lostInStart := loser.lost.Load()
+	want(t, "many replies were lost in the start", lostInStart >= 10, true)
+
+	// A command takes at least two requests, so these cannot all get through.
+	for range 4 {
 		want(t, "the result", f.output(s, "echo x >>count; echo done"), "done")
 	}
-	want(t, "runs", f.output(s, "wc -l <count"), "10")
+	want(t, "a reply about a command was lost", loser.lost.Load() > lostInStart, true)
+	want(t, "runs", f.output(s, "wc -l <count"), "4")
+}
+
+func TestLostRepliesInAFileTransfer(t *testing.T) {
+	tier.Declare(t, tier.Full)
+	t.Parallel()
+	f := newFixture(t, Options{})
+	s := f.open(oneVM())
+	var loser replyLoser
+	f.intercept(loser.intercept)
 	f.checkFileTransfer(s, 2*minCDInput)
-	want(t, "VMs", strings.Count(objectsOf(t, f.run.ID()), "/qemu:"), 1)
-	want(t, "many replies were lost", loser.lost.Load() > 10, true)
+	want(t, "a reply was lost", loser.lost.Load() > 0, true)
 }
 
 func TestAShortCommandTakesOneProgram(t *testing.T) {
