@@ -53,6 +53,7 @@ dist: .venv/installed
 
 docs:
 	go test ./internal/frontend/cli -run TestTheReferenceIsCurrent -update
+	go test ./internal/config/schema -run TestTheComposeSchemaIsCurrent -update
 
 test: test-go test-python
 

@@ -13,36 +13,77 @@ import (
 	"testing"
 )
 
-// A layer is a group of packages, with the layers that they may import.
-type layer struct{ name, paths, imports, why string }
+// shared is the folders that both the API and the backends are built from.
+const shared = ` spec backend internal/assets internal/audit internal/backendkit internal/config internal/gateway
+	internal/guest internal/image internal/isolation internal/run internal/util `
 
-// A package is in the first layer that matches its path below the module.
-var layers = []layer{
-	{"base", `spec|internal/isolation/profile`, "", "spec and profile stand below everything"},
-	{"contract", `backend`, "base", "the contract needs only the spec"},
-	{"loader", `spec/.*`, "base shared loader", "a loader only makes a spec"},
-	{"test", `backend/internal/conformance|internal/testing/.*`,
-		"base contract shared loader root test", "a test is given its backend"},
-	{"backend", `backend/[^/]+`, "base contract shared", "a backend stands below the API, and knows no other"},
-	{"root", ``, "base contract shared", "a program pays only for the backends, loaders and front ends that it imports"},
-	{"front", `internal/frontend/.*`, "base contract shared loader root front", "only the command wires backends in"},
-	{"shared", `(backend/([^/]+/)?)?internal/.*`, "base contract shared", "it stands below the API and the backends"},
-	{"program", `cmd/paddock|(bench|examples|lab|scripts)/.*`, "base contract shared loader backend root front program", "no program holds test code"},
-	{"helper", `cmd/.*`, "shared", "it is embedded in the command"},
+// A rule says which folders the packages of one folder may import.
+type rule struct{ imports, why string }
+
+var sharedRule = rule{shared, "it stands below the API and the backends"}
+
+// rules has the rule of each folder, by the names that folderOf gives. A new folder needs one.
+var rules = map[string]rule{
+	"spec":      {"", "the spec stands below everything"},
+	"spec/*":    {"spec spec/* internal/config internal/gateway internal/isolation internal/util", "a loader only makes a spec"},
+	"backend":   {"spec", "the contract needs only the spec"},
+	"backend/*": {shared, "a backend stands below the API, and knows no other"},
+	".":         {shared, "a program pays only for the backends, loaders and front ends that it imports"},
+
+	"internal/assets":     {"", "it only holds files"},
+	"internal/audit":      sharedRule,
+	"internal/backendkit": sharedRule,
+	"internal/config":     {"spec spec/* internal/config internal/gateway internal/isolation internal/util", "it only makes specs"},
+	"internal/frontend":   {shared + ". spec/* internal/frontend", "only the command wires backends in"},
+	"internal/gateway":    sharedRule,
+	"internal/guest":      sharedRule,
+	"internal/image":      sharedRule,
+	"internal/isolation":  sharedRule,
+	"internal/run":        sharedRule,
+	"internal/testing":    {shared + ". spec/* internal/testing", "a test is given its backend"},
+	"internal/util":       {"internal/util", "a utility knows nothing of sandboxes"},
+
+	"cmd":      {shared + ". spec/* backend/* internal/frontend", "no program holds test code"},
+	"bench":    {shared + ". spec/* backend/*", "no program holds test code"},
+	"examples": {". spec spec/* backend backend/*", "an example uses only the public API"},
+	"lab":      {"", "a stand-in shares no code with what it tests"},
 }
 
-func layerOf(path string) (layer, bool) {
-	i := slices.IndexFunc(layers, func(l layer) bool { return regexp.MustCompile(`^paddock/?(` + l.paths + `)$`).MatchString(path) })
-	return layers[max(i, 0)], i >= 0
+// folderOf returns the folder whose rule holds for a package of this module.
+func folderOf(path string) string {
+	parts := strings.Split(path, "/")[1:]
+	switch {
+	case len(parts) == 0:
+		return "."
+	case len(parts) == 1:
+		return parts[0]
+	case parts[0] == "backend" && parts[1] == "internal":
+		return "internal/testing" // the conformance suite
+	case parts[0] == "backend" || parts[0] == "spec":
+		return parts[0] + "/*"
+	case parts[0] == "internal":
+		return "internal/" + parts[1]
+	}
+	return parts[0]
 }
 
-// guestImports is all that the guest's packages may import. It is copied into every box, and listens on no network.
+// mayImport reports whether the rules let one package of this module import another.
+func mayImport(from, to string) bool {
+	if folderOf(to) == "backend/*" && strings.Contains(to, "/internal/") {
+		return true // the compiler keeps a backend's internal packages to that backend
+	}
+	return slices.Contains(strings.Fields(rules[folderOf(from)].imports), folderOf(to))
+}
+
+// guestImports is all that the guest's packages may import, besides each other.
+// The guest is copied into every box, and listens on no network.
 var guestImports = map[string]string{
-	"": `paddock/internal/guest/passwd paddock/internal/guest/daemon paddock/internal/util/ringbuf paddock/internal/guest/tarcopy paddock/internal/guest/wire
+	"": `paddock/internal/util/ringbuf
 		archive/tar bufio bytes cmp crypto/hmac crypto/rand crypto/sha256 encoding/base64 encoding/binary encoding/hex errors fmt hash
-		io io/fs maps math math/bits net/netip os os/signal path path/filepath runtime slices strconv strings sync sync/atomic syscall time`,
+		io io/fs maps math math/bits net/netip os os/signal path path/filepath runtime slices strconv strings sync sync/atomic
+		syscall time`,
 	"linux": "golang.org/x/sys/unix unsafe",
-	// There x/sys itself imports net.
+	// On Windows, x/sys itself imports net.
 	"windows": "golang.org/x/sys/windows context net unsafe",
 }
 
@@ -57,8 +98,10 @@ type listed struct {
 
 func goList(t *testing.T, system string, args ...string) (all []listed) {
 	t.Helper()
-	list := exec.Command("go", append([]string{"list", "-buildvcs=false", "-json=ImportPath,Name,Dir,Export,Imports,Deps"}, args...)...)
-	list.Env, list.Stderr = append(list.Environ(), "GOOS="+system, "CGO_ENABLED=0"), t.Output()
+	flags := []string{"list", "-buildvcs=false", "-json=ImportPath,Name,Dir,Export,Imports,Deps"}
+	list := exec.Command("go", append(flags, args...)...)
+	list.Env = append(list.Environ(), "GOOS="+system, "CGO_ENABLED=0")
+	list.Stderr = t.Output()
 	out, err := list.Output()
 	if err != nil {
 		t.Fatal(err)
@@ -68,7 +111,8 @@ func goList(t *testing.T, system string, args ...string) (all []listed) {
 		if err := decoder.Decode(&p); err != nil {
 			t.Fatal(err)
 		}
-		if all = append(all, p); ours(p.ImportPath) {
+		all = append(all, p)
+		if ours(p.ImportPath) {
 			_, _ = os.ReadDir(p.Dir) // so that "go test" keeps no result from before a change there
 		}
 	}
@@ -82,16 +126,16 @@ func wrongImports(t *testing.T, flags ...string) map[string]string {
 	wrong := map[string]string{}
 	for _, system := range []string{"linux", "darwin"} {
 		for _, p := range goList(t, system, append(flags, "-e", "./...")...) {
-			own, known := layerOf(p.ImportPath)
+			own, known := rules[folderOf(p.ImportPath)]
 			if !known {
-				wrong[p.ImportPath+" is in no layer"] = "every package needs one"
+				wrong[p.ImportPath+" has no rule"] = "every folder needs one"
 			}
 			for _, path := range p.Imports {
-				if other, _ := layerOf(path); ours(path) && !slices.Contains(strings.Fields(own.imports), other.name) {
+				if ours(path) && !mayImport(p.ImportPath, path) {
 					wrong[p.ImportPath+" imports "+path] = own.why
 				}
 			}
-			if own.name == "root" && slices.ContainsFunc(p.Deps, heavy.MatchString) {
+			if p.ImportPath == "paddock" && slices.ContainsFunc(p.Deps, heavy.MatchString) {
 				wrong["paddock needs a backend's library"] = own.why
 			}
 		}
@@ -100,7 +144,7 @@ func wrongImports(t *testing.T, flags ...string) map[string]string {
 		permitted := strings.Fields(guestImports[""] + " " + guestImports[system])
 		for _, p := range goList(t, system, append(flags, "-e", "-deps", "./cmd/paddock-guest")...) {
 			for _, path := range p.Imports {
-				if ours(p.ImportPath) && !slices.Contains(permitted, path) {
+				if ours(p.ImportPath) && !strings.HasPrefix(path, "paddock/internal/guest/") && !slices.Contains(permitted, path) {
 					wrong[p.ImportPath+" imports "+path] = "that is not on the guest's list for " + system
 				}
 			}
@@ -134,26 +178,27 @@ func overlay(t *testing.T, sources map[string]string) string {
 
 func TestWrongImportsAreFound(t *testing.T) {
 	sources := map[string]string{"stray": "package stray"}
-	want := []string{"paddock/stray is in no layer", "paddock needs a backend's library"}
+	want := []string{"paddock/stray has no rule", "paddock needs a backend's library"}
 	for from, to := range map[string]string{
-		"paddock":                            "paddock/backend/docker",
-		"paddock/backend":                    "paddock/internal/util/termsafe",
-		"paddock/backend/embedded":           "paddock/backend/docker",
-		"paddock/backend/proxmox":            "paddock",
-		"paddock/spec":                       "paddock/internal/util/termsafe",
-		"paddock/spec/values":                "paddock/backend",
-		"paddock/internal/isolation/profile": "paddock/spec",
-		"paddock/internal/audit/report":      "paddock/internal/frontend/api",
-		"paddock/internal/frontend/mcp":      "paddock/backend/docker",
-		"paddock/internal/frontend/server":   "paddock/internal/testing/lyingguest",
-		"paddock/internal/guest/daemon":      "net",
-		"paddock/internal/guest/wire":        "encoding/json",
+		"paddock":                          "paddock/backend/docker",
+		"paddock/backend":                  "paddock/internal/util/termsafe",
+		"paddock/backend/embedded":         "paddock/backend/docker",
+		"paddock/backend/proxmox":          "paddock",
+		"paddock/spec":                     "paddock/internal/util/termsafe",
+		"paddock/spec/values":              "paddock/backend",
+		"paddock/internal/util/retry":      "paddock/spec",
+		"paddock/internal/audit/report":    "paddock/internal/frontend/api",
+		"paddock/internal/frontend/mcp":    "paddock/backend/docker",
+		"paddock/internal/frontend/server": "paddock/internal/testing/lyingguest",
+		"paddock/internal/guest/daemon":    "net",
+		"paddock/internal/guest/wire":      "encoding/json",
 	} {
 		sources["."+strings.TrimPrefix(from, "paddock")] = fmt.Sprintf("package %s\nimport _ %q", filepath.Base(from), to)
 		want = append(want, from+" imports "+to)
 	}
 	got := slices.Sorted(maps.Keys(wrongImports(t, overlay(t, sources))))
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 }
