@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"paddock"
+	"paddock/internal/testing/tier"
 	"paddock/spec/compose"
 	"paddock/spec/values"
 )
@@ -116,10 +117,15 @@ func TestCheckRatesTheCorpus(t *testing.T) {
 	const corpus = "../shared/corpus"
 	files, _ := filepath.Glob(corpus + "/*/*/*.y*ml")
 	if _, err := os.Stat(corpus); err != nil {
-		t.Skip("the corpus is not beside the checkout")
+		tier.NotApplicable(t, "the corpus is not beside the checkout")
 	}
 	// What the files' own harnesses would set.
-	env := map[string]string{"T_BENCH_TASK_LOGS_PATH": "/srv/a", "T_BENCH_CONTAINER_LOGS_PATH": "/a", "T_BENCH_TASK_AGENT_LOGS_PATH": "/srv/b", "T_BENCH_CONTAINER_AGENT_LOGS_PATH": "/b"}
+	env := map[string]string{
+		"T_BENCH_TASK_LOGS_PATH":            "/srv/a",
+		"T_BENCH_CONTAINER_LOGS_PATH":       "/a",
+		"T_BENCH_TASK_AGENT_LOGS_PATH":      "/srv/b",
+		"T_BENCH_CONTAINER_AGENT_LOGS_PATH": "/b",
+	}
 	for name := range strings.FieldsSeq(`SAMPLE_METADATA_BMB_IMAGE SAMPLE_METADATA_DOCKER_IMAGE SAMPLE_METADATA_LABBENCH_IMAGE
 		T_BENCH_TASK_DOCKER_CLIENT_IMAGE_NAME T_BENCH_TASK_DOCKER_CLIENT_CONTAINER_NAME T_BENCH_TASK_DOCKER_NAME_PREFIX`) {
 		env[name] = "example"
@@ -141,11 +147,13 @@ func TestCheckRatesTheCorpus(t *testing.T) {
 		if label == nil || (err != nil) != (label[0] == "-") {
 			t.Errorf("%s is labelled %q, and loads with the error %v", file, label, err)
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			continue
 		}
 		// The embedded backend refuses more than docker does, but rates alike.
-		for backend, want := range map[string]string{"docker": label[0], "kubernetes": label[1], "embedded": strings.TrimSuffix(label[0], "!")} {
+		wanted := map[string]string{"docker": label[0], "kubernetes": label[1], "embedded": strings.TrimSuffix(label[0], "!")}
+		for backend, want := range wanted {
 			a, err := paddock.Check(t.Context(), s, everyBackend(), paddock.OpenOptions{Backend: backend})
 			got := strings.TrimPrefix(a.Profile, "T0.")
 			if !a.OK && backend != "embedded" {

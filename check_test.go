@@ -4,7 +4,6 @@ package paddock_test
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -27,7 +26,10 @@ import (
 
 func everyBackend() paddock.Options {
 	return paddock.Options{AllowPrivate: []string{}, Backends: []backend.Backend{
-		docker.New(docker.Options{}), embedded.New(embedded.Options{}), kubernetes.New(kubernetes.Options{}), proxmox.New(proxmox.Options{}),
+		docker.New(docker.Options{}),
+		embedded.New(embedded.Options{}),
+		kubernetes.New(kubernetes.Options{}),
+		proxmox.New(proxmox.Options{}),
 	}}
 }
 
@@ -37,13 +39,18 @@ func checked(t *testing.T, r api.OpenRequest, files ...string) paddock.Assessmen
 	for _, name := range []string{"PADDOCK_BACKEND", "PADDOCK_PROFILE", "PADDOCK_POLICY", "PADDOCK_LEARN"} {
 		t.Setenv(name, "")
 	}
-	r.Dir, r.File = t.TempDir(), files[0]
+	r.Dir = t.TempDir()
+	r.File = files[0]
 	var policies []string
 	for pair := range slices.Chunk(files, 2) {
 		name := filepath.Join(r.Dir, pair[0])
-		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(pair[1]), 0o644)); err != nil {
+		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 			t.Fatal(err)
-		} else if strings.HasPrefix(pair[0], "policy") {
+		}
+		if err := os.WriteFile(name, []byte(pair[1]), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		if strings.HasPrefix(pair[0], "policy") {
 			policies = append(policies, name)
 		}
 	}
@@ -66,9 +73,14 @@ func brief(t *testing.T, a paddock.Assessment, without ...string) string {
 		if f.Message == "" || f.Fix == "" || finding.Named(f.Rule).ID == "" || f.Severity == spec.SeverityError && a.OK {
 			t.Errorf("a finding is incomplete, or refuses nothing: %+v", f)
 		}
-		if !slices.Contains(without, f.Rule) {
-			rules = append(rules, fmt.Sprint(map[bool]string{true: "!"}[f.Severity == spec.SeverityError], f.Rule, "@", f.Line))
+		if slices.Contains(without, f.Rule) {
+			continue
 		}
+		rule := fmt.Sprint(f.Rule, "@", f.Line)
+		if f.Severity == spec.SeverityError {
+			rule = "!" + rule
+		}
+		rules = append(rules, rule)
 	}
 	slices.Sort(rules)
 	return strings.Join(append([]string{strings.TrimPrefix(a.Profile, "T0.")}, slices.Compact(rules)...), " ")
@@ -92,18 +104,30 @@ func TestFindingsInComposeFiles(t *testing.T) {
 		{"", open + "    network_mode: host", "H0.N0 host-namespace@5"},
 		{"", closed + "    userns_mode: host", "H0.N0 !invalid@6 host-namespace@6"},
 		{"", closed + "    use_api_socket: true", "H0.N0 !invalid@6 engine-socket@6"},
-		{"", closed + "    volumes:\n    - /srv/data:/a:ro\n    - /var/run/docker.sock:/s:ro", "H0.N0 engine-socket@8 host-mount@7 host-mount@8"},
+		{
+			"",
+			closed + "    volumes:\n    - /srv/data:/a:ro\n    - /var/run/docker.sock:/s:ro",
+			"H0.N0 engine-socket@8 host-mount@7 host-mount@8",
+		},
 		{"", closed + "    volumes: [/srv/out:/out]", "H0.N0 !invalid@6 host-mount@6 writable-mount@6"},
 		{"", closed + "    volumes: [/srv/out:/out]\n" + optIn, "H0.N0 host-mount@6 writable-mount@6"},
 		{"", closed + "    volumes: [/home/a/.aws:/a:ro]", "H1.N2 host-mount@6 host-secret@6"},
-		{"", closed + "    volumes: [data:/v]\nvolumes: {data: {driver_opts: {o: bind, device: /srv}}}", "H0.N0 !invalid@7 writable-mount@7"},
+		{
+			"",
+			closed + "    volumes: [data:/v]\nvolumes: {data: {driver_opts: {o: bind, device: /srv}}}",
+			"H0.N0 !invalid@7 writable-mount@7",
+		},
 		{"", closed + "    devices:\n    - /dev/kvm\n    - /dev/nvme9n1", "H0.N0 device@7 device@8 host-device@8"},
 		{"", closed + "    gpus: all", "H1.N2 device@6"},
 		{"", closed + "    cap_add:\n    - CHOWN\n    - cap_sys_admin", "H1.N2 capability@8"},
 		{"", closed + "    cap_add: [SYS_MODULE]", "H0.N0 capability@6 host-kernel@6"},
 		{"", closed + "    cap_add: [ALL]\n    runtime: runsc", "H1.N2 capability@6"},
 		{"embedded", closed + "    cap_add: [ALL]", "H1.N2 capability@6"},
-		{"", closed + "    cap_add: [SYS_ADMIN]\n    security_opt: ['apparmor:unconfined']", "H0.N0 capability@6 host-kernel@6 unconfined@7"},
+		{
+			"",
+			closed + "    cap_add: [SYS_ADMIN]\n    security_opt: ['apparmor:unconfined']",
+			"H0.N0 capability@6 host-kernel@6 unconfined@7",
+		},
 		{"", closed + "    security_opt: [systempaths=unconfined]", "H0.N0 host-kernel@6 unconfined@6"},
 		{"", closed + "    security_opt: [seccomp=unconfined]", "H1.N2 unconfined@6"},
 		{"", closed + "    ports:\n    - '80'\n    - '0.0.0.0::81'", "H1.N2 open-port@8 published-port@7"},
@@ -112,7 +136,11 @@ func TestFindingsInComposeFiles(t *testing.T) {
 		{"", closed + "    extra_hosts: ['h:host-gateway']", "H1.N2 ignored@6"},
 		{"embedded", closed + "    extra_hosts: ['h:host-gateway']", "H1.N2 ignored@6"},
 		{"kubernetes", "    image: " + pinned + "\n    extra_hosts: ['h:host-gateway']", "H2.N2 !unsupported@5 host-address@5 ignored@0"},
-		{"kubernetes", "    image: " + pinned + "\n    extra_hosts: ['h:host-gateway']\nnetworks: {default: {internal: true}}", "H2.N2 ignored@5"},
+		{
+			"kubernetes",
+			"    image: " + pinned + "\n    extra_hosts: ['h:host-gateway']\nnetworks: {default: {internal: true}}",
+			"H2.N2 ignored@5",
+		},
 		{"", "    image: a:1\n    network_mode: none", "H1.N2 no-limit@3 unpinned-image@4"},
 		{"", closed + "    image: localhost/paddock-host", "H1.N2 host-image@6"},
 		{"docker", closed + "    image: localhost/paddock-host", "H1.N2 !unsupported@6 host-image@6"},
@@ -142,9 +170,10 @@ func TestFindingsInOtherFiles(t *testing.T) {
 	const (
 		service = "services:\n  default:\n"
 		vm      = "vms_config: [{vm_source_config: {built_in: debian13}}]\n"
-		subnet  = "sdn_config: {vnet_configs: [{subnets: [{cidr: 10.5.0.0/24, gateway: 10.5.0.1, dhcp_ranges: [{start: 10.5.0.5, end: 10.5.0.9}], snat: %t}]}]}"
-		extra   = "additionalResources:\n- {metadata: {name: a}, "
-		egress  = extra + "apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, spec: {egress: [{}]}}\n"
+		subnet  = "sdn_config: {vnet_configs: [{subnets: [{cidr: 10.5.0.0/24, gateway: 10.5.0.1, " +
+			"dhcp_ranges: [{start: 10.5.0.5, end: 10.5.0.9}], snat: %t}]}]}"
+		extra  = "additionalResources:\n- {metadata: {name: a}, "
+		egress = extra + "apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, spec: {egress: [{}]}}\n"
 	)
 	for _, c := range [][3]string{
 		{"Dockerfile", "FROM scratch", "H1.N2 built-image@0 no-limit@0"},
@@ -152,17 +181,29 @@ func TestFindingsInOtherFiles(t *testing.T) {
 		{"values.yaml", service + "    securityContext: {privileged: true}", "H0.N0 privileged@3"},
 		{"values.yaml", service + "    securityContext: {Privileged: true}", "H0.N0 privileged@3"}, // a start reads it so
 		{"values.yaml", service + "    securityContext: {appArmorProfile: {type: Unconfined}}", "H2.N2 unconfined@3"},
-		{"values.yaml", service + "    initContainers:\n    - {name: a, image: a, securityContext: {privileged: true}}", "H0.N0 privileged@4"},
+		{
+			"values.yaml",
+			service + "    initContainers:\n    - {name: a, image: a, securityContext: {privileged: true}}",
+			"H0.N0 privileged@4",
+		},
 		{"values.yaml", service + "    hostNetwork: true", "H0.N0 !invalid@3 host-namespace@3"},
 		{"values.yaml", service + "    volumes: [{name: a, hostPath: {path: /}}]", "H0.N0 !unsupported@3 writable-mount@3"},
-		{"values.yaml", service + "    volumes: [{name: a, projected: {sources: [{serviceAccountToken: {path: t}}]}}]", "H2.N2 cluster-token@3 cluster-volume@3"},
+		{
+			"values.yaml",
+			service + "    volumes: [{name: a, projected: {sources: [{serviceAccountToken: {path: t}}]}}]",
+			"H2.N2 cluster-token@3 cluster-volume@3",
+		},
 		{"values.yaml", service + "    resources: {limits: {cpu: 1}}", "H2.N2 no-limit@2"},
 		{"values.yaml", "\nautomountServiceAccountToken: true", "H2.N2 cluster-token@2"},
 		{"values.yaml", "allowDomains: [a.example]\nallowCIDR:\n- 203.0.113.0/24", "H2.N1 broad-allow@3 upload-allow@3"},
 		{"values.yaml", egress, "H2.N0 extra-resource@1 open-network@1"},
 		{"values.yaml", egress + "allowDomains: [a.example]", "H2.N0 !unsupported@1 extra-resource@1 open-network@1"},
 		{"values.yaml", extra + "apiVersion: v1, kind: Service, spec: {type: NodePort}}", "H2.N2 extra-resource@1 open-port@1"},
-		{"values.yaml", extra + "apiVersion: batch/v1, kind: Job, spec: {template: {spec: {hostPID: true, containers: [{}]}}}}", "H0.N0 cluster-token@1 extra-resource@1 host-namespace@1"},
+		{
+			"values.yaml",
+			extra + "apiVersion: batch/v1, kind: Job, spec: {template: {spec: {hostPID: true, containers: [{}]}}}}",
+			"H0.N0 cluster-token@1 extra-resource@1 host-namespace@1",
+		},
 		{"values.yaml", "additionalResources: ['{{ broken']", "H2.N2 !unsupported@1"},
 		{"proxmox.yaml", vm, "H3.N0 open-network@1"},
 		{"proxmox.yaml", vm + fmt.Sprintf(subnet, true), "H3.N0 open-network@1"},
@@ -178,7 +219,8 @@ func TestFindingsInOtherFiles(t *testing.T) {
 }
 
 func TestCheckRatesAChart(t *testing.T) {
-	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: a, labels: {inspect/service: default}}, spec: {automountServiceAccountToken: false,\n" +
+	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: a, labels: {inspect/service: default}}," +
+		" spec: {automountServiceAccountToken: false,\n" +
 		" containers: [{name: a, image: a}], initContainers: [{name: b, securityContext: {privileged: {{ .Values.strong }} }}]}}"
 	for _, c := range [][3]string{
 		{"false", "", "H2.N0 open-network@0"},
@@ -215,7 +257,8 @@ secrets:
   a: {environment: PLAIN}
 networks: {n: {internal: true}}
 `
-	const want = "H1.N2 host-secret@0 host-secret@13 host-secret@21 host-secret@23 host-secret@6 host-secret@7 host-secret@8 host-secret@9 host-variable@10"
+	const want = "H1.N2 host-secret@0 host-secret@13 host-secret@21 host-secret@23 " +
+		"host-secret@6 host-secret@7 host-secret@8 host-secret@9 host-variable@10"
 	files := []string{"compose.yaml", text, "base.yaml", "services: {base: {environment: [BASE_TOKEN, 'B=${BASE_SECRET:-}']}}"}
 	unset := checked(t, api.OpenRequest{}, files...)
 	if got := brief(t, unset, "ignored", "absent"); got != want || !strings.Contains(brief(t, unset), "absent@13 absent@23 absent@8") {
@@ -238,16 +281,21 @@ func TestMountsThatLeadToASocket(t *testing.T) {
 	}
 	defer os.RemoveAll(dir)
 	l, err := net.Listen("unix", dir+"/plain")
-	if err = errors.Join(err, os.Symlink("/var", dir+"/link")); err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
 	defer l.Close()
+	if err := os.Symlink("/var", dir+"/link"); err != nil {
+		t.Fatal(err)
+	}
 	for want, paths := range map[string]string{
-		"H0": "/ /var /var/run/ /run /run/containerd /run/user/1000 /run/podman/podman.sock /home/a /Users/a/.docker /proc " + dir + "/plain " + dir + "/link",
+		"H0": "/ /var /var/run/ /run /run/containerd /run/user/1000 /run/podman/podman.sock /home/a /Users/a/.docker /proc " +
+			dir + "/plain " + dir + "/link",
 		"H1": "/srv /var/log /run/secrets /home/a/evals /usr/share /runner",
 	} {
 		for path := range strings.FieldsSeq(paths) {
-			if a := checked(t, api.OpenRequest{}, "compose.yaml", sound+closed+"    volumes: ['"+path+":/a:ro']"); !strings.Contains(a.Profile, want) {
+			a := checked(t, api.OpenRequest{}, "compose.yaml", sound+closed+"    volumes: ['"+path+":/a:ro']")
+			if !strings.Contains(a.Profile, want) {
 				t.Errorf("%s rates %s, want %s", path, a.Profile, want)
 			}
 		}

@@ -103,13 +103,11 @@ func TestTypesThatCannotBeNamedAreFound(t *testing.T) {
 	const source = `package stray
 import (
 	"paddock/internal/isolation/profile"
-)
-import (
 	"paddock/internal/util/ringbuf"
 )
 type hidden int
 type unused int
-type Ring = ring.Buffer
+type Ring = ringbuf.Buffer
 type T struct{ Field map[string][]*hidden; Ring *Ring; own unused }
 func (T) Method(func() profile.Profile) {}`
 	got := slices.Sorted(maps.Keys(unnameable(t, overlay(t, map[string]string{"stray": source}), "./stray")))

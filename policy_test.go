@@ -21,6 +21,10 @@ func TestPolicies(t *testing.T) {
 		return "waivers: [{reason: r, approver: security lead, expires: 2999-01-01, waives: " + what + more + "}]"
 	}
 	lapsed := func(what string) string { return strings.Replace(waive(what, ""), "2999", "2001", 1) }
+	// scoped forbids privileged boxes, and waives that within a scope.
+	scoped := func(scope string) string {
+		return "forbid: [privileged]\n" + waive("privileged", ", scope: {"+scope+"}")
+	}
 	for _, c := range []struct{ policy, text, want, says string }{
 		{"minimum: H1.N2", closed, "H1.N2", ""},
 		{"minimum: N1", open, "H1.N2 tightened@0", "requires T0.H0.N1"},
@@ -49,12 +53,27 @@ func TestPolicies(t *testing.T) {
 		{"forbid: [privileged]", strong, "H0.N0 !privileged@6", "forbids privileged"},
 		{"forbid: [open-network]", allow("*"), "H1.N0 !open-network@5 broad-allow@5 upload-allow@5", ""},
 		{"forbid: [privileged]\n" + lapsed("privileged"), strong, "H0.N0 !privileged@6", "expired"},
-		{"forbid: [privileged]\nminimum: H1.N2\n" + ceiling + waive("[privileged, H1, N1, ceiling]", ""), strong, "H0.N0 privileged@6 waiver@0", "waives N1"},
-		{"forbid: [privileged]\n" + waive("privileged", ", scope: {backends: [docker], images: ["+pinned+"], users: ["+strconv.Itoa(os.Getuid())+"]}"), strong, "H0.N0 privileged@6 waiver@0", ""},
-		{"forbid: [privileged]\n" + waive("privileged", ", scope: {backends: [kubernetes]}"), strong, "H0.N0 !privileged@6", ""},
-		{"forbid: [privileged]\n" + waive("privileged", ", scope: {users: [somebody-else]}"), strong, "H0.N0 !privileged@6", ""},
-		{"forbid: [privileged]\n" + waive("privileged", ", scope: {images: ["+pinned+"]}"), strong + "\n    build: .", "H0.N0 !privileged@6 built-image@7", ""},
-		{"forbid: [privileged]\n" + waive("privileged", ", scope: {images: ["+pinned+"]}"), strong + "\n  b: {<<: *box, image: b, network_mode: none}", "H0.N0 !privileged@6 unpinned-image@7", ""},
+		{
+			"forbid: [privileged]\nminimum: H1.N2\n" + ceiling + waive("[privileged, H1, N1, ceiling]", ""),
+			strong,
+			"H0.N0 privileged@6 waiver@0",
+			"waives N1",
+		},
+		{
+			scoped("backends: [docker], images: [" + pinned + "], users: [" + strconv.Itoa(os.Getuid()) + "]"),
+			strong,
+			"H0.N0 privileged@6 waiver@0",
+			"",
+		},
+		{scoped("backends: [kubernetes]"), strong, "H0.N0 !privileged@6", ""},
+		{scoped("users: [somebody-else]"), strong, "H0.N0 !privileged@6", ""},
+		{scoped("images: [" + pinned + "]"), strong + "\n    build: .", "H0.N0 !privileged@6 built-image@7", ""},
+		{
+			scoped("images: [" + pinned + "]"),
+			strong + "\n  b: {<<: *box, image: b, network_mode: none}",
+			"H0.N0 !privileged@6 unpinned-image@7",
+			"",
+		},
 	} {
 		t.Setenv("USER", "somebody-else")
 		a := checked(t, api.OpenRequest{}, "compose.yaml", sound+c.text, "policy.yaml", "version: 1\n"+c.policy)
@@ -72,7 +91,8 @@ func TestEveryPolicyHolds(t *testing.T) {
 	const strict = "version: 1\nforbid: [capability]\nverify: true\n"
 	const lax = strict + "waivers: [{waives: [capability, verify], reason: r, approver: a, expires: 2999-01-01}]"
 	for _, pair := range [][2]string{{strict, lax}, {lax, strict}, {lax, lax}} {
-		a := checked(t, api.OpenRequest{}, "compose.yaml", sound+closed+"    cap_add: [SYS_ADMIN]", "policy1.yaml", pair[0], "policy2.yaml", pair[1])
+		a := checked(t, api.OpenRequest{}, "compose.yaml", sound+closed+"    cap_add: [SYS_ADMIN]",
+			"policy1.yaml", pair[0], "policy2.yaml", pair[1])
 		if waived := pair[0] == pair[1]; a.OK != waived || a.Verify == waived || len(a.Policies) != 2 {
 			t.Errorf("under %q: %+v", pair, a)
 		}
@@ -82,12 +102,15 @@ func TestEveryPolicyHolds(t *testing.T) {
 func TestACeilingRefusesWhatCannotBeClosed(t *testing.T) {
 	const policy = "version: 1\nceiling: [a.example]"
 	for name, text := range map[string]string{
-		"values.yaml":  "additionalResources: [{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {egress: [{}]}}]",
+		"values.yaml": "additionalResources: [{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, " +
+			"metadata: {name: a}, spec: {egress: [{}]}}]",
 		"proxmox.yaml": "vms_config: [{vm_source_config: {existing_vm_template_tag: a}}]",
 		"compose.yaml": sound + open,
 	} {
 		request := api.OpenRequest{Learn: name == "compose.yaml"}
-		if free, held := checked(t, request, name, text), checked(t, request, name, text, "policy.yaml", policy); !free.OK || held.OK {
+		free := checked(t, request, name, text)
+		held := checked(t, request, name, text, "policy.yaml", policy)
+		if !free.OK || held.OK {
 			t.Errorf("%s gives %s, and under a ceiling %s", name, brief(t, free), brief(t, held))
 		}
 	}

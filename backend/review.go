@@ -7,6 +7,7 @@ import (
 )
 
 // A Reviewer is a Backend that can judge a spec with no server to ask.
+// A Backend that wraps one must pass Review on, or its refusals are lost.
 type Reviewer interface {
 	// Review says what follows from the spec alone. It reads no setting, contacts
 	// nothing, and gives the same answer on every machine.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -25,7 +26,7 @@ func Printing(r io.Reader) func(*Call) {
 	}
 }
 
-// A Flood is an archive of the folder "out" that asks for more than any limit.
+// A Flood is an archive of the directory "out" that asks for more than any limit.
 type Flood struct {
 	// Ended says that a reader got as far as MaxFlood, and so would have gone on.
 	Ended atomic.Bool
@@ -43,7 +44,8 @@ func (f *Flood) Read(p []byte) (int, error) {
 	if f.yielded >= MaxFlood {
 		f.Ended.Store(true)
 		return 0, io.EOF
-	} else if f.held.Len() == 0 {
+	}
+	if f.held.Len() == 0 {
 		f.held.Write(f.next(f.count))
 		f.count++
 	}
@@ -54,7 +56,8 @@ func (f *Flood) Read(p []byte) (int, error) {
 
 // Floods yields a new one of each kind, by name.
 func Floods() iter.Seq2[string, *Flood] {
-	top, zeros := block(tar.TypeDir, "out", 0), make([]byte, 64<<10)
+	top := block(tar.TypeDir, "out", 0)
+	zeros := make([]byte, 64<<10)
 	always := func(data []byte) func(int) []byte { return func(int) []byte { return data } }
 	numbered := func(kind byte, content []byte) func(int) []byte {
 		return func(i int) []byte { return append(block(kind, fmt.Sprint("out/", i), len(content)), content...) }
@@ -77,7 +80,8 @@ func Floods() iter.Seq2[string, *Flood] {
 		for name, kind := range kinds {
 			f := &Flood{next: kind.next}
 			f.held.Write(top)
-			if f.held.Write(kind.start); !yield(name, f) {
+			f.held.Write(kind.start)
+			if !yield(name, f) {
 				return
 			}
 		}
@@ -101,5 +105,6 @@ func extended(records ...string) []byte {
 	for _, r := range records {
 		text = fmt.Appendf(text, "%06d %s\n", len(r)+8, r)
 	}
-	return append(append(block(tar.TypeXHeader, "pax", len(text)), text...), make([]byte, -len(text)&511)...)
+	padding := make([]byte, -len(text)&511)
+	return slices.Concat(block(tar.TypeXHeader, "pax", len(text)), text, padding)
 }

@@ -42,7 +42,8 @@ func everyCall(t *testing.T, script func(*Call), relay func(*Line)) {
 		for name, do := range calls {
 			t.Run(name, func(t *testing.T) {
 				b := &Box{Polled: polled, Script: script, Relay: relay}
-				if want(t, try(t, b, do), api.KindUnavailable); b.Opened.Load() > 32 {
+				want(t, try(t, b, do), api.KindUnavailable)
+				if b.Opened.Load() > 32 {
 					t.Errorf("the host opened %d streams", b.Opened.Load())
 				}
 			})
@@ -51,14 +52,25 @@ func everyCall(t *testing.T, script func(*Call), relay func(*Line)) {
 }
 
 func TestFramesThatBreakTheProtocol(t *testing.T) {
-	done, noise := wire.Reply{Done: true}, bytes.Repeat([]byte{0xff}, 64<<10)
+	done := wire.Reply{Done: true}
+	noise := bytes.Repeat([]byte{0xff}, 64<<10)
+	noiseAfterHeader := func(size uint32) func(*Call) {
+		return func(c *Call) {
+			c.Send(header(size, c.Tag))
+			flood(t, c.Line, noise)
+		}
+	}
+	halfAFrame := func(c *Call) {
+		c.Send(header(wire.MaxReply, c.Tag))
+		c.Hang()
+	}
 	for name, script := range map[string]func(*Call){
 		"silence":             func(c *Call) { c.Hang() },
 		"a byte a minute":     func(c *Call) { drip(c.Line, c.Encode(c.Tag, done)) },
-		"a frame of 4 GiB":    func(c *Call) { c.Send(header(1<<32-1, c.Tag)); flood(t, c.Line, noise) },
-		"a byte too large":    func(c *Call) { c.Send(header(wire.MaxReply+1, c.Tag)); flood(t, c.Line, noise) },
-		"a frame without end": func(c *Call) { c.Send(header(wire.MaxReply, c.Tag)); flood(t, c.Line, noise) },
-		"half a frame":        func(c *Call) { c.Send(header(wire.MaxReply, c.Tag)); c.Hang() },
+		"a frame of 4 GiB":    noiseAfterHeader(1<<32 - 1),
+		"a byte too large":    noiseAfterHeader(wire.MaxReply + 1),
+		"a frame without end": noiseAfterHeader(wire.MaxReply),
+		"half a frame":        halfAFrame,
 		"empty frames":        func(c *Call) { flood(t, c.Line, bytes.Repeat(header(0, c.Tag), 5000)) },
 		"an endless list":     func(c *Call) { c.Reply(wire.Reply{Done: true, PIDs: make([]uint32, wire.MaxList+1)}) },
 		"replies unasked":     func(c *Call) { flood(t, c.Line, bytes.Repeat(c.Encode(c.Tag+1000, done), 2000)) },
@@ -85,9 +97,18 @@ func TestRelaysThatBreakTheProtocol(t *testing.T) {
 
 func TestStreamsThatGoWrongOnceAttached(t *testing.T) {
 	for name, relay := range map[string]func(*Line){
-		"another key":  func(l *Line) { l.Key = wire.NewKey(); l.Attach() },
-		"never reads":  func(l *Line) { l.Attach(); l.Hang() },
-		"speaks first": func(l *Line) { l.Attach(); flood(t, l, wire.Frame(nil, 1, &wire.Reply{Done: true})) },
+		"another key": func(l *Line) {
+			l.Key = wire.NewKey()
+			l.Attach()
+		},
+		"never reads": func(l *Line) {
+			l.Attach()
+			l.Hang()
+		},
+		"speaks first": func(l *Line) {
+			l.Attach()
+			flood(t, l, wire.Frame(nil, 1, &wire.Reply{Done: true}))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, do := range calls {
@@ -99,7 +120,8 @@ func TestStreamsThatGoWrongOnceAttached(t *testing.T) {
 
 // Calls wait for each other to attach, and must still tell a guest that hangs from a runtime that does.
 func TestCallsThatWaitTogetherKnowWhoIsSilent(t *testing.T) {
-	for stuckAfter, verdict := range map[time.Duration]string{time.Hour: api.KindUnavailable, time.Second: api.KindFault, 20 * time.Second: api.KindFault} {
+	verdicts := map[time.Duration]string{time.Hour: api.KindUnavailable, time.Second: api.KindFault, 20 * time.Second: api.KindFault}
+	for stuckAfter, verdict := range verdicts {
 		for _, apart := range []time.Duration{0, time.Millisecond, time.Second} {
 			b := &Box{Script: func(c *Call) { c.Hang() }, Relay: (*Line).Hang}
 			_ = try(t, b, func(ctx context.Context, box *paddock.Box) error {
@@ -122,7 +144,8 @@ func TestIdleStreamsHoldNoFrames(t *testing.T) {
 	b := &Box{Script: func(c *Call) {
 		reply := wire.Reply{Done: true}
 		reply.User.UID = users.Add(1)
-		if c.Reply(reply); c.Op == wire.OpWrite {
+		c.Reply(reply)
+		if c.Op == wire.OpWrite {
 			c.Send(header(wire.MaxReply, c.Tag))
 		}
 	}}
@@ -167,7 +190,8 @@ func TestARequestThatItsCallerLeftStillFallsDue(t *testing.T) {
 		time.AfterFunc(time.Second, cancel)
 		_ = calls["read"](ctx, box)
 		time.Sleep(time.Minute)
-		if synctest.Wait(); b.Open.Load() != 0 {
+		synctest.Wait()
+		if b.Open.Load() != 0 {
 			t.Error("the host still waits for the reply")
 		}
 		return nil

@@ -24,20 +24,27 @@ func frames(replies ...wire.Reply) (all []byte) {
 func FuzzGuest(f *testing.F) {
 	names := slices.Sorted(maps.Keys(calls))
 	for i := range uint8(len(names)) {
-		f.Add(i, false, frames(wire.Reply{Output: out([]byte("a"))}, wire.Reply{Done: true, Code: -1, Offsets: [2]int64{1, 9}, Output: [2][]byte{{1}, {2}}}))
-		f.Add(i, true, frames(wire.Reply{User: passwd.User{UID: 7, Groups: []uint32{7}}}, wire.Reply{Done: true, TimedOut: true, PIDs: []uint32{3}}))
+		f.Add(i, false, frames(
+			wire.Reply{Output: out([]byte("a"))},
+			wire.Reply{Done: true, Code: -1, Offsets: [2]int64{1, 9}, Output: [2][]byte{{1}, {2}}},
+		))
+		f.Add(i, true, frames(
+			wire.Reply{User: passwd.User{UID: 7, Groups: []uint32{7}}},
+			wire.Reply{Done: true, TimedOut: true, PIDs: []uint32{3}},
+		))
 		f.Add(i, i%2 == 0, append(frames(wire.Reply{Errno: "E\x1b", Message: "\x1b[2J\n"}), 0, 0, 1))
 	}
 	f.Fuzz(func(t *testing.T, which uint8, polled bool, script []byte) {
 		restingHeap = liveHeap() // the fuzzer keeps large buffers of its own
-		var turn sync.Mutex
+		var mu sync.Mutex
 		rest := bytes.NewReader(script)
 		b := &Box{Polled: polled, Script: func(c *Call) {
 			var reply wire.Reply
-			turn.Lock()
+			mu.Lock()
 			from := len(script) - rest.Len()
 			_, err := wire.ReadFrame(rest, len(script), &reply)
-			if turn.Unlock(); err == nil {
+			mu.Unlock()
+			if err == nil {
 				c.Reply(reply)
 				return
 			}
@@ -45,7 +52,8 @@ func FuzzGuest(f *testing.F) {
 			c.Hang()
 		}}
 		err := try(t, b, calls[names[int(which)%len(names)]])
-		if plain(t, err); kind(err) == api.KindFault {
+		plain(t, err)
+		if kind(err) == api.KindFault {
 			t.Errorf("the guest caused a fault: %v", err)
 		}
 	})

@@ -84,7 +84,8 @@ func (b *Box) line(user *backend.User, args []string) (io.ReadWriteCloser, *Line
 	l := &Line{Conn: theirs, user: passwd.Root(), dropped: make(chan struct{})}
 	if args[0] == "relay" {
 		first, _ := b.guests.Load(args[1])
-		l.Key, l.user = first.(*Line).Key, first.(*Line).user
+		l.Key = first.(*Line).Key
+		l.user = first.(*Line).user
 	} else if user != nil {
 		l.user = passwd.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
 	}
@@ -113,7 +114,7 @@ func (b *Box) answer(c *Call) {
 	c.Reply(hello)
 }
 
-func (s shell) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
+func (s fakeBackend) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
 	if s.Stuck.Load() {
 		<-ctx.Done()
 		return nil, ctx.Err()
@@ -142,7 +143,7 @@ func (s shell) Guest(ctx context.Context, user *backend.User, args ...string) (i
 	return ours, nil
 }
 
-type poller struct{ shell }
+type poller struct{ fakeBackend }
 
 // Exchange returns nothing for a program that does not end in time, as Proxmox's does.
 func (p poller) Exchange(ctx context.Context, user *backend.User, args []string, input []byte, limit int) ([]byte, error) {
@@ -165,7 +166,8 @@ func (p poller) Exchange(ctx context.Context, user *backend.User, args []string,
 			p.answer(c)
 		}
 	}()
-	defer context.AfterFunc(ctx, func() { ours.Close() })()
+	stop := context.AfterFunc(ctx, func() { ours.Close() })
+	defer stop()
 	if output, err := io.ReadAll(io.LimitReader(ours, int64(limit))); err == nil {
 		return output, nil
 	}

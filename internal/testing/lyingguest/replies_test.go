@@ -21,10 +21,13 @@ func after(pause time.Duration, reply wire.Reply) func(*Call) {
 	return func(c *Call) {
 		if c.Op == wire.OpLookup || c.Op == wire.OpSweep {
 			honest(c)
-		} else if reply := reply; c.Sleep(pause) {
-			if reply.Offsets == [2]int64{} {
-				reply.Offsets = c.Offsets
-			}
+			return
+		}
+		reply := reply
+		if reply.Offsets == [2]int64{} {
+			reply.Offsets = c.Offsets
+		}
+		if c.Sleep(pause) {
 			c.Reply(reply)
 		}
 	}
@@ -40,16 +43,28 @@ func TestRepliesThatAreWellFormedLies(t *testing.T) {
 		script      func(*Call)
 		calls, kind string
 	}{
-		"nothing, at once":     {after(0, wire.Reply{}), commands + trees + "read", api.KindUnavailable},
-		"never finished":       {after(2*time.Second, wire.Reply{}), commands + trees + "read", api.KindUnavailable},
-		"a byte at a time":     {after(7*time.Second, wire.Reply{Output: out(chunk[:1])}), commands + trees + "read", api.KindUnavailable},
-		"endless output":       {after(7*time.Second, wire.Reply{Output: out(chunk)}), "exec stream", api.KindUnavailable},
-		"endless complaints":   {after(7*time.Second, wire.Reply{Output: [2][]byte{1: chunk[:64<<10]}}), trees, api.KindUnavailable},
-		"an endless file":      {after(0, wire.Reply{Output: out(chunk)}), "read", api.KindTooLarge},
-		"a file of any size":   {after(0, wire.Reply{Output: out(chunk), Code: math.MaxInt64}), "read", api.KindTooLarge},
-		"oversized chunks":     {after(0, wire.Reply{Output: [2][]byte{make([]byte, wire.MaxChunk+1), chunk}, Code: limit}), "read", api.KindUnavailable},
-		"output out of place":  {after(0, wire.Reply{Done: true, Output: out(chunk[:1]), Offsets: [2]int64{-1}}), commands + trees, api.KindUnavailable},
-		"output beyond count":  {after(0, wire.Reply{Done: true, Output: out(chunk[:1]), Offsets: [2]int64{math.MaxInt64}}), commands + trees, api.KindUnavailable},
+		"nothing, at once":   {after(0, wire.Reply{}), commands + trees + "read", api.KindUnavailable},
+		"never finished":     {after(2*time.Second, wire.Reply{}), commands + trees + "read", api.KindUnavailable},
+		"a byte at a time":   {after(7*time.Second, wire.Reply{Output: out(chunk[:1])}), commands + trees + "read", api.KindUnavailable},
+		"endless output":     {after(7*time.Second, wire.Reply{Output: out(chunk)}), "exec stream", api.KindUnavailable},
+		"endless complaints": {after(7*time.Second, wire.Reply{Output: [2][]byte{1: chunk[:64<<10]}}), trees, api.KindUnavailable},
+		"an endless file":    {after(0, wire.Reply{Output: out(chunk)}), "read", api.KindTooLarge},
+		"a file of any size": {after(0, wire.Reply{Output: out(chunk), Code: math.MaxInt64}), "read", api.KindTooLarge},
+		"oversized chunks": {
+			after(0, wire.Reply{Output: [2][]byte{make([]byte, wire.MaxChunk+1), chunk}, Code: limit}),
+			"read",
+			api.KindUnavailable,
+		},
+		"output out of place": {
+			after(0, wire.Reply{Done: true, Output: out(chunk[:1]), Offsets: [2]int64{-1}}),
+			commands + trees,
+			api.KindUnavailable,
+		},
+		"output beyond count": {
+			after(0, wire.Reply{Done: true, Output: out(chunk[:1]), Offsets: [2]int64{math.MaxInt64}}),
+			commands + trees,
+			api.KindUnavailable,
+		},
 		"escapes in an error":  {after(0, wire.Reply{Errno: long, Message: long}), commands + trees + "read write", api.KindFile},
 		"escapes from a tree":  {after(0, wire.Reply{Done: true, Code: 1, Output: [2][]byte{1: []byte(long)}}), trees, api.KindFile},
 		"escapes in a timeout": {after(0, wire.Reply{Done: true, TimedOut: true, Output: out([]byte(long))}), commands, api.KindTimeout},
@@ -73,7 +88,8 @@ func (*slow) Write(p []byte) (int, error) {
 }
 
 func (s *slow) Read([]byte) (int, error) {
-	if time.Sleep(time.Hour); s.reads == 0 {
+	time.Sleep(time.Hour)
+	if s.reads == 0 {
 		return 0, io.EOF
 	}
 	s.reads--

@@ -44,7 +44,10 @@ type call func(context.Context, *paddock.Box) error
 func exec(c paddock.Command) call {
 	return func(ctx context.Context, b *paddock.Box) error {
 		c := c
-		if c.Args, c.Timeout, c.OutputLimit = []string{"true"}, time.Second, limit; c.Stdin != nil {
+		c.Args = []string{"true"}
+		c.Timeout = time.Second
+		c.OutputLimit = limit
+		if c.Stdin != nil {
 			c.Stdin = io.LimitReader(bytes.NewReader(chunk), 1<<18) // of no known length
 		}
 		_, err := b.Exec(ctx, c)
@@ -88,7 +91,8 @@ type gauge struct{ peak atomic.Int64 }
 // look is cheap unless the heap, with its garbage, is beyond the bound.
 func (g *gauge) look() {
 	var stats runtime.MemStats
-	if runtime.ReadMemStats(&stats); int64(stats.HeapAlloc)-restingHeap > maxHeap {
+	runtime.ReadMemStats(&stats)
+	if int64(stats.HeapAlloc)-restingHeap > maxHeap {
 		g.peak.Store(max(g.peak.Load(), liveHeap()-restingHeap))
 	}
 }
@@ -102,7 +106,8 @@ func try(t *testing.T, b *Box, do call) error {
 
 func tryWithin(t *testing.T, maxTime time.Duration, maxHeap int64, b *Box, do call) (err error) {
 	t.Helper()
-	g, script := new(gauge), b.Script
+	g := new(gauge)
+	script := b.Script
 	b.Script = func(c *Call) {
 		g.look()
 		script(c)
@@ -110,14 +115,17 @@ func tryWithin(t *testing.T, maxTime time.Duration, maxHeap int64, b *Box, do ca
 	synctest.Test(t, func(t *testing.T) {
 		run, sandbox := b.Start(t, t.TempDir())
 		ctx, cancel := context.WithCancelCause(t.Context())
-		defer time.AfterFunc(maxTime, func() { cancel(errors.New("the call took too long")) }).Stop()
-		if err = do(ctx, sandbox.Default()); ctx.Err() != nil {
+		timer := time.AfterFunc(maxTime, func() { cancel(errors.New("the call took too long")) })
+		defer timer.Stop()
+		err = do(ctx, sandbox.Default())
+		if ctx.Err() != nil {
 			t.Error(context.Cause(ctx))
 		}
 		synctest.Wait()
 		g.look()
 		_ = run.Close()
-		if synctest.Wait(); b.Open.Load() != 0 {
+		synctest.Wait()
+		if b.Open.Load() != 0 {
 			t.Errorf("the host still holds %d streams", b.Open.Load())
 		}
 	})
@@ -146,7 +154,8 @@ func want(t *testing.T, err error, wanted string) {
 // plain checks that an error is one short line, which cannot drive a terminal.
 func plain(t *testing.T, err error) {
 	t.Helper()
-	if err != nil && (len(err.Error()) > 4096 || strings.ContainsFunc(err.Error(), func(r rune) bool { return r != '\t' && !unicode.IsPrint(r) })) {
+	unprintable := func(r rune) bool { return r != '\t' && !unicode.IsPrint(r) }
+	if err != nil && (len(err.Error()) > 4096 || strings.ContainsFunc(err.Error(), unprintable)) {
 		t.Errorf("not fit to show: %.300q", err)
 	}
 }
@@ -169,7 +178,8 @@ func TestAnHonestGuestIsBelieved(t *testing.T) {
 	})
 	g := new(gauge)
 	held := make([]byte, 2*maxHeap)
-	if g.look(); g.peak.Load() <= maxHeap {
+	g.look()
+	if g.peak.Load() <= maxHeap {
 		t.Errorf("the gauge saw %d bytes", g.peak.Load())
 	}
 	runtime.KeepAlive(held)

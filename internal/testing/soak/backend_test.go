@@ -16,7 +16,7 @@ import (
 
 var errInjected = errors.New("an injected failure")
 
-// A spec asks for what must happen before its sandbox has an id in this variable of its first box.
+// A fault that strikes before its sandbox has an id is named in this variable of the spec's first box.
 const (
 	startVariable = "SOAK_START"
 	failCreate    = "fail-create"
@@ -30,6 +30,12 @@ type faulty struct {
 	created  func(id string)
 	sweeping func()
 	handles  sync.Map // of *handle, by id, until the sandbox is removed
+}
+
+var _ backend.Reviewer = (*faulty)(nil)
+
+func (f *faulty) Review(ctx context.Context, s *spec.Spec) backend.Review {
+	return f.Backend.(backend.Reviewer).Review(ctx, s)
 }
 
 func (f *faulty) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
@@ -51,7 +57,8 @@ type faultyPlan struct {
 }
 
 func (p faultyPlan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
-	if p.backend.created(id); p.start == failCreate {
+	p.backend.created(id)
+	if p.start == failCreate {
 		return nil, errInjected
 	}
 	inner, err := p.Plan.Create(ctx, owner, id, notify)
@@ -95,9 +102,11 @@ func (h *handle) Start(ctx context.Context, name string) (backend.Box, error) {
 func (h *handle) Remove(ctx context.Context) error {
 	if h.stuck.Swap(false) {
 		return errInjected
-	} else if err := h.Sandbox.Remove(ctx); err != nil {
+	}
+	if err := h.Sandbox.Remove(ctx); err != nil {
 		return err
-	} else if h.unheard.Swap(false) {
+	}
+	if h.unheard.Swap(false) {
 		return errInjected
 	}
 	h.plan.backend.handles.Delete(h.id)
@@ -117,19 +126,23 @@ type effect func(rest []byte) (cut bool)
 func (f *fuse) set(bytes int, e effect) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.left, f.effect = bytes, e
+	f.left = bytes
+	f.effect = e
 }
 
 // pass returns how much of p gets through.
 func (f *fuse) pass(p []byte) (n int, cut bool) {
 	f.mu.Lock()
-	at, e := f.left, f.effect
-	if f.left -= len(p); f.left >= 0 || e == nil {
+	at := f.left
+	e := f.effect
+	f.left -= len(p)
+	if f.left >= 0 || e == nil {
 		f.mu.Unlock()
 		return len(p), false
 	}
 	f.effect = nil
-	if f.mu.Unlock(); e(p[at:]) {
+	f.mu.Unlock()
+	if e(p[at:]) {
 		return at, true
 	}
 	return len(p), false
@@ -139,6 +152,11 @@ type faultyBox struct {
 	backend.Box
 	handle *handle
 }
+
+var (
+	_ optional.Meter  = faultyBox{}
+	_ optional.Poller = poller{}
+)
 
 func (b faultyBox) PeakMemory(ctx context.Context) int64 {
 	return b.Box.(optional.Meter).PeakMemory(ctx)
@@ -192,7 +210,8 @@ func (p poller) Exchange(ctx context.Context, user *backend.User, args []string,
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	_, _ = conn.Write(input)
 	output, _ := io.ReadAll(io.LimitReader(conn, int64(limit)))
-	if stop(); p.handle.lossy.Swap(false) {
+	stop()
+	if p.handle.lossy.Swap(false) {
 		return nil, errInjected
 	}
 	return output, ctx.Err()

@@ -36,7 +36,13 @@ type census struct {
 }
 
 func newCensus(stateDir string) *census {
-	c := &census{stateDir: stateDir, mountTable: "/proc/self/mountinfo", children: map[int]bool{}, descriptors: descriptors(), goroutines: goleak.IgnoreCurrent()}
+	c := &census{
+		stateDir:    stateDir,
+		mountTable:  "/proc/self/mountinfo",
+		children:    map[int]bool{},
+		descriptors: descriptors(),
+		goroutines:  goleak.IgnoreCurrent(),
+	}
 	for _, p := range allProcesses() {
 		c.children[p.pid] = p.child
 	}
@@ -59,7 +65,7 @@ func (c *census) names(text string) bool {
 func (c *census) ofSandboxes() map[string][]string {
 	found := map[string][]string{
 		"processes": c.processes(), "mounts": c.mounts(), "networks": networks(),
-		"cgroups": walk("/sys/fs/cgroup", c.names), "state folders": walk(c.stateDir, c.names),
+		"cgroups": walk("/sys/fs/cgroup", c.names), "state directories": walk(c.stateDir, c.names),
 	}
 	c.onEngine(found, "paddock.sandbox")
 	return pruned(found)
@@ -68,7 +74,7 @@ func (c *census) ofSandboxes() map[string][]string {
 // ofRun lists that, and what should have gone with the run.
 func (c *census) ofRun() map[string][]string {
 	found := c.ofSandboxes()
-	found["state folders"] = walk(c.stateDir, func(name string) bool { return name == c.run })
+	found["state directories"] = walk(c.stateDir, func(name string) bool { return name == c.run })
 	c.onEngine(found, "paddock.run")
 	for fd, target := range descriptors() {
 		if c.descriptors[fd] != target {
@@ -91,8 +97,10 @@ func (c *census) onEngine(found map[string][]string, label string) {
 		return
 	}
 	for kind, list := range map[string]string{"processes": "ps --all", "networks": "network ls", "mounts": "volume ls"} {
-		out, err := exec.Command("docker", append(strings.Fields(list), "--quiet", "--filter=label=paddock.run="+c.run, "--filter=label="+label)...).Output()
-		if found[kind] = append(found[kind], strings.Fields(string(out))...); err != nil {
+		args := append(strings.Fields(list), "--quiet", "--filter=label=paddock.run="+c.run, "--filter=label="+label)
+		out, err := exec.Command("docker", args...).Output()
+		found[kind] = append(found[kind], strings.Fields(string(out))...)
+		if err != nil {
 			found[kind] = append(found[kind], "docker "+list+": "+err.Error())
 		}
 	}
@@ -110,7 +118,11 @@ func allProcesses() (all []process) {
 		status, _ := os.ReadFile(dir + "/status")
 		command, _ := os.ReadFile(dir + "/cmdline")
 		pid, _ := strconv.Atoi(filepath.Base(dir))
-		all = append(all, process{pid, strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())), strings.ReplaceAll(string(command), "\x00", " ")})
+		all = append(all, process{
+			pid:     pid,
+			child:   strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())),
+			command: strings.ReplaceAll(string(command), "\x00", " "),
+		})
 	}
 	return all
 }

@@ -21,12 +21,13 @@ func TestTheCensusSeesASandboxThatIsLeft(t *testing.T) {
 	r := newRig(t)
 	s := r.sample(t.Context(), 0, fault{})
 	left := spec.ForImage(r.image)
-	left.Networks, left.Boxes[0].Networks = []spec.Network{{Name: "lan"}}, []spec.Attachment{{Network: "lan"}}
+	left.Networks = []spec.Network{{Name: "lan"}}
+	left.Boxes[0].Networks = []spec.Attachment{{Network: "lan"}}
 	left.Boxes = append(left.Boxes, spec.Box{Name: "peer", Image: r.image, Idle: true, Networks: left.Boxes[0].Networks})
 	if err := s.openSpec(t.Context(), left); err != nil {
 		t.Fatal(err)
 	}
-	kinds := []string{"processes", "networks", "state folders"}
+	kinds := []string{"processes", "networks", "state directories"}
 	if !onDocker && len(cgroup.Parent().Dirs) > 0 {
 		kinds = append(kinds, "cgroups")
 	}
@@ -47,17 +48,22 @@ func TestTheCensusSeesASandboxThatIsLeft(t *testing.T) {
 // The mount is in a namespace of its own, so it goes with the program whatever happens.
 func TestTheCensusSeesAMount(t *testing.T) {
 	c := newCensus(t.TempDir())
-	holder := exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size=4k none "$0" && echo && read _`, c.stateDir)
+	const script = `mount -t tmpfs -o size=4k none "$0" && echo && read _`
+	holder := exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c", script, c.stateDir)
 	in, _ := holder.StdinPipe()
 	out, _ := holder.StdoutPipe()
 	if err := holder.Start(); err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _, _ = in.Close(), holder.Wait() }()
+	defer func() {
+		_ = in.Close()
+		_ = holder.Wait()
+	}()
 	if _, err := bufio.NewReader(out).ReadString('\n'); err != nil {
 		t.Fatal("cannot mount:", err)
 	}
-	if c.mountTable = fmt.Sprintf("/proc/%d/mountinfo", holder.Process.Pid); len(c.mounts()) != 1 {
+	c.mountTable = fmt.Sprintf("/proc/%d/mountinfo", holder.Process.Pid)
+	if len(c.mounts()) != 1 {
 		t.Errorf("it found %q", c.mounts())
 	}
 }
@@ -80,7 +86,8 @@ func TestASampleSeesWhatGoesWrong(t *testing.T) {
 	sees("nothing", s.work(t.Context()), nil)
 
 	j := s.job()
-	j.file, j.streams = bytes.Repeat([]byte("a"), 10_000), false
+	j.file = bytes.Repeat([]byte("a"), 10_000)
+	j.streams = false
 	s.handle.received.set(5000, func(rest []byte) bool {
 		rest[0] ^= 1
 		return false

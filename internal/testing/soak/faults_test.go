@@ -29,7 +29,8 @@ func starting(how string) func(*spec.Box) {
 
 // ending gives a box a main command that exits when told to.
 func ending(b *spec.Box) {
-	b.Idle, b.Command = false, []string{"sh", "-c", "mkfifo /tmp/end; read code </tmp/end; exit $code"}
+	b.Idle = false
+	b.Command = []string{"sh", "-c", "mkfifo /tmp/end; read code </tmp/end; exit $code"}
 }
 
 var faults = []fault{
@@ -96,7 +97,8 @@ var faults = []fault{
 		return expect(s.work(s.ctx), fine)
 	}},
 	{"removal fails", nil, opened(func(s *sample) error {
-		if s.struck.Store(true); s.IntN(2) == 0 {
+		s.struck.Store(true)
+		if s.IntN(2) == 0 {
 			s.handle.stuck.Store(true)
 		} else {
 			s.handle.unheard.Store(true)
@@ -145,9 +147,11 @@ func (s *sample) strike(cut bool, also func()) effect {
 // cut breaks the stream once or twice in the middle of work, which must not notice.
 func (s *sample) cut(f *fuse, refusals int64) error {
 	jobs, within := s.jobs()
-	again, soon := s.IntN(2) == 0, s.IntN(300) // perhaps while the host attaches
+	again := s.IntN(2) == 0
+	soon := s.IntN(300) // perhaps while the host attaches
 	f.set(within, s.strike(true, func() {
-		if s.handle.refusals.Store(refusals); again {
+		s.handle.refusals.Store(refusals)
+		if again {
 			f.set(soon, s.strike(true, func() {}))
 		}
 	}))

@@ -59,7 +59,8 @@ func outcomeOf(err error) outcome {
 func expect(err error, allowed ...outcome) error {
 	if errors.Is(err, errWrong) || errors.Is(err, errTwice) {
 		return err
-	} else if got := outcomeOf(err); !slices.Contains(allowed, got) {
+	}
+	if got := outcomeOf(err); !slices.Contains(allowed, got) {
 		return fmt.Errorf("%w: got %s (%s), want one of %q", errMistyped, got, fmt.Sprint(err), allowed)
 	}
 	return nil

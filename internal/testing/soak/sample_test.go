@@ -45,7 +45,8 @@ type sample struct {
 }
 
 func (r *rig) sample(ctx context.Context, number int, f fault) *sample {
-	return &sample{rig: r, Rand: rand.New(rand.NewPCG(*seed, uint64(number))), ctx: ctx, number: number, fault: f, ledger: map[string]bool{}}
+	random := rand.New(rand.NewPCG(*seed, uint64(number)))
+	return &sample{rig: r, Rand: random, ctx: ctx, number: number, fault: f, ledger: map[string]bool{}}
 }
 
 // hangTime is far beyond what a sample needs on a crowded machine.
@@ -72,7 +73,8 @@ func (s *sample) spec() *spec.Spec {
 	}
 	switch s.IntN(8) {
 	case 0:
-		made.Networks, made.Boxes[0].Networks = []spec.Network{{Name: "lan"}}, []spec.Attachment{{Network: "lan"}}
+		made.Networks = []spec.Network{{Name: "lan"}}
+		made.Boxes[0].Networks = []spec.Attachment{{Network: "lan"}}
 		made.Boxes = append(made.Boxes, spec.Box{Name: "peer", Image: s.image, Idle: true, Init: true, Networks: made.Boxes[0].Networks})
 	case 1:
 		made.Allow = []string{"allowed.test"}
@@ -110,9 +112,11 @@ func (s *sample) exec(ctx context.Context, script string, c paddock.Command) (*p
 func (s *sample) audit(text string, known map[string]bool) error {
 	runs := map[string]int{}
 	for token := range strings.FieldsSeq(text) {
-		if runs[token]++; runs[token] > 1 {
+		runs[token]++
+		if runs[token] > 1 {
 			return fmt.Errorf("%w: %s", errTwice, token)
-		} else if !strings.HasPrefix(token, fmt.Sprint(s.number, ".")) {
+		}
+		if !strings.HasPrefix(token, fmt.Sprint(s.number, ".")) {
 			return fmt.Errorf("%w: the sandbox has served the command %s of another sample", errWrong, token)
 		}
 	}
@@ -150,9 +154,12 @@ func (s *sample) do(ctx context.Context, j job) error {
 		return err
 	}
 	var stdout, stderr, archive bytes.Buffer
-	c, joined := paddock.Command{Dir: j.dir, Stdin: bytes.NewReader(j.input)}, append(bytes.Clone(j.file), j.input...)
+	c := paddock.Command{Dir: j.dir, Stdin: bytes.NewReader(j.input)}
+	joined := append(bytes.Clone(j.file), j.input...)
 	if j.streams {
-		c.Stdin, c.Stdout, c.Stderr = struct{ io.Reader }{c.Stdin}, &stdout, &stderr
+		c.Stdin = struct{ io.Reader }{c.Stdin} // hides the length
+		c.Stdout = &stdout
+		c.Stderr = &stderr
 	}
 	// It appends, so a second run would show in the file as well as in the ledger.
 	result, err := s.exec(ctx, fmt.Sprintf("cat in - >>out; cat out; echo $PWD >&2; exit %d", j.code), c)
@@ -162,7 +169,8 @@ func (s *sample) do(ctx context.Context, j job) error {
 	stdout.Write(result.Stdout.Data)
 	stderr.Write(result.Stderr.Data)
 	if result.ExitCode != j.code || !bytes.Equal(stdout.Bytes(), joined) || stderr.String() != j.dir+"\n" {
-		return fmt.Errorf("%w: exit code %d for %d, %d bytes for %d, and %.200q", errWrong, result.ExitCode, j.code, stdout.Len(), len(joined), &stderr)
+		return fmt.Errorf("%w: exit code %d for %d, %d bytes for %d, and %.200q",
+			errWrong, result.ExitCode, j.code, stdout.Len(), len(joined), &stderr)
 	}
 	data, err := s.box.ReadFile(ctx, j.dir+"/out", paddock.ReadOptions{})
 	if err == nil && j.streams && bytes.Equal(data, joined) {
@@ -174,7 +182,8 @@ func (s *sample) do(ctx context.Context, j job) error {
 	}
 	if err != nil {
 		return err
-	} else if !bytes.Equal(data, joined) {
+	}
+	if !bytes.Equal(data, joined) {
 		return fmt.Errorf("%w: a file differs, with %d bytes for %d", errWrong, len(data), len(joined))
 	}
 	s.mu.Lock()
@@ -199,7 +208,8 @@ func (s *sample) together(ctx context.Context, jobs []job, allowed ...outcome) e
 func (s *sample) jobs() (jobs []job, within int) {
 	for range 1 + s.IntN(3) {
 		j := s.job()
-		jobs, within = append(jobs, j), within+len(j.file)+len(j.input)
+		jobs = append(jobs, j)
+		within += len(j.file) + len(j.input)
 	}
 	// Small numbers fall in the frames that start a command, and large ones in data.
 	return jobs, s.IntN([]int{min(within, 200), within}[s.IntN(2)])

@@ -57,17 +57,24 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	inner, name := embedded.New(embedded.Options{CacheDir: cache}), store.HostName
+	inner := embedded.New(embedded.Options{CacheDir: cache})
+	image := store.HostName
 	if onDocker {
-		inner, name = docker.New(docker.Options{}), "paddock-lab:latest"
+		inner = docker.New(docker.Options{})
+		image = "paddock-lab:latest"
 	}
 	dir := t.TempDir()
-	r := &rig{backend: &faulty{Backend: inner}, image: name, census: newCensus(dir)}
+	r := &rig{backend: &faulty{Backend: inner}, image: image, census: newCensus(dir)}
 	r.backend.created = r.census.own
-	var err error
-	if r.Run, err = paddock.NewRun(paddock.Options{Backends: []backend.Backend{r.backend}, StateDir: dir, AuditDir: filepath.Join(t.TempDir(), "audit")}); err != nil {
+	run, err := paddock.NewRun(paddock.Options{
+		Backends: []backend.Backend{r.backend},
+		StateDir: dir,
+		AuditDir: filepath.Join(t.TempDir(), "audit"),
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
+	r.Run = run
 	r.census.run = r.ID()
 	t.Cleanup(func() { _ = r.Close() })
 	return r
@@ -92,12 +99,14 @@ func TestSoak(t *testing.T) {
 	if *only != "" && draw(0).name != *only {
 		t.Fatalf("there is no fault %q; -v lists those that a soak met", *only)
 	}
-	r, begun := newRig(t), time.Now()
+	r := newRig(t)
+	begun := time.Now()
 	t.Logf("seed %d: %d samples on the %s backend, %d at once", *seed, *samples, r.backend.Name(), *concurrency)
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(*concurrency)
-	struck, done, failures := map[string]int{}, 0, 0
+	struck := map[string]int{}
+	var done, failures int
 	for number := *first; number < *first+*samples; number++ {
 		group.Go(func() error {
 			s := r.sample(t.Context(), number, draw(number))
@@ -107,7 +116,8 @@ func TestSoak(t *testing.T) {
 			if s.struck.Load() {
 				struck[s.fault.name]++
 			}
-			if done++; done%max(*samples/10, 100) == 0 {
+			done++
+			if done%max(*samples/10, 100) == 0 {
 				t.Logf("%d samples in %s; %s", done, time.Since(begun).Round(time.Second), usage())
 			}
 			if err != nil {
@@ -118,7 +128,8 @@ func TestSoak(t *testing.T) {
 		})
 		mu.Lock()
 		enough := failures >= maxFailures
-		if mu.Unlock(); enough {
+		mu.Unlock()
+		if enough {
 			break
 		}
 	}
@@ -139,12 +150,14 @@ func TestSoak(t *testing.T) {
 // closeUnderLoad ends the run while some samples start and others work.
 func (r *rig) closeUnderLoad(t *testing.T) error {
 	var busy sync.WaitGroup
-	errs, working := make([]error, *concurrency), make(chan struct{}, *concurrency)
+	errs := make([]error, *concurrency)
+	working := make(chan struct{}, *concurrency)
 	for i := range errs {
 		busy.Go(func() {
 			s := r.sample(t.Context(), -1-i, fault{})
 			err := s.open(s.ctx)
-			for working <- struct{}{}; err == nil; {
+			working <- struct{}{}
+			for err == nil {
 				err = s.work(s.ctx)
 			}
 			// Open calls a run that is closed already a mistake of the caller's.
