@@ -8,14 +8,15 @@ from logging import getLogger
 from typing import Any
 
 import anyio
-from inspect_ai.approval import Approval, _apply
-from inspect_ai.approval._call import record_approval
+from inspect_ai.approval import Approval
 from inspect_ai.hooks import Hooks, hooks
 from inspect_ai.model import ChatMessageAssistant, execute_tools
 from inspect_ai.tool import ToolCall, ToolDef
 
 from paddock._errors import PaddockConfigError
 
+from ._inspect_private import approval_module as _apply
+from ._inspect_private import wrap_tool_approval
 from ._outside import runs_at_provider
 from ._sandbox import Sandbox
 
@@ -24,6 +25,8 @@ logger = getLogger(__name__)
 
 @dataclass
 class _Limit:
+    """The tooling level of a sample, and the tools that it permits."""
+
     level: str
     tools: frozenset[str] = frozenset()
     sandbox: Sandbox | None = None
@@ -37,28 +40,36 @@ _sample_limit: contextvars.ContextVar[_Limit | None] = contextvars.ContextVar("p
 
 
 def _limit() -> _Limit | None:
-    """A sample without a Paddock sandbox has nowhere to list tools, so PADDOCK_PROFILE leaves it none."""
+    """The current sample's limit, or None at T0.
+
+    A sample without a Paddock sandbox has nowhere to list tools, so PADDOCK_PROFILE leaves it none.
+    """
     level = os.environ.get("PADDOCK_PROFILE", "")[:2].upper()
     return _sample_limit.get() or (_Limit(level) if level in ("T1", "T2") else None)
+
+
+def limit_to_tool(name: str) -> None:
+    """Permit only one tool in the current context, which belongs to a self-test."""
+    _sample_limit.set(_Limit("T1", frozenset([name])))
+
+
+async def _note_rejection(call: ToolCall) -> None:
+    if limit := _limit():
+        await limit.reject(call.function)
+
+
+def _reject_unlisted(call: ToolCall) -> Approval | None:
+    limit = _limit()
+    if limit is None or call.function in limit.tools:
+        return None
+    why = f"The tool {call.function} is not permitted: the profile is {limit.level}."
+    return Approval(decision="reject", explanation=why)
 
 
 @functools.cache
 def _install() -> None:
     """A task or an agent can replace Inspect's list of approvers, so ours goes around the list."""
-    theirs, have_theirs = _apply.apply_tool_approval, _apply.have_tool_approval
-
-    async def apply(message: str, call: ToolCall, *rest: Any, **where: Any) -> tuple[bool, Approval | None]:
-        limit = _limit()
-        if limit is None or call.function in limit.tools:
-            return await theirs(message, call, *rest, **where)
-        why = f"The tool {call.function} is not permitted: the profile is {limit.level}."
-        rejection = Approval(decision="reject", explanation=why)
-        record_approval("paddock", message, call, None, rejection, **where)
-        await limit.reject(call.function)
-        return False, rejection
-
-    _apply.apply_tool_approval = apply
-    _apply.have_tool_approval = lambda: _limit() is not None or have_theirs()
+    wrap_tool_approval(_apply, lambda: _limit() is not None, _reject_unlisted, _note_rejection)
 
 
 async def _calls_that_pass() -> list[str]:
@@ -72,7 +83,7 @@ async def _calls_that_pass() -> list[str]:
         return ToolDef(execute, name=name, description=name, parameters={})
 
     names = ["listed", "unlisted"]
-    _sample_limit.set(_Limit("T1", frozenset(names[:1])))
+    limit_to_tool("listed")
     calls = [ToolCall(id=name, function=name, arguments={}) for name in names]
     await execute_tools([ChatMessageAssistant(content="", tool_calls=calls)], list(map(canary, names)))
     return ran
@@ -91,6 +102,7 @@ def _holds() -> bool:
 
 
 async def require_approver(level: str) -> None:
+    """Raise if the tooling level needs the approver, and Inspect would not ask it."""
     if level != "T0" and not await anyio.to_thread.run_sync(_holds):
         raise PaddockConfigError(
             f"{level} is required, but this release of Inspect would pass by Paddock's approver; "

@@ -14,14 +14,14 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
     current_span_id,
 )
-from inspect_ai.util._sandbox.environment import HostMapping, PortMapping
 
 from paddock._errors import PaddockConfigError, PaddockFault, ServerError
 from paddock._requests import as_bytes, exec_request
 from paddock._server import command_line
 
 from ._errors import ContainerRestartedError, StoppedFromOutside, for_inspect
-from ._phase import in_sample_files, in_scorer, in_setup_script, in_tool_call, is_trusted
+from ._inspect_private import in_sample_files, in_setup_script
+from ._phase import in_scorer, in_tool_call, is_trusted
 from ._sandbox import Sandbox
 
 logger = getLogger(__name__)
@@ -58,6 +58,18 @@ class Box(SandboxEnvironment):
             return False
         return sandbox.used_by_tools
 
+    def _translate(self, error: ServerError, path: str) -> Exception:
+        """Report to the user what the model must not see of an error, and return the exception to raise."""
+        sandbox = self._paddock
+        if error.body.get("logs") and self._name not in sandbox.logged:
+            sandbox.logged.add(self._name)
+            logger.warning(f"paddock: {error}. Box {self._name} last printed:\n{error.body['logs']}")
+        if error.body["kind"] == "forbidden":
+            sandbox.deny(f"box {self._name} was denied a command: {error}")
+        if sandbox.stop_is_fault and error.body.get("code") == "stopped":
+            return ContainerRestartedError(f"box {self._name}: {error}")
+        return for_inspect(error, path)
+
     async def _call(self, method: str, route: str, body: bytes, path: str) -> bytes:
         sandbox = self._paddock
         sandbox.calling_spans.add(current_span_id())
@@ -67,14 +79,7 @@ class Box(SandboxEnvironment):
             try:
                 return await sandbox.server.client.request(method, f"/v1/sandboxes/{sandbox.id}{route}", body)
             except ServerError as error:
-                if error.body.get("logs") and self._name not in sandbox.logged:
-                    sandbox.logged.add(self._name)
-                    logger.warning(f"paddock: {error}. Box {self._name} last printed:\n{error.body['logs']}")
-                if error.body["kind"] == "forbidden":
-                    sandbox.deny(f"box {self._name} was denied a command: {error}")
-                if sandbox.stop_is_fault and str(error).startswith("the sandbox stopped"):
-                    raise ContainerRestartedError(f"box {self._name}: {error}") from None
-                raise for_inspect(error, path) from None
+                raise self._translate(error, path) from None
         except PaddockFault as fault:
             sandbox.fail(fault)
             if isinstance(fault, StoppedFromOutside) and in_tool_call():
@@ -92,7 +97,7 @@ class Box(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        # Nothing is run twice and no subprocess is spent, so the last two have no meaning here.
+        # A command never runs twice and needs no subprocess, so timeout_retry and concurrency are ignored.
         request = exec_request(cmd, input, cwd, env) | {
             "user": str(user or self._paddock.default_user or ""),
             "timeout": timeout or 0,
@@ -153,7 +158,8 @@ class Box(SandboxEnvironment):
 
     async def _snapshots(self, verb: str, name: str, whole_sandbox: bool) -> None:
         query = urlencode({"name": as_bytes(name)})
-        await self._call("POST", f"{'' if whole_sandbox else self._route}/{verb}?{query}", b"", name)
+        route = "" if whole_sandbox else self._route
+        await self._call("POST", f"{route}/{verb}?{query}", b"", name)
 
     async def connection(self, *, user: str | None = None) -> PaddockConnection:
         try:
@@ -163,16 +169,20 @@ class Box(SandboxEnvironment):
         box = next(box for box in json.loads(info)["boxes"] if box["name"] == self._name)
         if "ended" in box:
             raise ConnectionError(box["ended"])
-        ports = [
-            PortMapping(
-                container_port=port["port"],
-                protocol=port["protocol"],
-                mappings=[HostMapping(host_ip=port["host_ip"], host_port=port["host_port"])],
-            )
+        # Inspect does not export its models for ports, so pydantic makes them from these dictionaries.
+        ports: list[Any] = [
+            {
+                "container_port": port["port"],
+                "protocol": port["protocol"],
+                "mappings": [{"host_ip": port["host_ip"], "host_port": port["host_port"]}],
+            }
             for port in box.get("ports", [])
         ]
-        name, user = f"{self._paddock.id}/{self._name}", user or self._paddock.default_user
-        flags = (["--user", user] if user else []) + (["--trusted"] if self._paddock.limited else [])
+        name = f"{self._paddock.id}/{self._name}"
+        user = user or self._paddock.default_user
+        flags = ["--user", user] if user else []
+        if self._paddock.limited:
+            flags.append("--trusted")
         command = command_line("shell", *flags, name)
         # VS Code can attach only to a Docker container, and only as its own user.
         container = box.get("container")

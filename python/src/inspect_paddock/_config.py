@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType
-from inspect_ai.util._sandbox.environment import sandbox_prebuilt
 from pydantic import BaseModel, model_validator
 
 from paddock._errors import PaddockConfigError
 
+from ._inspect_private import sandbox_prebuilt
 from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox, proxmox_text
 
 CONFIG_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
@@ -58,7 +58,10 @@ class PaddockConfig(BaseModel, frozen=True, extra="forbid", hide_input_in_errors
 
 
 def _discover(config: SandboxEnvironmentConfigType | None) -> SandboxEnvironmentConfigType | None:
-    """Inspect has looked in the task's folder. Its Docker provider also looks in the current one."""
+    """The config, or else a config file in the current directory, where Inspect's Docker provider also looks.
+
+    Inspect has already looked in the task's directory.
+    """
     return config if config is not None else next(filter(os.path.isfile, CONFIG_FILES), None)
 
 
@@ -71,6 +74,7 @@ def _text(config: SandboxEnvironmentConfigType | None) -> str:
 
 
 def depends_on_sample(config: SandboxEnvironmentConfigType | None) -> bool:
+    """Whether the config mentions a sample's metadata, so that it cannot be prepared for the whole task."""
     return _METADATA in _text(_discover(config))
 
 

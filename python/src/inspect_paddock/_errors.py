@@ -10,10 +10,9 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 
-# From here, because the last release of Inspect for Python 3.10 does not export it.
-from inspect_ai.util._sandbox.events import SandboxTimeoutError  # type: ignore[attr-defined]
-
 from paddock._errors import PaddockFault, ServerError
+
+from ._inspect_private import timeout_error
 
 
 class StoppedFromOutside(PaddockFault, SandboxUnavailableError):
@@ -33,9 +32,7 @@ def for_inspect(error: ServerError, path: str) -> Exception:
         case "too_large":
             return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         case "timeout":
-            timeout = SandboxTimeoutError(str(error), error.body.get("output"))
-            timeout.reason = "command"
-            return timeout
+            return timeout_error(str(error), error.body.get("output"))
         case "unavailable":
             return SandboxUnavailableError(str(error))
         case "unknown_user":

@@ -22,8 +22,9 @@ class GapSummary:
         self._samples.setdefault(describe_gap(gap), set()).add(sample)
 
     def report(self) -> None:
-        """Print the summary, if there is anything in it, and start afresh."""
-        met, self._samples = self._samples, {}
+        """Print the summary, if there is anything in it, and empty it."""
+        met = self._samples
+        self._samples = {}
         if not met:
             return
         lines = [

@@ -12,10 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task
-from inspect_ai._eval.task.util import task_run_dir
-from inspect_ai._util.appdirs import inspect_data_dir
-from inspect_ai._util.error import PrerequisiteError
-from inspect_ai._util.registry import RegistryInfo, registry_add
 from inspect_ai.dataset import Sample
 from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType
 from rich.markup import escape
@@ -23,6 +19,13 @@ from rich.markup import escape
 from paddock._errors import PaddockConfigError
 
 from ._config import CONFIG_FILES, K8S_DEFAULTS, K8S_FILES
+from ._inspect_private import (
+    PrerequisiteError,
+    inspect_data_dir,
+    register_sandbox_type,
+    task_run_dir,
+    unsupported,
+)
 from ._proxmox_schema import is_proxmox, proxmox_text
 
 _FILE_TYPES = ("docker", "paddock", "proxmox")
@@ -55,7 +58,10 @@ def files_to_discover(task: Any) -> list[str]:
 
 
 def _as_file(config: object) -> str:
-    """Inspect passes on no object but a ComposeConfig. The file stays, since a retry reads it again."""
+    """Write a Proxmox config to a file, since Inspect passes on no object but a ComposeConfig.
+
+    The file stays, since a retry reads it again.
+    """
     text = proxmox_text(config).encode()
     path = inspect_data_dir("paddock") / f"{hashlib.sha256(text).hexdigest()[:32]}.proxmox.yaml"
     draft = path.with_suffix(f".{os.getpid()}")
@@ -64,7 +70,7 @@ def _as_file(config: object) -> str:
 
 
 def _keep_on_proxmox(task: Task, config: bytes) -> None:
-    """Only Proxmox can run a Proxmox config, but a compose file might end up in containers."""
+    """Refuse a Proxmox task's compose file, which might end up in containers. A Proxmox config cannot."""
     named = os.environ.get("PADDOCK_BACKEND") == "proxmox"
     if task.sandbox and task.sandbox.type == "proxmox" and not named and not _PROXMOX_KEY.search(config):
         problem = "it is written for virtual machines; set PADDOCK_BACKEND=proxmox, or leave out --sandbox"
@@ -92,17 +98,16 @@ def check_sample(sample: Sample, config: SandboxEnvironmentConfigType | None) ->
 def replace_docker(provider: type[SandboxEnvironment]) -> None:
     """With PADDOCK_REPLACE=docker, serve that type too, so that nothing needs overriding."""
     wanted = os.environ.get("PADDOCK_REPLACE")
-    if wanted:
-        members: dict[str, Any] = {}
-        if wanted != "docker":
-            # Inspect ignores an error from a plugin's import, and would use Docker after all.
-            async def refuse(*_: object) -> None:
-                raise PrerequisiteError(
-                    escape(f"PADDOCK_REPLACE is {wanted!r}; set it to docker, or unset it")
-                )
+    if not wanted:
+        return
+    # Inspect ignores an Exception from a plugin's import, and would use Docker after all. So a wrong
+    # value is refused when a task starts, and a failure to register ends the process.
+    members: dict[str, Any] = {}
+    if wanted != "docker":
 
-            members["task_init"] = classmethod(refuse)
-        registry_add(
-            type(provider.__name__, (provider,), members),
-            RegistryInfo(type="sandboxenv", name="inspect_ai/docker"),
-        )
+        async def refuse(*_: object) -> None:
+            raise PrerequisiteError(escape(f"PADDOCK_REPLACE is {wanted!r}; set it to docker, or unset it"))
+
+        members["task_init"] = classmethod(refuse)
+    if not register_sandbox_type(type(provider.__name__, (provider,), members), "inspect_ai/docker"):
+        raise SystemExit(unsupported("PADDOCK_REPLACE cannot replace its Docker provider"))

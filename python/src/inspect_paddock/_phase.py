@@ -1,32 +1,16 @@
 """Tells which part of a sample a call comes from. Inspect gives a provider no direct way to ask."""
 
 import contextlib
-import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import FrameType
 from weakref import WeakKeyDictionary
 
-from inspect_ai import Task
 from inspect_ai.event import Event, SpanBeginEvent
 from inspect_ai.log import Transcript, transcript
-from inspect_ai.scorer import score
-from inspect_ai.solver import Plan
-from inspect_ai.solver._chain import unroll
 from inspect_ai.util import current_span_id
-from inspect_ai.util._sandbox import context
 
-_INSPECTS_OWN = [
-    function.__code__
-    for function in (
-        context.init_sandbox_environments_sample,
-        context.sandbox_with_injection,
-        context.sandbox_with,
-        score,
-    )
-]
+from ._inspect_private import has_trusted_caller
 
 _trusted_spans: ContextVar[tuple[str | None, ...]] = ContextVar("paddock_trusted", default=())
 
@@ -42,10 +26,6 @@ def trusted() -> Iterator[None]:
         yield
     finally:
         _trusted_spans.reset(token)
-
-
-def _frames() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 @dataclass
@@ -69,7 +49,8 @@ def all_spans() -> dict[str, SpanBeginEvent]:
 
 def _current_lineage() -> Iterator[tuple[str | None, str | None]]:
     """The lineage of the current span. It reads only the events that are new since the last call."""
-    span, log = current_span_id(), transcript()
+    span = current_span_id()
+    log = transcript()
     index = _indexes.setdefault(log, _SpanIndex())
     # A transcript that drops or restores old events moves the rest, so a miss reads it all.
     for start in (index.events_read, 0):
@@ -96,35 +77,13 @@ def in_scorer() -> bool:
     return any(kind == "scorer" for _, kind in _current_lineage())
 
 
-def in_setup_script() -> bool:
-    """Whether Inspect is running a sample's `setup`."""
-    return any(frame.f_code is context.setup_sandbox_environment.__code__ for frame in _frames())
-
-
-def in_sample_files() -> bool:
-    """Whether Inspect is writing a sample's `files`, which it does before the agent starts."""
-    return any(frame.f_code is context.copy_sandbox_environment_files.__code__ for frame in _frames())
-
-
-def setup_solvers() -> Sequence[object]:
-    """The steps of `Task(setup=...)`, if called while a sample starts."""
-    tasks = (frame.f_locals.get("task") for frame in _frames() if "task" in frame.f_code.co_varnames)
-    task = next((task for task in tasks if isinstance(task, Task)), None)
-    return unroll(task.setup) if task and task.setup else []
-
-
 def is_trusted(setup: Sequence[object]) -> bool:
-    """Whether this is setup, scoring, tool injection or a trusted block. The innermost of those, or of a
-    tool call, decides."""
-    for frame in _frames():
-        if frame.f_code.co_name == "call_tool":
-            break
-        if frame.f_code in _INSPECTS_OWN:
-            return True
-        if frame.f_code is Plan.__call__.__code__:
-            index = frame.f_locals.get("index", len(setup))
-            if index < len(setup) and frame.f_locals["solver"] is setup[index]:
-                return True
+    """Whether this call comes from setup, scoring, tool injection or a trusted block.
+
+    When those and tool calls are nested, the innermost one decides.
+    """
+    if has_trusted_caller(setup):
+        return True
     for span, kind in _current_lineage():
         if span in _trusted_spans.get() or kind == "scorer":
             return True

@@ -1,13 +1,8 @@
 """The lifecycle that Inspect drives."""
 
-import sys
-import time
-from logging import getLogger
 from typing import Any
 
 import anyio
-from inspect_ai._util.error import PrerequisiteError
-from inspect_ai.log._samples import sample_active
 from inspect_ai.util import (
     ComposeConfig,
     SandboxEnvironment,
@@ -20,74 +15,19 @@ from pydantic import BaseModel
 from rich.markup import escape
 
 from paddock._errors import PaddockConfigError, PaddockFault
-from paddock._server import Server, command_line, run_command
+from paddock._server import run_command
 
 from ._approver import limit_tools
 from ._box import Box
 from ._config import PaddockConfig, backend_of_type, depends_on_sample, spec_request
-from ._gaps import GapSummary
+from ._evaluation import Evaluation
+from ._inspect_private import PrerequisiteError, sample_active, setup_solvers, task_being_resolved
 from ._override import check_sample, files_to_discover, replace_docker
-from ._phase import setup_solvers
 from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox
 from ._sandbox import Sandbox
+from ._self_test import require_supported_inspect
 
-logger = getLogger(__name__)
-
-_PROGRESS_SECONDS = 5
-
-
-class _Evaluation:
-    """The server of the evaluation in progress. The next one starts its own, with fresh settings."""
-
-    def __init__(self) -> None:
-        self.tasks = 0
-        self.gaps = GapSummary()
-        self._servers: list[Server] = []
-        self._said: dict[str, float] = {}
-
-    def server(self) -> Server:
-        if not self._servers or not self._servers[-1].alive():
-            self._servers.append(Server())
-        return self._servers[-1]
-
-    async def notify(self, notice: dict[str, Any]) -> None:
-        kind, text, now = notice["kind"], f"paddock: {notice['text']}", time.monotonic()
-        if kind == "waiting":
-            # Under --no-sandbox-cleanup nothing tells us that a sample is over, and its
-            # sandbox would hold its memory for ever.
-            server = self.server()
-            for sandbox, over in list(server.unremoved.items()):
-                if over():
-                    server.unremoved[sandbox] = lambda: False
-                    await server.keep(sandbox)
-        last = self._said.get(text)
-        if last is not None and (kind != "progress" or now - last < _PROGRESS_SECONDS):
-            return
-        self._said[text] = now
-        if kind in ("warning", "waiting"):
-            logger.warning(text)
-        else:
-            share = f" ({100 * notice.get('done', 0) // notice['total']}%)" if notice.get("total") else ""
-            logger.info(text + share)
-            print(text + share, file=sys.stderr)
-
-    async def finish(self, keep: bool) -> None:
-        if self.tasks > 0:
-            return
-        servers, self._servers, self._said = self._servers, [], {}
-        with anyio.CancelScope(shield=True):
-            kept = [sandbox for server in servers for sandbox in await server.stop(keep)]
-        self.gaps.report()
-        if kept:
-            print("\nPaddock sandboxes that were kept:")
-            for sandbox in kept:
-                labels = " ".join(f"{name}={value}" for name, value in sandbox.get("labels", {}).items())
-                print(f"  {sandbox['id']}  {labels}")
-            print(f"Enter one:   {command_line('shell', kept[0]['id'])}")
-            print("Remove them: inspect sandbox cleanup paddock [ID]\n")
-
-
-_evaluation = _Evaluation()
+_evaluation = Evaluation()
 
 
 @sandboxenv(name="paddock")
@@ -101,7 +41,7 @@ class PaddockSandboxEnvironment(Box):
     @classmethod
     def config_files(cls) -> list[str]:
         # Inspect asks this while it resolves a task's sandbox, but does not pass the task.
-        return files_to_discover(sys._getframe(1).f_locals.get("task"))
+        return files_to_discover(task_being_resolved())
 
     @classmethod
     def is_docker_compatible(cls) -> bool:
@@ -127,6 +67,7 @@ class PaddockSandboxEnvironment(Box):
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
         _evaluation.tasks += 1
         try:
+            await require_supported_inspect()
             server = _evaluation.server()
             if not cls._depends_on_sample(config):
                 await server.start("/v1/prepare", cls._request(task_name, config, {}), _evaluation.notify)
@@ -149,13 +90,16 @@ class PaddockSandboxEnvironment(Box):
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
+        await require_supported_inspect()
         sample = sample_active()
         labels = {"task": task_name}
         provider: type[PaddockSandboxEnvironment] = cls
         if sample:
             if (own := sample.sample.sandbox) and own.type == "proxmox":
                 # Under --sandbox paddock, Inspect drops the sample's type and its object.
-                provider, config = ProxmoxSandboxEnvironment, own.config if is_proxmox(own.config) else config
+                provider = ProxmoxSandboxEnvironment
+                if is_proxmox(own.config):
+                    config = own.config
             check_sample(sample.sample, config)
             labels |= {"sample": str(sample.sample.id), "epoch": str(sample.epoch)}
         server = _evaluation.server()
@@ -170,6 +114,10 @@ class PaddockSandboxEnvironment(Box):
             with anyio.CancelScope(shield=True):
                 await sandbox.remove()
             raise
+        return cls._boxes(sandbox, info)
+
+    @classmethod
+    def _boxes(cls, sandbox: Sandbox, info: dict[str, Any]) -> dict[str, SandboxEnvironment]:
         # A service that did its job at start-up and exited is no place to run commands.
         running = info["boxes"][:1] + [box for box in info["boxes"][1:] if "ended" not in box]
         if info["backend"] != "proxmox":
@@ -177,7 +125,7 @@ class PaddockSandboxEnvironment(Box):
         vms: dict[str, SandboxEnvironment] = {
             box["name"]: ProxmoxSandboxEnvironment(sandbox, box["name"]) for box in running
         }
-        # As under the other plugin, the first is "default", whatever other name it has.
+        # As under the proxmoxsandbox plugin, the first VM is "default", whatever other name it has.
         return vms if "default" in vms else {"default": vms[running[0]["name"]]} | vms
 
     @classmethod

@@ -6,7 +6,6 @@ from logging import getLogger
 from pathlib import Path
 from typing import Any, Literal
 
-from inspect_ai._util.logger import warn_once
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -20,6 +19,8 @@ from pydantic import (
     model_serializer,
     model_validator,
 )
+
+from ._inspect_private import warn_once
 
 logger = getLogger(__name__)
 
@@ -158,7 +159,7 @@ class ProxmoxInstanceConfig(_Model):
 
 
 def is_proxmox(config: object) -> bool:
-    """Whether this is a ProxmoxSandboxEnvironmentConfig, ours or the other plugin's."""
+    """Whether this is a ProxmoxSandboxEnvironmentConfig, Paddock's or that of the proxmoxsandbox plugin."""
     names = (kind.__name__ for kind in type(config).__mro__)
     return isinstance(config, BaseModel) and ProxmoxSandboxEnvironmentConfig.__name__ in names
 

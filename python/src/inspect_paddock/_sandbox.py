@@ -22,21 +22,29 @@ _MAX_DENIALS = 100
 
 
 class Sandbox:
+    """One sample's sandbox."""
+
     def __init__(
         self, server: Server, info: dict[str, Any], store: Store, setup: Sequence[object], gaps: GapSummary
     ) -> None:
         self.server = server
         self.id: str = info["id"]
         self.gated: bool = info["gated"]
+        """Whether the sandbox has an allowlist."""
         self.limited = not info["profile"].startswith("T0")
+        """Whether the tooling level limits commands."""
         self.setup = setup
+        """The steps of `Task(setup=...)`, whose commands are trusted."""
         self.fault: PaddockFault | None = None
         """The first fault. It is raised again, so that catching it cannot get the sample scored."""
         self.default_user: str | None = None
         self.stop_is_fault = False
+        """Whether a box that stops from within ends the sample in an error."""
         self.used_by_tools = False
         self.logged: set[str] = set()
+        """The boxes whose last output has been shown to the user."""
         self.calling_spans: set[str | None] = set()
+        """The spans of Inspect's transcript that have called the sandbox."""
         self.record: dict[str, Any] = {
             "version": 1,
             "sandbox": self.id,
@@ -76,6 +84,7 @@ class Sandbox:
 
     @contextlib.asynccontextmanager
     async def setting_up(self) -> AsyncIterator[None]:
+        """Apply the setup allowlist during the block."""
         try:
             await self.change_network({"setup": True})
             yield
@@ -95,6 +104,7 @@ class Sandbox:
                 self.deny(denial)
 
     def deny(self, denial: str) -> None:
+        """Record a refused connection or command, and warn the user of it once."""
         denials = self.record["denials"]
         if denial not in denials and len(denials) < _MAX_DENIALS:
             denials.append(denial)
@@ -114,6 +124,7 @@ class Sandbox:
             self.note_gaps(info.get("gaps", []))
 
     async def note_tool(self, name: str, verdict: str, where: str = "") -> None:
+        """Record a tool that was rejected or, with `where`, one that ran outside the sandbox."""
         if where:
             self.record["outside_tools"][name] = where
         elif name not in self.record["rejected_tools"] and len(self.record["rejected_tools"]) < _MAX_DENIALS:

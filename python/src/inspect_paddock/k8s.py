@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from inspect_ai._util.registry import RegistryInfo, registry_add
-from inspect_ai.log._samples import sample_active
 from inspect_ai.util import ComposeConfig, SandboxEnvironment, SandboxEnvironmentConfigType
 from pydantic import AliasChoices, BaseModel, Field
 
@@ -14,6 +12,7 @@ from paddock._errors import PaddockConfigError, PaddockFault
 
 from ._config import K8S_DEFAULTS, K8S_FILES, backend_of_type, depends_on_sample, spec_request
 from ._errors import ContainerRestartedError, StoppedFromOutside
+from ._inspect_private import register_sandbox_type, sample_active
 from ._provider import PaddockSandboxEnvironment
 
 __all__ = [
@@ -105,4 +104,4 @@ class K8sSandboxEnvironment(PaddockSandboxEnvironment):
 
 
 if importlib.util.find_spec("k8s_sandbox") is None:
-    registry_add(K8sSandboxEnvironment, RegistryInfo(type="sandboxenv", name="inspect_paddock/k8s"))
+    register_sandbox_type(K8sSandboxEnvironment, "inspect_paddock/k8s")

@@ -5,8 +5,7 @@ Write `from inspect_paddock.proxmox import ...` in place of `from proxmoxsandbox
 
 import importlib.util
 
-from inspect_ai._util.registry import RegistryInfo, registry_add
-
+from ._inspect_private import register_sandbox_type
 from ._provider import ProxmoxSandboxEnvironment
 from ._proxmox_schema import (
     DhcpRange,
@@ -36,4 +35,4 @@ __all__ = [
 ]
 
 if importlib.util.find_spec("proxmoxsandbox") is None:
-    registry_add(ProxmoxSandboxEnvironment, RegistryInfo(type="sandboxenv", name="inspect_paddock/proxmox"))
+    register_sandbox_type(ProxmoxSandboxEnvironment, "inspect_paddock/proxmox")

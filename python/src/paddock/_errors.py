@@ -38,15 +38,18 @@ class ServerError(Exception):
 
     def starting(self) -> Exception:
         """The exception for a sandbox that did not start."""
-        wrong = self.body["kind"] in ("spec", "invalid")
-        return (PaddockConfigError if wrong else PaddockFault)(str(self))
+        if self.body["kind"] in ("spec", "invalid"):
+            return PaddockConfigError(str(self))
+        return PaddockFault(str(self))
 
     def in_box(self, path: str) -> Exception:
         """The exception for a call about the file or program at `path`."""
         match self.body["kind"]:
             case "file":
                 number = getattr(errno, self.body["errno"], errno.EIO)
-                return OSError(number, str(self).rpartition(": ")[2].capitalize(), path)
+                # OSError prints the path itself, so only the description after the path is shown.
+                description = str(self).rpartition(": ")[2].capitalize()
+                return OSError(number, description, path)
             case "forbidden":
                 return PermissionError(errno.EPERM, str(self))
             case "too_large":

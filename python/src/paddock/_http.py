@@ -54,6 +54,8 @@ class _Response:
 
 
 class _Connection:
+    """A connection that serves one request at a time."""
+
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
 
@@ -119,7 +121,7 @@ class Client:
         self._idle: list[_Connection] = []
         self._limit = _connection_limit()
         self._busy = 0
-        # These two are keyed by thread, since each thread has an event loop of its own.
+        # Multiplexers and queues are keyed by thread, since each thread has an event loop of its own.
         self._shared: dict[int, Multiplexer] = {}
         self._queues: dict[tuple[int, str], _Queue] = {}
 

@@ -53,8 +53,8 @@ class Server:
 
     def __init__(self, pin_builds: bool = True) -> None:
         """With `pin_builds`, as an evaluation needs, editing a Dockerfile changes no later sandbox."""
-        # A file, not our own stderr: a server that holds kept sandboxes outlives us, and
-        # would keep whoever reads that waiting.
+        # The server's errors go to a file. A server that holds kept sandboxes outlives this process,
+        # so with our own stderr it would keep the reader of that stream waiting.
         with tempfile.TemporaryFile() as errors:
             try:
                 self.process = subprocess.Popen(
@@ -70,7 +70,7 @@ class Server:
             with self.process.stdout:
                 hello = self.process.stdout.readline()
             if not hello:
-                self._let_go()
+                self._close_stdin()
                 self.process.wait()
                 errors.seek(0)
                 raise PaddockFault(f"the server did not start: {errors.read().decode(errors='replace')}")
@@ -110,7 +110,7 @@ class Server:
             kept = []
         finally:
             self.client.close()
-            self._let_go()
+            self._close_stdin()
         if not kept and await self._exit_code() != 0:
             await run_command("cleanup")
         return kept
@@ -123,7 +123,8 @@ class Server:
         except (PaddockFault, ServerError) as error:
             logger.warning(f"paddock: removing sandbox {sandbox}: {error}")
 
-    def _let_go(self) -> None:
+    def _close_stdin(self) -> None:
+        """Close the server's standard input, which tells it to exit unless it holds kept sandboxes."""
         assert self.process.stdin
         self.process.stdin.close()
 
