@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"syscall"
 
 	"paddock"
 	"paddock/backend"
@@ -55,7 +54,8 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader, he
 	}
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		return response.Body, nil // the connection itself, which callers also write to
-	} else if response.StatusCode < http.StatusBadRequest {
+	}
+	if response.StatusCode < http.StatusBadRequest {
 		return &responseBody{response.Body, response}, nil
 	}
 	defer response.Body.Close()
@@ -66,9 +66,12 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader, he
 	return nil, failure
 }
 
-// ErrorTrailer holds, percent-encoded, why a response failed after its status was sent.
-// The server uses it only for a request with "TE: trailers".
-const ErrorTrailer = "Paddock-Error"
+// These trailers say why a response failed after its status was sent.
+// The server uses them only for a request with "TE: trailers".
+const (
+	ErrorTrailer     = "Paddock-Error"      // the message, percent-encoded
+	ErrorKindTrailer = "Paddock-Error-Kind" // the kind
+)
 
 // A responseBody ends with an *Error in place of io.EOF if the response has an ErrorTrailer.
 type responseBody struct {
@@ -82,7 +85,7 @@ func (b *responseBody) Read(p []byte) (int, error) {
 		return n, err
 	}
 	if message, _ := url.QueryUnescape(b.response.Trailer.Get(ErrorTrailer)); message != "" {
-		return n, &Error{Message: message}
+		return n, &Error{Kind: b.response.Trailer.Get(ErrorKindTrailer), Message: message}
 	}
 	return n, err
 }
@@ -123,11 +126,13 @@ func (c *Client) follow(ctx context.Context, path string, r OpenRequest, notify 
 		return err
 	}
 	defer body.Close()
-	for decoder := json.NewDecoder(body); ; {
+	decoder := json.NewDecoder(body)
+	for {
 		var event Event
-		switch err := decoder.Decode(&event); {
-		case err != nil:
+		if err := decoder.Decode(&event); err != nil {
 			return unreachable(err)
+		}
+		switch {
 		case event.Error != nil:
 			return event.Error
 		case event.Notice == nil:
@@ -144,7 +149,8 @@ func (c *Client) Network(ctx context.Context, id string, after uint64) (info pad
 		return info, err
 	}
 	defer body.Close()
-	return info, json.NewDecoder(body).Decode(&info)
+	err = json.NewDecoder(body).Decode(&info)
+	return info, err
 }
 
 // SetNetwork changes a sandbox's rules.
@@ -154,89 +160,4 @@ func (c *Client) SetNetwork(ctx context.Context, id string, r NetworkRequest) er
 		return err
 	}
 	return body.Close()
-}
-
-// Streams connect a command to its caller.
-type Streams struct {
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
-	Resize         <-chan paddock.TerminalSize
-	Signals        <-chan syscall.Signal
-}
-
-// Stream joins s to a route that speaks in frames, and returns the exit code.
-func (c *Client) Stream(ctx context.Context, path string, request any, s Streams) (int, error) {
-	body, err := c.post(ctx, path, request, "Connection", "Upgrade", "Upgrade", Upgrade)
-	if err != nil {
-		return 0, err
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	context.AfterFunc(ctx, func() { body.Close() })
-	frames := &Frames{Reader: body, Writer: body.(io.Writer)}
-	taken := make(chan struct{}, 1)
-	go sendInput(ctx, cancel, frames, s.Stdin, taken)
-	go sendControls(ctx, frames, s)
-	for {
-		kind, data, err := frames.Receive()
-		if ctx.Err() != nil {
-			return 0, context.Cause(ctx)
-		} else if err != nil {
-			return 0, unreachable(err)
-		}
-		switch kind {
-		case FrameTaken:
-			taken <- struct{}{}
-		case FrameStdout:
-			_, err = s.Stdout.Write(data)
-		case FrameStderr:
-			_, err = s.Stderr.Write(data)
-		case FrameResult:
-			var result ExecResult
-			err := json.Unmarshal(data, &result)
-			return result.ExitCode, err
-		case FrameError:
-			failure := new(Error)
-			if err = json.Unmarshal(data, failure); err == nil {
-				err = failure
-			}
-		}
-		if err != nil {
-			return 0, err
-		}
-	}
-}
-
-func sendInput(ctx context.Context, fail context.CancelCauseFunc, frames *Frames, in io.Reader, taken <-chan struct{}) {
-	for buf := make([]byte, 64<<10); ; {
-		n, err := in.Read(buf)
-		if n > 0 {
-			_ = frames.Send(FrameStdin, buf[:n])
-			select {
-			case <-taken:
-			case <-ctx.Done():
-				return
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			_ = frames.Send(FrameStdin, nil)
-			return
-		} else if err != nil {
-			fail(fmt.Errorf("reading the input: %w", err))
-			return
-		}
-	}
-}
-
-func sendControls(ctx context.Context, frames *Frames, s Streams) {
-	for {
-		select {
-		case size := <-s.Resize:
-			_ = frames.SendJSON(FrameResize, size)
-		case signal := <-s.Signals:
-			_ = frames.SendJSON(FrameSignal, int(signal))
-		case <-ctx.Done():
-			return
-		}
-	}
 }

@@ -17,9 +17,9 @@ const (
 	FrameStdin  = 'i' // bytes; none means the end
 	FrameResize = 'w' // a paddock.TerminalSize
 	FrameSignal = 's' // a number
-	FrameTaken  = 'a'
-	FrameStdout = 'o'
-	FrameStderr = 'e'
+	FrameTaken  = 'a' // empty; the command has begun to read the last FrameStdin
+	FrameStdout = 'o' // bytes
+	FrameStderr = 'e' // bytes
 	FrameResult = 'r' // an ExecResult
 	FrameError  = 'x' // an Error
 )
@@ -38,7 +38,8 @@ type Frames struct {
 func (f *Frames) Send(kind byte, data []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	_, err := f.Write(append(binary.BigEndian.AppendUint32([]byte{kind}, uint32(len(data))), data...))
+	header := binary.BigEndian.AppendUint32([]byte{kind}, uint32(len(data)))
+	_, err := f.Write(append(header, data...))
 	return err
 }
 

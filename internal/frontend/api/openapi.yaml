@@ -349,7 +349,8 @@ paths:
       summary: Read a file or folder as a tar archive.
       description: |
         A failure after the first byte breaks the connection, so a response that ends properly is whole. With the header
-        `TE: trailers` it ends the response with the trailer `Paddock-Error` instead, which holds the percent-encoded reason.
+        `TE: trailers` it ends the response with two trailers instead: `Paddock-Error` holds the percent-encoded reason,
+        and `Paddock-Error-Kind` the kind of the error.
       responses:
         "200": {$ref: "#/components/responses/Bytes"}
         default: {$ref: "#/components/responses/Error"}
@@ -664,6 +665,11 @@ components:
             command that the tooling level does not permit. `fault`, and any kind
             that a client does not know, is a failure of Paddock or the infrastructure: do not score the sample.
         message: {type: string}
+        code:
+          type: string
+          description: |
+            For `unavailable`: what got in the way. `stopped` means that the box has ended. After `guest_lost`, `no_guest`,
+            `too_many_users` and `stalled` it may still be running. More codes may be added.
         errno: {type: string, description: "For `file`: the error's name, such as ENOENT."}
         output: {type: string, description: "For `timeout`: what the command had printed."}
         stopped: {type: boolean, description: "For `fault`: somebody outside the box stopped it."}

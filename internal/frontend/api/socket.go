@@ -33,24 +33,34 @@ func withShortPath[T any](path string, use func(string) (T, error)) (none T, err
 }
 
 func dial(ctx context.Context, path string) (net.Conn, error) {
-	return withShortPath(path, func(name string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", name) })
+	return withShortPath(path, func(name string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", name)
+	})
 }
 
 // Listen makes a socket at the absolute path that only this user can open. It
 // replaces one that a dead server left.
 func Listen(ctx context.Context, path string) (net.Listener, error) {
-	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket {
-		if conn, err := dial(ctx, path); err == nil {
-			conn.Close()
-		} else if errors.Is(err, syscall.ECONNREFUSED) {
-			_ = os.Remove(path)
-		}
-	}
+	removeStaleSocket(ctx, path)
 	l, err := withShortPath(path, listenPrivately)
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %s; choose a free name in a folder of yours: %w", path, err)
 	}
 	return listener{l, path}, nil
+}
+
+// removeStaleSocket removes the file at path if it is a socket that nothing listens on.
+func removeStaleSocket(ctx context.Context, path string) {
+	info, err := os.Lstat(path)
+	if err != nil || info.Mode().Type() != os.ModeSocket {
+		return
+	}
+	conn, err := dial(ctx, path)
+	if err == nil {
+		conn.Close()
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		_ = os.Remove(path)
+	}
 }
 
 // listenPrivately sets the mode between bind and listen, when nobody can connect
@@ -84,7 +94,7 @@ type listener struct {
 	path string
 }
 
-// Accept gives the connection room for a good part of a file at a time.
+// Accept enlarges the connection's send buffer, which speeds up the transfer of files.
 func (l listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err == nil {

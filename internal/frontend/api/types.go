@@ -5,6 +5,7 @@ package api
 import (
 	_ "embed"
 	"encoding/json"
+	"math"
 	"unicode/utf8"
 
 	"paddock"
@@ -74,7 +75,10 @@ type NetworkRequest struct {
 	Setup *bool    `json:"setup,omitempty"`
 }
 
-// An Event has one field set. The last of a response has no Notice.
+// NoEvents is a sequence number after which there are no network events, for a caller that wants only the rules.
+const NoEvents = math.MaxUint64
+
+// An Event is one line of a response of the type Events. It has one field set, and only the last has no Notice.
 type Event struct {
 	Notice *backend.Notice `json:"notice,omitempty"`
 	Result json.RawMessage `json:"result,omitempty"`
@@ -102,13 +106,18 @@ type ExecResult struct {
 	Stderr    string `json:"stderr"`
 	StdoutCut int64  `json:"stdout_cut"`
 	StderrCut int64  `json:"stderr_cut"`
-	// Gaps are those that the box has met so far.
+	// Gaps are the missing kernel features that the box has needed so far.
 	Gaps []paddock.Gap `json:"gaps,omitempty"`
 }
 
 // Text is a string that survives JSON even if it is not UTF-8, in which case
 // it is written as {"base64": "..."}.
 type Text string
+
+var (
+	_ json.Marshaler   = Text("")
+	_ json.Unmarshaler = (*Text)(nil)
+)
 
 type rawText struct {
 	Base64 []byte `json:"base64"`

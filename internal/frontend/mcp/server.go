@@ -30,12 +30,13 @@ type Options struct {
 	Version string
 }
 
+// A session serves one client.
 type session struct {
 	Options
 	sandbox *paddock.Sandbox
 	box     *paddock.Box
 	offered []string
-	// fault is the first. Later calls get it too, since their results could not be trusted.
+	// fault is the session's first fault. Later calls get it too, since their results could not be trusted.
 	fault atomic.Pointer[error]
 }
 
@@ -57,7 +58,8 @@ func Serve(ctx context.Context, transport sdk.Transport, sandbox *paddock.Sandbo
 		}
 	}
 	if level.T == 1 && s.offered == nil {
-		return errors.New("the profile is T1, and x-paddock.tools lists none of exec, read_file and write_file; list those that the client may call")
+		return errors.New("the profile is T1, and x-paddock.tools lists none of exec, read_file and write_file; " +
+			"list those that the client may call")
 	}
 	server.AddReceivingMiddleware(s.guard(ctx))
 	err = server.Run(ctx, transport)
@@ -91,23 +93,24 @@ func (s *session) guard(life context.Context) sdk.Middleware {
 			}
 			if name := call.Params.Name; name != "" && !slices.Contains(s.offered, name) {
 				if err := s.sandbox.RecordTool(paddock.ToolRecord{Name: name, Verdict: "rejected"}); err != nil {
-					return nil, s.blame(ctx, err)
+					return nil, s.routeError(ctx, err)
 				}
 			}
 			if fault := s.fault.Load(); fault != nil {
-				return nil, s.blame(ctx, *fault)
+				return nil, s.routeError(ctx, *fault)
 			}
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			defer context.AfterFunc(life, cancel)()
+			stopWatching := context.AfterFunc(life, cancel)
+			defer stopWatching()
 			return next(ctx, method, request)
 		}
 	}
 }
 
-// blame makes a fault an error of the protocol, which is for the client's
+// routeError makes a fault an error of the protocol, which is for the client's
 // program. Any other error becomes the tool's result, which is for the model.
-func (s *session) blame(ctx context.Context, err error) error {
+func (s *session) routeError(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}

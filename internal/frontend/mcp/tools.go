@@ -15,7 +15,7 @@ import (
 	"paddock"
 )
 
-// These keep a result within what a model can read.
+// These limits keep a result within what a model can read.
 const (
 	outputLimit = 64 << 10
 	readLimit   = 1 << 20
@@ -30,7 +30,7 @@ func define[In, Out any](s *session, t *sdk.Tool, do func(context.Context, In) (
 	return tool{t.Name, func(server *sdk.Server) {
 		sdk.AddTool(server, t, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, Out, error) {
 			out, err := do(ctx, in)
-			return nil, out, s.blame(ctx, err)
+			return nil, out, s.routeError(ctx, err)
 		})
 	}}
 }
@@ -38,14 +38,19 @@ func define[In, Out any](s *session, t *sdk.Tool, do func(context.Context, In) (
 func (s *session) tools() []tool {
 	return []tool{
 		define(s, &sdk.Tool{
-			Name:        "exec",
-			Description: fmt.Sprintf("Run a command in the sandbox, for at most %s. Returns its exit code and the last 64 KiB of each stream.", s.Timeout),
+			Name: "exec",
+			Description: fmt.Sprintf(
+				"Run a command in the sandbox, for at most %s. Returns its exit code and the last 64 KiB of each stream.", s.Timeout),
 		}, s.exec),
 		define(s, &sdk.Tool{
-			Name: "read_file", Description: "Read a file of up to 1 MiB from the sandbox.", Annotations: &sdk.ToolAnnotations{ReadOnlyHint: true},
+			Name:        "read_file",
+			Description: "Read a file of up to 1 MiB from the sandbox.",
+			Annotations: &sdk.ToolAnnotations{ReadOnlyHint: true},
 		}, s.readFile),
 		define(s, &sdk.Tool{
-			Name: "write_file", Description: "Create or overwrite a file in the sandbox, and the folders above it.", Annotations: &sdk.ToolAnnotations{IdempotentHint: true},
+			Name:        "write_file",
+			Description: "Create or overwrite a file in the sandbox, and the folders above it.",
+			Annotations: &sdk.ToolAnnotations{IdempotentHint: true},
 		}, s.writeFile),
 	}
 }
@@ -65,10 +70,13 @@ type execOutput struct {
 }
 
 func (s *session) exec(ctx context.Context, in execInput) (execOutput, error) {
-	c := paddock.Command{Args: in.Args, Dir: in.Cwd, User: s.User, Stdin: strings.NewReader(in.Stdin), Timeout: s.Timeout, OutputLimit: outputLimit}
 	if (in.Command == "") == (len(in.Args) == 0) {
 		return execOutput{}, fmt.Errorf("%w: give either command or args", paddock.ErrInvalid)
-	} else if in.Command != "" {
+	}
+	c := paddock.Command{
+		Args: in.Args, Dir: in.Cwd, User: s.User, Stdin: strings.NewReader(in.Stdin), Timeout: s.Timeout, OutputLimit: outputLimit,
+	}
+	if in.Command != "" {
 		c.Args = []string{"sh", "-c", in.Command}
 	}
 	if in.Timeout > 0 && in.Timeout < s.Timeout.Seconds() {
@@ -117,5 +125,6 @@ func (s *session) writeFile(ctx context.Context, in writeInput) (_ writeOutput, 
 			return writeOutput{}, fmt.Errorf("%w: %w", paddock.ErrInvalid, err)
 		}
 	}
-	return writeOutput{len(data)}, s.box.WriteFile(ctx, in.Path, bytes.NewReader(data), paddock.WriteOptions{User: s.User})
+	err = s.box.WriteFile(ctx, in.Path, bytes.NewReader(data), paddock.WriteOptions{User: s.User})
+	return writeOutput{Bytes: len(data)}, err
 }

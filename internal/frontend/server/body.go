@@ -38,6 +38,7 @@ func sendBytes(w http.ResponseWriter, kind string, data []byte) error {
 	return nil
 }
 
+// sendNothing sends an empty response if err is nil, and returns err.
 func sendNothing(w http.ResponseWriter, err error) error {
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)

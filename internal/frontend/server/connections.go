@@ -15,7 +15,8 @@ type connectionLimit struct{ open chan struct{} }
 func newConnectionLimit() connectionLimit {
 	limit := syscall.Rlimit{Cur: 1024}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
-	return connectionLimit{make(chan struct{}, max(min(limit.Cur, 1<<20)/2, 8))}
+	descriptors := min(limit.Cur, 1<<20)
+	return connectionLimit{open: make(chan struct{}, max(descriptors/2, 8))}
 }
 
 // closeWhenCrowded ends connections after their response while the limit is near.
@@ -32,7 +33,8 @@ func (c connectionLimit) closeWhenCrowded(next http.Handler) http.Handler {
 // apply returns a listener that accepts only while there is room.
 func (c connectionLimit) apply(l net.Listener) net.Listener {
 	closed := make(chan struct{})
-	return &limitedListener{Listener: l, open: c.open, closed: closed, markClosed: sync.OnceFunc(func() { close(closed) })}
+	markClosed := sync.OnceFunc(func() { close(closed) })
+	return &limitedListener{Listener: l, open: c.open, closed: closed, markClosed: markClosed}
 }
 
 type limitedListener struct {
@@ -66,6 +68,9 @@ type countedConn struct {
 	*net.UnixConn
 	release func()
 }
+
+// net/http looks for this method, to let a client read an error before the connection closes.
+var _ interface{ CloseWrite() error } = (*countedConn)(nil)
 
 func (c *countedConn) Close() error {
 	defer c.release()

@@ -12,13 +12,20 @@ import (
 // maxTimeout keeps a timeout, in seconds, within a time.Duration.
 const maxTimeout = 1e9
 
-func command(w http.ResponseWriter, r *http.Request) (paddock.Command, error) {
+func decodeCommand(w http.ResponseWriter, r *http.Request) (paddock.Command, error) {
 	var request api.ExecRequest
-	err := decode(w, r, &request)
+	if err := decode(w, r, &request); err != nil {
+		return paddock.Command{}, err
+	}
 	c := paddock.Command{
-		Dir: string(request.Dir), User: request.User, Env: map[string]string{}, Terminal: request.Terminal,
-		Trusted: request.Trusted, Scoring: request.Scoring,
-		Timeout: time.Duration(min(request.Timeout, maxTimeout) * float64(time.Second)), OutputLimit: request.OutputLimit,
+		Dir:         string(request.Dir),
+		User:        request.User,
+		Env:         map[string]string{},
+		Terminal:    request.Terminal,
+		Trusted:     request.Trusted,
+		Scoring:     request.Scoring,
+		Timeout:     time.Duration(min(request.Timeout, maxTimeout) * float64(time.Second)),
+		OutputLimit: request.OutputLimit,
 	}
 	for _, arg := range request.Args {
 		c.Args = append(c.Args, string(arg))
@@ -29,11 +36,11 @@ func command(w http.ResponseWriter, r *http.Request) (paddock.Command, error) {
 	if len(request.Stdin) > 0 {
 		c.Stdin = bytes.NewReader(request.Stdin)
 	}
-	return c, err
+	return c, nil
 }
 
 func exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	c, err := command(w, r)
+	c, err := decodeCommand(w, r)
 	if err != nil {
 		return err
 	}

@@ -11,11 +11,13 @@ import (
 	"paddock/internal/frontend/api"
 )
 
-func target(r *http.Request) (path, user string, query url.Values, err error) {
-	if query, err = url.ParseQuery(r.URL.RawQuery); err != nil || !query.Has("path") {
-		return "", "", nil, invalid("give the file's path in the query, percent-encoded")
+// fileQuery parses the query of a request about a file or tree, which must have a path.
+func fileQuery(r *http.Request) (url.Values, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil || !query.Has("path") {
+		return nil, invalid("give the file's path in the query, percent-encoded")
 	}
-	return query.Get("path"), query.Get("user"), query, nil
+	return query, nil
 }
 
 // flag reads a parameter that is false unless it is given.
@@ -28,11 +30,11 @@ func flag(query url.Values, name string) (bool, error) {
 }
 
 func readFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	path, user, query, err := target(r)
+	query, err := fileQuery(r)
 	if err != nil {
 		return err
 	}
-	options := paddock.ReadOptions{User: user}
+	options := paddock.ReadOptions{User: query.Get("user")}
 	if options.Limit, err = strconv.ParseInt(cmp.Or(query.Get("limit"), "0"), 10, 64); err != nil {
 		return invalid("limit must be a number of bytes")
 	}
@@ -42,53 +44,54 @@ func readFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	if options.Scoring, err = flag(query, "scoring"); err != nil {
 		return err
 	}
-	data, err := box.ReadFile(r.Context(), path, options)
+	data, err := box.ReadFile(r.Context(), query.Get("path"), options)
 	if err != nil {
 		return err
 	}
 	return sendBytes(w, octets, data)
 }
 
-// upload reads the rest of the body after a failure. A client that is still
+// upload calls write, and reads the rest of the body even after a failure. A client that is still
 // sending would otherwise see a broken connection in place of the error.
-func upload(w http.ResponseWriter, r *http.Request, write func(path, user string) error) error {
-	path, user, _, err := target(r)
+func upload(w http.ResponseWriter, r *http.Request, write func(query url.Values) error) error {
+	query, err := fileQuery(r)
 	if err == nil {
-		err = write(path, user)
+		err = write(query)
 	}
 	_, _ = io.Copy(io.Discard, r.Body)
 	return sendNothing(w, err)
 }
 
 func writeFile(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	return upload(w, r, func(path, user string) error {
-		scoring, err := flag(r.URL.Query(), "scoring")
+	return upload(w, r, func(query url.Values) error {
+		scoring, err := flag(query, "scoring")
 		if err != nil {
 			return err
 		}
+		path := query.Get("path")
 		content, err := checkedContent(r, box, path)
 		if err != nil {
 			return err
 		}
-		return box.WriteFile(r.Context(), path, content, paddock.WriteOptions{User: user, Scoring: scoring})
+		return box.WriteFile(r.Context(), path, content, paddock.WriteOptions{User: query.Get("user"), Scoring: scoring})
 	})
 }
 
 func writeTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	return upload(w, r, func(path, user string) error {
-		return box.WriteTree(r.Context(), path, r.Body, paddock.TreeOptions{User: user})
+	return upload(w, r, func(query url.Values) error {
+		return box.WriteTree(r.Context(), query.Get("path"), r.Body, paddock.TreeOptions{User: query.Get("user")})
 	})
 }
 
 func readTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	path, user, _, err := target(r)
+	query, err := fileQuery(r)
 	if err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", octets)
-	out := &noticingWriter{Writer: w}
-	err = box.ReadTree(r.Context(), path, out, paddock.TreeOptions{User: user})
-	if err == nil || !out.used {
+	out := &trackingWriter{Writer: w}
+	err = box.ReadTree(r.Context(), query.Get("path"), out, paddock.TreeOptions{User: query.Get("user")})
+	if err == nil || !out.written {
 		return err
 	}
 	// It is too late for a status. A client that reads no trailers must not see a proper end.
@@ -97,16 +100,18 @@ func readTree(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	}
 	_ = http.NewResponseController(w).Flush() // only a chunked response has trailers
 	w.Header().Set(http.TrailerPrefix+api.ErrorTrailer, url.QueryEscape(err.Error()))
+	w.Header().Set(http.TrailerPrefix+api.ErrorKindTrailer, api.ErrorOf(err).Kind)
 	return nil
 }
 
-type noticingWriter struct {
+// A trackingWriter records whether anything has been written.
+type trackingWriter struct {
 	io.Writer
-	used bool
+	written bool
 }
 
-func (w *noticingWriter) Write(p []byte) (int, error) {
-	w.used = true
+func (w *trackingWriter) Write(p []byte) (int, error) {
+	w.written = true
 	return w.Writer.Write(p)
 }
 

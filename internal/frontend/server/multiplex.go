@@ -76,12 +76,7 @@ func (m *multiplexer) serve(ctx context.Context, from io.Reader) {
 			if err != nil {
 				return
 			}
-			ctx, cancel := context.WithCancel(ctx)
-			m.cancels.Store(header.Call, cancel)
-			go func() {
-				defer cancel()
-				m.answer(header.Call, request.WithContext(ctx))
-			}()
+			m.start(ctx, header.Call, request)
 		case frameCancel:
 			if cancel, running := m.cancels.Load(header.Call); running {
 				cancel.(context.CancelFunc)()
@@ -90,6 +85,16 @@ func (m *multiplexer) serve(ctx context.Context, from io.Reader) {
 			return
 		}
 	}
+}
+
+// start answers a request in the background.
+func (m *multiplexer) start(ctx context.Context, call uint32, request *http.Request) {
+	ctx, cancel := context.WithCancel(ctx)
+	m.cancels.Store(call, cancel)
+	go func() {
+		defer cancel()
+		m.answer(call, request.WithContext(ctx))
+	}()
 }
 
 func (m *multiplexer) answer(call uint32, request *http.Request) {

@@ -13,7 +13,8 @@ import (
 // maxProgramSize bounds how much of a file is held in memory to tell whether it is a program.
 const maxProgramSize = 256 << 20
 
-// checkedContent returns the body of a request to write a file, after checking that the box can run it if it is a sample's program.
+// checkedContent returns the body of a request to write a file.
+// If the file is a program among a sample's files, it first checks that the box can run it.
 func checkedContent(r *http.Request, box *paddock.Box, path string) (io.Reader, error) {
 	sampleFile, err := flag(r.URL.Query(), "sample_file")
 	if err != nil || !sampleFile {

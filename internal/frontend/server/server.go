@@ -3,9 +3,7 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"sync"
@@ -21,9 +19,10 @@ type Server struct {
 	http        *http.Server
 	connections connectionLimit
 
-	// accepting ends with Release, and takes unfinished starts with it.
-	accepting  context.Context
-	refuse     context.CancelFunc
+	// accepting ends at Release or Close, which cancels the starts in progress.
+	accepting     context.Context
+	stopAccepting context.CancelFunc
+	// Each start holds opening for reading, so that Release can wait for them all.
 	opening    sync.RWMutex
 	idle       chan struct{}
 	becomeIdle func()
@@ -32,7 +31,7 @@ type Server struct {
 // New returns a server for run.
 func New(run *paddock.Run) *Server {
 	s := &Server{run: run, connections: newConnectionLimit(), idle: make(chan struct{})}
-	s.accepting, s.refuse = context.WithCancel(context.Background())
+	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.becomeIdle = sync.OnceFunc(func() { close(s.idle) })
 	mux := http.NewServeMux()
 	for pattern, handle := range s.routes() {
@@ -45,39 +44,6 @@ func New(run *paddock.Run) *Server {
 	return s
 }
 
-func (s *Server) routes() map[string]handler {
-	const box = " /v1/sandboxes/{id}/boxes/{box}/"
-	return map[string]handler{
-		"GET /metrics":                     s.metrics,
-		"GET /v1/openapi.yaml":             describe,
-		"POST /v1/prepare":                 s.prepare,
-		"POST /v1/verify":                  s.verify,
-		"GET /v1/audit":                    s.audit,
-		"POST /v1/release":                 s.release,
-		"POST /v1/multiplex":               s.multiplex,
-		"GET /v1/sandboxes":                s.list,
-		"POST /v1/sandboxes":               s.open,
-		"GET /v1/sandboxes/{id}":           s.withSandbox(inspect),
-		"DELETE /v1/sandboxes/{id}":        s.remove,
-		"POST /v1/sandboxes/{id}/keep":     s.withSandbox(keep),
-		"GET /v1/sandboxes/{id}/network":   s.network,
-		"POST /v1/sandboxes/{id}/network":  s.setNetwork,
-		"POST /v1/sandboxes/{id}/tools":    s.recordTool,
-		"POST /v1/sandboxes/{id}/snapshot": s.withSnapshots(snapshotter.Snapshot),
-		"POST /v1/sandboxes/{id}/restore":  s.withSnapshots(snapshotter.Restore),
-		"POST" + box + "snapshot":          s.withSnapshots(snapshotter.Snapshot),
-		"POST" + box + "restore":           s.withSnapshots(snapshotter.Restore),
-		"POST" + box + "exec":              s.withBox(exec),
-		"POST" + box + "stream":            s.withBox(stream),
-		"POST" + box + "ports/{port}":      s.withBox(connect),
-		"GET" + box + "file":               s.withBox(readFile),
-		"PUT" + box + "file":               s.withBox(writeFile),
-		"GET" + box + "tree":               s.withBox(readTree),
-		"PUT" + box + "tree":               s.withBox(writeTree),
-		"GET" + box + "logs":               s.withBox(logs),
-	}
-}
-
 // Listen starts serving on a socket at path.
 func (s *Server) Listen(ctx context.Context, path string) error {
 	l, err := api.Listen(ctx, path)
@@ -85,12 +51,13 @@ func (s *Server) Listen(ctx context.Context, path string) error {
 		return err
 	}
 	ready := make(chan struct{})
-	go func() { _ = s.http.Serve(&firstAccept{Listener: s.connections.apply(l), accepting: ready}) }()
+	l = &firstAccept{Listener: s.connections.apply(l), accepting: ready}
+	go func() { _ = s.http.Serve(l) }()
 	<-ready
 	return nil
 }
 
-// firstAccept says when the server has taken a listener, and so will close it.
+// A firstAccept closes accepting when the HTTP server first uses it. From then on, that server's shutdown closes it.
 type firstAccept struct {
 	net.Listener
 	once      sync.Once
@@ -104,7 +71,7 @@ func (l *firstAccept) Accept() (net.Conn, error) {
 
 // Release removes the sandboxes that are not kept, and refuses new ones.
 func (s *Server) Release() error {
-	s.refuse()
+	s.stopAccepting()
 	s.opening.Lock()
 	defer s.opening.Unlock()
 	defer s.checkIdle()
@@ -121,6 +88,7 @@ func (s *Server) Release() error {
 	return errors.Join(errs...)
 }
 
+// checkIdle closes Idle if the server has been released and keeps no sandbox.
 func (s *Server) checkIdle() {
 	for _, sandbox := range s.run.Sandboxes() {
 		if sandbox.Info().Kept {
@@ -137,7 +105,7 @@ func (s *Server) Idle() <-chan struct{} { return s.idle }
 
 // Close removes every sandbox and stops serving.
 func (s *Server) Close() error {
-	s.refuse()
+	s.stopAccepting()
 	err := s.run.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
@@ -145,70 +113,4 @@ func (s *Server) Close() error {
 		s.http.Close()
 	}
 	return err
-}
-
-// A handler either writes a response or returns an error.
-type handler func(http.ResponseWriter, *http.Request) error
-
-func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := h(w, r); err != nil {
-		e := api.ErrorOf(err)
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(e.Status())
-		_ = json.NewEncoder(w).Encode(e)
-	}
-}
-
-func invalid(format string, args ...any) error {
-	return &api.Error{Kind: api.KindInvalid, Message: fmt.Sprintf(format, args...)}
-}
-
-func notFound(format string, args ...any) error {
-	return &api.Error{Kind: api.KindNotFound, Message: fmt.Sprintf(format, args...)}
-}
-
-func describe(w http.ResponseWriter, _ *http.Request) error {
-	return sendBytes(w, "application/yaml", api.OpenAPI)
-}
-
-func (s *Server) metrics(w http.ResponseWriter, r *http.Request) error {
-	s.run.Metrics().ServeHTTP(w, r)
-	return nil
-}
-
-func (s *Server) withSandbox(next func(http.ResponseWriter, *paddock.Sandbox) error) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		sandbox, err := s.sandbox(r)
-		if err != nil {
-			return err
-		}
-		return next(w, sandbox)
-	}
-}
-
-func (s *Server) withBox(next func(http.ResponseWriter, *http.Request, *paddock.Box) error) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		box, err := s.box(r)
-		if err != nil {
-			return err
-		}
-		return next(w, r, box)
-	}
-}
-
-func (s *Server) box(r *http.Request) (*paddock.Box, error) {
-	sandbox, err := s.sandbox(r)
-	if err != nil {
-		return nil, err
-	} else if box := sandbox.Box(r.PathValue("box")); box != nil {
-		return box, nil
-	}
-	return nil, notFound("sandbox %s has no box %q", sandbox.ID(), r.PathValue("box"))
-}
-
-func (s *Server) sandbox(r *http.Request) (*paddock.Sandbox, error) {
-	if sandbox := s.run.Sandbox(r.PathValue("id")); sandbox != nil {
-		return sandbox, nil
-	}
-	return nil, notFound("there is no sandbox %q; it may have been removed", r.PathValue("id"))
 }

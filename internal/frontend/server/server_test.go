@@ -18,12 +18,14 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
+	"github.com/getkin/kin-openapi/routers"
 	"github.com/getkin/kin-openapi/routers/legacy"
 
 	"paddock"
 	"paddock/backend"
 	"paddock/backend/embedded"
 	"paddock/internal/frontend/api"
+	"paddock/internal/testing/tier"
 )
 
 func must(t *testing.T, err error) {
@@ -41,6 +43,7 @@ func description(t *testing.T) *openapi3.T {
 }
 
 func TestEveryRouteIsDescribed(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	var described []string
 	for path, item := range description(t).Paths.Map() {
 		for method := range item.Operations() {
@@ -53,54 +56,95 @@ func TestEveryRouteIsDescribed(t *testing.T) {
 	}
 }
 
-func TestResponsesFollowTheDescription(t *testing.T) {
+// hostImage is a request for a sandbox whose image needs no download.
+const hostImage = `{"image": "localhost/paddock-host", "backend": "embedded"}`
+
+// A checkedClient calls a server of its own, and checks each response against the description.
+type checkedClient struct {
+	t      *testing.T
+	server *Server
+	socket string
+	http   http.Client
+	router routers.Router
+}
+
+func newCheckedClient(t *testing.T) *checkedClient {
 	dir := t.TempDir()
 	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{embedded.New(embedded.Options{CacheDir: dir})}, StateDir: dir})
 	must(t, err)
-	s, socket := New(run), filepath.Join(dir, "s")
-	defer s.Close()
-	must(t, s.Listen(t.Context(), socket))
-	if info, err := os.Stat(socket); err != nil || info.Mode().Perm() != 0o600 {
-		t.Errorf("the socket is open to others: %v, %v", info.Mode(), err)
-	}
-	router, err := legacy.NewRouter(description(t))
+	c := &checkedClient{t: t, server: New(run), socket: filepath.Join(dir, "s")}
+	t.Cleanup(func() { c.server.Close() })
+	must(t, c.server.Listen(t.Context(), c.socket))
+	c.router, err = legacy.NewRouter(description(t))
 	must(t, err)
-	client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", socket)
-	}}}
-	call := func(method, path, body string, status int, holds string) []byte {
-		t.Helper()
-		request, err := http.NewRequest(method, "http://paddock"+path, strings.NewReader(body))
-		must(t, err)
-		response, err := client.Do(request)
-		must(t, err)
-		defer response.Body.Close()
-		got, err := io.ReadAll(response.Body)
-		must(t, err)
-		if response.StatusCode != status || !bytes.Contains(got, []byte(holds)) {
-			t.Fatalf("%s %s: %d %s; want %d and %q", method, path, response.StatusCode, got, status, holds)
-		}
-		route, parameters, err := router.FindRoute(request)
-		must(t, err)
-		must(t, openapi3filter.ValidateResponse(t.Context(), &openapi3filter.ResponseValidationInput{
-			RequestValidationInput: &openapi3filter.RequestValidationInput{Request: request, Route: route, PathParams: parameters},
-			Status:                 status, Header: response.Header, Body: io.NopCloser(bytes.NewReader(got)),
-			Options: &openapi3filter.Options{IncludeResponseStatus: true},
-		}))
-		return got
+	c.http.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", c.socket)
+	}}
+	return c
+}
+
+// call sends a request, and returns the response's body if it has this status and contains this text.
+func (c *checkedClient) call(method, path, body string, status int, contains string) []byte {
+	t := c.t
+	t.Helper()
+	request, err := http.NewRequest(method, "http://paddock"+path, strings.NewReader(body))
+	must(t, err)
+	response, err := c.http.Do(request)
+	must(t, err)
+	defer response.Body.Close()
+	got, err := io.ReadAll(response.Body)
+	must(t, err)
+	if response.StatusCode != status || !bytes.Contains(got, []byte(contains)) {
+		t.Fatalf("%s %s: %d %s; want %d and %q", method, path, response.StatusCode, got, status, contains)
+	}
+	route, parameters, err := c.router.FindRoute(request)
+	must(t, err)
+	must(t, openapi3filter.ValidateResponse(t.Context(), &openapi3filter.ResponseValidationInput{
+		RequestValidationInput: &openapi3filter.RequestValidationInput{Request: request, Route: route, PathParams: parameters},
+		Status:                 status,
+		Header:                 response.Header,
+		Body:                   io.NopCloser(bytes.NewReader(got)),
+		Options:                &openapi3filter.Options{IncludeResponseStatus: true},
+	}))
+	return got
+}
+
+// open starts a sandbox, whose description must contain this text.
+func (c *checkedClient) open(request, contains string) paddock.Info {
+	c.t.Helper()
+	var info paddock.Info
+	must(c.t, json.Unmarshal(c.call("POST", "/v1/sandboxes", request, 200, contains), &info))
+	return info
+}
+
+// The probes aim at the machine's own addresses, so this runs only in the lab.
+func TestResponsesToAVerificationFollowTheDescription(t *testing.T) {
+	tier.Declare(t, tier.Lab)
+	if os.Getenv("PADDOCK_LAB_IMAGE") == "" {
+		t.Skip("this needs the lab; use lab/run")
+	}
+	newCheckedClient(t).call("POST", "/v1/verify", hostImage, 200, `"verified":"T0.H1.N2"`)
+}
+
+func TestResponsesFollowTheDescription(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	c := newCheckedClient(t)
+	call := c.call
+	socket, err := os.Stat(c.socket)
+	must(t, err)
+	if socket.Mode().Perm() != 0o600 {
+		t.Errorf("the socket is open to others: %v", socket.Mode())
 	}
 
-	const host = `{"image": "localhost/paddock-host", "backend": "embedded"}`
-	call("POST", "/v1/prepare", host, 200, "{}")
+	call("POST", "/v1/prepare", hostImage, 200, "{}")
 	call("POST", "/v1/sandboxes", `{"imag": "x"}`, 400, "imag")
 	call("POST", "/v1/sandboxes", `{"file": "relative.yaml"}`, 400, "dir")
 	call("POST", "/v1/sandboxes", `{"file": "/missing.yaml"}`, 400, `"spec"`)
 	call("POST", "/v1/sandboxes", `{"proxmox": "{}", "image": "x"}`, 400, "exactly one")
 	call("POST", "/v1/prepare", `{"proxmox": "vms_config: []", "dir": "/"}`, 400, "proxmox config:1: vms_config: no VM")
 	call("POST", "/v1/prepare", `{"proxmox": "{}", "dir": "/", "backend": "embedded"}`, 400, "only the proxmox backend")
-	var kept, other paddock.Info
-	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", host, 200, "T0.H1.N2"), &kept))
-	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", host, 200, "T0.H1.N2"), &other))
+	kept := c.open(hostImage, "T0.H1.N2")
+	other := c.open(hostImage, "T0.H1.N2")
 
 	box := api.BoxPath(kept.ID, "default")
 	call("PUT", box+"/file?path=/tmp/%ff", "\x00\xfe raw", 204, "")
@@ -120,20 +164,15 @@ func TestResponsesFollowTheDescription(t *testing.T) {
 		call("POST", api.SandboxPath("other")+action+"?name=first", "", 404, "no sandbox")
 	}
 
-	var limited paddock.Info
-	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", `{"image": "localhost/paddock-host", "tools": ["look"]}`, 200, `"tools":["look"]`), &limited))
+	limited := c.open(`{"image": "localhost/paddock-host", "tools": ["look"]}`, `"tools":["look"]`)
 	call("POST", api.BoxPath(limited.ID, "default")+"/exec", `{"args": ["true"]}`, 403, `"forbidden"`)
 	call("POST", api.BoxPath(limited.ID, "default")+"/exec", `{"args": ["true"], "trusted": true}`, 200, `"exit_code":0`)
 	call("POST", api.SandboxPath(limited.ID)+"/tools", `{"name": "bash", "verdict": "rejected"}`, 204, "")
 	call("POST", api.SandboxPath(limited.ID)+"/tools", `{"name": "bash", "verdict": "outside"}`, 400, "provider")
 	call("GET", "/v1/audit", "", 200, ".jsonl")
 	call("POST", "/v1/verify", `{"image": "localhost/paddock-host", "profile": "H3"}`, 400, "no more than H1")
-	if os.Getenv("PADDOCK_LAB_IMAGE") != "" { // the probes aim at this machine's own addresses
-		call("POST", "/v1/verify", host, 200, `"verified":"T0.H1.N2"`)
-	}
 
-	var gated paddock.Info
-	must(t, json.Unmarshal(call("POST", "/v1/sandboxes", `{"image": "localhost/paddock-host", "allow": []}`, 200, `"gated":true`), &gated))
+	gated := c.open(`{"image": "localhost/paddock-host", "allow": []}`, `"gated":true`)
 	network := api.SandboxPath(gated.ID) + "/network"
 	call("POST", network, `{"allow": ["Allowed.test"]}`, 200, `"default":["allowed.test"]`)
 	call("POST", api.BoxPath(gated.ID, "default")+"/exec", `{"args": ["getent", "hosts", "other.test"]}`, 200, `"exit_code":2`)
@@ -143,13 +182,13 @@ func TestResponsesFollowTheDescription(t *testing.T) {
 	call("POST", api.SandboxPath(kept.ID)+"/keep", "", 200, `"kept":true`)
 	call("POST", "/v1/release", "", 200, kept.ID)
 	call("GET", api.SandboxPath(other.ID), "", 404, "not_found")
-	call("POST", "/v1/sandboxes", host, 400, "released")
+	call("POST", "/v1/sandboxes", hostImage, 400, "released")
 	select {
-	case <-s.Idle():
+	case <-c.server.Idle():
 		t.Error("idle while it keeps a sandbox")
 	default:
 	}
 	call("DELETE", api.SandboxPath(kept.ID), "", 204, "")
 	call("GET", "/v1/sandboxes", "", 200, "[]")
-	<-s.Idle()
+	<-c.server.Idle()
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func stream(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	c, err := command(w, r)
+	c, err := decodeCommand(w, r)
 	if err != nil {
 		return err
 	}
@@ -51,23 +51,16 @@ func upgrade(w http.ResponseWriter, r *http.Request, c *paddock.Command, run fun
 	defer cancel()
 	frames := &api.Frames{Reader: buffered, Writer: conn}
 	in := &input{ctx: ctx, frames: frames, chunks: make(chan []byte, 1)}
-	sizes, signals := make(chan paddock.TerminalSize, 16), make(chan syscall.Signal, 16)
-	c.Stdin, c.Stdout, c.Stderr, c.Resize, c.Signals = in, frames.Stream(api.FrameStdout), frames.Stream(api.FrameStderr), sizes, signals
+	sizes := make(chan paddock.TerminalSize, 16)
+	signals := make(chan syscall.Signal, 16)
+	c.Stdin = in
+	c.Stdout = frames.Stream(api.FrameStdout)
+	c.Stderr = frames.Stream(api.FrameStderr)
+	c.Resize = sizes
+	c.Signals = signals
 	go func() {
 		defer cancel()
-		for {
-			kind, data, err := frames.Receive()
-			switch {
-			case err != nil:
-				return
-			case kind == api.FrameStdin:
-				pass(ctx, in.chunks, data)
-			case kind == api.FrameResize:
-				passJSON(ctx, sizes, data)
-			case kind == api.FrameSignal:
-				passJSON(ctx, signals, data)
-			}
-		}
+		receiveFrames(ctx, frames, in.chunks, sizes, signals)
 	}()
 	if result, err := run(ctx); err != nil {
 		_ = frames.SendJSON(api.FrameError, api.ErrorOf(err))
@@ -75,6 +68,26 @@ func upgrade(w http.ResponseWriter, r *http.Request, c *paddock.Command, run fun
 		_ = frames.SendJSON(api.FrameResult, api.ExecResult{ExitCode: result.ExitCode})
 	}
 	return nil
+}
+
+// receiveFrames passes each of the client's frames to the channel for its type, until the connection ends.
+func receiveFrames(
+	ctx context.Context, frames *api.Frames, stdin chan<- []byte, sizes chan<- paddock.TerminalSize, signals chan<- syscall.Signal,
+) {
+	for {
+		kind, data, err := frames.Receive()
+		if err != nil {
+			return
+		}
+		switch kind {
+		case api.FrameStdin:
+			pass(ctx, stdin, data)
+		case api.FrameResize:
+			passJSON(ctx, sizes, data)
+		case api.FrameSignal:
+			passJSON(ctx, signals, data)
+		}
+	}
 }
 
 func pass[T any](ctx context.Context, to chan<- T, value T) {
@@ -91,7 +104,7 @@ func passJSON[T any](ctx context.Context, to chan<- T, data []byte) {
 	}
 }
 
-// input reads the client's frames, and asks for each next one.
+// An input is a command's standard input. It acknowledges each frame, which asks the client for the next.
 type input struct {
 	ctx    context.Context
 	frames *api.Frames
