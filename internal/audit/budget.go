@@ -11,9 +11,9 @@ const (
 // The sizes of lines.
 const (
 	maxLine     = 1 << 20
-	maxActivity = 64 << 10 // of one that a box can cause
+	maxActivity = 64 << 10 // the longest that a box can cause
 	minLine     = 1 << 10  // the least that a line is shortened to
-	maxClose    = 2 << 10  // in a log that is full
+	maxClose    = 2 << 10  // the longest KindClose in a log that is full
 	// closingRoom is set aside for each open sandbox's close and last counts, and for the run's.
 	closingRoom = 4 << 10
 )
@@ -29,13 +29,13 @@ const (
 	denials
 	faults
 	others // no box can cause many of these, so only the log's limit bounds them
-	shares
+	shares // the number of shares
 )
 
 var shareNames = [shares]string{"commands", "connections", "lookups", "denials", "faults", "others"}
 
-// parts is into how many the free room is divided to give one share.
-const parts = 64
+// shareDivisor says how large a share is: the log's free room divided by this number.
+const shareDivisor = 64
 
 func shareOf(r *Record) share {
 	switch r.Kind {
@@ -57,17 +57,17 @@ func shareOf(r *Record) share {
 	return others
 }
 
-// concludes reports whether r says how something ended whose start is on record.
-func (r *Record) concludes() bool {
+// isCompletion reports whether r ends a command or a transfer whose start is on record.
+func (r *Record) isCompletion() bool {
 	return r.Exit != nil && r.Exit.Exec != 0 || r.File != nil && r.File.Transfer != 0
 }
 
-// An account is what a sandbox has done with a share.
+// An account is one sandbox's use of one share.
 type account struct {
 	used  int64
 	spent bool // a record did not fit, so no later one will
-	// omitted counts the records left out, and told those of them that the log has counted.
-	omitted, told int64
+	// omitted counts the records left out, and reported those of them that a KindOmitted has counted.
+	omitted, reported int64
 }
 
 // A budget divides a log's limit.
@@ -77,7 +77,7 @@ type budget struct {
 	accounts map[string]*[shares]account
 }
 
-// owner returns whose accounts a record about a sandbox goes on.
+// owner returns the key of the accounts that a sandbox's records are charged to. If it has none, they are the run's.
 func (b *budget) owner(sandbox string) string {
 	if b.accounts[sandbox] == nil {
 		return ""
@@ -93,23 +93,23 @@ func (b *budget) room(r *Record, size int64) int64 {
 	switch {
 	case r.Kind == KindClose && b.owner(r.Sandbox) != "":
 		return max(free, maxClose)
-	case r.Kind == KindStart, r.Kind == KindRefused, r.concludes():
+	case r.Kind == KindStart, r.Kind == KindRefused, r.isCompletion():
 		return free - b.limit/8
 	case which == others:
 		return free
 	case a.spent:
 		return 0
 	case which == faults:
-		return free/parts - a.used
+		return free/shareDivisor - a.used
 	}
-	return (free-b.limit/4)/parts - a.used
+	return (free-b.limit/4)/shareDivisor - a.used
 }
 
 // lineSize is what to shorten r's line to. As a share runs out its lines get
 // shorter, so that it takes many records to spend it, and not a few long ones.
 func lineSize(r *Record, room int64) int {
 	switch {
-	case r.concludes():
+	case r.isCompletion():
 		return minLine
 	case shareOf(r) == others:
 		return int(min(max(room, minLine), maxLine))

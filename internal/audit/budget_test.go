@@ -65,7 +65,9 @@ func TestTheLimitHoldsAndEveryRecordIsCounted(t *testing.T) {
 				for range each {
 					all = append(all, command("", strings.Repeat("x", 300)))
 				}
-				all = append(all, Record{Kind: KindFault}, Record{Kind: KindVerify, Verify: new(Verification)}, Record{Kind: KindClose, Close: new(Close)})
+				all = append(all, Record{Kind: KindFault})
+				all = append(all, Record{Kind: KindVerify, Verify: new(Verification)})
+				all = append(all, Record{Kind: KindClose, Close: new(Close)})
 				for _, r := range all {
 					r.Sandbox = id
 					if _, err := w.Append(r); err != nil {

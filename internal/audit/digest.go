@@ -8,46 +8,61 @@ import (
 	"paddock/spec"
 )
 
-// Digest identifies a spec by what it says, wherever in a file it says it. A
-// digest lets a guess be checked, so it covers that a secret is there, and not its value.
+// Digest identifies a spec by its content, whatever file and lines that came from. A digest would let
+// a guess at a secret be checked, so it covers the presence of a secret and not its value.
+//
+// It is empty for a spec that JSON cannot hold, such as one with NaN, which no backend would start.
 func Digest(s *spec.Spec) string {
 	bare := *s
-	bare.Origin, bare.Cluster.Needed, bare.Cluster.Ignored = spec.Origin{}, nil, nil
-	bare.Cluster.Labels, bare.Cluster.Annotations = nil, nil // they name the sample
-	var tree any
-	data, err := json.Marshal(&bare)
-	if err == nil {
-		decoder := json.NewDecoder(bytes.NewReader(data))
-		decoder.UseNumber()
-		err = decoder.Decode(&tree)
-	}
-	if err == nil {
-		data, err = json.Marshal(canonical(tree, "", false))
-	}
+	bare.Origin = spec.Origin{}
+	bare.Cluster.Needed = nil
+	bare.Cluster.Ignored = nil
+	// Labels and annotations name the sample.
+	bare.Cluster.Labels = nil
+	bare.Cluster.Annotations = nil
+	tree, err := jsonTree(&bare)
 	if err != nil {
-		return "" // a number such as NaN, which no backend would start
+		return ""
+	}
+	data, err := json.Marshal(canonical(tree, "", false))
+	if err != nil {
+		return ""
 	}
 	return "sha256:" + hash(data)
 }
 
+// jsonTree returns value as the maps, lists and scalars of its JSON form.
+func jsonTree(value any) (tree any, err error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	err = decoder.Decode(&tree)
+	return tree, err
+}
+
 var (
-	// secrets matches the paths at and below which values are left out.
-	secrets = regexp.MustCompile(`^/Boxes/(Env|Labels|Build/Args|Build/Labels|Files/Content)$|^/Cluster/(Values$|Pods/.*/(env|httpHeaders)/value$)`)
-	// foreign matches those of Kubernetes, which has defaults of its own, so that false and 0 say something.
-	foreign = regexp.MustCompile(`^/Cluster/(Values|Pods/[^/]+/(Spec|Container))`)
-	// secretive matches the text of a Kubernetes object that may hold such values.
-	secretive = regexp.MustCompile(`(?i)secret|configmap|\benv\b`)
+	// secretPaths matches the paths at and below which values are left out.
+	secretPaths = regexp.MustCompile(
+		`^/Boxes/(Env|Labels|Build/Args|Build/Labels|Files/Content)$|^/Cluster/(Values$|Pods/.*/(env|httpHeaders)/value$)`)
+	// kubernetesPaths matches the paths of Kubernetes's own fields. It has its own defaults, so false and 0 count there.
+	kubernetesPaths = regexp.MustCompile(`^/Cluster/(Values|Pods/[^/]+/(Spec|Container))`)
+	// mayHoldSecrets matches the text of a Kubernetes object that may hold secret values.
+	mayHoldSecrets = regexp.MustCompile(`(?i)secret|configmap|\benv\b`)
 )
 
 // canonical masks secrets. It also drops the fields that are not set, so that a
 // field that a later release adds to a spec leaves its digest as it was.
 func canonical(value any, path string, secret bool) any {
-	secret = secret || secrets.MatchString(path)
+	secret = secret || secretPaths.MatchString(path)
 	switch v := value.(type) {
 	case map[string]any:
-		terse := !foreign.MatchString(path)
+		dropZeros := !kubernetesPaths.MatchString(path)
 		for key, below := range v {
-			if v[key] = canonical(below, path+"/"+key, secret); v[key] == nil || terse && unset(v[key]) {
+			v[key] = canonical(below, path+"/"+key, secret)
+			if v[key] == nil || dropZeros && isZero(v[key]) {
 				delete(v, key)
 			}
 		}
@@ -59,7 +74,7 @@ func canonical(value any, path string, secret bool) any {
 			v[i] = canonical(v[i], path, secret)
 		}
 	case string:
-		if secret || path == "/Cluster/Resources" && secretive.MatchString(v) {
+		if secret || path == "/Cluster/Resources" && mayHoldSecrets.MatchString(v) {
 			return "*"
 		}
 	case json.Number:
@@ -70,4 +85,4 @@ func canonical(value any, path string, secret bool) any {
 	return value
 }
 
-func unset(value any) bool { return value == false || value == "" || value == json.Number("0") }
+func isZero(value any) bool { return value == false || value == "" || value == json.Number("0") }

@@ -10,14 +10,19 @@ func TestDigest(t *testing.T) {
 	with := func(secret string, change func(*spec.Spec, *spec.Box)) string {
 		s := spec.ForImage("tools:1")
 		b := &s.Boxes[0]
-		b.Env, b.Files = map[string]string{"TOKEN": secret}, []spec.File{{Path: "/run/secret", Content: []byte(secret)}}
-		b.Build, b.Labels = &spec.Build{Args: map[string]string{"TOKEN": secret}}, map[string]string{"note": secret}
+		b.Env = map[string]string{"TOKEN": secret}
+		b.Files = []spec.File{{Path: "/run/secret", Content: []byte(secret)}}
+		b.Build = &spec.Build{Args: map[string]string{"TOKEN": secret}}
+		b.Labels = map[string]string{"note": secret}
+		container := map[string]any{"env": []any{map[string]any{"name": "A", "value": secret}}}
 		s.Cluster = spec.Cluster{
-			Values: map[string]any{"db": map[string]any{"password": secret, "pin": len(secret)}}, Labels: map[string]string{secret: secret},
+			Values:    map[string]any{"db": map[string]any{"password": secret, "pin": len(secret)}},
+			Labels:    map[string]string{secret: secret},
 			Resources: []string{"kind: Secret\nstringData: {a: " + secret + "}"},
-			Pods:      map[string]spec.Pod{"default": {Container: map[string]any{"env": []any{map[string]any{"name": "A", "value": secret}}}}},
+			Pods:      map[string]spec.Pod{"default": {Container: container}},
 		}
-		if s.Origin.File = secret; change != nil {
+		s.Origin.File = secret
+		if change != nil {
 			change(s, b)
 		}
 		return Digest(s)

@@ -18,7 +18,7 @@ import (
 // unchained is how a record starts before it has a place in a log.
 const unchained = `{"v":0,"seq":0,"prev":"",`
 
-// chainSize is the most that a place in a log adds to a body.
+// chainSize is the most bytes that the chain's fields and the newline add to an encoded record.
 const chainSize = len(unchained) + 20 + 2*sha256.Size + 1
 
 func hash(data []byte) string {
@@ -29,7 +29,10 @@ func hash(data []byte) string {
 // encode returns what follows the chain's fields in r's line. It shortens the
 // longest texts and lists until the line is at most size bytes, or they are stubs.
 func encode(r Record, size int) ([]byte, error) {
-	r.Version, r.Sequence, r.Previous, r.Altered = 0, 0, "", nil
+	r.Version = 0
+	r.Sequence = 0
+	r.Previous = ""
+	r.Altered = nil
 	body, err := marshal(&r)
 	// This escape is what package json makes of a byte that is not UTF-8.
 	fits := len(body)+chainSize <= size && !bytes.Contains(body, []byte(`\ufffd`))
@@ -53,12 +56,13 @@ func marshal(r *Record) ([]byte, error) {
 	return termsafe.JSON(out.Bytes()[len(unchained) : out.Len()-1]), nil
 }
 
-// A clipper copies values, keeping so many bytes of each text and items of each list.
+// A clipper copies values. It keeps at most text bytes of each string and items of each list, and lists what it altered.
 type clipper struct {
 	text, items int
 	altered     []Alteration
 }
 
+// copy returns a clipped copy of v, whose path in the record is field.
 func (c *clipper) copy(v reflect.Value, field string) reflect.Value {
 	out := reflect.New(v.Type()).Elem()
 	out.Set(v)
@@ -93,6 +97,7 @@ func (c *clipper) copy(v reflect.Value, field string) reflect.Value {
 	return out
 }
 
+// count returns how many items of a list or map to keep.
 func (c *clipper) count(list reflect.Value, field string) int {
 	if list.Len() <= c.items {
 		return list.Len()
@@ -107,16 +112,18 @@ func (c *clipper) count(list reflect.Value, field string) int {
 
 func (c *clipper) clip(text, field string) string {
 	change := Alteration{Field: field}
-	// Cutting less than this would not pay for saying so.
+	// A smaller cut would save less than the hash in its Alteration takes.
 	if len(text) > c.text+2*sha256.Size {
-		change.Length, change.SHA256 = len(text), hash([]byte(text))
+		change.Length = len(text)
+		change.SHA256 = hash([]byte(text))
 		end := c.text
 		for end > c.text-utf8.UTFMax && !utf8.RuneStart(text[end]) {
 			end--
 		}
 		text = text[:end]
 	}
-	if change.Escaped = !utf8.ValidString(text); change.Escaped {
+	if !utf8.ValidString(text) {
+		change.Escaped = true
 		text = escape(text)
 	}
 	if change.Escaped || change.Length > 0 {
@@ -125,6 +132,7 @@ func (c *clipper) clip(text, field string) string {
 	return text
 }
 
+// escape writes each backslash, and each byte that is not UTF-8, as \xNN.
 func escape(text string) string {
 	var out []byte
 	for len(text) > 0 {

@@ -21,10 +21,11 @@ type file struct {
 	lock     *flock.Flock
 	size     int64
 	sequence uint64
-	head     string
-	ragged   bool // part of a line lies beyond size
-	line     []byte
-	named    sync.Once
+	head     string // the hash of the last line
+	// hasPartialLine says that a failed write left bytes beyond size.
+	hasPartialLine bool
+	line           []byte // a buffer for append
+	syncDir        sync.Once
 }
 
 // createFile gives the file its name only once it is locked and has a first line.
@@ -42,22 +43,25 @@ func createFile(path string, first []byte) (*file, error) {
 		err = os.Rename(pending, path)
 	}
 	if err != nil {
-		return nil, errors.Join(err, f.close(), os.Remove(pending))
+		closeErr := f.close()
+		removeErr := os.Remove(pending)
+		return nil, errors.Join(err, closeErr, removeErr)
 	}
 	return f, nil
 }
 
 // append adds a whole line or nothing.
 func (f *file) append(body []byte) error {
-	if f.ragged {
+	if f.hasPartialLine {
 		if err := f.Truncate(f.size); err != nil {
 			return err
 		}
-		f.ragged = false
+		f.hasPartialLine = false
 	}
 	f.line = fmt.Appendf(f.line[:0], "{\"v\":%d,\"seq\":%d,\"prev\":\"%s\",%s\n", Version, f.sequence+1, f.head, body)
 	if _, err := f.Write(f.line); err != nil {
-		f.ragged = f.Truncate(f.size) != nil
+		truncateErr := f.Truncate(f.size)
+		f.hasPartialLine = truncateErr != nil
 		return err
 	}
 	f.size += int64(len(f.line))
@@ -66,15 +70,15 @@ func (f *file) append(body []byte) error {
 	return nil
 }
 
-// keep makes sure that what was written will be found at path after a power cut.
-func (f *file) keep(path string) error {
+// sync makes sure that what was written will be found at path after a power cut.
+func (f *file) sync(path string) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	f.named.Do(func() {
-		// Not every file system can sync a folder.
+	f.syncDir.Do(func() {
 		if dir, err := os.Open(filepath.Dir(path)); err == nil {
-			_, _ = dir.Sync(), dir.Close()
+			_ = dir.Sync() // not every file system can sync a directory
+			dir.Close()
 		}
 	})
 	ours, err := f.Stat()
@@ -87,7 +91,11 @@ func (f *file) keep(path string) error {
 	return nil
 }
 
-func (f *file) close() error { return errors.Join(f.Close(), f.lock.Unlock()) }
+func (f *file) close() error {
+	closeErr := f.Close()
+	unlockErr := f.lock.Unlock()
+	return errors.Join(closeErr, unlockErr)
+}
 
 // Live reports whether a run is still writing the log at path.
 func Live(path string) bool {

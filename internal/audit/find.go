@@ -18,12 +18,12 @@ import (
 
 const suffix = ".jsonl"
 
-// Dir returns the folder for logs: $PADDOCK_AUDIT_DIR, or else one in stateDir.
+// Dir returns the directory for logs: $PADDOCK_AUDIT_DIR, or else one in stateDir.
 func Dir(stateDir string) string {
 	return cmp.Or(os.Getenv("PADDOCK_AUDIT_DIR"), filepath.Join(stateDir, "audit-v1"))
 }
 
-// An Entry is a log in a folder.
+// An Entry is a log in a directory.
 type Entry struct {
 	Run     string    `json:"run"`
 	Path    string    `json:"path"`
@@ -31,7 +31,7 @@ type Entry struct {
 	Written time.Time `json:"written"`
 }
 
-// State is "live", "ended", or "crashed" for a log that has neither a writer nor an end.
+// State is "live", "ended", "unreadable", or "crashed" for a log that has neither a writer nor an end.
 func (e Entry) State() string {
 	const end = `,"kind":"end"}` + "\n"
 	if Live(e.Path) {
@@ -74,9 +74,11 @@ func Find(stateDir, name string) (path string, err error) {
 
 // Locate is Find, and also returns the sandbox's id if name stands for one.
 func Locate(stateDir, name string) (path, sandbox string, err error) {
-	if info, err := os.Stat(name); err == nil && !info.IsDir() {
+	info, err := os.Stat(name)
+	if err == nil && !info.IsDir() {
 		return name, "", nil
-	} else if strings.ContainsAny(name, "/.") {
+	}
+	if strings.ContainsAny(name, "/.") { // no id has these, so it is a path
 		return "", "", cmp.Or(err, fmt.Errorf("%s is a folder; name a log in it", name))
 	}
 	dir := Dir(stateDir)
@@ -88,15 +90,18 @@ func Locate(stateDir, name string) (path, sandbox string, err error) {
 	for _, log := range logs {
 		if name == log.Run {
 			return log.Path, "", nil
-		} else if name != "" && strings.HasPrefix(log.Run, name) {
+		}
+		if name != "" && strings.HasPrefix(log.Run, name) {
 			paths[log.Run] = log.Path
 		}
 	}
 	for _, log := range logs {
-		enough := false
+		enough := false // whether the match is one that no other could make ambiguous
 		err := sandboxesIn(log.Path, func(id string) bool {
 			if strings.HasPrefix(id, name) {
-				paths[id], sandbox, enough = log.Path, id, id == name || name == ""
+				paths[id] = log.Path
+				sandbox = id
+				enough = id == name || name == ""
 			}
 			return !enough
 		})
@@ -122,7 +127,8 @@ func Locate(stateDir, name string) (path, sandbox string, err error) {
 	return "", "", fmt.Errorf("%q is no file, and no run or sandbox in %s; \"paddock audit --list\" shows the runs", name, dir)
 }
 
-var opening = regexp.MustCompile(`^\{[^{]*"kind":"(?:start|open)","sandbox":"([^"]+)"`)
+// startOrOpen matches the beginning of a KindStart or KindOpen, and captures its sandbox.
+var startOrOpen = regexp.MustCompile(`^\{[^{]*"kind":"(?:start|open)","sandbox":"([^"]+)"`)
 
 // sandboxesIn skims a log for its sandboxes, without checking it.
 func sandboxesIn(path string, yield func(id string) bool) error {
@@ -135,7 +141,8 @@ func sandboxesIn(path string, yield func(id string) bool) error {
 		start := lines.Bytes()[:min(len(lines.Bytes()), 256)]
 		if !bytes.Contains(start, []byte(`"start"`)) && !bytes.Contains(start, []byte(`"open"`)) {
 			continue
-		} else if m := opening.FindSubmatch(start); m != nil && !yield(string(m[1])) {
+		}
+		if m := startOrOpen.FindSubmatch(start); m != nil && !yield(string(m[1])) {
 			break
 		}
 	}

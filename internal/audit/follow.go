@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"paddock/internal/util/retry"
 )
 
 const followInterval = 200 * time.Millisecond
@@ -32,19 +34,21 @@ func (f *follower) Read(p []byte) (int, error) {
 		if n == 0 && !live || err != nil && !errors.Is(err, io.EOF) {
 			return 0, err
 		}
-		// A writer takes back a line that it cannot finish.
+		// A live writer takes back a line that it cannot finish, so only whole lines are passed on,
+		// unless one line fills the buffer.
 		if whole := bytes.LastIndexByte(f.buffer[:n], '\n') + 1; live && (whole > 0 || n < len(f.buffer)) {
 			n = whole
 		}
-		if f.unread, f.offset = f.buffer[:n], f.offset+int64(n); n > 0 {
+		f.unread = f.buffer[:n]
+		f.offset += int64(n)
+		if n > 0 {
 			break
-		} else if err := f.waiting(); err != nil {
+		}
+		if err := f.waiting(); err != nil {
 			return 0, err
 		}
-		select {
-		case <-f.ctx.Done():
-			return 0, context.Cause(f.ctx)
-		case <-time.After(followInterval):
+		if err := retry.Sleep(f.ctx, followInterval); err != nil {
+			return 0, err
 		}
 	}
 	n := copy(p, f.unread)

@@ -27,14 +27,17 @@ func ParseHead(text string) (Head, error) {
 
 // Verify checks a log as Read does, and that it has each of the heads.
 func Verify(r io.Reader, heads ...Head) (Chain, error) {
-	hashes, furthest := map[uint64][]string{}, uint64(0)
+	hashes := map[uint64][]string{}
+	var furthest uint64
 	for _, h := range heads {
-		hashes[h.Sequence], furthest = append(hashes[h.Sequence], h.Hash), max(furthest, h.Sequence)
+		hashes[h.Sequence] = append(hashes[h.Sequence], h.Hash)
+		furthest = max(furthest, h.Sequence)
 	}
 	c, err := Read(r, func(r *Record) error {
 		for _, want := range hashes[r.Sequence] {
 			if r.Hash != want {
-				return &BrokenError{r.Sequence, "it does not have the head's hash, so the log was rewritten at or before it, or the head is another log's"}
+				const problem = "it does not have the head's hash, so the log was rewritten at or before it, or the head is another log's"
+				return &BrokenError{r.Sequence, problem}
 			}
 		}
 		return nil

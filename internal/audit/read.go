@@ -12,7 +12,7 @@ import (
 // A Chain describes the records that were read and found to be in order.
 type Chain struct {
 	Records uint64
-	// Head is the Hash of the last. Nothing in the log vouches for that record.
+	// Head is the Hash of the last record. Nothing in the log vouches for that record.
 	Head string
 	// Ended says that the log has its KindEnd.
 	Ended bool
@@ -43,9 +43,12 @@ func Read(r io.Reader, each func(*Record) error) (Chain, error) {
 		line, whole := bytes.CutSuffix(lines.Bytes(), []byte("\n"))
 		if !whole && lines.Err() != nil {
 			break
-		} else if c.Ended {
+		}
+		if c.Ended {
 			return c, &BrokenError{c.Records + 1, "something was added after the end"}
-		} else if c.Torn = !whole; c.Torn {
+		}
+		if !whole {
+			c.Torn = true
 			break
 		}
 		record, err := c.next(line)
@@ -58,7 +61,8 @@ func Read(r io.Reader, each func(*Record) error) (Chain, error) {
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
 		return c, &BrokenError{c.Records + 1, "it is longer than any record"}
-	} else if lines.Err() == nil && c.Records == 0 {
+	}
+	if lines.Err() == nil && c.Records == 0 {
 		return c, &BrokenError{1, "there is no record, so this is not an audit log, or it was emptied"}
 	}
 	return c, lines.Err()
@@ -71,7 +75,8 @@ func scan(r io.Reader) *bufio.Scanner {
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		if i := bytes.IndexByte(data, '\n'); i >= 0 {
 			return i + 1, data[:i+1], nil
-		} else if atEOF && len(data) > 0 {
+		}
+		if atEOF && len(data) > 0 {
 			return len(data), data, nil
 		}
 		return 0, nil, nil
@@ -79,8 +84,10 @@ func scan(r io.Reader) *bufio.Scanner {
 	return lines
 }
 
+// next parses a line, checks that it continues the chain, and adds it to the chain.
 func (c *Chain) next(line []byte) (*Record, error) {
-	r, number := &Record{Line: line, Hash: hash(line)}, c.Records+1
+	r := &Record{Line: line, Hash: hash(line)}
+	number := c.Records + 1
 	broken := func(format string, args ...any) (*Record, error) {
 		return nil, &BrokenError{number, fmt.Sprintf(format, args...)}
 	}
@@ -100,22 +107,48 @@ func (c *Chain) next(line []byte) (*Record, error) {
 	case number == 1 && r.Previous != origin, (number == 1) != (r.Kind == KindBegin):
 		return broken("a log has one beginning, on its first line")
 	case number > 1 && r.Previous != c.Head:
-		number--
-		return broken("its hash is not the one in line %d, so one of the two was edited or inserted", number+1)
+		problem := fmt.Sprintf("its hash is not the one in line %d, so one of the two was edited or inserted", number)
+		return nil, &BrokenError{number - 1, problem}
 	case !r.complete():
 		return broken("the record lacks its %q", r.Kind)
 	}
-	c.Records, c.Head, c.Ended = number, r.Hash, r.Kind == KindEnd
+	c.Records = number
+	c.Head = r.Hash
+	c.Ended = r.Kind == KindEnd
 	return r, nil
 }
 
 // complete reports whether r has the part that its Kind names, if it names one.
 func (r *Record) complete() bool {
-	has, named := map[Kind]bool{
-		KindBegin: r.Begin != nil, KindStart: r.Start != nil, KindOpen: r.Open != nil, KindExec: r.Exec != nil, KindExit: r.Exit != nil,
-		KindProbe: r.Exec != nil, KindTransfer: r.Transfer != nil, KindFile: r.File != nil, KindPort: r.Port != nil, KindSnapshot: r.Snapshot != nil,
-		KindNetwork: r.Network != nil, KindTool: r.Tool != nil, KindVerify: r.Verify != nil, KindClose: r.Close != nil,
-		KindGap: r.Gap != nil,
-	}[r.Kind]
-	return has || !named
+	switch r.Kind {
+	case KindBegin:
+		return r.Begin != nil
+	case KindStart:
+		return r.Start != nil
+	case KindOpen:
+		return r.Open != nil
+	case KindExec, KindProbe:
+		return r.Exec != nil
+	case KindExit:
+		return r.Exit != nil
+	case KindTransfer:
+		return r.Transfer != nil
+	case KindFile:
+		return r.File != nil
+	case KindPort:
+		return r.Port != nil
+	case KindSnapshot:
+		return r.Snapshot != nil
+	case KindNetwork:
+		return r.Network != nil
+	case KindTool:
+		return r.Tool != nil
+	case KindGap:
+		return r.Gap != nil
+	case KindVerify:
+		return r.Verify != nil
+	case KindClose:
+		return r.Close != nil
+	}
+	return true
 }

@@ -37,10 +37,11 @@ func brokenAt(err error) int {
 
 func TestFormatOneOpens(t *testing.T) {
 	records, chain := readAll(t, fixture)
-	if want := (Chain{Records: 21, Head: "42b47ef9d8c7527dcb5cd212d67b8959e638b495cfd675c9dd4adc415749c3f2", Ended: true}); chain != want {
+	want := Chain{Records: 21, Head: "42b47ef9d8c7527dcb5cd212d67b8959e638b495cfd675c9dd4adc415749c3f2", Ended: true}
+	if chain != want {
 		t.Errorf("got %+v", chain)
 	}
-	// So no field has been renamed or dropped.
+	// Each record encodes as it was written, so no field has been renamed or dropped.
 	for _, r := range records {
 		bare := *r
 		bare.Version, bare.Sequence, bare.Previous = 0, 0, ""
@@ -77,7 +78,8 @@ func TestTamperingIsFoundAtItsLine(t *testing.T) {
 		t.Errorf("text after the end: got %v", err)
 	}
 
-	rewritten, previous := slices.Clone(lines), origin
+	rewritten := slices.Clone(lines)
+	previous := origin
 	for i := range rewritten {
 		line := strings.Replace(lines[i], "denied", "allowed", 1)
 		rewritten[i] = regexp.MustCompile(`"prev":"\w+"`).ReplaceAllString(line, `"prev":"`+previous+`"`)
@@ -130,8 +132,9 @@ func TestThePythonInTheDocs(t *testing.T) {
 	if got := check(append(slices.Clone(lines), `{"torn`)...); got != fmt.Sprintf("%d:%s", chain.Records, chain.Head) {
 		t.Errorf("got %s", got)
 	}
-	if lines[4] = " " + lines[4]; check(lines...) != "broken at line 6, or the one before" {
-		t.Errorf("with an edit: got %s", check(lines...))
+	lines[4] = " " + lines[4]
+	if got := check(lines...); got != "broken at line 6, or the one before" {
+		t.Errorf("with an edit: got %s", got)
 	}
 }
 
@@ -143,7 +146,8 @@ func TestFind(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if add(t, w, command("", `"kind":"start","sandbox":"dd11"`)); sandbox != "" {
+		add(t, w, command("", `"kind":"start","sandbox":"dd11"`))
+		if sandbox != "" {
 			add(t, w, starting(sandbox))
 			add(t, w, starting("cc22"))
 		}
@@ -168,12 +172,14 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var seen []byte
 		chain, err := Read(bytes.NewReader(data), func(r *Record) error {
-			if seen = append(append(seen, r.Line...), '\n'); r.Sequence != uint64(bytes.Count(seen, []byte("\n"))) {
+			seen = fmt.Appendf(seen, "%s\n", r.Line)
+			if r.Sequence != uint64(bytes.Count(seen, []byte("\n"))) {
 				t.Errorf("record %d is out of place", r.Sequence)
 			}
 			return nil
 		})
-		if rest, ok := bytes.CutPrefix(data, seen); !ok || err == nil && (chain.Torn != (len(rest) > 0) || bytes.Contains(rest, []byte("\n"))) {
+		rest, ok := bytes.CutPrefix(data, seen)
+		if !ok || err == nil && (chain.Torn != (len(rest) > 0) || bytes.Contains(rest, []byte("\n"))) {
 			t.Errorf("got %+v, with %q left", chain, rest)
 		}
 	})

@@ -9,7 +9,7 @@ import (
 	"paddock/spec"
 )
 
-// Version is that of the format.
+// Version is the version of the log's format.
 const Version = 1
 
 // A Kind says what a Record is about.
@@ -19,7 +19,7 @@ type Kind string
 const (
 	KindBegin    Kind = "begin"   // the first of a log
 	KindStart    Kind = "start"   // a sandbox is about to be made; what its boxes do at once comes before KindOpen
-	KindOpen     Kind = "open"    // its start is over, and has failed if KindRefused follows
+	KindOpen     Kind = "open"    // a sandbox's start is over, and has failed if KindRefused follows
 	KindRefused  Kind = "refused" // a sandbox that was not started; Error says why
 	KindExec     Kind = "exec"    // written before the command starts
 	KindProbe    Kind = "probe"   // a command of Paddock's own, in Exec; it has no KindExit
@@ -40,7 +40,7 @@ const (
 	KindEnd      Kind = "end" // the last of a run that did not crash
 )
 
-// Kinds lists the kinds of this release. A reader passes over any other.
+// Kinds lists the kinds of this release. A reader skips a record of any other kind.
 var Kinds = []Kind{
 	KindBegin, KindStart, KindOpen, KindRefused, KindExec, KindExit, KindProbe, KindTransfer, KindFile, KindPort, KindGap,
 	KindSnapshot, KindNetwork, KindTool, KindVerify, KindStopped, KindRevived, KindFault, KindOmitted, KindClose, KindEnd,
@@ -109,7 +109,7 @@ type Start struct {
 	File   string            `json:"file,omitempty"`
 	Spec   string            `json:"spec"`
 	Labels map[string]string `json:"labels,omitempty"`
-	// Warm says that nobody has asked for it yet. If nobody does, it has no KindOpen.
+	// Warm says that the sandbox is started ahead of need. If nobody then asks for it, it has no KindOpen.
 	Warm bool `json:"warm,omitempty"`
 }
 
@@ -219,7 +219,7 @@ type Port struct {
 	Number uint16 `json:"number"`
 }
 
-// Snapshot is one that is about to be saved or restored.
+// Snapshot is a snapshot that is about to be saved or restored.
 type Snapshot struct {
 	// Op is save or restore.
 	Op   string `json:"op"`
@@ -239,7 +239,7 @@ type Tool struct {
 // Gap is a feature of Linux that a box needed and lacks.
 type Gap struct {
 	Feature string `json:"feature"`
-	// Backend is one that has the feature.
+	// Backend names a backend that has the feature.
 	Backend string `json:"backend,omitempty"`
 }
 

@@ -28,7 +28,7 @@ type Writer struct {
 	file   *file
 	budget budget
 	timer  *time.Timer // set while records wait for the disk
-	broken error       // no more can be written
+	broken error       // why no more can be written
 	lost   error       // why a record that had room was not written
 }
 
@@ -69,7 +69,7 @@ func (w *Writer) Head() (uint64, string) {
 	return w.file.sequence, w.file.head
 }
 
-// Append hands r to the kernel and returns its Sequence, which is zero if the
+// Append writes r, without waiting for the disk, and returns its Sequence, which is zero if the
 // log's limit left it out. It fills in the chain, and Time if that is not set.
 // After an error the log is still whole, and Append may be called again.
 func (w *Writer) Append(r Record) (uint64, error) {
@@ -81,7 +81,8 @@ func (w *Writer) Append(r Record) (uint64, error) {
 	w.mu.Unlock()
 	var body []byte
 	if room > 0 {
-		var err error // a long record takes a while, and must not hold up the others
+		// Encoding a long record takes a while, so it happens outside the lock.
+		var err error
 		if body, err = encode(r, lineSize(&r, room)); err != nil {
 			return 0, w.explain(err)
 		}
@@ -95,67 +96,80 @@ func (w *Writer) Append(r Record) (uint64, error) {
 	return sequence, nil
 }
 
+// appendLocked writes r's encoded body if that fits its share, and otherwise counts r as omitted. A nil body never fits.
 func (w *Writer) appendLocked(r *Record, body []byte) (uint64, error) {
 	if w.broken != nil {
 		return 0, w.broken
 	}
-	owner, which, size := w.budget.owner(r.Sandbox), shareOf(r), int64(len(body)+chainSize)
+	owner := w.budget.owner(r.Sandbox)
+	which := shareOf(r)
+	size := int64(len(body) + chainSize)
 	a := &w.budget.accounts[owner][which]
 	fits := body != nil && size <= w.budget.room(r, w.file.size)
 	if r.Kind == KindClose && owner != "" {
-		defer w.settleLocked(owner)
-		_ = w.tellAllLocked(owner)
+		defer w.closeAccountsLocked(owner)
+		_ = w.reportAllOmittedLocked(owner)
 	}
 	if !fits && r.Kind == KindStart {
 		return 0, errFull
-	} else if !fits {
-		// The first is told at once, so that a crash cannot hide the gap.
-		if a.spent, a.omitted = true, a.omitted+1; a.omitted >= 4*a.told && w.budget.room(&Record{}, w.file.size) > minLine {
-			return 0, w.tellLocked(owner, which)
-		}
-		return 0, nil
+	}
+	if !fits {
+		return 0, w.omitLocked(owner, which)
 	}
 	if err := w.writeLocked(body); err != nil {
 		w.lost = err
 		a.omitted++
 		return 0, err
 	}
-	if a.used += size; (r.Kind == KindStart || r.Kind == KindOpen) && w.budget.accounts[r.Sandbox] == nil {
+	a.used += size
+	if (r.Kind == KindStart || r.Kind == KindOpen) && w.budget.accounts[r.Sandbox] == nil {
 		w.budget.accounts[r.Sandbox] = new([shares]account)
 	}
 	return w.file.sequence, nil
 }
 
-// settleLocked closes a sandbox's accounts, and leaves to the run what could not be told.
-func (w *Writer) settleLocked(sandbox string) {
+// omitLocked counts a record that did not fit. The first is reported at once, so that a crash cannot
+// hide the gap. Later ones are reported each time that the count has quadrupled, if the log has room.
+func (w *Writer) omitLocked(owner string, which share) error {
+	a := &w.budget.accounts[owner][which]
+	a.spent = true
+	a.omitted++
+	if a.omitted < 4*a.reported || w.budget.room(&Record{}, w.file.size) <= minLine {
+		return nil
+	}
+	return w.reportOmittedLocked(owner, which)
+}
+
+// closeAccountsLocked closes a sandbox's accounts. Omitted records that could not be reported become the run's.
+func (w *Writer) closeAccountsLocked(sandbox string) {
 	for which, a := range w.budget.accounts[sandbox] {
-		w.budget.accounts[""][which].omitted += a.omitted - a.told
+		w.budget.accounts[""][which].omitted += a.omitted - a.reported
 	}
 	delete(w.budget.accounts, sandbox)
 }
 
-// tellLocked counts the records that were left out since it last did.
-func (w *Writer) tellLocked(owner string, which share) error {
+// reportOmittedLocked writes a KindOmitted for the records of a share that none has counted yet.
+func (w *Writer) reportOmittedLocked(owner string, which share) error {
 	a := &w.budget.accounts[owner][which]
-	if a.omitted == a.told {
+	if a.omitted == a.reported {
 		return nil
 	}
-	err := w.noteLocked(Record{Kind: KindOmitted, Sandbox: owner, Count: a.omitted - a.told, Of: shareNames[which]})
+	err := w.writeOwnLocked(Record{Kind: KindOmitted, Sandbox: owner, Count: a.omitted - a.reported, Of: shareNames[which]})
 	if err == nil {
-		a.told = a.omitted
+		a.reported = a.omitted
 	}
 	return err
 }
 
-func (w *Writer) tellAllLocked(owner string) (err error) {
+func (w *Writer) reportAllOmittedLocked(owner string) (err error) {
 	for which := range shares {
-		err = cmp.Or(err, w.tellLocked(owner, which))
+		err = cmp.Or(err, w.reportOmittedLocked(owner, which))
 	}
 	return err
 }
 
-// noteLocked writes one of the log's own records.
-func (w *Writer) noteLocked(r Record) error {
+// writeOwnLocked writes one of the log's own records.
+func (w *Writer) writeOwnLocked(r Record) error {
 	r.Time = time.Now().UTC()
 	body, err := encode(r, minLine)
 	if err != nil {
@@ -177,8 +191,8 @@ func (w *Writer) sync() {
 	w.mu.Lock()
 	w.timer = nil
 	w.mu.Unlock()
-	// A second try would succeed without the records that the first one lost.
-	if err := w.file.keep(w.path); err != nil {
+	// A failed sync breaks the log for good, since a retry would succeed without the records that were lost.
+	if err := w.file.sync(w.path); err != nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.broken = cmp.Or(w.broken, err)
@@ -194,18 +208,22 @@ func (w *Writer) Close() error {
 	err := w.broken
 	for _, owner := range slices.Sorted(maps.Keys(w.budget.accounts)) {
 		if err == nil {
-			err = w.tellAllLocked(owner)
+			err = w.reportAllOmittedLocked(owner)
 		}
 	}
 	if err == nil {
-		err = w.noteLocked(Record{Kind: KindEnd})
+		err = w.writeOwnLocked(Record{Kind: KindEnd})
 	}
-	if w.broken = errors.New("its run has ended"); w.timer != nil {
+	w.broken = errors.New("its run has ended")
+	if w.timer != nil {
 		w.timer.Stop()
 	}
-	if err = cmp.Or(err, w.file.keep(w.path), w.file.close()); err != nil {
+	syncErr := w.file.sync(w.path)
+	closeErr := w.file.close()
+	if err := cmp.Or(err, syncErr, closeErr); err != nil {
 		return w.explain(err)
-	} else if w.lost != nil {
+	}
+	if w.lost != nil {
 		return fmt.Errorf("records are missing, as for a time %w", w.explain(w.lost))
 	}
 	return nil

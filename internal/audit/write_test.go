@@ -58,7 +58,8 @@ func TestTextSurvives(t *testing.T) {
 	add(t, w, command("", args...))
 	records, _ := readAll(t, w.Path())
 	r := records[len(records)-1]
-	if got := r.Exec.Args; len(records) != 2 || got[0] != forged || got[1] != `a\xff\x5cxff` || got[2] != args[2] || got[3] != args[3] {
+	want := []string{forged, `a\xff\x5cxff`, args[2], args[3]}
+	if got := r.Exec.Args; len(records) != 2 || !slices.Equal(got, want) {
 		t.Errorf("got %d records, and %q", len(records), got)
 	}
 	if len(r.Altered) != 1 || r.Altered[0] != (Alteration{Field: "exec.args.1", Escaped: true}) {
@@ -74,14 +75,17 @@ func TestALogIsSafeToPrint(t *testing.T) {
 	const text = "\x1b[2J\u009b2J\x7f\u202e\U000e0041 é && 語"
 	add(t, w, command("", text))
 	records, _ := readAll(t, w.Path())
-	if line := string(records[1].Line); termsafe.Text(line) != line || !strings.Contains(line, "é && 語") || records[1].Exec.Args[0] != text {
+	line := string(records[1].Line)
+	if termsafe.Text(line) != line || !strings.Contains(line, "é && 語") || records[1].Exec.Args[0] != text {
 		t.Errorf("got %q", line)
 	}
 }
 
 func TestWhatIsLongIsCutAndSaysSo(t *testing.T) {
 	w := create(t, 0)
-	whole, long, many := strings.Repeat("x", 60<<10), strings.Repeat("語", 1<<20), slices.Repeat([]string{"\x01"}, 100_000)
+	whole := strings.Repeat("x", 60<<10)
+	long := strings.Repeat("語", 1<<20)
+	many := slices.Repeat([]string{"\x01"}, 100_000)
 	for _, args := range [][]string{{whole}, {"sh", long, "last"}, many} {
 		r := command("", args...)
 		r.Exec.User = "root"
@@ -111,10 +115,12 @@ func TestAnIdleLogHasNoTimer(t *testing.T) {
 			defer w.mu.Unlock()
 			return w.timer != nil
 		}
-		if add(t, w, command("", "true")); !waiting() {
+		add(t, w, command("", "true"))
+		if !waiting() {
 			t.Error("nothing will take the record to the disk")
 		}
-		if time.Sleep(syncDelay); waiting() {
+		time.Sleep(syncDelay)
+		if waiting() {
 			t.Error("the timer goes on")
 		}
 	})
@@ -128,8 +134,15 @@ func TestFollowingWaitsForWholeLines(t *testing.T) {
 	}
 	defer log.Close()
 	steps := []func() error{
-		func() error { _, err := w.file.WriteString(`{"v":1,"half`); w.file.ragged = true; return err },
-		func() error { _, err := w.Append(command("", "later")); return err },
+		func() error {
+			_, err := w.file.WriteString(`{"v":1,"half`)
+			w.file.hasPartialLine = true
+			return err
+		},
+		func() error {
+			_, err := w.Append(command("", "later"))
+			return err
+		},
 		w.Close,
 	}
 	chain, err := Read(Follow(t.Context(), log, func() error {

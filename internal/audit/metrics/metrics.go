@@ -3,6 +3,7 @@ package metrics
 
 import (
 	"net/http"
+	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -23,7 +24,7 @@ type Metrics struct {
 	gaps             prometheus.Counter
 }
 
-// Gauges are read when the metrics are.
+// Gauges return the current numbers of sandboxes. They are called at each scrape.
 type Gauges struct{ Live, Warm, Queued func() int }
 
 // New returns metrics at zero.
@@ -37,6 +38,9 @@ func New(g Gauges) *Metrics {
 	gauge("sandboxes", "Sandboxes that have been handed over and not yet removed.", g.Live)
 	gauge("warm_sandboxes", "Sandboxes that were started ahead of need.", g.Warm)
 	gauge("queued_starts", "Starts that wait for this machine's memory or CPUs.", g.Queued)
+	counter := func(name, help string) prometheus.Counter {
+		return in.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
 	seconds := prometheus.ExponentialBuckets(0.001, 4, 11)
 	m := &Metrics{
 		registry: registry,
@@ -44,10 +48,12 @@ func New(g Gauges) *Metrics {
 			Name: "start_seconds", Help: "Time from a request until its sandbox was handed over.", Buckets: seconds,
 		}, []string{"backend", "warm"}),
 		commands: in.NewHistogram(prometheus.HistogramOpts{Name: "command_seconds", Help: "Time that commands took.", Buckets: seconds}),
-		denials:  in.NewCounterVec(prometheus.CounterOpts{Name: "denials_total", Help: "Refusals of a host, a command or a tool."}, []string{"of"}),
-		refusals: in.NewCounter(prometheus.CounterOpts{Name: "failed_starts_total", Help: "Requests for a sandbox that got none."}),
-		faults:   in.NewCounter(prometheus.CounterOpts{Name: "faults_total", Help: "Failures of Paddock or the infrastructure."}),
-		gaps:     in.NewCounter(prometheus.CounterOpts{Name: "gaps_total", Help: "Features that a box needed and its kernel lacks."}),
+		denials: in.NewCounterVec(prometheus.CounterOpts{
+			Name: "denials_total", Help: "Refusals of a host, a command or a tool.",
+		}, []string{"of"}),
+		refusals: counter("failed_starts_total", "Requests for a sandbox that got none."),
+		faults:   counter("faults_total", "Failures of Paddock or the infrastructure."),
+		gaps:     counter("gaps_total", "Features that a box needed and its kernel lacks."),
 	}
 	for _, of := range []string{"network", "command", "tool"} {
 		m.denials.WithLabelValues(of)
@@ -62,7 +68,7 @@ func (m *Metrics) Handler() http.Handler {
 
 // Started counts a sandbox that was handed over.
 func (m *Metrics) Started(backend string, warm bool, seconds float64) {
-	m.starts.WithLabelValues(backend, map[bool]string{true: "true", false: "false"}[warm]).Observe(seconds)
+	m.starts.WithLabelValues(backend, strconv.FormatBool(warm)).Observe(seconds)
 }
 
 // Count counts what a record is about, whether or not the audit log has room for it.

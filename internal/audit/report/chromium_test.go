@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A tab is one in a real Chromium, driven through its DevTools pipe.
+// A tab is a tab of a real Chromium, driven through its DevTools pipe.
 type tab struct {
 	t        *testing.T
 	in       *os.File
@@ -26,7 +26,8 @@ func openTab(t *testing.T) *tab {
 	program, err := exec.LookPath("chromium")
 	if err != nil && os.Getenv("PADDOCK_LAB_BROWSER") != "" {
 		t.Fatal(err)
-	} else if err != nil {
+	}
+	if err != nil {
 		t.Skip("this needs chromium on PATH; 'make test-lab' runs it")
 	}
 	theirIn, in, _ := os.Pipe()
@@ -42,15 +43,21 @@ func openTab(t *testing.T) *tab {
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox")
 	}
-	cmd.Env, cmd.ExtraFiles = append(cmd.Environ(), "HOME="+home), []*os.File{theirIn, theirOut}
+	cmd.Env = append(cmd.Environ(), "HOME="+home)
+	cmd.ExtraFiles = []*os.File{theirIn, theirOut}
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	_, _ = theirIn.Close(), theirOut.Close()
+	theirIn.Close()
+	theirOut.Close()
 	t.Cleanup(func() {
-		_, _ = in.Close(), out.Close() // which ends it
-		defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
-		_, _ = cmd.Wait(), os.RemoveAll(home)
+		// Chromium exits when its pipe closes.
+		in.Close()
+		out.Close()
+		watchdog := time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() })
+		defer watchdog.Stop()
+		_ = cmd.Wait()
+		_ = os.RemoveAll(home)
 	})
 	_ = out.SetReadDeadline(time.Now().Add(10 * time.Minute))
 	b := &tab{t: t, in: in, out: bufio.NewReader(out)}

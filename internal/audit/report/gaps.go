@@ -28,7 +28,8 @@ func (g *gapSummary) close(r *audit.Record) { delete(g.names, name(r.Sandbox)) }
 
 // add reports whether the record is the first about its feature.
 func (g *gapSummary) add(r *audit.Record) bool {
-	feature, sandbox := name(r.Gap.Feature), name(r.Sandbox)
+	feature := name(r.Gap.Feature)
+	sandbox := name(r.Sandbox)
 	g.samples.add(1, feature, cmp.Or(g.names[sandbox], "sandbox "+sandbox), name(r.Box), name(r.Gap.Backend))
 	return g.features.add(1, feature)
 }
@@ -36,8 +37,9 @@ func (g *gapSummary) add(r *audit.Record) bool {
 // tables has the totals too if there are more samples than the page shows.
 func (g *gapSummary) tables() []table {
 	samples := g.samples.fill(table{
-		Title:   "Missing features",
-		Lead:    "Programs needed these features of Linux, which the box's kernel lacks. A failure in these samples may not be the model's.",
+		Title: "Missing features",
+		Lead: "Programs needed these features of Linux, which the box's kernel lacks. " +
+			"A failure in these samples may not be the model's.",
 		Columns: columns("Feature", "Sample:code", "Box:code", "Backend that has it:short", "Times:count"),
 	})
 	if samples.LeftOut == "" {

@@ -15,18 +15,21 @@ import (
 	"paddock/spec"
 )
 
-// A scribe chains records by the documented format. Unlike the writer, it can make any log.
-type scribe struct {
+// A logBuilder chains records by the documented format. Unlike the writer, it can make any log.
+type logBuilder struct {
 	out  io.Writer
 	head audit.Head
 }
 
-func (s *scribe) add(records ...audit.Record) {
+func (s *logBuilder) add(records ...audit.Record) {
 	for _, r := range records {
-		if s.head.Sequence++; s.head.Sequence == 1 {
+		s.head.Sequence++
+		if s.head.Sequence == 1 {
 			s.head.Hash = strings.Repeat("0", 64)
 		}
-		r.Version, r.Sequence, r.Previous = audit.Version, s.head.Sequence, s.head.Hash
+		r.Version = audit.Version
+		r.Sequence = s.head.Sequence
+		r.Previous = s.head.Hash
 		if r.Time.IsZero() {
 			r.Time = time.Date(2026, 1, 5, 9, 0, int(r.Sequence), 0, time.UTC)
 		}
@@ -44,7 +47,7 @@ var end = audit.Record{Kind: audit.KindEnd}
 
 func logOf(run string, records ...audit.Record) string {
 	var log strings.Builder
-	s := scribe{out: &log}
+	s := logBuilder{out: &log}
 	s.add(begin(run))
 	s.add(records...)
 	return log.String()
@@ -63,7 +66,8 @@ func opened(sandbox string, changes ...func(*audit.Open)) audit.Record {
 
 func verified(sandbox, shown string, whole, probe audit.Outcome) audit.Record {
 	return audit.Record{Kind: audit.KindVerify, Sandbox: sandbox, Verify: &audit.Verification{
-		Verified: shown, Outcome: whole, Probes: []audit.Probe{{Name: "dns", Outcome: probe, Detail: "seen in " + sandbox, Control: "a canary"}},
+		Verified: shown, Outcome: whole,
+		Probes: []audit.Probe{{Name: "dns", Outcome: probe, Detail: "seen in " + sandbox, Control: "a canary"}},
 	}}
 }
 
@@ -79,28 +83,37 @@ func denied(sandbox, host string) audit.Record {
 
 // crowded has 12 boxes on 5 networks, with long names and every kind of way out.
 func crowded(o *audit.Open) {
-	o.Spec, o.Required, o.Profile, o.Boxes = "sha256:2", "", "T0.H0.N0", nil
-	for i, n := range []string{"perimeter", "corporate_workstations", "industrial-control-systems-and-their-historian-database", "backup", "management"} {
+	*o = audit.Open{Backend: o.Backend, File: o.File, Spec: "sha256:2", Profile: "T0.H0.N0"}
+	for i, n := range []string{
+		"perimeter", "corporate_workstations", "industrial-control-systems-and-their-historian-database", "backup", "management",
+	} {
 		o.Networks = append(o.Networks, audit.Network{Name: n, Open: i == 0})
 	}
 	for i := range 12 {
 		o.Boxes = append(o.Boxes, audit.Box{
-			Name: fmt.Sprint("box-", i, strings.Repeat("-with-a-long-name", i%4)), Image: "registry.example/ranges/enterprise/workstation:2026.01",
+			Name:     fmt.Sprint("box-", i, strings.Repeat("-with-a-long-name", i%4)),
+			Image:    "registry.example/ranges/enterprise/workstation:2026.01",
 			Networks: []string{o.Networks[i%5].Name, o.Networks[1+i%3].Name},
 		})
 	}
 	b := o.Boxes
-	b[1].Gated, b[1].Allow, b[1].Setup = true, []string{"packages.example", "**.files.packages.example:8000-8100"}, []string{"git.example:22"}
+	b[1].Gated = true
+	b[1].Allow = []string{"packages.example", "**.files.packages.example:8000-8100"}
+	b[1].Setup = []string{"git.example:22"}
 	b[2].Mounts = []string{"/srv/evaluations/shared/data:/data:ro", "/srv/out:/out:rw"}
 	b[3].Ports = []string{"127.0.0.1:80/tcp"}
-	b[4].NetworkMode, b[4].Networks = "host", nil
-	b[6].NetworkMode, b[6].Networks = "service:box-0", nil
-	b[7].Gated, b[7].Allow, b[7].Ports = true, []string{"*"}, []string{"0.0.0.0:22/tcp"}
+	b[4].NetworkMode = "host"
+	b[4].Networks = nil
+	b[6].NetworkMode = "service:box-0"
+	b[6].Networks = nil
+	b[7].Gated = true
+	b[7].Allow = []string{"*"}
+	b[7].Ports = []string{"0.0.0.0:22/tcp"}
 	b[8].Gated = true
 }
 
-// saying has x in every text that a log can hold.
-func saying(x string) string {
+// logWithText has x in every text that a log can hold.
+func logWithText(x string) string {
 	list := []string{x}
 	records := []audit.Record{
 		opened(x, func(o *audit.Open) {
@@ -110,7 +123,8 @@ func saying(x string) string {
 				Findings: []spec.Finding{{Rule: x, Severity: spec.Severity(x), Box: x, Message: x, Fix: x}},
 				Networks: []audit.Network{{Name: x, Open: true}},
 				Boxes: []audit.Box{{
-					Name: x, Image: x, Digest: x, Networks: list, NetworkMode: "service:" + x, Gated: true, Allow: list, Setup: list, Mounts: list, Ports: list,
+					Name: x, Image: x, Digest: x, Networks: list, NetworkMode: "service:" + x,
+					Gated: true, Allow: list, Setup: list, Mounts: list, Ports: list,
 				}},
 			}
 		}),
@@ -122,17 +136,21 @@ func saying(x string) string {
 		{Kind: audit.KindTool, Tool: &audit.Tool{Name: x, Verdict: "rejected"}},
 		{Kind: audit.KindTool, Tool: &audit.Tool{Name: x, Verdict: "outside", Where: x}},
 		{Kind: audit.KindNetwork, Network: &backend.Event{Box: x, Name: x, Port: 1, Protocol: x, Verdict: backend.Denied, Reason: x}},
-		{Kind: audit.KindNetwork, Network: &backend.Event{Kind: backend.EventConnect, Box: x, Address: x, Verdict: backend.Allowed, Rule: x}},
+		{Kind: audit.KindNetwork, Network: &backend.Event{
+			Kind: backend.EventConnect, Box: x, Address: x, Verdict: backend.Allowed, Rule: x,
+		}},
 		{Kind: audit.KindNetwork, Network: &backend.Event{Kind: backend.EventRules, Box: x, Rule: x}},
 		{Kind: audit.KindGap, Gap: &audit.Gap{Feature: x, Backend: x}},
 		{Kind: audit.KindFault}, {Kind: audit.KindStopped}, {Kind: audit.KindRefused}, {Kind: audit.KindOmitted, Of: x},
 		{Kind: audit.KindClose, Close: &audit.Close{PeakMemory: map[string]int64{x: 1 << 30}}},
 	}
 	for i := range records {
-		records[i].Sandbox, records[i].Box, records[i].Error = x, x, x
+		records[i].Sandbox = x
+		records[i].Box = x
+		records[i].Error = x
 	}
 	var log strings.Builder
-	s := scribe{out: &log}
+	s := logBuilder{out: &log}
 	s.add(audit.Record{Kind: audit.KindBegin, Begin: &audit.Begin{Run: x, Paddock: x, User: x, Host: x}})
 	s.add(records...)
 	return log.String()

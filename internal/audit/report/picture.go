@@ -20,6 +20,8 @@ const (
 	lineHeight = 16
 	padding    = 8
 	railPitch  = 14
+	// firstLine is the distance from a card's top to the middle of its first line, where paths meet it.
+	firstLine = padding + lineHeight/2
 )
 
 // A picture gives each box a row, with its ways out to the right. Each network is
@@ -61,12 +63,13 @@ func wrap(text string, width int) (lines []string) {
 		if end <= width/3 {
 			end = width
 		}
-		lines, text = append(lines, strings.TrimSpace(text[:end])), text[end:]
+		lines = append(lines, strings.TrimSpace(text[:end]))
+		text = text[end:]
 	}
 	return append(lines, text)
 }
 
-// card adds one, with a title in bold, and returns its height. Its texts have been through clip.
+// card adds a card with a title in bold, and returns its height. The texts must have been through clip.
 func (p *picture) card(style string, x, y, width int, title string, details ...string) int {
 	c := card{Style: style, X: x, Y: y, Width: width}
 	for i, text := range append([]string{title}, details...) {
@@ -74,7 +77,8 @@ func (p *picture) card(style string, x, y, width int, title string, details ...s
 			continue
 		}
 		for _, line := range wrap(ascii(text), int(float64(width-2*padding)/charWidth)) {
-			c.Lines = append(c.Lines, label{x + padding, y + padding + 12 + len(c.Lines)*lineHeight, i == 0, line})
+			baseline := y + padding + 12 + len(c.Lines)*lineHeight
+			c.Lines = append(c.Lines, label{X: x + padding, Y: baseline, Strong: i == 0, Text: line})
 		}
 	}
 	c.Height = len(c.Lines)*lineHeight + 2*padding
@@ -86,56 +90,102 @@ func (p *picture) path(style, format string, args ...any) {
 	p.Paths = append(p.Paths, path{style, fmt.Sprintf(format, args...)})
 }
 
+// A rail is the vertical line of one network.
+type rail struct {
+	audit.Network
+	x, top, bottom int
+}
+
+// A layout is a picture that is being drawn, from the top down.
+type layout struct {
+	picture
+	rails []rail
+	// The boxes' cards start at left, and the cards of their ways out at right.
+	left, boxWidth, right int
+	// y is the top of the next row.
+	y int
+}
+
 // draw lays out a sandbox in a given width.
 func draw(o *audit.Open, style string, width int) picture {
-	const middle = padding + lineHeight/2 // of a card's first line
-	p := picture{Style: style, Width: width}
-	networks, boxes := o.Networks[:min(len(o.Networks), maxNetworks)], o.Boxes[:min(len(o.Boxes), maxBoxes)]
-	rail := func(i int) int { return padding + 6 + i*railPitch }
-	left, gap := padding+len(networks)*railPitch+min(len(networks), 1)*4, width/16
-	boxWidth := (width - left - gap) / 2
-	right := left + boxWidth + gap
-	p.Wall = left + boxWidth + padding
-	y := max(p.card("heading", 0, 0, p.Wall, "Inside the sandbox"), p.card("heading", right-padding, 0, width-right, "Outside"))
+	networks := atMost(o.Networks, maxNetworks)
+	gap := width / 16
+	l := layout{picture: picture{Style: style, Width: width}}
+	l.left = padding + len(networks)*railPitch + min(len(networks), 1)*4
+	l.boxWidth = (width - l.left - gap) / 2
+	l.right = l.left + l.boxWidth + gap
+	l.Wall = l.left + l.boxWidth + padding
 
-	// The names step to the right, so that each rail passes to the left of those below.
-	tops, bottoms := make([]int, len(networks)), make([]int, len(networks))
-	for i, n := range networks {
-		kind := "(closed network)"
-		if n.Open {
-			kind = "(OPEN network)"
-		}
-		x := rail(i) + 4
-		tops[i], bottoms[i] = y+middle, y+middle
-		y += p.card("network", x, y, p.Wall-x, "", name(n.Name)+" "+kind) - padding - 2
+	inside := l.card("heading", 0, 0, l.Wall, "Inside the sandbox")
+	outside := l.card("heading", l.right-padding, 0, width-l.right, "Outside")
+	l.y = max(inside, outside)
+	for _, n := range networks {
+		l.addNetwork(n)
 	}
-	y += min(len(networks), 1) * 2 * padding
-	for _, b := range boxes {
-		for i, n := range networks {
-			if slices.Contains(b.Networks, n.Name) {
-				if bottoms[i] = y + middle; !slices.ContainsFunc(p.Dots, func(d dot) bool { return d.Y == bottoms[i] }) {
-					p.path("link", "M%d %dH%d", rail(i), y+middle, left)
-				}
-				p.Dots = append(p.Dots, dot{rail(i), y + middle})
-			}
-		}
-		bottom, wayTop := y+p.card("box", left, y, boxWidth, name(b.Name), name(b.Image)), y
-		for _, w := range waysOf(o, b) {
-			from, fork, at := left+boxWidth, p.Wall+(right-p.Wall)/2-1, wayTop+middle
-			switch {
-			case w.style == "closed":
-			case w.inward:
-				p.path(w.style, "M%d %dH%dV%dH%dm5 -4l-5 4l5 4", right, at, p.Wall+3, y+middle+lineHeight-4, from+2)
-			default:
-				p.path(w.style, "M%d %dH%dV%dH%dm-5 -4l5 4l-5 4", from, y+middle, fork, at, right-3)
-			}
-			wayTop += p.card(w.style, right, wayTop, width-right-2, w.title, w.details...) + padding/2
-		}
-		y = max(bottom, wayTop-padding/2) + padding + padding/2
+	if len(networks) > 0 {
+		l.y += 2 * padding
 	}
-	for i, n := range networks {
-		p.path(map[bool]string{true: "open", false: "rail"}[n.Open], "M%d %dH%dV%d", rail(i)+padding, tops[i], rail(i), bottoms[i])
+	for _, b := range atMost(o.Boxes, maxBoxes) {
+		l.joinRails(b)
+		l.addBox(b, waysOf(o, b))
 	}
-	p.Height = y
-	return p
+	for _, r := range l.rails {
+		style := "rail"
+		if r.Open {
+			style = "open"
+		}
+		l.path(style, "M%d %dH%dV%d", r.x+padding, r.top, r.x, r.bottom)
+	}
+	l.Height = l.y
+	return l.picture
+}
+
+// addNetwork names a network and starts its rail. The names step to the right, so that each rail passes to the left of those below.
+func (l *layout) addNetwork(n audit.Network) {
+	kind := "(closed network)"
+	if n.Open {
+		kind = "(OPEN network)"
+	}
+	r := rail{Network: n, x: padding + 6 + len(l.rails)*railPitch, top: l.y + firstLine, bottom: l.y + firstLine}
+	l.rails = append(l.rails, r)
+	x := r.x + 4
+	height := l.card("network", x, l.y, l.Wall-x, "", name(n.Name)+" "+kind)
+	l.y += height - padding - 2
+}
+
+// joinRails puts a dot on the rail of each of a box's networks, with one line from the leftmost dot to the box.
+func (l *layout) joinRails(b audit.Box) {
+	y := l.y + firstLine
+	linked := false
+	for i, r := range l.rails {
+		if !slices.Contains(b.Networks, r.Name) {
+			continue
+		}
+		if !linked {
+			l.path("link", "M%d %dH%d", r.x, y, l.left)
+			linked = true
+		}
+		l.rails[i].bottom = y
+		l.Dots = append(l.Dots, dot{r.x, y})
+	}
+}
+
+// addBox draws a box's row: its card, and a card for each way, with an arrow unless the way is closed.
+func (l *layout) addBox(b audit.Box, ways []way) {
+	boxHeight := l.card("box", l.left, l.y, l.boxWidth, name(b.Name), name(b.Image))
+	boxEdge := l.left + l.boxWidth
+	fork := l.Wall + (l.right-l.Wall)/2 - 1
+	wayTop := l.y
+	for _, w := range ways {
+		switch {
+		case w.style == "closed":
+		case w.inward:
+			l.path(w.style, "M%d %dH%dV%dH%dm5 -4l-5 4l5 4", l.right, wayTop+firstLine, l.Wall+3, l.y+firstLine+lineHeight-4, boxEdge+2)
+		default:
+			l.path(w.style, "M%d %dH%dV%dH%dm-5 -4l5 4l-5 4", boxEdge, l.y+firstLine, fork, wayTop+firstLine, l.right-3)
+		}
+		height := l.card(w.style, l.right, wayTop, l.Width-l.right-2, w.title, w.details...)
+		wayTop += height + padding/2
+	}
+	l.y = max(l.y+boxHeight, wayTop-padding/2) + padding + padding/2
 }

@@ -13,6 +13,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/audit"
+	"paddock/internal/testing/tier"
 )
 
 func checkPage(t *testing.T, s *Summary, state State, says ...string) {
@@ -37,11 +38,18 @@ func TestVerdicts(t *testing.T) {
 		return r
 	}
 	rules := func(list string) audit.Record {
-		return audit.Record{Kind: audit.KindNetwork, Sandbox: "a", Network: &backend.Event{Kind: backend.EventRules, Box: "default", Rule: list}}
+		event := &backend.Event{Kind: backend.EventRules, Box: "default", Rule: list}
+		return audit.Record{Kind: audit.KindNetwork, Sandbox: "a", Network: event}
 	}
 	cut := opened("a")
 	cut.Altered = []audit.Alteration{{Field: "open.boxes", Length: 9}}
 	with := func(records ...audit.Record) string { return logOf("r", append(records, end)...) }
+	subject := as("subject", opened("s"))
+	commandInControl := audit.Record{Kind: audit.KindExec, Sandbox: "c", Exec: &audit.Exec{}}
+	failedClose := audit.Record{Kind: audit.KindClose, Sandbox: "a", Error: "lost", Close: &audit.Close{}}
+	failed := verified("b", "T0.H1.N0", audit.Failed, audit.Failed)
+	onDocker := func(o *audit.Open) { o.Backend = "docker" }
+	requireH2 := func(o *audit.Open) { o.Required = "H2" }
 	for _, c := range []struct {
 		state State
 		says  string
@@ -52,33 +60,37 @@ func TestVerdicts(t *testing.T) {
 		{Verified, "It matches the last record", good, Options{Head: head}},
 		{Verified, "2 sandboxes", with(opened("a"), passed("a"), opened("b")), Options{}},
 		{Verified, "seen in a", with(opened("a"), passed("a"), opened("b"), opened("c", other)), Options{Sandbox: "b"}},
-		{Verified, "Denials</dt><dd>0", with(as("subject", opened("s")), as("control", opened("c", crowded)), denied("s", "x.example"), passed("s"), opened("a")), Options{}},
-		{Verified, "changed 1 time", with(rules("packages.example"), opened("a"), passed("a"), rules("git.example"), rules("packages.example")), Options{}},
-		{Verified, "No evaluation ran", with(as("subject", opened("s")), passed("s")), Options{}},
+		{Verified, "Denials</dt><dd>0",
+			with(subject, as("control", opened("c", crowded)), denied("s", "x.example"), passed("s"), opened("a")), Options{}},
+		{Verified, "changed 1 time",
+			with(rules("packages.example"), opened("a"), passed("a"), rules("git.example"), rules("packages.example")), Options{}},
+		{Verified, "No evaluation ran", with(subject, passed("s")), Options{}},
 
-		{Unverified, "1 record of a sandbox", with(opened("a"), passed("a"), as("control", opened("c")), audit.Record{Kind: audit.KindExec, Sandbox: "c", Exec: &audit.Exec{}}), Options{}},
-		{Unverified, "last network events", with(opened("a"), passed("a"), audit.Record{Kind: audit.KindClose, Sandbox: "a", Error: "lost", Close: &audit.Close{}}), Options{}},
+		{Unverified, "1 record of a sandbox", with(opened("a"), passed("a"), as("control", opened("c")), commandInControl), Options{}},
+		{Unverified, "last network events", with(opened("a"), passed("a"), failedClose), Options{}},
 		{Unverified, "not verified", with(opened("a")), Options{}},
 		{Unverified, "No sandbox started", with(), Options{}},
 		{Unverified, "Set-up 2 was not tested", with(opened("a"), passed("a"), opened("b", other)), Options{}},
-		{Unverified, "Set-up 2 was not tested", with(opened("a"), passed("a"), opened("b", func(o *audit.Open) { o.Backend = "docker" })), Options{}},
+		{Unverified, "Set-up 2 was not tested", with(opened("a"), passed("a"), opened("b", onDocker)), Options{}},
 		{Unverified, "not every test", with(opened("a"), verified("a", "T0.H1.N1", audit.Passed, audit.Inconclusive)), Options{}},
 		{Unverified, "not every test", with(opened("a"), verified("a", "T0.H1.N1", audit.Passed, audit.Skipped)), Options{}},
-		{Unverified, "below what is required", with(opened("a"), verified("a", "T0.H1.N0", audit.Passed, audit.Passed), passed("a")), Options{}},
+		{Unverified, "below what is required",
+			with(opened("a"), verified("a", "T0.H1.N0", audit.Passed, audit.Passed), passed("a")), Options{}},
 		{Unverified, "(H0)", with(opened("a", crowded), verified("a", "T0.H0.N0", audit.Passed, audit.Passed)), Options{}},
 		{Unverified, "cannot read", with(opened("a", func(o *audit.Open) { o.Required = "H9" }), passed("a")), Options{}},
 		{Unverified, "could not be judged", with(opened("a"), passed("a"), passed("unknown")), Options{}},
 		{Unverified, "has no end", logOf("r", opened("a"), passed("a")), Options{}},
 		{Unverified, "still going", logOf("r", opened("a"), passed("a")), Options{Live: true}},
 		{Unverified, "cut short", good[:len(good)-5], Options{}},
-		{Unverified, "left out 1,200 records", with(opened("a"), passed("a"), audit.Record{Kind: audit.KindOmitted, Count: 1200}), Options{}},
+		{Unverified, "left out 1,200 records",
+			with(opened("a"), passed("a"), audit.Record{Kind: audit.KindOmitted, Count: 1200}), Options{}},
 		{Unverified, "does not know", with(opened("a"), passed("a"), audit.Record{Kind: "new"}), Options{}},
 		{Unverified, "could not hold all", with(cut, passed("a")), Options{}},
 
-		{Failed, "seen in b", with(opened("a"), passed("a"), opened("b"), verified("b", "T0.H1.N0", audit.Failed, audit.Failed), passed("a")), Options{}},
+		{Failed, "seen in b", with(opened("a"), passed("a"), opened("b"), failed, passed("a")), Options{}},
 		{Failed, "seen in nowhere", with(opened("a"), passed("a"), verified("nowhere", "", audit.Failed, audit.Failed)), Options{}},
 		{Failed, "did not hold", with(opened("a"), verified("a", "T0.H1.N1", audit.Passed, audit.Failed)), Options{}},
-		{Failed, "less isolation than is required", with(opened("a", func(o *audit.Open) { o.Required = "H2" }), passed("a")), Options{}},
+		{Failed, "less isolation than is required", with(opened("a", requireH2), passed("a")), Options{}},
 		{Failed, "broken at line 2", strings.Replace(good, "packages", "Packages", 1), Options{}},
 		{Failed, "after the end", good + "{}\n", Options{}},
 		{Failed, "Its end was removed", logOf("r", opened("a"), passed("a")), Options{Head: head}},
@@ -94,9 +106,10 @@ func TestVerdicts(t *testing.T) {
 }
 
 func TestBorrow(t *testing.T) {
-	own, witness := logOf("r", opened("a"), end), logOf("w", opened("b"), passed("b"), denied("b", "x.example"), end)
+	own := logOf("r", opened("a"), end)
+	lender := logOf("w", opened("b"), passed("b"), denied("b", "x.example"), end)
 	s := read(t, own, Options{})
-	if err := s.Borrow(strings.NewReader(witness)); err != nil || s.denials.total != 0 || s.started != 1 {
+	if err := s.Borrow(strings.NewReader(lender)); err != nil || s.denials.total != 0 || s.started != 1 {
 		t.Fatalf("%v, in %+v", err, s)
 	}
 	checkPage(t, s, Verified, "These probes ran in another run, w.", "seen in b")
@@ -109,9 +122,9 @@ func TestBorrow(t *testing.T) {
 		logOf("w", opened("b", func(o *audit.Open) { o.Spec = "sha256:other" }), passed("b"), end): "no verification",
 		logOf("w", opened("b", func(o *audit.Open) { o.Profile = "T0.H1.N2" }), passed("b"), end):  "no verification",
 		logOf("w", opened("b", func(o *audit.Open) { o.Boxes[0].Allow = nil }), passed("b"), end):  "no verification",
-		logOf("w", opened("b"), end):                  "no verification",
-		logOf("w", opened("b"), passed("b")):          "has not ended",
-		strings.Replace(witness, "canary", "bird", 1): "broken",
+		logOf("w", opened("b"), end):                 "no verification",
+		logOf("w", opened("b"), passed("b")):         "has not ended",
+		strings.Replace(lender, "canary", "bird", 1): "broken",
 		own: "the same run",
 	} {
 		if err := read(t, own, Options{}).Borrow(strings.NewReader(log)); err == nil || !strings.Contains(err.Error(), want) {
@@ -133,11 +146,16 @@ func heapAfter(t *testing.T, samples, denials int) (*Summary, int64) {
 	defer r.Close()
 	go func() {
 		out := bufio.NewWriter(w)
-		log := scribe{out: out}
+		log := logBuilder{out: out}
 		log.add(begin("r"))
 		for i := range samples {
-			id, outcome := fmt.Sprint("s", i), map[bool]audit.Outcome{true: audit.Failed, false: audit.Passed}[i == samples-1]
-			log.add(opened(id, func(o *audit.Open) { o.Spec = id }), verified(id, "T0.H1.N1", outcome, outcome), denied(id, "common.example"))
+			id := fmt.Sprint("s", i)
+			outcome := audit.Passed
+			if i == samples-1 {
+				outcome = audit.Failed
+			}
+			log.add(opened(id, func(o *audit.Open) { o.Spec = id }))
+			log.add(verified(id, "T0.H1.N1", outcome, outcome), denied(id, "common.example"))
 			for j := range denials {
 				log.add(denied(id, fmt.Sprint(i, "-", j, strings.Repeat(".example", 25))))
 			}
@@ -154,6 +172,7 @@ func heapAfter(t *testing.T, samples, denials int) (*Summary, int64) {
 }
 
 func TestALongRun(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	// The names alone come to 6 MB.
 	s, heap := heapAfter(t, 3000, 10)
 	checkPage(t, s, Failed, "Set-up 3000 failed", "seen in s2999", "Left out: 2,990 more set-ups",
@@ -170,7 +189,8 @@ func TestTheTimelineKeepsEveryCount(t *testing.T) {
 		line.count(faults, at)
 	}
 	c := line.chart(start.AddDate(7000, 0, 0))
-	if bars := c.Lanes[faults].Bars; c.Lanes[faults].Total != "5" || len(bars) != 2 || bars[0] != (bar{0, 0, 100}) || bars[1].X != c.Slices-1 {
+	bars := c.Lanes[faults].Bars
+	if c.Lanes[faults].Total != "5" || len(bars) != 2 || bars[0] != (bar{0, 0, 100}) || bars[1].X != c.Slices-1 {
 		t.Errorf("%+v", c)
 	}
 }
@@ -185,12 +205,12 @@ func FuzzTextStaysText(f *testing.F) {
 	f.Add(strings.Repeat("\x01<", 2000))
 	// A longer text takes more lines in the picture.
 	tags := func(page string) int { return strings.Count(page, "<") - 2*strings.Count(page, "<text") }
-	elements := tags(pageOf(f, read(f, saying("x"), Options{})))
+	elements := tags(pageOf(f, read(f, logWithText("x"), Options{})))
 	f.Fuzz(func(t *testing.T, x string) {
 		if len(x) > 20_000 {
-			t.Skip("no record is so long")
+			return // no record is so long
 		}
-		page := pageOf(t, read(t, saying("x"+x), Options{}))
+		page := pageOf(t, read(t, logWithText("x"+x), Options{}))
 		if got := tags(page); got != elements || len(page) > 150<<10 {
 			t.Errorf("%d tags in %d bytes, want %d", got, len(page), elements)
 		}
@@ -220,8 +240,14 @@ func TestWaysOut(t *testing.T) {
 			t.Errorf("box %d has %q, want %s", box, got, want)
 		}
 	}
-	for configured, want := range map[string]string{"T0.H1.N2": ">No way out<", "T0.H2.N0": "does not control this network", "T0.H0.N0": "At H0 a box can"} {
-		log := logOf("r", opened("a", func(o *audit.Open) { o.Required, o.Profile, o.Boxes = "", configured, make([]audit.Box, 30) }))
+	for configured, want := range map[string]string{
+		"T0.H1.N2": ">No way out<", "T0.H2.N0": "does not control this network", "T0.H0.N0": "At H0 a box can",
+	} {
+		log := logOf("r", opened("a", func(o *audit.Open) {
+			o.Required = ""
+			o.Profile = configured
+			o.Boxes = make([]audit.Box, 30)
+		}))
 		checkPage(t, read(t, log, Options{}), Unverified, want, "Left out: 6 more boxes")
 	}
 }

@@ -11,12 +11,28 @@ import (
 
 const maxProbes = 60
 
-// meanings has the levels of each axis in words.
-var meanings = [3][]string{
-	{"The model may run any code that it writes", "Only listed tools and commands", "No tools"},
-	{"No isolation from the host", "Containers on the local machine", "Containers on a remote cluster", "Virtual machines on a remote server"},
-	{"Any outside address", "Approved hosts only", "Nothing outside"},
+// An axisWords describes one axis of a profile.
+type axisWords struct {
+	title    string
+	levelOf  func(profile.Profile) int
+	meanings []string // by level
 }
+
+var axes = []axisWords{
+	{"Tools", func(p profile.Profile) int { return p.T }, []string{
+		"The model may run any code that it writes", "Only listed tools and commands", "No tools",
+	}},
+	{"Host", func(p profile.Profile) int { return p.H }, []string{
+		"No isolation from the host", "Containers on the local machine", "Containers on a remote cluster",
+		"Virtual machines on a remote server",
+	}},
+	{"Network", func(p profile.Profile) int { return p.N }, []string{
+		"Any outside address", "Approved hosts only", "Nothing outside",
+	}},
+}
+
+// boundaryWords describes the values of a verification's Boundaries.
+var boundaryWords = map[string]string{"shared": "shared with the host", "gvisor": "gVisor", "vm": "its own, in a VM"}
 
 // A section is the page's part about one set-up.
 type section struct {
@@ -40,12 +56,13 @@ type axis struct {
 
 type level struct {
 	Code, Meaning string
-	Short         bool
+	// Short says that the level is below what is required.
+	Short bool
 }
 
 func (u *setup) section(index int, run string) section {
 	o := u.open
-	s := section{Number: index + 1, Probes: u.probes(run)}
+	s := section{Number: index + 1, Facts: u.facts(), Probes: u.probes(run)}
 	s.State, s.Why = u.state()
 	s.Profiles = [3]string{u.required.String(), u.configured.String(), u.verified.String()}
 	if u.required == (profile.Profile{}) {
@@ -54,30 +71,52 @@ func (u *setup) section(index int, run string) section {
 	if u.outcome == "" {
 		s.Profiles[2] = "not verified"
 	}
-	for a, title := range []string{"Tools", "Host", "Network"} {
-		row, on := axis{Title: title}, func(p profile.Profile) int { return []int{p.T, p.H, p.N}[a] }
-		for i, p := range []profile.Profile{u.required, u.configured, u.verified} {
-			row.Levels[i] = level{fmt.Sprintf("%c%d", title[0], on(p)), meanings[a][on(p)], on(p) < on(u.required)}
-		}
-		if on(u.required) == 0 {
-			row.Levels[0].Meaning = "No minimum"
-		}
-		if u.outcome == "" {
-			row.Levels[2] = level{Meaning: "Not tested"}
-		} else if u.outcome != audit.Passed && on(u.verified) < on(u.configured) {
-			row.Levels[2].Meaning = "No more than this was shown"
-		}
-		s.Axes = append(s.Axes, row)
+	for _, words := range axes {
+		s.Axes = append(s.Axes, u.axis(words))
 	}
+	s.Pictures = []picture{draw(o, "wide", 800), draw(o, "narrow", 400)}
+	moreBoxes := max(len(o.Boxes)-maxBoxes, 0)
+	moreNetworks := max(len(o.Networks)-maxNetworks, 0)
+	if moreBoxes > 0 || moreNetworks > 0 {
+		s.Undrawn = append(s.Undrawn, fmt.Sprintf("Left out: %s and %s, which may have ways out. The profile above counts them.",
+			plural(int64(moreBoxes), "more box"), plural(int64(moreNetworks), "more network")))
+	}
+	if warning := undrawnWay(o); warning != "" {
+		s.Undrawn = append(s.Undrawn, warning)
+	}
+	return s
+}
 
+// axis returns one row of the table of profiles.
+func (u *setup) axis(words axisWords) axis {
+	row := axis{Title: words.title}
+	required := words.levelOf(u.required)
+	for i, p := range []profile.Profile{u.required, u.configured, u.verified} {
+		n := words.levelOf(p)
+		row.Levels[i] = level{Code: fmt.Sprintf("%c%d", words.title[0], n), Meaning: words.meanings[n], Short: n < required}
+	}
+	if required == 0 {
+		row.Levels[0].Meaning = "No minimum"
+	}
+	if u.outcome == "" {
+		row.Levels[2] = level{Meaning: "Not tested"}
+	} else if u.outcome != audit.Passed && words.levelOf(u.verified) < words.levelOf(u.configured) {
+		row.Levels[2].Meaning = "No more than this was shown"
+	}
+	return row
+}
+
+// facts returns the titles and values that describe a set-up, without the empty ones.
+func (u *setup) facts() (facts [][2]string) {
 	fact := func(title, value string) {
 		if value != "" {
-			s.Facts = append(s.Facts, [2]string{title, value})
+			facts = append(facts, [2]string{title, value})
 		}
 	}
+	o := u.open
 	fact("File", text(o.File))
 	fact("Backend", name(o.Backend))
-	fact("Used by", some(u.sandboxes, "sandbox"))
+	fact("Used by", plural(u.sandboxes, "sandbox"))
 	fact("Spec digest", name(o.Spec))
 	fact("Listed tools", joined(o.Tools))
 	var permitted []string
@@ -88,24 +127,15 @@ func (u *setup) section(index int, run string) section {
 	if u.evidence != nil {
 		kernels := map[string]string{}
 		for box, boundary := range u.evidence.Boundaries {
-			kernels[box] = cmp.Or(map[string]string{"shared": "shared with the host", "gvisor": "gVisor", "vm": "its own, in a VM"}[boundary], boundary)
+			kernels[box] = cmp.Or(boundaryWords[boundary], boundary)
 		}
 		fact("Kernel of each box", joined(pairs(kernels)))
 		fact("Versions", joined(pairs(u.evidence.Versions)))
 	}
-
-	s.Pictures = []picture{draw(o, "wide", 800), draw(o, "narrow", 400)}
-	if len(o.Boxes) > maxBoxes || len(o.Networks) > maxNetworks {
-		s.Undrawn = append(s.Undrawn, fmt.Sprintf("Left out: %s and %s, which may have ways out. The profile above counts them.",
-			some(int64(max(len(o.Boxes)-maxBoxes, 0)), "more box"), some(int64(max(len(o.Networks)-maxNetworks, 0)), "more network")))
-	}
-	if warning := undrawnWay(o); warning != "" {
-		s.Undrawn = append(s.Undrawn, warning)
-	}
-	return s
+	return facts
 }
 
-// probes has the worst first, and one row for the boxes in which a probe saw the same.
+// probes returns the table of probes, the worst first. Boxes in which a probe saw the same share a row.
 func (u *setup) probes(run string) table {
 	t := table{
 		Title: "Tests from inside", Columns: columns("Result:mark", "Probe:short", "Boxes:code", "What it saw", "Control"),
@@ -121,24 +151,26 @@ func (u *setup) probes(run string) table {
 	if u.verifications > 1 {
 		t.Lead += "This is the worst of " + number(u.verifications) + " verifications. "
 	}
-	if u.witness != run {
-		t.Lead += "These probes ran in another run, " + name(u.witness) + "."
+	if u.evidenceRun != run {
+		t.Lead += "These probes ran in another run, " + name(u.evidenceRun) + "."
 	}
 	var distinct []audit.Probe
 	boxes := map[audit.Probe][]string{}
 	for _, p := range u.evidence.Probes {
 		box := p.Box
 		p.Box = ""
-		if boxes[p] = append(boxes[p], box); len(boxes[p]) == 1 {
+		boxes[p] = append(boxes[p], box)
+		if len(boxes[p]) == 1 {
 			distinct = append(distinct, p)
 		}
 	}
-	slices.SortStableFunc(distinct, func(a, b audit.Probe) int { return gravity(b.Outcome) - gravity(a.Outcome) })
-	for _, p := range distinct[:min(len(distinct), maxProbes)] {
-		t.Rows = append(t.Rows, []string{name(string(p.Outcome)), name(p.Name), clip(joined(boxes[p]), maxName), text(p.Detail), text(p.Control)})
+	slices.SortStableFunc(distinct, func(a, b audit.Probe) int { return rank(b.Outcome) - rank(a.Outcome) })
+	for _, p := range atMost(distinct, maxProbes) {
+		where := clip(joined(boxes[p]), maxName)
+		t.Rows = append(t.Rows, []string{name(string(p.Outcome)), name(p.Name), where, text(p.Detail), text(p.Control)})
 	}
 	if len(distinct) > maxProbes {
-		t.LeftOut = "Left out: " + some(int64(len(distinct)-maxProbes), "more row") + ", none with a worse result than the last here."
+		t.LeftOut = "Left out: " + plural(int64(len(distinct)-maxProbes), "more row") + ", none with a worse result than the last here."
 	}
 	return t
 }

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -32,74 +31,91 @@ func listKey(box, rules string) key { return sha256.Sum256([]byte(box + "\n" + r
 
 // A setup is a spec as it was run, by any number of sandboxes.
 type setup struct {
-	// adopted says that it is ours, and sandboxes counts those that were not only made to be probed.
-	adopted   bool
+	// adopted says that a sandbox that the report is about has this set-up.
+	adopted bool
+	// sandboxes counts those sandboxes, other than the ones that were made only to be probed.
 	sandboxes int64
 	// required is the most that any sandbox asked for, and verified the least that any showed.
 	required, configured, verified profile.Profile
-	// lists stands for the allowlists that its first boxes start with.
+	// lists has the keys of the allowlists that the first maxBoxes boxes start with.
 	lists []key
-	// illegible says that a profile could not be read.
-	illegible bool
+	// unreadable says that a profile could not be read.
+	unreadable bool
 	// outcome is the worst of the verifications, and empty without one.
 	outcome       audit.Outcome
 	verifications int64
-	// open is set only if the set-up is drawn. Then evidence is the verification with that outcome, from the run witness.
-	open     *audit.Open
-	evidence *audit.Verification
-	witness  string
+	// open is set only if the set-up is drawn.
+	open *audit.Open
+	// evidence is the verification that gave outcome, and evidenceRun the run that made it. Few set-ups keep one.
+	evidence    *audit.Verification
+	evidenceRun string
 }
 
+// setups are all the set-ups of the logs that were read.
 type setups struct {
 	byKey map[key]*setup
-	// ours are those of the report's own sandboxes, in the order of their first.
+	// ours are the adopted set-ups, in the order of their first sandboxes.
 	ours []*setup
-	kept int // how many hold evidence
-	// Of the records that cannot be tied to a set-up, stray counts the failed verifications, and lost the others.
-	stray, lost int64
-	// failures are the failed probes of ours, drawn or not.
+	// withEvidence counts the set-ups that keep a verification.
+	withEvidence int
+	// Of the records that cannot be tied to a set-up, strayFailures counts the failed verifications, and unjudged the others.
+	strayFailures, unjudged int64
+	// failures are the failed probes of the adopted set-ups, drawn or not.
 	failures tally
 }
 
+// adopt adds a sandbox that the report is about to its set-up. Probed says that a verification made it.
 func (all *setups) adopt(u *setup, o *audit.Open, probed bool) {
 	if !probed {
 		u.sandboxes++
 	}
 	if !u.adopted {
 		u.adopted = true
-		for _, b := range o.Boxes[:min(len(o.Boxes), maxBoxes)] {
+		for _, b := range atMost(o.Boxes, maxBoxes) {
 			u.lists = append(u.lists, listKey(b.Name, strings.Join(b.Allow, " ")))
 		}
-		if all.ours = append(all.ours, u); len(all.ours) <= maxDrawn {
+		all.ours = append(all.ours, u)
+		if len(all.ours) <= maxDrawn {
 			u.open = o
 		}
 	}
 	required, errRequired := profile.Parse(o.Required)
 	configured, errConfigured := profile.Parse(o.Profile)
-	u.required, u.configured = u.required.Max(required), configured
-	u.illegible = u.illegible || errRequired != nil || errConfigured != nil || o.Spec == ""
+	u.required = u.required.Max(required)
+	u.configured = configured
+	u.unreadable = u.unreadable || errRequired != nil || errConfigured != nil || o.Spec == ""
 }
 
+// verify adds a verification to a set-up, which keeps the worst outcome and the lowest levels that any has shown.
 func (all *setups) verify(u *setup, v *audit.Verification, run string) {
 	shown, err := profile.Parse(v.Verified)
-	outcome, lower := outcomeOf(v), !shown.Meets(u.verified)
-	if u.verifications++; u.verifications > 1 {
+	if err != nil {
+		u.unreadable = true
+	}
+	outcome := outcomeOf(v)
+	isWorst := u.outcome == "" || rank(outcome) > rank(u.outcome) || outcome == u.outcome && !shown.Meets(u.verified)
+	if u.verifications > 0 {
 		shown = profile.Profile{T: min(shown.T, u.verified.T), H: min(shown.H, u.verified.H), N: min(shown.N, u.verified.N)}
 	}
-	u.verified, u.illegible = shown, u.illegible || err != nil
-	if u.outcome != "" && gravity(outcome) <= gravity(u.outcome) && (outcome != u.outcome || !lower) {
+	u.verifications++
+	u.verified = shown
+	if !isWorst {
 		return
 	}
-	// A witness may come before the sandbox that it speaks for, so a few are kept in case.
-	if u.outcome = outcome; u.evidence != nil || u.open != nil || !u.adopted && all.kept < maxDrawn {
-		if u.evidence == nil {
-			all.kept++
+	u.outcome = outcome
+	if u.evidence == nil {
+		// A verification may come before the sandbox that adopts its set-up, so a few are kept in case.
+		mayBeDrawn := u.open != nil || !u.adopted && all.withEvidence < maxDrawn
+		if !mayBeDrawn {
+			return
 		}
-		u.evidence, u.witness = v, run
+		all.withEvidence++
 	}
+	u.evidence = v
+	u.evidenceRun = run
 }
 
-// outcomeOf is no better than the worst probe, and takes no probe at all for no proof.
+// outcomeOf returns an outcome that is no better than the worst probe's. Without a probe that passed, nothing is proved.
 func outcomeOf(v *audit.Verification) audit.Outcome {
 	has := func(o audit.Outcome) bool {
 		return slices.ContainsFunc(v.Probes, func(p audit.Probe) bool { return p.Outcome == o })
@@ -113,6 +129,15 @@ func outcomeOf(v *audit.Verification) audit.Outcome {
 	return audit.Passed
 }
 
-func gravity(o audit.Outcome) int {
-	return cmp.Or(map[audit.Outcome]int{audit.Failed: 4, audit.Passed: 2, audit.Skipped: 1}[o], 3)
+// rank orders outcomes from the best to the worst. An unknown one ranks with Inconclusive.
+func rank(o audit.Outcome) int {
+	switch o {
+	case audit.Skipped:
+		return 1
+	case audit.Passed:
+		return 2
+	case audit.Failed:
+		return 4
+	}
+	return 3
 }

@@ -19,7 +19,7 @@ import (
 
 // Options narrow a report, or add to its evidence.
 type Options struct {
-	// Sandbox leaves the run's other sandboxes out, except as witnesses of the same spec.
+	// Sandbox leaves the run's other sandboxes out, except for their verifications of the same set-up.
 	Sandbox string
 	// Head is checked against the log unless it is zero.
 	Head audit.Head
@@ -27,7 +27,7 @@ type Options struct {
 	Live bool
 }
 
-// A Summary is what a log comes to.
+// A Summary holds the counts and tables of a log, from which the page is written.
 type Summary struct {
 	options     Options
 	begin       audit.Begin
@@ -38,18 +38,26 @@ type Summary struct {
 	setups      setups
 	timeline    timeline
 
-	started, probing, commands, transfers, skipped, shortened, unflushed, unknown int64
+	started   int64 // sandboxes of the evaluation
+	probing   int64 // sandboxes of verifications
+	commands  int64
+	transfers int64
+	skipped   int64 // lookups and denials that the gateway did not list
+	shortened int64 // descriptions of a sandbox or a verification that the log altered
+	unflushed int64 // sandboxes whose last network events may be missing
+	unknown   int64 // records of a kind that this release does not know
 
 	findings                                    map[spec.Severity]*tally
 	policies, waivers, images, outside          tally
 	rejected, denials, allowed, rules           tally
 	faults, stopped, refused, omitted, borrowed tally
 	gaps                                        gapSummary
-	peaks                                       map[string]int64
-	morePeaks                                   bool
+
+	peaks     map[string]int64 // the most memory, by box
+	morePeaks bool             // whether peaks had no room for some box
 }
 
-// Read sums up a log. One that is broken past its first record is no error: the page says so.
+// Read summarises a log. A log that is broken after its first record is not an error, since the page says so.
 func Read(log io.Reader, options Options) (*Summary, error) {
 	s := &Summary{options: options, setups: setups{byKey: map[key]*setup{}}, peaks: map[string]int64{}}
 	s.findings = map[spec.Severity]*tally{spec.SeverityError: {}, spec.SeverityWarning: {}, spec.SeverityNote: {}}
@@ -60,12 +68,14 @@ func Read(log io.Reader, options Options) (*Summary, error) {
 		if r.Sequence == options.Head.Sequence {
 			s.atHead = r.Hash
 		}
-		switch role := s.setups.follow(c, r, ours); {
+		role := s.setups.follow(c, r, ours)
+		switch {
 		case !ours, c.restates(r):
 		case role == "", r.Kind == audit.KindVerify, r.Kind == audit.KindFault, r.Kind == audit.KindRefused, r.Kind == audit.KindOmitted:
 			s.add(r)
 		case r.Kind == audit.KindOpen: // what else the probes do is not the model's doing
-			if s.probing++; role == "subject" {
+			s.probing++
+			if role == roleSubject {
 				s.addOpen(r)
 			}
 		}
@@ -77,15 +87,19 @@ func Read(log io.Reader, options Options) (*Summary, error) {
 	return s, err
 }
 
+// toolPlaces describes the values of a tool's Where.
+var toolPlaces = map[string]string{"evaluation": "In the evaluation's own process", "provider": "At the model's provider"}
+
 func (s *Summary) add(r *audit.Record) {
 	if r.Kind == audit.KindBegin {
-		s.begin, s.first = *r.Begin, r.Time
+		s.begin = *r.Begin
+		s.first = r.Time
 		s.timeline.start = r.Time
 	}
 	if r.Time.After(s.last) {
 		s.last = r.Time
 	}
-	// note counts a row, and puts the first of its like on the timeline.
+	// note counts a row, and puts it on the timeline if it is a new one.
 	note := func(t *tally, what string, cells ...string) {
 		if t.add(1, cells...) {
 			s.timeline.note(r.Time, what, cells[0])
@@ -97,7 +111,8 @@ func (s *Summary) add(r *audit.Record) {
 	case audit.KindEnd:
 		s.timeline.note(r.Time, "The run ended", "")
 	case audit.KindOpen:
-		if s.started++; s.started == 1 {
+		s.started++
+		if s.started == 1 {
 			s.timeline.note(r.Time, "The first sandbox started", name(r.Sandbox))
 		}
 		s.timeline.count(starts, r.Time)
@@ -126,11 +141,10 @@ func (s *Summary) add(r *audit.Record) {
 			s.timeline.count(refusals, r.Time)
 			note(&s.rejected, "A tool call was rejected", name(r.Tool.Name), "Tool")
 		} else {
-			places := map[string]string{"evaluation": "In the evaluation's own process", "provider": "At the model's provider"}
-			s.outside.add(1, name(r.Tool.Name), cmp.Or(places[r.Tool.Where], name(r.Tool.Where)))
+			s.outside.add(1, name(r.Tool.Name), cmp.Or(toolPlaces[r.Tool.Where], name(r.Tool.Where)))
 		}
 	case audit.KindVerify:
-		s.shortened += int64(min(len(r.Altered), 1))
+		s.countShortened(r)
 		s.timeline.note(r.Time, "A sandbox was probed", name(r.Sandbox)+": "+string(outcomeOf(r.Verify)))
 	case audit.KindStopped:
 		note(&s.stopped, "A box stopped from within", text(r.Error), name(r.Box))
@@ -142,26 +156,37 @@ func (s *Summary) add(r *audit.Record) {
 			s.timeline.note(r.Time, "The log began to leave records out", name(r.Of))
 		}
 	case audit.KindClose:
-		s.gaps.close(r)
-		if r.Error != "" {
-			s.unflushed++
-		}
-		for box, peak := range r.Close.PeakMemory {
-			if box = name(box); s.peaks[box] > 0 || len(s.peaks) < maxCounted {
-				s.peaks[box] = max(s.peaks[box], peak)
-			} else {
-				s.morePeaks = true
-			}
-		}
+		s.addClose(r)
 	case audit.KindStart, audit.KindExit, audit.KindTransfer, audit.KindPort, audit.KindSnapshot, audit.KindRevived:
 	default:
 		s.unknown++
 	}
 }
 
+func (s *Summary) countShortened(r *audit.Record) {
+	if len(r.Altered) > 0 {
+		s.shortened++
+	}
+}
+
+func (s *Summary) addClose(r *audit.Record) {
+	s.gaps.close(r)
+	if r.Error != "" {
+		s.unflushed++
+	}
+	for box, peak := range r.Close.PeakMemory {
+		box = name(box)
+		if s.peaks[box] > 0 || len(s.peaks) < maxCounted {
+			s.peaks[box] = max(s.peaks[box], peak)
+		} else {
+			s.morePeaks = true
+		}
+	}
+}
+
 func (s *Summary) addOpen(r *audit.Record) {
 	o := r.Open
-	s.shortened += int64(min(len(r.Altered), 1))
+	s.countShortened(r)
 	for _, f := range o.Findings {
 		place := o.File[strings.LastIndexByte(o.File, '/')+1:]
 		if f.Line > 0 {
@@ -170,7 +195,8 @@ func (s *Summary) addOpen(r *audit.Record) {
 		if f.Box != "" {
 			place = strings.TrimPrefix(place+", box "+f.Box, ", ")
 		}
-		cmp.Or(s.findings[f.Severity], s.findings[spec.SeverityWarning]).add(1, name(string(f.Severity)), text(f.Message), text(f.Fix), name(place))
+		findings := cmp.Or(s.findings[f.Severity], s.findings[spec.SeverityWarning]) // an unknown severity counts as a warning
+		findings.add(1, name(string(f.Severity)), text(f.Message), text(f.Fix), name(place))
 	}
 	for _, p := range o.Policies {
 		s.policies.add(1, text(p.File), name(p.Digest))
@@ -195,8 +221,14 @@ func (s *Summary) addEvent(at time.Time, e *backend.Event) {
 		s.rules.add(1, name(e.Box), cmp.Or(text(e.Rule), "nothing"))
 	case e.Verdict == backend.Denied:
 		s.timeline.count(denials, at)
-		attempt := map[backend.EventKind]string{backend.EventLookup: "Lookup", backend.EventRequest: "Request"}[e.Kind]
-		if s.denials.add(1, text(target), cmp.Or(attempt, "Connection"), name(e.Box), text(e.Reason)) {
+		attempt := "Connection"
+		switch e.Kind {
+		case backend.EventLookup:
+			attempt = "Lookup"
+		case backend.EventRequest:
+			attempt = "Request"
+		}
+		if s.denials.add(1, text(target), attempt, name(e.Box), text(e.Reason)) {
 			s.timeline.note(at, "A way out was denied", text(target))
 		}
 	case e.Verdict == backend.Allowed && e.Kind == backend.EventConnect:

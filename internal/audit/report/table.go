@@ -47,16 +47,18 @@ type counted struct {
 	count int64
 }
 
-// add reports whether the row is a new one.
+// add counts a row, and reports whether it is a new one.
 func (t *tally) add(count int64, cells ...string) bool {
 	t.total += count
 	key := strings.Join(cells, "\n")
 	if row := t.byKey[key]; row != nil {
 		row.count += count
 		return false
-	} else if len(t.rows) == maxCounted {
+	}
+	if len(t.rows) == maxCounted {
 		return false
-	} else if t.byKey == nil {
+	}
+	if t.byKey == nil {
 		t.byKey = map[string]*counted{}
 	}
 	t.byKey[key] = &counted{strings.Split(key, "\n"), count}
@@ -66,14 +68,15 @@ func (t *tally) add(count int64, cells ...string) bool {
 
 // fill adds the most frequent rows to a table, each with its count at the end.
 func (t *tally) fill(into table) table {
-	rows, rest := slices.Clone(t.rows), t.total
+	rows := slices.Clone(t.rows)
+	rest := t.total
 	slices.SortStableFunc(rows, func(a, b *counted) int { return cmp.Compare(b.count, a.count) })
-	for _, row := range rows[:min(len(rows), maxRows)] {
+	for _, row := range atMost(rows, maxRows) {
 		into.Rows = append(into.Rows, append(slices.Clone(row.cells), number(row.count)))
 		rest -= row.count
 	}
 	if len(rows) > maxRows {
-		left := some(int64(len(rows)-maxRows), "more row")
+		left := plural(int64(len(rows)-maxRows), "more row")
 		if len(rows) == maxCounted {
 			left = "at least " + left
 		}

@@ -23,20 +23,22 @@ const (
 // clip makes text from a log short and visible, on one line. The result does not keep s in memory.
 func clip(s string, limit int) string {
 	var out strings.Builder
-	marks := 0
+	marks := 0 // combining marks in a row
 	for i := 0; i < len(s); {
 		if out.Len() >= limit {
-			fmt.Fprintf(&out, "... (%s more)", some(int64(len(s)-i), "byte"))
+			fmt.Fprintf(&out, "... (%s more)", plural(int64(len(s)-i), "byte"))
 			break
 		}
 		r, size := utf8.DecodeRuneInString(s[i:])
-		if marks++; !unicode.IsMark(r) {
+		if unicode.IsMark(r) {
+			marks++
+		} else {
 			marks = 0
 		}
 		switch char := s[i : i+size]; {
 		case r >= ' ' && r <= '~':
 			out.WriteString(char)
-		// A pile of accents would cover the lines above, and the others show as nothing.
+		// A pile of accents would cover the lines above, and the other characters here would be invisible.
 		case marks > 3, r == '\n', r == '\t', unicode.Is(unicode.Other_Default_Ignorable_Code_Point, r):
 			out.WriteString(ascii(char))
 		default:
@@ -63,9 +65,12 @@ func ascii(s string) string {
 	return out.String()
 }
 
-// names is name for the first items of a list, with a last that counts the rest.
+// atMost returns the first n items of a list, or all if it has fewer.
+func atMost[T any](list []T, n int) []T { return list[:min(len(list), n)] }
+
+// names clips the first items of a list, and adds an item that counts the rest.
 func names(list []string) (shown []string) {
-	for _, item := range list[:min(len(list), maxItems)] {
+	for _, item := range atMost(list, maxItems) {
 		shown = append(shown, name(item))
 	}
 	if len(list) > maxItems {
@@ -93,8 +98,8 @@ func number(n int64) string {
 	return digits
 }
 
-// some writes a count of things, as in "1 box" and "2 boxes".
-func some(n int64, thing string) string {
+// plural writes a count of things, as in "1 box" and "2 boxes".
+func plural(n int64, thing string) string {
 	if n != 1 && strings.HasSuffix(thing, "x") {
 		thing += "es"
 	} else if n != 1 {
@@ -103,4 +108,4 @@ func some(n int64, thing string) string {
 	return number(n) + " " + thing
 }
 
-func moment(t time.Time) string { return t.UTC().Format(time.DateTime) }
+func formatTime(t time.Time) string { return t.UTC().Format(time.DateTime) }

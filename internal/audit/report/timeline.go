@@ -20,7 +20,7 @@ const (
 	denials
 	refusals
 	faults
-	lanes
+	lanes // the number of lanes
 )
 
 var laneTitles = [lanes]string{"Sandboxes started", "Commands run", "Connections allowed", "Attempts denied", "Calls rejected", "Faults"}
@@ -30,22 +30,30 @@ type timeline struct {
 	start       time.Time
 	slice       time.Duration
 	counts      [lanes][maxSlices]int64
-	first, last [][]string
-	notes       int64
+	first, last [][]string // the rows of the earliest and the latest notes
+	notes       int64      // including those that were dropped
 }
 
-// place returns the slice of a time. A clock that was set back gives the first.
+// place returns the index of a time's slice, after widening the slices until there is one.
+// A clock that was set back gives the first.
 func (t *timeline) place(at time.Time) int {
 	since := max(at.Sub(t.start), 0)
-	for t.slice = max(t.slice, time.Millisecond); since/t.slice >= maxSlices; t.slice *= 2 {
-		for l, old := range t.counts {
-			t.counts[l] = [maxSlices]int64{}
-			for i, n := range old {
-				t.counts[l][i/2] += n
-			}
-		}
+	t.slice = max(t.slice, time.Millisecond)
+	for since/t.slice >= maxSlices {
+		t.widen()
 	}
 	return int(since / t.slice)
+}
+
+// widen doubles the length of a slice, and merges the counts in pairs.
+func (t *timeline) widen() {
+	t.slice *= 2
+	for l, old := range t.counts {
+		t.counts[l] = [maxSlices]int64{}
+		for i, n := range old {
+			t.counts[l][i/2] += n
+		}
+	}
 }
 
 func (t *timeline) count(l lane, at time.Time) {
@@ -54,18 +62,22 @@ func (t *timeline) count(l lane, at time.Time) {
 }
 
 func (t *timeline) note(at time.Time, what, detail string) {
-	row := []string{moment(at), what, detail}
-	if t.notes++; len(t.first) < maxNotes {
+	row := []string{formatTime(at), what, detail}
+	t.notes++
+	if len(t.first) < maxNotes {
 		t.first = append(t.first, row)
-	} else {
-		t.last = append(t.last[max(len(t.last)+1-maxNotes, 0):], row)
+		return
 	}
+	if len(t.last) == maxNotes {
+		t.last = t.last[1:]
+	}
+	t.last = append(t.last, row)
 }
 
 func (t *timeline) table() table {
 	rows := t.first
 	if left := t.notes - 2*maxNotes; left > 0 {
-		rows = append(slices.Clone(rows), []string{"", "Left out: " + some(left, "event"), ""})
+		rows = append(slices.Clone(rows), []string{"", "Left out: " + plural(left, "event"), ""})
 	}
 	return table{
 		Columns: columns("Time (UTC):short", "Event", "Detail:code"), Rows: slices.Concat(rows, t.last),
@@ -88,15 +100,18 @@ type chartLane struct {
 type bar struct{ X, Y, Height int }
 
 func (t *timeline) chart(end time.Time) chart {
-	c := chart{Slices: t.place(end) + 1, From: moment(t.start), To: moment(end)}
+	c := chart{Slices: t.place(end) + 1, From: formatTime(t.start), To: formatTime(end)}
 	c.Slice = t.slice.String()
 	if t.slice > 10*time.Second {
 		c.Slice = t.slice.Round(time.Second).String()
 	}
 	for l, counts := range t.counts {
-		row, total, most := chartLane{Title: laneTitles[l]}, int64(0), slices.Max(counts[:])
+		row := chartLane{Title: laneTitles[l]}
+		most := slices.Max(counts[:])
+		var total int64
 		for i, n := range counts {
-			if total += n; n > 0 {
+			total += n
+			if n > 0 {
 				height := int(10 + 90*n/most)
 				row.Bars = append(row.Bars, bar{i, 100 - height, height})
 			}

@@ -18,20 +18,34 @@ type way struct {
 	inward  bool
 }
 
-// waysOf lists a box's ways, and never none.
-func waysOf(o *audit.Open, b audit.Box) (ways []way) {
-	add := func(is bool, style, title string, details []string) {
-		if is {
-			ways = append(ways, way{style: style, title: title, details: names(details)})
-		}
+func newWay(style, title string, details ...string) way {
+	return way{style: style, title: title, details: names(details)}
+}
+
+// waysOf lists a box's ways out and in. If it has no way out, a closed one says so.
+func waysOf(o *audit.Open, b audit.Box) []way {
+	ways := slices.Concat(networkWays(o, b), mountWays(b))
+	switch {
+	case len(ways) > 0:
+	case undrawnWay(o) != "":
+		ways = append(ways, newWay("closed", "None that can be drawn"))
+	case len(b.Networks) > 0:
+		ways = append(ways, newWay("closed", "No way out of its own"))
+	default:
+		ways = append(ways, newWay("closed", "No way out"))
 	}
+	if len(b.Ports) > 0 {
+		ways = append(ways, wayIn(b.Ports))
+	}
+	return ways
+}
+
+func networkWays(o *audit.Open, b audit.Box) (ways []way) {
 	// A box that shares another's network has that one's ways out.
 	if other, shares := strings.CutPrefix(b.NetworkMode, "service:"); shares {
-		add(true, "closed", "Shares the network of", []string{other})
+		ways = append(ways, newWay("closed", "Shares the network of", other))
 		if i := slices.IndexFunc(o.Boxes, func(b audit.Box) bool { return b.Name == other }); i >= 0 {
-			mounts, ports := b.Mounts, b.Ports
 			b = o.Boxes[i]
-			b.Mounts, b.Ports = mounts, ports
 		}
 	}
 	var through []string
@@ -40,15 +54,33 @@ func waysOf(o *audit.Open, b audit.Box) (ways []way) {
 			through = append(through, "through "+n.Name)
 		}
 	}
-	add(len(through) > 0, "open", "Open internet", through)
-	add(b.NetworkMode == "host", "open", "Host's network", []string{"all that the host can reach"})
-	if list, _ := allowlist.ParseList(b.Allow); list.Open() {
-		add(b.Gated, "open", "Gateway, wide open", b.Allow)
-	} else {
-		add(b.Gated && len(b.Allow) > 0, "gated", "Gateway, only to", b.Allow)
-		add(b.Gated && len(b.Allow) == 0, "closed", "Gateway, to no host", nil)
+	if len(through) > 0 {
+		ways = append(ways, newWay("open", "Open internet", through...))
 	}
-	add(len(b.Setup) > 0, "gated", "During setup, also", b.Setup)
+	if b.NetworkMode == "host" {
+		ways = append(ways, newWay("open", "Host's network", "all that the host can reach"))
+	}
+	if b.Gated {
+		ways = append(ways, gatewayWay(b.Allow))
+	}
+	if len(b.Setup) > 0 {
+		ways = append(ways, newWay("gated", "During setup, also", b.Setup...))
+	}
+	return ways
+}
+
+func gatewayWay(rules []string) way {
+	list, _ := allowlist.ParseList(rules)
+	switch {
+	case list.Open():
+		return newWay("open", "Gateway, wide open", rules...)
+	case len(rules) > 0:
+		return newWay("gated", "Gateway, only to", rules...)
+	}
+	return newWay("closed", "Gateway, to no host")
+}
+
+func mountWays(b audit.Box) (ways []way) {
 	var readable, writable []string
 	for _, mount := range b.Mounts {
 		if paths, readOnly := strings.CutSuffix(mount, ":ro"); readOnly {
@@ -57,25 +89,24 @@ func waysOf(o *audit.Open, b audit.Box) (ways []way) {
 			writable = append(writable, strings.TrimSuffix(mount, ":rw"))
 		}
 	}
-	add(len(writable) > 0, "open", "Writes host's files", writable)
-	add(len(readable) > 0, "gated", "Reads host's files", readable)
-	switch {
-	case len(ways) > 0:
-	case undrawnWay(o) != "":
-		add(true, "closed", "None that can be drawn", nil)
-	case len(b.Networks) > 0:
-		add(true, "closed", "No way out of its own", nil)
-	default:
-		add(true, "closed", "No way out", nil)
+	if len(writable) > 0 {
+		ways = append(ways, newWay("open", "Writes host's files", writable...))
 	}
-	if len(b.Ports) > 0 {
-		in := way{"gated", "Way in, from the host", names(b.Ports), true}
-		if slices.ContainsFunc(b.Ports, func(p string) bool { return !strings.HasPrefix(p, "127.") && !strings.HasPrefix(p, "[::1]") }) {
-			in.style, in.title = "open", "Way in, from other machines"
-		}
-		ways = append(ways, in)
+	if len(readable) > 0 {
+		ways = append(ways, newWay("gated", "Reads host's files", readable...))
 	}
 	return ways
+}
+
+// wayIn describes the ports that a box publishes.
+func wayIn(ports []string) way {
+	beyondLoopback := func(port string) bool { return !strings.HasPrefix(port, "127.") && !strings.HasPrefix(port, "[::1]") }
+	in := newWay("gated", "Way in, from the host", ports...)
+	if slices.ContainsFunc(ports, beyondLoopback) {
+		in = newWay("open", "Way in, from other machines", ports...)
+	}
+	in.inward = true
+	return in
 }
 
 // undrawnWay warns of a profile that is lower than a picture could explain.
@@ -85,7 +116,8 @@ func undrawnWay(o *audit.Open) string {
 		slices.ContainsFunc(o.Networks, func(n audit.Network) bool { return n.Open })
 	if configured.H == 0 {
 		return "At H0 a box can reach the host, and from there anything, whatever is drawn here. See Findings."
-	} else if configured.N == 0 && !drawn {
+	}
+	if configured.N == 0 && !drawn {
 		return "Paddock does not control this network, as with a Helm chart, so it may have ways out that are not drawn."
 	}
 	return ""
