@@ -5,21 +5,21 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"paddock/internal/testing/tier"
 )
 
 func TestAdviseOnATerminal(t *testing.T) {
-	ends := func(s *screen, code int) {
-		t.Helper()
-		if err := s.cmd.Wait(); s.cmd.ProcessState.ExitCode() != code {
-			t.Errorf("%v, want exit code %d", err, code)
-		}
-	}
+	tier.Declare(t, tier.Quick)
 	out := filepath.Join(t.TempDir(), "eval")
-	for keys, code := range map[string]int{"\x04": 2, "\x03": 130} {
+	for _, quit := range []struct {
+		keys, says string
+		code       int
+	}{{"\x04", "pass --host", 2}, {"\x03", "", 130}} {
 		s := onTerminal(t, "advise", "--tools", "code", "--out", out)
 		s.expect("", "host> ")
-		s.expect(keys, map[int]string{2: "pass --host"}[code])
-		ends(s, code)
+		s.expect(quit.keys, quit.says)
+		s.expectExit(quit.code)
 	}
 	if _, err := os.Stat(out); err == nil {
 		t.Error("a starter was written without the answers")
@@ -36,12 +36,12 @@ func TestAdviseOnATerminal(t *testing.T) {
 	s.expect("https://packages.example/simple\r", `write "packages.example"`)
 	s.expect("packages.example, git.example:22\r", "Profile: T0.H2.N1")
 	s.expect("", "PADDOCK_BACKEND=kubernetes inspect eval task.py")
-	ends(s, 0)
+	s.expectExit(0)
 	if config, err := os.ReadFile(filepath.Join(out, "compose.yaml")); !strings.Contains(string(config), `- "git.example:22"`) {
 		t.Errorf("%v\n%s", err, config)
 	}
 
 	s = onTerminal(t, "advise")
 	s.expect("none\r", "Profile: T2")
-	ends(s, 0)
+	s.expectExit(0)
 }

@@ -14,6 +14,7 @@ import (
 	"paddock/internal/run/state"
 	"paddock/internal/testing/lyingguest"
 	. "paddock/internal/testing/testimage" //nolint:revive // the archives read like listings this way
+	"paddock/internal/testing/tier"
 )
 
 // copyOut runs "paddock cp" in dir, from a box whose guest prints archive
@@ -28,7 +29,8 @@ func copyOut(t *testing.T, archive io.Reader, dir, source, dest string, flags ..
 		t.Fatal(err)
 	}
 	cp := exec.CommandContext(t.Context(), "paddock", append([]string{"cp", sandbox.ID() + ":" + source, dest}, flags...)...)
-	cp.Dir, cp.Env = dir, append(os.Environ(), settings(t.TempDir(), stateDir)...)
+	cp.Dir = dir
+	cp.Env = append(os.Environ(), settings(t.TempDir(), stateDir)...)
 	said, _ := cp.CombinedOutput()
 	if bytes.ContainsAny(said, "\x1b\a\r") || bytes.Count(said, []byte("\n")) > 1 || len(said) > 4096 {
 		t.Errorf("not fit to show: %.300q", said)
@@ -36,8 +38,8 @@ func copyOut(t *testing.T, archive io.Reader, dir, source, dest string, flags ..
 	return string(said), cp.ProcessState.ExitCode()
 }
 
-// scene makes the folders "home", which nothing should touch, and "work" beside it.
-func scene(t *testing.T) (home, work string) {
+// siblingDirs makes the directory "home", which nothing should touch, and "work" beside it.
+func siblingDirs(t *testing.T) (home, work string) {
 	top := t.TempDir()
 	home, work = filepath.Join(top, "home"), filepath.Join(top, "work")
 	for _, dir := range []string{home, work} {
@@ -48,7 +50,7 @@ func scene(t *testing.T) (home, work string) {
 	return home, work
 }
 
-// strays lists what is in a scene, outside work/out.
+// strays lists what is in and beside those two directories, outside work/out.
 func strays(work string) (names []string) {
 	_ = fs.WalkDir(os.DirFS(filepath.Dir(work)), ".", func(name string, _ fs.DirEntry, _ error) error {
 		if name != "." && name != "home" && name != "work" && !strings.HasPrefix(name+"/", "work/out/") {
@@ -60,7 +62,8 @@ func strays(work string) (names []string) {
 }
 
 func TestCpKeepsHostileArchivesInside(t *testing.T) {
-	home, work := scene(t)
+	tier.Declare(t, tier.Quick)
+	home, work := siblingDirs(t)
 	out := Dir("out", 0o755)
 	for want, entries := range map[string][]Entry{
 		"unexpected name":     {File("../home/planted", 0o644, "")},
@@ -79,16 +82,19 @@ func TestCpKeepsHostileArchivesInside(t *testing.T) {
 
 // One copy leaves a link, and the next has it as its destination. With --all-links that works, which is the control.
 func TestCpPlantsNoLinkForALaterCopy(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	for _, flags := range [][]string{nil, {"--all-links"}} {
 		for _, dest := range []string{"out", "out/logs"} {
-			home, work := scene(t)
+			home, work := siblingDirs(t)
 			first := Tar(t, Symlink(".", home))
 			if dest != "out" {
 				first = Tar(t, Dir(".", 0o755), Symlink("logs", home))
 			}
 			said, _ := copyOut(t, bytes.NewReader(first), work, "/out/.", "out", flags...)
 			copyOut(t, bytes.NewReader(Tar(t, Dir(".", 0o755), File("planted", 0o644, ""))), work, "/out/.", dest)
-			if escaped := strays(work) != nil; escaped != (flags != nil) || escaped == strings.Contains(said, "--all-links") {
+			escaped := strays(work) != nil
+			warned := strings.Contains(said, "--all-links")
+			if escaped != (flags != nil) || escaped == warned {
 				t.Errorf("to %s with %q: said %q, leaving %q", dest, flags, said, strays(work))
 			}
 		}
@@ -96,16 +102,20 @@ func TestCpPlantsNoLinkForALaterCopy(t *testing.T) {
 }
 
 func TestCpStopsAtItsLimit(t *testing.T) {
+	tier.Declare(t, tier.Quick)
 	for name, flood := range lyingguest.Floods() {
-		_, work := scene(t)
-		want, flags := "larger than 256KiB; raise --limit", []string{"--limit=256k"}
+		_, work := siblingDirs(t)
+		want := "larger than 256KiB; raise --limit"
+		flags := []string{"--limit=256k"}
 		switch name {
 		case "one huge file":
-			want, flags = "larger than 4GiB", nil
+			want = "larger than 4GiB"
+			flags = nil
 		case "an end without end":
 			want = "goes on after its end"
 		}
-		if said, code := copyOut(t, flood, work, "/out", ".", flags...); code != 1 || !strings.Contains(said, want) || flood.Ended.Load() || strays(work) != nil {
+		said, code := copyOut(t, flood, work, "/out", ".", flags...)
+		if code != 1 || !strings.Contains(said, want) || flood.Ended.Load() || strays(work) != nil {
 			t.Errorf("%s: said %q and exited %d, leaving %q", name, said, code, strays(work))
 		}
 	}

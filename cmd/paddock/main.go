@@ -13,7 +13,11 @@ import (
 )
 
 func main() {
-	os.Exit(cli.Main(os.Args[1:], []backend.Backend{
-		docker.New(docker.Options{}), embedded.New(embedded.Options{}), kubernetes.New(kubernetes.Options{}), proxmox.New(proxmox.Options{}),
-	}))
+	backends := []backend.Backend{
+		docker.New(docker.Options{}),
+		embedded.New(embedded.Options{}),
+		kubernetes.New(kubernetes.Options{}),
+		proxmox.New(proxmox.Options{}),
+	}
+	os.Exit(cli.Main(os.Args[1:], backends))
 }

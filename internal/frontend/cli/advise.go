@@ -14,10 +14,10 @@ import (
 	"paddock/internal/util/termsafe"
 )
 
-// A starter is what advise has written.
+// A starter is the config and the task that "paddock advise" has written.
 type starter struct {
 	Files []string `json:"files"`
-	// Command runs it, from its folder.
+	// Command runs the task, from its directory.
 	Command string `json:"command"`
 }
 
@@ -34,26 +34,28 @@ func (a *app) advise() *cobra.Command {
 	for _, k := range advise.Kinds() {
 		cmd.Long += fmt.Sprintf("\n  %-12s%s", k.Name, k.Text)
 	}
-	request, words := advise.Request{Answers: advise.Answers{}}, map[string]*string{}
+	request := advise.Request{Answers: advise.Answers{}}
+	words := map[string]*string{}
 	for _, q := range advise.Questions() {
 		words[q.Name] = cmd.Flags().String(q.Name, "", q.Text+" An `answer` is "+q.Words())
 	}
 	cmd.Flags().StringVar(&request.Kind, "kind", "", "take the usual answers for this `kind` of evaluation")
 	cmd.Flags().StringSliceVar(&request.Allow, "allow", nil, "a `host`[:port] that the sandbox needs; it implies --network listed")
 	cmd.Flags().StringVar(&request.Image, "image", "", "the starter's `image`; at H3, a built-in image or a template's tag")
-	out, asJSON := cmd.Flags().String("out", "", "write a starter into this `folder`, replacing no file"), jsonFlag(cmd)
+	out := cmd.Flags().String("out", "", "write a starter into this `folder`, replacing no file")
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		for name, word := range words {
 			request.Answers[name] = *word
 		}
 		if isTerminal(os.Stdin) {
 			if err := interview(cmd.Context(), &request, *out != ""); err != nil {
-				return &exit{exitUsage, err}
+				return usageError(err)
 			}
 		}
 		advice, err := advise.Advise(request)
 		if err != nil {
-			return &exit{exitUsage, err}
+			return usageError(err)
 		}
 		var written *starter
 		if *out != "" {
@@ -78,7 +80,8 @@ func writeStarter(advice *advise.Advice, dir string) (*starter, error) {
 	files, err := advice.Starter(canLimit())
 	if err != nil {
 		return nil, err
-	} else if err := os.MkdirAll(dir, 0o777); err != nil {
+	}
+	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, fmt.Errorf("%w; give --out a folder that you can write", err)
 	}
 	written := &starter{Command: advice.Command()}

@@ -12,7 +12,8 @@ import (
 	"paddock/internal/util/termsafe"
 )
 
-// interview asks at the terminal what a request leaves open. Only a starter needs the hosts.
+// interview asks at the terminal the questions that a request leaves open.
+// It asks for the hosts to allow only if a starter will be written.
 func interview(ctx context.Context, request *advise.Request, starter bool) error {
 	keys := bufio.NewReader(os.Stdin)
 	for asked := false; ; asked = true {
@@ -27,25 +28,27 @@ func interview(ctx context.Context, request *advise.Request, starter bool) error
 			}
 			return nil
 		}
-		q := open[0]
-		fmt.Fprintln(os.Stderr, q.Text)
-		for i, c := range q.Choices {
-			fmt.Fprintf(os.Stderr, "  %d  %-8s %s\n", i+1, c.Word, c.Text)
-		}
-		err = ask(ctx, keys, q.Name, func(line string) error {
-			if n, err := strconv.Atoi(line); err == nil && n >= 1 && n <= len(q.Choices) {
-				line = q.Choices[n-1].Word
-			}
-			if _, err := q.Choose(line); err != nil {
-				return fmt.Errorf("type a number from 1 to %d, or %s", len(q.Choices), q.Words())
-			}
-			request.Answers[q.Name] = line
-			return nil
-		})
-		if err != nil {
+		if err := askQuestion(ctx, keys, request, open[0]); err != nil {
 			return err
 		}
 	}
+}
+
+func askQuestion(ctx context.Context, keys *bufio.Reader, request *advise.Request, q advise.Question) error {
+	fmt.Fprintln(os.Stderr, q.Text)
+	for i, c := range q.Choices {
+		fmt.Fprintf(os.Stderr, "  %d  %-8s %s\n", i+1, c.Word, c.Text)
+	}
+	return ask(ctx, keys, q.Name, func(line string) error {
+		if n, err := strconv.Atoi(line); err == nil && n >= 1 && n <= len(q.Choices) {
+			line = q.Choices[n-1].Word
+		}
+		if _, err := q.Choose(line); err != nil {
+			return fmt.Errorf("type a number from 1 to %d, or %s", len(q.Choices), q.Words())
+		}
+		request.Answers[q.Name] = line
+		return nil
+	})
 }
 
 func askHosts(ctx context.Context, keys *bufio.Reader, request *advise.Request) error {

@@ -17,6 +17,13 @@ import (
 	"paddock/internal/run/state"
 )
 
+// auditFlags are the flags of "paddock audit".
+type auditFlags struct {
+	asJSON, list, verify, follow bool
+	heads                        []string
+	filter                       *auditFilter
+}
+
 func (a *app) audit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "audit [RUN | SANDBOX | FILE]", Short: "Show, follow or verify the audit log of a run", Args: cobra.MaximumNArgs(1),
@@ -28,60 +35,66 @@ It exits with 0 if the log is intact, 1 if it is broken, and 2 if it cannot be r
 or lacks the sandbox, sample, label or box that was asked for.`,
 		Example: "  paddock audit --denied\n  paddock audit 3fa9 --follow --kind exec\n  paddock audit --verify --head 412:9c1e...",
 	}
-	flags, asJSON := cmd.Flags(), jsonFlag(cmd)
-	list := flags.Bool("list", false, "list the logs")
-	verify := flags.Bool("verify", false, "check the chain of hashes, and show no records")
-	heads := flags.StringArray("head", nil, "with --verify, a `SEQUENCE:HASH` that the log must have; may be repeated")
-	follow := flags.BoolP("follow", "f", false, "go on until the run ends or dies")
-	filter := addAuditFilter(cmd)
+	var f auditFlags
+	flags := cmd.Flags()
+	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
+	flags.BoolVar(&f.list, "list", false, "list the logs")
+	flags.BoolVar(&f.verify, "verify", false, "check the chain of hashes, and show no records")
+	flags.StringArrayVar(&f.heads, "head", nil, "with --verify, a `SEQUENCE:HASH` that the log must have; may be repeated")
+	flags.BoolVarP(&f.follow, "follow", "f", false, "go on until the run ends or dies")
+	f.filter = addAuditFilter(cmd)
 	for _, name := range append([]string{"follow"}, auditFilterFlags...) {
 		cmd.MarkFlagsMutuallyExclusive("list", "verify", name)
 	}
-	run := func(ctx context.Context, name string) error {
-		dir, err := state.Dir()
-		switch {
-		case err != nil:
-			return err
-		case len(*heads) > 0 && !*verify:
-			return errors.New("--head needs --verify")
-		case *list && name != "":
-			return errors.New("--list takes no name")
-		case *list:
-			return listLogs(audit.Dir(dir), *asJSON)
-		}
-		if err := filter.settle(); err != nil {
-			return err
-		}
-		path, sandbox, err := audit.Locate(dir, cmp.Or(name, filter.sandbox))
-		if err == nil && name == "" && filter.sandbox == "" && len(filter.labels) > 0 {
-			path, err = chooseLabelled(audit.Dir(dir), path, filter, *follow)
-		}
-		if err != nil {
-			return err
-		}
-		log, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer log.Close()
-		if filter.sandbox = cmp.Or(filter.sandbox, sandbox); *verify {
-			err = verifyLog(log, *heads, *asJSON)
-		} else {
-			err = showLog(ctx, log, filter, *follow, *asJSON)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		return nil
-	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := run(cmd.Context(), cmp.Or(args...))
+		err := f.run(cmd.Context(), cmp.Or(args...))
 		if _, broken := errors.AsType[*audit.BrokenError](err); err == nil || broken {
 			return err
 		}
-		return &exit{exitUsage, err}
+		return usageError(err)
 	}
 	return cmd
+}
+
+// run lists the logs, or shows or verifies the one that name stands for.
+func (f *auditFlags) run(ctx context.Context, name string) error {
+	dir, err := state.Dir()
+	switch {
+	case err != nil:
+		return err
+	case len(f.heads) > 0 && !f.verify:
+		return errors.New("--head needs --verify")
+	case f.list && name != "":
+		return errors.New("--list takes no name")
+	case f.list:
+		return listLogs(audit.Dir(dir), f.asJSON)
+	}
+	filter := f.filter
+	if err := filter.validate(); err != nil {
+		return err
+	}
+	path, sandbox, err := audit.Locate(dir, cmp.Or(name, filter.sandbox))
+	if err == nil && name == "" && filter.sandbox == "" && len(filter.labels) > 0 {
+		path, err = chooseLabelled(audit.Dir(dir), path, filter, f.follow)
+	}
+	if err != nil {
+		return err
+	}
+	log, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	filter.sandbox = cmp.Or(filter.sandbox, sandbox)
+	if f.verify {
+		err = verifyLog(log, f.heads, f.asJSON)
+	} else {
+		err = showLog(ctx, log, filter, f.follow, f.asJSON)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
 }
 
 func listLogs(dir string, asJSON bool) error {
@@ -93,7 +106,8 @@ func listLogs(dir string, asJSON bool) error {
 		audit.Entry
 		State string `json:"state"`
 	}
-	all, rows := []listing{}, [][]string{{"RUN", "STATE", "WRITTEN", "SIZE", "FILE"}}
+	all := []listing{}
+	rows := [][]string{{"RUN", "STATE", "WRITTEN", "SIZE", "FILE"}}
 	for _, log := range logs {
 		l := listing{log, log.State()}
 		all = append(all, l)
@@ -106,10 +120,12 @@ func listLogs(dir string, asJSON bool) error {
 }
 
 func showLog(ctx context.Context, log *os.File, filter *auditFilter, follow, asJSON bool) error {
-	out, live := bufio.NewWriter(os.Stdout), audit.Live(log.Name())
+	out := bufio.NewWriter(os.Stdout)
+	live := audit.Live(log.Name())
 	var from io.Reader = log
 	if follow && live {
-		from, live = audit.Follow(ctx, log, out.Flush), false
+		from = audit.Follow(ctx, log, out.Flush)
+		live = false // by the time that the reader ends
 	}
 	sought := &soughtRecords{filter: filter}
 	chain, err := audit.Read(from, func(r *audit.Record) (err error) {
@@ -123,10 +139,14 @@ func showLog(ctx context.Context, log *os.File, filter *auditFilter, follow, asJ
 		}
 		return cmp.Or(err, ctx.Err())
 	})
-	if err = cmp.Or(err, out.Flush()); err == nil && !chain.Ended && !live {
+	flushErr := out.Flush()
+	if err := cmp.Or(err, flushErr); err != nil {
+		return err
+	}
+	if !chain.Ended && !live {
 		say("%s", unfinished(chain))
 	}
-	return cmp.Or(err, sought.missing(log.Name()))
+	return sought.missing(log.Name())
 }
 
 func unfinished(chain audit.Chain) string {
@@ -137,7 +157,8 @@ func unfinished(chain audit.Chain) string {
 }
 
 func verifyLog(log *os.File, texts []string, asJSON bool) (err error) {
-	heads, vouched := make([]audit.Head, len(texts)), uint64(0)
+	heads := make([]audit.Head, len(texts))
+	var vouched uint64 // the last record that a head vouches for
 	for i, text := range texts {
 		if heads[i], err = audit.ParseHead(text); err != nil {
 			return err
@@ -146,9 +167,11 @@ func verifyLog(log *os.File, texts []string, asJSON bool) (err error) {
 	}
 	live := audit.Live(log.Name())
 	chain, err := audit.Verify(log, heads...)
-	switch broken, isBroken := errors.AsType[*audit.BrokenError](err); {
+	broken, isBroken := errors.AsType[*audit.BrokenError](err)
+	switch {
 	case asJSON && isBroken:
-		return cmp.Or(printJSON(map[string]any{"path": log.Name(), "intact": false, "line": broken.Line, "problem": broken.Problem}), err)
+		printErr := printJSON(map[string]any{"path": log.Name(), "intact": false, "line": broken.Line, "problem": broken.Problem})
+		return cmp.Or(printErr, err)
 	case err != nil:
 		return err
 	case asJSON:

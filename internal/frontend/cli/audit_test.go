@@ -19,12 +19,13 @@ func TestAuditFilters(t *testing.T) {
 		"--label task=ctf --label epoch=2":   "",
 		"--sandbox 3f --kind begin,close":    "omitted close",
 		"--box default --kind fault,stopped": "omitted stopped",
-		"--since 2000-01-01":                 "begin start network probe open transfer file exec exit exec network tool port snapshot verify omitted stopped fault close refused end",
+		"--since 2000-01-01": "begin start network probe open transfer file exec exit exec network tool port snapshot " +
+			"verify omitted stopped fault close refused end",
 	} {
 		cmd := new(cobra.Command)
 		filter := addAuditFilter(cmd)
 		log, err := os.Open("../../audit/testdata/v1.jsonl")
-		if err != nil || cmd.ParseFlags(strings.Fields(flags)) != nil || filter.settle() != nil {
+		if err != nil || cmd.ParseFlags(strings.Fields(flags)) != nil || filter.validate() != nil {
 			t.Fatal(flags, err)
 		}
 		var got []string
@@ -36,7 +37,8 @@ func TestAuditFilters(t *testing.T) {
 			}
 			return nil
 		})
-		if log.Close(); err != nil || strings.Join(got, " ") != want {
+		log.Close()
+		if err != nil || strings.Join(got, " ") != want {
 			t.Errorf("%s: got %v, %v", flags, got, err)
 		}
 	}

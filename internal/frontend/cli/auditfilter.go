@@ -12,7 +12,7 @@ import (
 	"paddock/internal/audit"
 )
 
-// An auditFilter chooses records. All that is set must hold.
+// An auditFilter chooses the records that meet every condition that is set.
 type auditFilter struct {
 	sandbox, box, sample, since string
 	kinds, labels               []string
@@ -25,7 +25,8 @@ type auditFilter struct {
 var auditFilterFlags = []string{"sandbox", "box", "kind", "denied", "since", "label", "sample"}
 
 func addAuditFilter(cmd *cobra.Command) *auditFilter {
-	f, flags := &auditFilter{labelled: map[string]bool{}}, cmd.Flags()
+	f := &auditFilter{labelled: map[string]bool{}}
+	flags := cmd.Flags()
 	flags.StringVar(&f.sandbox, "sandbox", "", "only the sandbox whose `id` starts so")
 	flags.StringVar(&f.box, "box", "", "only the boxes of this `name`")
 	flags.StringSliceVar(&f.kinds, "kind", nil, "only these `kinds` of record, such as exec,file,network,fault")
@@ -36,8 +37,8 @@ func addAuditFilter(cmd *cobra.Command) *auditFilter {
 	return f
 }
 
-// settle checks the flags, so that a slip does not look like a log with nothing in it.
-func (f *auditFilter) settle() (err error) {
+// validate checks and parses the flags, so that a mistake in one does not look like a log with nothing in it.
+func (f *auditFilter) validate() (err error) {
 	if f.sample != "" {
 		f.labels = append(f.labels, "sample="+f.sample)
 	}
@@ -53,7 +54,8 @@ func (f *auditFilter) settle() (err error) {
 	}
 	if f.since == "" {
 		return nil
-	} else if ago, err := time.ParseDuration(f.since); err == nil && ago >= 0 {
+	}
+	if ago, err := time.ParseDuration(f.since); err == nil && ago >= 0 {
 		f.from = time.Now().Add(-ago)
 		return nil
 	}
@@ -65,9 +67,11 @@ func (f *auditFilter) settle() (err error) {
 	return fmt.Errorf("--since is %q; write a time such as 90m, 2027-01-31 or 2027-01-31T09:00:00Z", f.since)
 }
 
-// passes must see every record, in order.
+// passes reports whether the filter chooses r. It must see every record, in order.
 func (f *auditFilter) passes(r *audit.Record) bool {
-	labelled := len(f.labels) == 0 || f.labelled[r.Sandbox] || r.Start != nil && f.hasLabels(r.Start.Labels) || r.Open != nil && f.hasLabels(r.Open.Labels)
+	labelled := len(f.labels) == 0 || f.labelled[r.Sandbox] ||
+		r.Start != nil && f.hasLabels(r.Start.Labels) ||
+		r.Open != nil && f.hasLabels(r.Open.Labels)
 	// A warm sandbox gets its labels only when it is handed over.
 	if labelled && (r.Kind == audit.KindStart || r.Kind == audit.KindOpen) {
 		f.labelled[r.Sandbox] = true
@@ -78,7 +82,9 @@ func (f *auditFilter) passes(r *audit.Record) bool {
 	case r.Kind == audit.KindOmitted:
 		return true // what was left out might have passed
 	}
-	return (f.box == "" || r.Box == f.box) && (f.kinds == nil || slices.Contains(f.kinds, string(r.Kind))) && (!f.denied || isDenial(r))
+	return (f.box == "" || r.Box == f.box) &&
+		(f.kinds == nil || slices.Contains(f.kinds, string(r.Kind))) &&
+		(!f.denied || isDenial(r))
 }
 
 func (f *auditFilter) hasLabels(labels map[string]string) bool {

@@ -17,7 +17,7 @@ import (
 	"paddock/internal/util/termsafe"
 )
 
-// auditLine words a record on one line, which is safe to print.
+// auditLine describes a record on one line, which is safe to print.
 func auditLine(r *audit.Record) string {
 	words := recordWords(r)
 	if r.Error != "" {
@@ -33,7 +33,8 @@ func auditLine(r *audit.Record) string {
 	}
 	words = slices.DeleteFunc(words, func(word string) bool { return word == "" })
 	place := cmp.Or(strings.TrimSuffix(r.Sandbox+"/"+r.Box, "/"), "-")
-	line := fmt.Sprintf("%s %5d %-20s %-8s %s", r.Time.Local().Format("2006-01-02 15:04:05.000"), r.Sequence, place, r.Kind, strings.Join(words, " "))
+	when := r.Time.Local().Format("2006-01-02 15:04:05.000")
+	line := fmt.Sprintf("%s %5d %-20s %-8s %s", when, r.Sequence, place, r.Kind, strings.Join(words, " "))
 	return termsafe.Text(oneLine.Replace(strings.TrimRight(line, " ")))
 }
 
@@ -42,7 +43,7 @@ var (
 	plainWord = regexp.MustCompile(`^[\w/.,:=+@%-]+$`)
 )
 
-// quoted keeps a text from passing for several, or for words of ours.
+// quoted quotes a text that could be mistaken for several words, or for a part of the line's own syntax.
 func quoted(text string) string {
 	if plainWord.MatchString(text) && text != "--" {
 		return text
@@ -79,7 +80,8 @@ func recordWords(r *audit.Record) (words []string) {
 		for _, arg := range r.Exec.Args {
 			words = append(words, quoted(arg))
 		}
-		words = append(words, aside("user", r.Exec.User), aside("in", r.Exec.Dir), aside("env", strings.Join(r.Exec.Env, ",")), aside("for", r.Exec.Origin))
+		words = append(words, aside("user", r.Exec.User), aside("in", r.Exec.Dir))
+		words = append(words, aside("env", strings.Join(r.Exec.Env, ",")), aside("for", r.Exec.Origin))
 		if r.Exec.Trusted {
 			words = append(words, "(trusted)")
 		}

@@ -50,7 +50,8 @@ func runOf(logPath string) string {
 	return strings.TrimSuffix(filepath.Base(logPath), ".jsonl")
 }
 
-// soughtRecords tells a log that lacks what a filter names from one in which nothing of the kind happened.
+// soughtRecords tracks whether a log has the sandbox and the box that a filter names.
+// Without it, a mistyped name would look like a sandbox in which nothing happened.
 type soughtRecords struct {
 	filter       *auditFilter
 	sandbox, box bool // whether each has been seen

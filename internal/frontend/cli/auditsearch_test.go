@@ -35,9 +35,11 @@ func TestAuditFindsTheRunOfASample(t *testing.T) {
 		"aaaa --box web2":         `run aaaa has no box "web2"`,
 	} {
 		cmd := new(app).audit()
-		cmd.SilenceErrors, cmd.SilenceUsage = true, true
+		cmd.SilenceErrors = true
+		cmd.SilenceUsage = true
 		cmd.SetArgs(strings.Fields(args))
-		if err := cmd.ExecuteContext(t.Context()); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		err := cmd.ExecuteContext(t.Context())
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("audit %s: got %v, want %q", args, err, want)
 		}
 	}

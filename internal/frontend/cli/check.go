@@ -26,49 +26,55 @@ It exits 0 if every file meets what is required, 1 if one falls short, and 2 if 
 		Example: `  paddock check compose.yaml --profile T0.H1.N1
   paddock check --backend kubernetes --sarif evals/*/compose.yaml > paddock.sarif`,
 	}
-	from, asJSON := addSpecFlags(cmd), jsonFlag(cmd)
+	from := addSpecFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	asSARIF := cmd.Flags().Bool("sarif", false, "print SARIF 2.1.0, for code scanning")
 	policies := cmd.Flags().StringArray("policy", nil, "a policy `file` that holds besides the operator's")
 	cmd.Flag("backend").Usage = "the `backend` (default: $PADDOCK_BACKEND, then what the file's type implies)"
 	cmd.MarkFlagsMutuallyExclusive("json", "sarif")
 	cmd.RunE = func(cmd *cobra.Command, files []string) error {
 		if from.image != "" && (len(files) > 0 || *asSARIF) {
-			return &exit{exitUsage, errors.New("--image takes the place of a file, so it goes with neither files nor --sarif")}
-		} else if _, err := policy.Load(*policies...); err != nil {
-			return &exit{exitUsage, err}
+			return usageError(errors.New("--image takes the place of a file, so it goes with neither files nor --sarif"))
+		}
+		if _, err := policy.Load(*policies...); err != nil {
+			return usageError(err)
 		}
 		if from.file != "" || len(files) == 0 {
 			files = append([]string{from.file}, files...)
 		}
 		var all []paddock.Assessment
 		code := 0
-		for _, from.file = range files {
+		implied := from.backend == "" && os.Getenv("PADDOCK_BACKEND") == ""
+		for _, file := range files {
+			from.file = file
 			result, err := a.assess(cmd.Context(), from, *policies)
-			if all = append(all, result); err != nil {
+			all = append(all, result)
+			if err != nil {
 				say("%v", err)
 				code = exitUsage
 				continue
-			} else if !result.OK {
+			}
+			if !result.OK {
 				code = max(code, exitFailure)
 			}
 			if *asJSON {
 				err = printJSON(result)
 			} else if !*asSARIF {
-				err = printAssessment(result, cmp.Or(result.File, from.image), from.backend+os.Getenv("PADDOCK_BACKEND") == "")
+				err = printAssessment(result, cmp.Or(result.File, from.image), implied)
 			}
 			if err != nil {
-				return &exit{exitUsage, err}
+				return usageError(err)
 			}
 		}
 		if *asSARIF {
 			if err := printJSON(sarif(all)); err != nil {
-				return &exit{exitUsage, err}
+				return usageError(err)
 			}
 		}
 		if code == 0 {
 			return nil
 		}
-		return &exit{code: code}
+		return &exitError{code: code}
 	}
 	return cmd
 }
@@ -92,12 +98,15 @@ func (a *app) assess(ctx context.Context, from *specFlags, policies []string) (r
 	return result, err
 }
 
+// printAssessment prints the findings and a summary. Implied says that the file's type chose the backend.
 func printAssessment(result paddock.Assessment, name string, implied bool) error {
 	var lines []string
-	origin, counts := spec.Origin{File: result.File}, map[spec.Severity]int{}
+	origin := spec.Origin{File: result.File}
+	counts := map[spec.Severity]int{}
 	for _, f := range result.Findings {
 		counts[f.Severity]++
-		lines = append(lines, fmt.Sprintf("%s: %s [%s]", f.Severity, origin.Describe(spec.Problem{Key: f.Key, Line: f.Line, Message: f.Message}), f.Rule), "    fix: "+f.Fix)
+		problem := origin.Describe(spec.Problem{Key: f.Key, Line: f.Line, Message: f.Message})
+		lines = append(lines, fmt.Sprintf("%s: %s [%s]", f.Severity, problem, f.Rule), "    fix: "+f.Fix)
 	}
 	for _, file := range result.Policies {
 		lines = append(lines, "policy: "+file)
@@ -111,7 +120,8 @@ func printAssessment(result paddock.Assessment, name string, implied bool) error
 	} else if result.Required != "T0.H0.N0" {
 		summary += ", which meets " + result.Required
 	}
-	lines = append(lines, fmt.Sprintf("%s. Errors: %d, warnings: %d, notes: %d", summary, counts[spec.SeverityError], counts[spec.SeverityWarning], counts[spec.SeverityNote]))
+	lines = append(lines, fmt.Sprintf("%s. Errors: %d, warnings: %d, notes: %d",
+		summary, counts[spec.SeverityError], counts[spec.SeverityWarning], counts[spec.SeverityNote]))
 	for _, line := range lines {
 		// A file's own line breaks must not pass for lines of ours.
 		if _, err := fmt.Println(strings.ReplaceAll(termsafe.Text(line), "\n", `\n`)); err != nil {

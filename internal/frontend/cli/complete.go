@@ -7,7 +7,7 @@ import (
 	"paddock/internal/util/termsafe"
 )
 
-// addCompletions offers sandboxes to each command whose usage starts with one, and the values of flags that have few.
+// addCompletions completes the ids of sandboxes for each command whose usage starts with one, and the names of backends.
 func (a *app) addCompletions(root *cobra.Command) {
 	var backends []string
 	for _, b := range a.options.Backends {

@@ -28,9 +28,10 @@ func (s *byteSize) String() string { return units.BytesSize(float64(*s)) }
 
 func (s *byteSize) Set(text string) error {
 	n, err := units.RAMInBytes(text)
-	if *s = byteSize(n); err != nil || n <= 0 {
+	if err != nil || n <= 0 {
 		return errors.New("give a size such as 16g")
 	}
+	*s = byteSize(n)
 	return nil
 }
 
@@ -57,7 +58,8 @@ since the sandbox could aim them at any file of yours.`,
 		Example: "  paddock cp data 3fa9:/tmp\n  paddock cp -u root 3fa9/web:/var/log .",
 		Args: cobra.MatchAll(cobra.ExactArgs(2), func(_ *cobra.Command, args []string) error {
 			_, _, from := inBox(args[0])
-			if _, _, to := inBox(args[1]); from == to {
+			_, _, to := inBox(args[1])
+			if from == to {
 				return errors.New("exactly one of the paths must be SANDBOX:PATH")
 			}
 			return nil
@@ -78,7 +80,8 @@ since the sandbox could aim them at any file of yours.`,
 		}
 		route := t.path() + "/tree?" + url.Values{"path": {path}, "user": {*user}}.Encode()
 		if out {
-			return copyOut(cmd.Context(), t, route, *user, &tarcopy.Guard{Source: path, Limit: int64(limit), AllLinks: *allLinks}, args[1])
+			guard := &tarcopy.Guard{Source: path, Limit: int64(limit), AllLinks: *allLinks}
+			return copyOut(cmd.Context(), t, route, *user, guard, args[1])
 		}
 		return copyIn(cmd.Context(), t, route, args[0])
 	}
@@ -93,19 +96,27 @@ func copyOut(ctx context.Context, t *target, route, user string, guard *tarcopy.
 	defer archive.Close()
 	err = guard.Unpack(archive, dest)
 	if guard.LeftOut > 0 {
-		say("left out %d of the links, such as %.200q, since they may lead out of the copy; --all-links copies them", guard.LeftOut, guard.FirstLeftOut)
+		say("left out %d of the links, such as %.200q, since they may lead out of the copy; --all-links copies them",
+			guard.LeftOut, guard.FirstLeftOut)
 	}
-	failure, inBox := errors.AsType[*api.Error](err)
+	if err != nil {
+		return explainCopyOut(err, user, guard)
+	}
+	return nil
+}
+
+// explainCopyOut says why a copy out of a box failed, and what to do about it.
+func explainCopyOut(err error, user string, guard *tarcopy.Guard) error {
+	failure, fromServer := errors.AsType[*api.Error](err)
 	switch {
-	case err == nil:
-		return nil
-	case inBox && strings.Contains(failure.Message, "permission denied") && user != "root" && user != "0":
+	case fromServer && failure.Kind == api.KindFile && user != "root" && user != "0":
 		return fmt.Errorf("the copy of %s is incomplete: %s; if the box's user is not root, add --user root",
 			guard.Source, termsafe.Line(failure.Message))
-	case inBox:
+	case fromServer:
 		return fmt.Errorf("the copy of %s is incomplete: %s", guard.Source, termsafe.Line(failure.Message))
 	case errors.Is(err, tarcopy.ErrTooLarge):
-		return fmt.Errorf("the copy of %s is incomplete: it is larger than %s; raise --limit if you expect that", guard.Source, (*byteSize)(&guard.Limit))
+		return fmt.Errorf("the copy of %s is incomplete: it is larger than %s; raise --limit if you expect that",
+			guard.Source, units.BytesSize(float64(guard.Limit)))
 	case errors.Is(err, tarcopy.ErrOnlyALink):
 		return fmt.Errorf("%w; copy what it leads to, or add --all-links to copy the link", err)
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):

@@ -25,7 +25,8 @@ type diagnosis struct {
 	Detail string `json:"detail"`
 }
 
-func found(check string, err error, detail string) diagnosis {
+// diagnose returns a failure that quotes err or, if err is nil, a success with this detail.
+func diagnose(check string, err error, detail string) diagnosis {
 	if err != nil {
 		detail = err.Error()
 	}
@@ -35,7 +36,8 @@ func found(check string, err error, detail string) diagnosis {
 func (a *app) doctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "doctor", Short: "Say what works on this machine, and how to fix what does not", Args: cobra.NoArgs,
-		Long:    "Say what works on this machine, and how to fix what does not. It exits 0 if any backend works, and the policies can be read.",
+		Long: "Say what works on this machine, and how to fix what does not. " +
+			"It exits 0 if any backend works, and the policies can be read.",
 		Example: "  paddock doctor",
 	}
 	asJSON := jsonFlag(cmd)
@@ -44,34 +46,43 @@ func (a *app) doctor() *cobra.Command {
 		var usable []string
 		for _, b := range a.options.Backends {
 			more := a.examine(cmd.Context(), b)
-			if findings = append(findings, more...); more[0].OK {
+			findings = append(findings, more...)
+			if more[0].OK {
 				usable = append(usable, b.Name())
 			}
 		}
 		if usable != nil {
-			findings = append(findings, found("backends that work", nil, strings.Join(usable, ", ")))
+			findings = append(findings, diagnose("backends that work", nil, strings.Join(usable, ", ")))
 		}
-		all, err := paddock.List(a.options)
-		if left := len(slices.DeleteFunc(all, func(info paddock.Info) bool { return !info.Abandoned })); left > 0 {
-			err = fmt.Errorf("dead runs left %d sandboxes; run \"paddock cleanup\"", left)
-		}
-		findings = append(findings, found("leftovers", err, "none"))
-		policies, broken := policy.Load()
+		findings = append(findings, diagnose("leftovers", a.checkLeftovers(), "none"))
+		policies, policyErr := policy.Load()
 		for _, p := range policies {
-			findings = append(findings, found("policy", nil, p.Describe(time.Now())))
+			findings = append(findings, diagnose("policy", nil, p.Describe(time.Now())))
 		}
 		if len(policies) == 0 {
-			findings = append(findings, found("policy", broken, "none"))
+			findings = append(findings, diagnose("policy", policyErr, "none"))
 		}
-		switch err := printFindings(findings, *asJSON); {
-		case err == nil && broken != nil:
-			return errors.New("nothing starts until the policy can be read")
-		case err != nil || usable != nil:
+		if err := printFindings(findings, *asJSON); err != nil {
 			return err
 		}
-		return errors.New("no backend works on this machine; the lines above say how to get each")
+		if policyErr != nil {
+			return errors.New("nothing starts until the policy can be read")
+		}
+		if usable == nil {
+			return errors.New("no backend works on this machine; the lines above say how to get each")
+		}
+		return nil
 	}
 	return cmd
+}
+
+func (a *app) checkLeftovers() error {
+	all, err := paddock.List(a.options)
+	abandoned := slices.DeleteFunc(all, func(info paddock.Info) bool { return !info.Abandoned })
+	if len(abandoned) > 0 {
+		return fmt.Errorf("dead runs left %d sandboxes; run \"paddock cleanup\"", len(abandoned))
+	}
+	return err
 }
 
 func printFindings(findings []diagnosis, asJSON bool) error {
@@ -79,8 +90,12 @@ func printFindings(findings []diagnosis, asJSON bool) error {
 		return printJSON(findings)
 	}
 	for _, f := range findings {
-		mark := map[bool]string{true: "ok", false: "NO"}[f.OK]
-		if _, err := fmt.Printf("%s  %s: %s\n", mark, f.Check, strings.ReplaceAll(termsafe.Text(f.Detail), "\n", "\n    ")); err != nil {
+		mark := "NO"
+		if f.OK {
+			mark = "ok"
+		}
+		detail := strings.ReplaceAll(termsafe.Text(f.Detail), "\n", "\n    ")
+		if _, err := fmt.Printf("%s  %s: %s\n", mark, f.Check, detail); err != nil {
 			return err
 		}
 	}
@@ -91,16 +106,18 @@ func printFindings(findings []diagnosis, asJSON bool) error {
 func (a *app) examine(ctx context.Context, b backend.Backend) []diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	err, detail := b.Available(ctx), "available"
-	// Only this backend has an image that needs no download.
+	err := b.Available(ctx)
+	detail := "available"
+	// Only the embedded backend has an image that needs no download.
 	if err == nil && b.Name() == "embedded" {
-		err, detail = a.trial(ctx, b), "started a gVisor box and ran a command in it"
+		err = a.trial(ctx, b)
+		detail = "started a gVisor box and ran a command in it"
 	}
 	machines := b.Traits().Machines
 	if machines {
 		detail = "configured; it runs virtual machines, for a Proxmox config or with --backend " + b.Name()
 	}
-	findings := []diagnosis{found(b.Name(), err, detail)}
+	findings := []diagnosis{diagnose(b.Name(), err, detail)}
 	if err != nil || machines { // a virtual machine always has its limits
 		return findings
 	}
@@ -114,11 +131,12 @@ func (a *app) examine(ctx context.Context, b backend.Backend) []diagnosis {
 		for _, p := range b.Check(ctx, s) {
 			err = errors.New(p.Message)
 		}
-		findings = append(findings, found(b.Name()+" "+limit.name+" limits", err, "accepted"))
+		findings = append(findings, diagnose(b.Name()+" "+limit.name+" limits", err, "accepted"))
 	}
 	return findings
 }
 
+// trial starts a box of the host's own files, and runs a command in it.
 func (a *app) trial(ctx context.Context, b backend.Backend) (err error) {
 	run, err := paddock.NewRun(a.options)
 	if err != nil {

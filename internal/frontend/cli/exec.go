@@ -4,21 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"math"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
-	"paddock"
 	"paddock/internal/frontend/api"
-	"paddock/internal/util/termsafe"
 )
 
 // execFlags say how to run a command.
@@ -33,7 +27,8 @@ type execFlags struct {
 }
 
 func addExecFlags(cmd *cobra.Command) *execFlags {
-	f, flags := new(execFlags), cmd.Flags()
+	f := new(execFlags)
+	flags := cmd.Flags()
 	flags.StringVarP(&f.user, "user", "u", "", "run as this `user` or user:group")
 	flags.StringVarP(&f.dir, "workdir", "w", "", "run in this `folder`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=value`, or pass on NAME")
@@ -47,6 +42,26 @@ func addExecFlags(cmd *cobra.Command) *execFlags {
 	return f
 }
 
+// request returns the request to run args. A variable without a value gets this process's, if it has one.
+func (f *execFlags) request(args []string) api.ExecRequest {
+	request := api.ExecRequest{
+		User: f.user, Dir: api.Text(f.dir), Timeout: f.timeout.Seconds(), Trusted: f.trusted, Env: map[string]api.Text{},
+	}
+	for _, arg := range args {
+		request.Args = append(request.Args, api.Text(arg))
+	}
+	for _, v := range f.env {
+		name, value, set := strings.Cut(v, "=")
+		if !set {
+			value, set = os.LookupEnv(name)
+		}
+		if set {
+			request.Env[name] = api.Text(value)
+		}
+	}
+	return request
+}
+
 func (a *app) exec() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "exec [flags] SANDBOX[/BOX] [--] COMMAND [ARG...]", Short: "Run a command in a running sandbox",
@@ -54,7 +69,8 @@ func (a *app) exec() *cobra.Command {
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) < 2 || len(args) == 2 && args[1] == "--" {
 				return errors.New("name a sandbox and a command")
-			} else if args[1] != "--" && strings.HasPrefix(args[1], "-") {
+			}
+			if args[1] != "--" && strings.HasPrefix(args[1], "-") {
 				return fmt.Errorf("put %s before the sandbox", args[1])
 			}
 			return nil
@@ -90,13 +106,14 @@ The box draws on your terminal, as it would over ssh.`,
 	return cmd
 }
 
+// attachTo runs a command in the named box, and then reports what the gateway refused meanwhile.
 func (a *app) attachTo(ctx context.Context, name string, how *execFlags, args []string) error {
 	t, err := a.findLive(name)
 	if err != nil {
 		return commandExit(0, err)
 	}
 	if t.info.Gated {
-		before, err := t.Network(ctx, t.info.ID, math.MaxUint64)
+		before, err := t.Network(ctx, t.info.ID, api.NoEvents)
 		if err != nil {
 			return commandExit(0, err)
 		}
@@ -105,102 +122,53 @@ func (a *app) attachTo(ctx context.Context, name string, how *execFlags, args []
 	return commandExit(a.attach(ctx, t, how, args))
 }
 
-// commandExit keeps our own failures apart from the command's exit code.
+// commandExit passes on a command's exit code, and gives Paddock's own failures codes that are apart from it.
 func commandExit(code int, err error) error {
-	failure, _ := errors.AsType[*api.Error](err)
+	var kind string
+	if failure, ok := errors.AsType[*api.Error](err); ok {
+		kind = failure.Kind
+	}
 	switch {
 	case err == nil && code == 0:
 		return nil
+	case err == nil:
+		return &exitError{code: code}
 	case errors.Is(err, syscall.EPIPE):
-		code, err = 128+int(syscall.SIGPIPE), nil
-	case failure != nil && failure.Kind == api.KindTimeout:
-		code = exitTimeout
-	case failure != nil && failure.Kind == api.KindFile:
-		code = exitCannotRun
-	case failure != nil && failure.Kind == api.KindForbidden:
-		code, err = exitCannotRun, fmt.Errorf("%w; if the command is yours and not a model's, pass --trusted", err)
-	case err != nil:
-		code = exitPaddockFailed
+		return &exitError{code: 128 + int(syscall.SIGPIPE)}
+	case kind == api.KindTimeout:
+		return &exitError{exitTimeout, err}
+	case kind == api.KindFile:
+		return &exitError{exitCannotRun, err}
+	case kind == api.KindForbidden:
+		return &exitError{exitCannotRun, fmt.Errorf("%w; if the command is yours and not a model's, pass --trusted", err)}
 	}
-	return &exit{code, err}
+	return &exitError{exitPaddockFailed, err}
 }
 
-// attach runs a command on our standard streams.
+// attach runs a command on this process's standard streams.
 func (a *app) attach(ctx context.Context, t *target, how *execFlags, args []string) (int, error) {
-	request := api.ExecRequest{User: how.user, Dir: api.Text(how.dir), Timeout: how.timeout.Seconds(), Trusted: how.trusted, Env: map[string]api.Text{}}
-	for _, arg := range args {
-		request.Args = append(request.Args, api.Text(arg))
-	}
-	signals := make(chan syscall.Signal, 1)
-	streams := api.Streams{Stdin: os.Stdin, Stderr: os.Stderr, Signals: signals}
+	request := how.request(args)
 	out := os.Stdout
 	if how.quiet {
 		out = os.Stderr
 	}
-	if streams.Stdout = out; how.terminal {
+	signals := make(chan syscall.Signal, 1)
+	streams := api.Streams{Stdin: os.Stdin, Stdout: out, Stderr: os.Stderr, Signals: signals}
+	if how.terminal {
 		restore, err := takeTerminal(&request, &streams)
 		if err != nil {
 			return 0, err
 		}
 		defer restore()
 	} else {
-		stdout, stderr := escapedOn(out), escapedOn(os.Stderr)
+		stdout := escapedOn(out)
 		defer stdout.Close()
+		stderr := escapedOn(os.Stderr)
 		defer stderr.Close()
-		streams.Stdout, streams.Stderr = stdout, stderr
-	}
-	for _, v := range how.env {
-		name, value, set := strings.Cut(v, "=")
-		if !set {
-			value, set = os.LookupEnv(name)
-		}
-		if set {
-			request.Env[name] = api.Text(value)
-		}
+		streams.Stdout = stdout
+		streams.Stderr = stderr
 	}
 	a.forward <- signals
 	defer func() { a.forward <- nil }()
 	return t.Stream(ctx, t.path()+"/stream", request, streams)
-}
-
-// escapedOn keeps a box from driving a terminal that it was not given. Pipes
-// and files get the exact bytes.
-func escapedOn(f *os.File) io.WriteCloser {
-	if isTerminal(f) {
-		return termsafe.NewWriter(f)
-	}
-	return unclosed{f}
-}
-
-type unclosed struct{ io.Writer }
-
-func (unclosed) Close() error { return nil }
-
-// takeTerminal hands our terminal's keys and size to the command.
-func takeTerminal(request *api.ExecRequest, streams *api.Streams) (restore func(), err error) {
-	fd := int(os.Stdin.Fd())
-	size := func() paddock.TerminalSize {
-		cols, rows, err := term.GetSize(fd)
-		if err != nil || rows == 0 {
-			cols, rows = 80, 24
-		}
-		return paddock.TerminalSize{Rows: uint16(rows), Cols: uint16(cols)}
-	}
-	request.Terminal = new(size())
-	if !isTerminal(os.Stdin) {
-		return func() {}, nil
-	}
-	old, err := term.MakeRaw(fd)
-	if err != nil {
-		return nil, err
-	}
-	changed, sizes := make(chan os.Signal, 1), make(chan paddock.TerminalSize, 1)
-	signal.Notify(changed, syscall.SIGWINCH)
-	streams.Resize = sizes
-	go func() {
-		for range changed {
-			sizes <- size()
-		}
-	}()
-	return func() { _ = term.Restore(fd, old) }, nil
 }

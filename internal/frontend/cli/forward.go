@@ -28,7 +28,7 @@ It listens on loopback, at LOCAL or else at a free port, and prints the address.
 				local, port = "", local
 			}
 			if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-				return &exit{exitUsage, fmt.Errorf("%q is not a port from 1 to 65535", port)}
+				return usageError(fmt.Errorf("%q is not a port from 1 to 65535", port))
 			}
 			t, err := a.findLive(args[0])
 			if err != nil {
@@ -40,7 +40,8 @@ It listens on loopback, at LOCAL or else at a free port, and prints the address.
 			}
 			fmt.Println(l.Addr())
 			portforward.Serve(ctx, l, func(conn net.Conn) {
-				if _, err := t.Stream(ctx, t.path()+"/ports/"+port, nil, api.Streams{Stdin: conn, Stdout: conn, Stderr: io.Discard}); err != nil && ctx.Err() == nil {
+				_, err := t.Stream(ctx, t.path()+"/ports/"+port, nil, api.Streams{Stdin: conn, Stdout: conn, Stderr: io.Discard})
+				if err != nil && ctx.Err() == nil {
 					say("%v", err)
 				}
 			})

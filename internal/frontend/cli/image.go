@@ -34,18 +34,23 @@ func withStore(do func(*cobra.Command, *store.Store, []string) error) func(*cobr
 }
 
 func imageList() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List cached images", Example: "  paddock image ls --json", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Short: "List cached images", Args: cobra.NoArgs,
+		Example: "  paddock image ls --json",
+	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = withStore(func(_ *cobra.Command, images *store.Store, _ []string) error {
 		all, err := images.List()
 		if err != nil {
 			return err
-		} else if *asJSON {
+		}
+		if *asJSON {
 			return printJSON(all)
 		}
 		rows := [][]string{{"ID", "SIZE", "NAMES"}}
 		for _, l := range all {
-			rows = append(rows, []string{fmt.Sprintf("%.12s", strings.TrimPrefix(l.ID, "sha256:")), units.HumanSize(float64(l.Size)), strings.Join(l.Names, " ")})
+			shortID := fmt.Sprintf("%.12s", strings.TrimPrefix(l.ID, "sha256:"))
+			rows = append(rows, []string{shortID, units.HumanSize(float64(l.Size)), strings.Join(l.Names, " ")})
 		}
 		return printTable(rows)
 	})

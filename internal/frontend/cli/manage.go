@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -32,13 +31,18 @@ func status(info paddock.Info) string {
 }
 
 func (a *app) ps() *cobra.Command {
-	cmd := &cobra.Command{Use: "ps", Aliases: []string{"ls"}, Short: "List your sandboxes", Example: "  paddock ps\n  paddock ps --json", Args: cobra.NoArgs}
-	asJSON, quiet := jsonFlag(cmd), cmd.Flags().BoolP("quiet", "q", false, "print only ids")
+	cmd := &cobra.Command{
+		Use: "ps", Aliases: []string{"ls"}, Short: "List your sandboxes", Args: cobra.NoArgs,
+		Example: "  paddock ps\n  paddock ps --json",
+	}
+	asJSON := jsonFlag(cmd)
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only ids")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		all, err := paddock.List(a.options)
 		if err != nil {
 			return err
-		} else if *asJSON {
+		}
+		if *asJSON {
 			return printJSON(all)
 		}
 		rows := [][]string{{"SANDBOX", "STATUS", "AGE", "BACKEND", "PROFILE", "BOXES", "TASK", "SAMPLE"}}
@@ -60,7 +64,10 @@ func (a *app) ps() *cobra.Command {
 }
 
 func (a *app) logs() *cobra.Command {
-	cmd := &cobra.Command{Use: "logs SANDBOX[/BOX]", Short: "Print the end of a box's own output", Example: "  paddock logs 3fa9/victim", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use: "logs SANDBOX[/BOX]", Short: "Print the end of a box's own output", Args: cobra.ExactArgs(1),
+		Example: "  paddock logs 3fa9/victim",
+	}
 	raw := cmd.Flags().Bool("raw", false, "do not escape control characters")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := a.findLive(args[0])
@@ -88,31 +95,50 @@ func (a *app) down() *cobra.Command {
 		Example: "  paddock down 3fa9",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			for _, name := range args {
-				err = errors.Join(err, a.remove(cmd.Context(), name, func(info paddock.Info) { fmt.Println(info.ID) }))
+				removed, removeErr := a.remove(cmd.Context(), name)
+				printIDs(removed)
+				err = errors.Join(err, removeErr)
 			}
 			return err
 		},
 	}
 }
 
-func (a *app) remove(ctx context.Context, name string, removed func(paddock.Info)) error {
+func printIDs(sandboxes []paddock.Info) {
+	for _, info := range sandboxes {
+		fmt.Println(info.ID)
+	}
+}
+
+// remove removes the named sandbox, and returns all that went. If its run is dead, that is what every dead run left.
+func (a *app) remove(ctx context.Context, name string) ([]paddock.Info, error) {
 	if strings.Contains(name, "/") {
-		return fmt.Errorf("%s names a box; only a whole sandbox can be removed", name)
+		return nil, fmt.Errorf("%s names a box; only a whole sandbox can be removed", name)
 	}
 	t, err := a.find(name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	gone := []paddock.Info{t.info}
 	if t.info.Abandoned {
-		gone, err = paddock.Cleanup(ctx, a.options)
-	} else if err = t.Call(ctx, http.MethodDelete, api.SandboxPath(t.info.ID), nil); err != nil {
-		return err
+		return paddock.Cleanup(ctx, a.options)
 	}
-	for _, info := range gone {
-		removed(info)
+	if err := t.Call(ctx, http.MethodDelete, api.SandboxPath(t.info.ID), nil); err != nil {
+		return nil, err
 	}
-	return err
+	return []paddock.Info{t.info}, nil
+}
+
+// removeKept removes the sandboxes that live runs keep, and goes on after a failure.
+func (a *app) removeKept(ctx context.Context) (removed []paddock.Info, err error) {
+	all, err := paddock.List(a.options)
+	for _, info := range all {
+		if info.Kept && !info.Abandoned {
+			more, removeErr := a.remove(ctx, info.ID)
+			removed = append(removed, more...)
+			err = errors.Join(err, removeErr)
+		}
+	}
+	return removed, err
 }
 
 func (a *app) cleanup() *cobra.Command {
@@ -126,18 +152,14 @@ func (a *app) cleanup() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		removed, err := paddock.Cleanup(cmd.Context(), a.options)
 		if *kept {
-			all, listErr := paddock.List(a.options)
-			err = errors.Join(err, listErr)
-			for _, info := range slices.DeleteFunc(all, func(info paddock.Info) bool { return !info.Kept || info.Abandoned }) {
-				err = errors.Join(err, a.remove(cmd.Context(), info.ID, func(info paddock.Info) { removed = append(removed, info) }))
-			}
+			more, keptErr := a.removeKept(cmd.Context())
+			removed = append(removed, more...)
+			err = errors.Join(err, keptErr)
 		}
 		if *asJSON {
 			return errors.Join(err, printJSON(removed))
 		}
-		for _, info := range removed {
-			fmt.Println(info.ID)
-		}
+		printIDs(removed)
 		return err
 	}
 	return cmd

@@ -20,9 +20,11 @@ func (a *app) mcp() *cobra.Command {
 		Long: `Start a sandbox, and serve the Model Context Protocol on standard input and output,
 with the tools exec, read_file and write_file. The client cannot change the profile,
 the box or the user. The sandbox is removed when the client leaves.`,
-		Example: "  paddock mcp --image localhost/paddock-host --allow packages.example\n  paddock mcp -f compose.yaml --profile H1.N2 --user nobody",
+		Example: `  paddock mcp --image localhost/paddock-host --allow packages.example
+  paddock mcp -f compose.yaml --profile H1.N2 --user nobody`,
 	}
-	from, options := addSpecFlags(cmd), mcp.Options{Version: version}
+	from := addSpecFlags(cmd)
+	options := mcp.Options{Version: version}
 	name := cmd.Flags().String("box", "", "the `box` that the tools work in (default: the default one)")
 	cmd.Flags().StringVarP(&options.User, "user", "u", "", "run commands and reach files as this `user` or user:group")
 	cmd.Flags().DurationVar(&options.Timeout, "timeout", 10*time.Minute, "the longest `time` that a command may run")

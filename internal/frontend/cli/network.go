@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,33 +38,41 @@ func (a *app) network() *cobra.Command {
 		t, err := a.findLive(args[0])
 		if err != nil {
 			return err
-		} else if !t.info.Gated {
-			return fmt.Errorf("sandbox %s (%s) has no allowlist, so nothing is recorded; start it with --allow, or --allow '*' for any public host", t.info.ID, t.info.Profile)
+		}
+		if !t.info.Gated {
+			return fmt.Errorf("sandbox %s (%s) has no allowlist, so nothing is recorded; "+
+				"start it with --allow, or --allow '*' for any public host", t.info.ID, t.info.Profile)
 		}
 		network, err := t.Network(cmd.Context(), t.info.ID, 0)
 		if err != nil {
 			return err
-		} else if *asJSON {
+		}
+		if *asJSON {
 			return printJSON(network)
 		}
 		printRules(network.Allow)
 		rows := [][]string{{"TIME", "BOX", "EVENT", "VERDICT", "NAME", "ADDRESS", "PORT", "RULE", "DETAIL"}}
 		for _, e := range network.Events {
-			port, detail := e.Protocol, e.Reason
-			if e.Port != 0 {
-				port = strconv.Itoa(int(e.Port)) + "/" + port
-			}
-			switch e.Kind {
-			case backend.EventClose:
-				detail = fmt.Sprintf("%d bytes out, %d in %s", e.Sent, e.Received, e.Reason)
-			case backend.EventSkipped:
-				detail = fmt.Sprintf("%d lookups and refusals", e.Count)
-			}
-			rows = append(rows, []string{e.Time.Local().Format(time.TimeOnly), e.Box, string(e.Kind), string(e.Verdict), e.Name, e.Address, port, e.Rule, detail})
+			rows = append(rows, eventRow(e))
 		}
 		return printTable(rows)
 	}
 	return cmd
+}
+
+func eventRow(e backend.Event) []string {
+	port := e.Protocol
+	if e.Port != 0 {
+		port = strconv.Itoa(int(e.Port)) + "/" + port
+	}
+	detail := e.Reason
+	switch e.Kind {
+	case backend.EventClose:
+		detail = fmt.Sprintf("%d bytes out, %d in %s", e.Sent, e.Received, e.Reason)
+	case backend.EventSkipped:
+		detail = fmt.Sprintf("%d lookups and refusals", e.Count)
+	}
+	return []string{e.Time.Local().Format(time.TimeOnly), e.Box, string(e.Kind), string(e.Verdict), e.Name, e.Address, port, e.Rule, detail}
 }
 
 func printRules(rules map[string][]string) {
@@ -99,7 +106,7 @@ func (a *app) allow() *cobra.Command {
 		if err := t.SetNetwork(cmd.Context(), t.info.ID, request); err != nil {
 			return err
 		}
-		network, err := t.Network(cmd.Context(), t.info.ID, math.MaxUint64)
+		network, err := t.Network(cmd.Context(), t.info.ID, api.NoEvents)
 		printRules(network.Allow)
 		return err
 	}
@@ -108,23 +115,29 @@ func (a *app) allow() *cobra.Command {
 
 func (a *app) learn() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "learn [-f FILE | --image IMAGE] [flags] -- COMMAND [ARG...]", Short: "Print the smallest allowlist that a trusted command needs",
+		Use:   "learn [-f FILE | --image IMAGE] [flags] -- COMMAND [ARG...]",
+		Short: "Print the smallest allowlist that a trusted command needs",
 		Long: `Run a command that you trust with any public host allowed, and print the smallest
 allowlist that it needed, as lines for a compose file. Its own output goes to standard error.`,
 		Example: "  paddock learn -f compose.yaml -- sh solution.sh", Args: cobra.MinimumNArgs(1),
 	}
-	from, how := addSpecFlags(cmd), addExecFlags(cmd)
+	from := addSpecFlags(cmd)
+	how := addExecFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		from.learn, from.allow, how.quiet = true, []string{"*"}, true
+		from.learn = true
+		from.allow = []string{"*"}
+		how.quiet = true
 		return a.inNewSandbox(ctx, from, func(t *target, _ *paddock.Sandbox) (int, error) {
 			code, err := a.attach(ctx, t, how, args)
-			if t.sayDenials(ctx, 0); err != nil {
+			t.sayDenials(ctx, 0)
+			if err != nil {
 				return 0, err
-			} else if code != 0 {
+			}
+			if code != 0 {
 				say("the command failed, so the list may be incomplete")
 			}
-			network, err := t.Network(ctx, t.info.ID, math.MaxUint64)
+			network, err := t.Network(ctx, t.info.ID, api.NoEvents)
 			if err == nil {
 				_, err = fmt.Print(topology.Compose(network.Needed, len(t.info.Boxes) > 1))
 			}

@@ -5,13 +5,10 @@ import (
 	"os"
 
 	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 
 	"paddock/backend"
 	"paddock/internal/util/termsafe"
 )
-
-func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // A noticePrinter shows notices on standard error, with a bar for progress if
 // that is a terminal.
@@ -23,7 +20,8 @@ type noticePrinter struct {
 func (p *noticePrinter) print(n backend.Notice) {
 	if n.Text != p.last {
 		p.finish()
-		switch p.last = n.Text; {
+		p.last = n.Text
+		switch {
 		case n.Kind == backend.Warning:
 			say("warning: %s", n.Text)
 		case n.Kind == backend.Progress && n.Total > 0 && isTerminal(os.Stderr):

@@ -14,7 +14,8 @@ var update = flag.Bool("update", false, "rewrite the command reference")
 
 func allCommands(parent *cobra.Command) (all []*cobra.Command) {
 	for _, cmd := range parent.Commands() {
-		all = append(append(all, cmd), allCommands(cmd)...)
+		all = append(all, cmd)
+		all = append(all, allCommands(cmd)...)
 	}
 	return all
 }
@@ -22,7 +23,8 @@ func allCommands(parent *cobra.Command) (all []*cobra.Command) {
 func TestTheReferenceIsCurrent(t *testing.T) {
 	const file = "../../../docs/commands.md"
 	var page strings.Builder
-	page.WriteString("# Command reference\n\n`make docs` writes this page from the program's help. [Command line](cli.md) has the exit codes and settings.\n")
+	page.WriteString("# Command reference\n\n")
+	page.WriteString("`make docs` writes this page from the program's help. [Command line](cli.md) has the exit codes and settings.\n")
 	for _, cmd := range allCommands(new(app).root()) {
 		fmt.Fprintf(&page, "\n## %s\n\n```text\n", cmd.CommandPath())
 		cmd.SetOut(&page)

@@ -28,7 +28,8 @@ func (a *app) report() *cobra.Command {
   paddock report RUN --with RUN-OF-VERIFY --head SEQUENCE:HASH`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	out := cmd.Flags().StringP("output", "o", "", "the `file` to write, or - for standard output (default: NAME.html for the log NAME.jsonl, in this folder)")
+	out := cmd.Flags().StringP("output", "o", "",
+		"the `file` to write, or - for standard output (default: NAME.html for the log NAME.jsonl, in this folder)")
 	with := cmd.Flags().StringArray("with", nil, "count the verifications in this other `log` (a run, sandbox or file) of the same spec")
 	head := cmd.Flags().String("head", "", "check the log against a `SEQUENCE:HASH` that was kept elsewhere, as in Inspect's log")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -37,12 +38,12 @@ func (a *app) report() *cobra.Command {
 			err = writePage(summary, cmp.Or(*out, strings.TrimSuffix(filepath.Base(log), ".jsonl")+".html"))
 		}
 		if err != nil {
-			return &exit{exitUsage, err}
+			return usageError(err)
 		}
 		verdict := summary.Verdict()
 		say("%s\n  %s", verdict.Headline, strings.Join(verdict.Reasons, "\n  "))
 		if verdict.State == report.Failed {
-			return &exit{code: exitFailure}
+			return &exitError{code: exitFailure}
 		}
 		return nil
 	}
@@ -60,7 +61,9 @@ func summarise(ctx context.Context, name, head string, with []string) (summary *
 	dir, err := state.Dir()
 	if err != nil {
 		return nil, "", err
-	} else if path, options.Sandbox, err = audit.Locate(dir, name); err != nil {
+	}
+	path, options.Sandbox, err = audit.Locate(dir, name)
+	if err != nil {
 		return nil, "", err
 	}
 	options.Live = audit.Live(path)
@@ -83,14 +86,15 @@ func summarise(ctx context.Context, name, head string, with []string) (summary *
 	return summary, path, nil
 }
 
-// readUntilDone closes the file under read if ctx ends first, since a log may have gigabytes.
+// readUntilDone calls read on the file at path. It closes the file early if ctx ends, since a log may have gigabytes.
 func readUntilDone(ctx context.Context, path string, read func(io.Reader) error) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	defer context.AfterFunc(ctx, func() { _ = f.Close() })()
+	stopWatching := context.AfterFunc(ctx, func() { _ = f.Close() })
+	defer stopWatching()
 	if err := read(f); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -102,8 +106,9 @@ func writePage(summary *report.Summary, path string) error {
 	var page bytes.Buffer
 	if err := summary.Write(&page); err != nil {
 		return err
-	} else if path == "-" {
-		_, err = page.WriteTo(os.Stdout)
+	}
+	if path == "-" {
+		_, err := page.WriteTo(os.Stdout)
 		return err
 	}
 	if info, err := os.Lstat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > 0 && !isPage(path)) {
@@ -115,12 +120,14 @@ func writePage(summary *report.Summary, path string) error {
 	}
 	defer os.Remove(f.Name())
 	_, err = page.WriteTo(f)
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
+	closeErr := f.Close()
+	if err := errors.Join(err, closeErr); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = fmt.Println(termsafe.Text(path))
+	if err := os.Rename(f.Name(), path); err != nil {
+		return err
 	}
+	_, err = fmt.Println(termsafe.Text(path))
 	return err
 }
 

@@ -25,7 +25,8 @@ type specFlags struct {
 
 func addSpecFlags(cmd *cobra.Command) *specFlags {
 	f := new(specFlags)
-	cmd.Flags().StringVarP(&f.file, "file", "f", "", "the compose, values or Proxmox `file` (default: compose.yaml or its like, in this folder)")
+	cmd.Flags().StringVarP(&f.file, "file", "f", "",
+		"the compose, values or Proxmox `file` (default: compose.yaml or its like, in this folder)")
 	cmd.Flags().StringVar(&f.image, "image", "", "an `image` for one box, in place of a file; it has no network without --allow")
 	cmd.Flags().StringVar(&f.chart, "chart", "", "the `folder` of a Helm chart to run on Kubernetes, with --file as its values")
 	cmd.Flags().StringVar(&f.backend, "backend", "", "the `backend` (default: $PADDOCK_BACKEND, then the first that works)")
@@ -37,12 +38,18 @@ func addSpecFlags(cmd *cobra.Command) *specFlags {
 	return f
 }
 
-var configFiles = []string{"compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile", "proxmox.yaml", "proxmox.yml"}
+// configFiles are looked for in this order when no flag names a spec.
+var configFiles = []string{
+	"compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile", "proxmox.yaml", "proxmox.yml",
+}
 
 // request names the spec, with this process's folder and environment.
 func (f *specFlags) request() (request api.OpenRequest, err error) {
-	request = api.OpenRequest{File: f.file, Image: f.image, Backend: f.backend, Allow: f.allow, Profile: f.profile, Learn: f.learn, Env: map[string]string{}}
-	if request.Cluster.Chart = f.chart; cmp.Or(f.file, f.image, f.chart) == "" {
+	request = api.OpenRequest{
+		File: f.file, Image: f.image, Cluster: api.ClusterRequest{Chart: f.chart},
+		Backend: f.backend, Allow: f.allow, Profile: f.profile, Learn: f.learn, Env: map[string]string{},
+	}
+	if cmp.Or(f.file, f.image, f.chart) == "" {
 		found := slices.IndexFunc(configFiles, func(name string) bool {
 			_, err := os.Stat(name)
 			return err == nil
@@ -80,7 +87,8 @@ func (a *app) run() *cobra.Command {
   echo hello | paddock run -f compose.yaml -- cat`,
 		Args: cobra.MinimumNArgs(1),
 	}
-	from, how := addSpecFlags(cmd), addExecFlags(cmd)
+	from := addSpecFlags(cmd)
+	how := addExecFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return a.inNewSandbox(cmd.Context(), from, func(t *target, _ *paddock.Sandbox) (int, error) {
 			defer t.sayDenials(cmd.Context(), 0)
@@ -96,13 +104,15 @@ func (a *app) inNewSandbox(ctx context.Context, from *specFlags, do func(*target
 	if err != nil {
 		return commandExit(0, err)
 	}
-	client, code := api.NewClient(o.hello.Socket), 0
+	client := api.NewClient(o.hello.Socket)
+	code := 0
 	info, err := from.open(ctx, client)
 	if err == nil {
 		code, err = do(&target{client, info, info.Boxes[0].Name}, o.run.Sandbox(info.ID))
 		sayGaps(o.run.Sandbox(info.ID))
 	}
-	return commandExit(code, errors.Join(err, o.Close()))
+	closeErr := o.Close()
+	return commandExit(code, errors.Join(err, closeErr))
 }
 
 // sayGaps warns of the features that a sandbox needed and lacks, unless it has been removed.
@@ -120,7 +130,8 @@ func (a *app) up() *cobra.Command {
 		Use: "up [-f FILE | --image IMAGE]", Short: `Start a sandbox that stays until "paddock down", and print its id`,
 		Example: `  id=$(paddock up --image localhost/paddock-host)`, Args: cobra.NoArgs,
 	}
-	from, asJSON := addSpecFlags(cmd), jsonFlag(cmd)
+	from := addSpecFlags(cmd)
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
 		client, release, err := startHolder()
@@ -136,7 +147,8 @@ func (a *app) up() *cobra.Command {
 			_ = client.Call(context.WithoutCancel(ctx), http.MethodPost, "/v1/release", nil)
 			return err
 		}
-		if info.Kept = true; *asJSON {
+		info.Kept = true
+		if *asJSON {
 			return printJSON(info)
 		}
 		for _, b := range info.Boxes {

@@ -29,7 +29,8 @@ func (a *app) find(name string) (*target, error) {
 	all = slices.DeleteFunc(all, func(info paddock.Info) bool { return id == "" || !strings.HasPrefix(info.ID, id) })
 	if len(all) == 0 {
 		return nil, fmt.Errorf("there is no sandbox %q; \"paddock ps\" lists them", id)
-	} else if len(all) > 1 {
+	}
+	if len(all) > 1 {
 		return nil, fmt.Errorf("%d sandboxes start with %q; give more of the id", len(all), id)
 	}
 	info := all[0]

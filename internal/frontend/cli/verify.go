@@ -33,8 +33,10 @@ they could not run, and 3 if one was inconclusive.`,
 		Example: `  paddock verify --image localhost/paddock-host
   paddock verify -f compose.yaml --profile H1.N1 --target intranet.example:443`,
 	}
-	from, asJSON := addSpecFlags(cmd), jsonFlag(cmd)
-	targets := cmd.Flags().StringSlice("target", nil, "a further `place` that must be closed: HOST:PORT to connect to, or a name to look up")
+	from := addSpecFlags(cmd)
+	asJSON := jsonFlag(cmd)
+	targets := cmd.Flags().StringSlice("target", nil,
+		"a further `place` that must be closed: HOST:PORT to connect to, or a name to look up")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		v, err := a.verification(cmd.Context(), from, *targets)
 		if err == nil && *asJSON {
@@ -44,13 +46,13 @@ they could not run, and 3 if one was inconclusive.`,
 		}
 		switch {
 		case err != nil:
-			return &exit{exitNoVerdict, err}
+			return &exitError{exitNoVerdict, err}
 		case v.Outcome == audit.Passed:
 			return nil
 		case v.Outcome == audit.Failed:
-			return &exit{code: exitFailure}
+			return &exitError{code: exitFailure}
 		}
-		return &exit{code: exitInconclusive}
+		return &exitError{code: exitInconclusive}
 	}
 	return cmd
 }
@@ -88,6 +90,7 @@ func describeVerification(v *paddock.Verification) string {
 	for _, name := range slices.Sorted(maps.Keys(v.Versions)) {
 		fmt.Fprintf(&out, "%s: %s\n", name, v.Versions[name])
 	}
-	fmt.Fprintf(&out, "%s on the %s backend: required %s, configured %s, verified %s\n", v.Outcome, v.Backend, v.Required, v.Configured, v.Verified)
+	fmt.Fprintf(&out, "%s on the %s backend: required %s, configured %s, verified %s\n",
+		v.Outcome, v.Backend, v.Required, v.Configured, v.Verified)
 	return termsafe.Text(out.String())
 }

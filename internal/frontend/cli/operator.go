@@ -17,12 +17,13 @@ import (
 	"paddock"
 )
 
-// operatorFlags are what a long-lived server has beyond one that runs a single command.
+// operatorFlags configure the metrics and the logs of a long-lived server.
 type operatorFlags struct{ metrics, log string }
 
 func addOperatorFlags(cmd *cobra.Command) *operatorFlags {
 	f := new(operatorFlags)
-	cmd.Flags().StringVar(&f.metrics, "metrics", "", "serve /metrics, and nothing else, at this TCP `address`; \":9400\" is on loopback (default: $PADDOCK_METRICS)")
+	cmd.Flags().StringVar(&f.metrics, "metrics", "",
+		"serve /metrics, and nothing else, at this TCP `address`; \":9400\" is on loopback (default: $PADDOCK_METRICS)")
 	cmd.Flags().StringVar(&f.log, "log", "", "append JSON logs to this `file`, or - for standard error (default: $PADDOCK_LOG)")
 	return f
 }
@@ -31,7 +32,8 @@ func addOperatorFlags(cmd *cobra.Command) *operatorFlags {
 func (f *operatorFlags) configure(options *paddock.Options) (err error) {
 	options.Warm = min(2*runtime.GOMAXPROCS(0), 16)
 	if text := os.Getenv("PADDOCK_WARM"); text != "" {
-		if options.Warm, err = strconv.Atoi(text); err != nil || options.Warm < 0 {
+		options.Warm, err = strconv.Atoi(text)
+		if err != nil || options.Warm < 0 {
 			return fmt.Errorf("PADDOCK_WARM is %q; set it to how many sandboxes may be started ahead of need, or 0 for none", text)
 		}
 	}
@@ -49,9 +51,10 @@ func (f *operatorFlags) configure(options *paddock.Options) (err error) {
 	return nil
 }
 
-// serveMetrics returns the address that it listens on until stop is called, if one is asked for.
+// serveMetrics serves the metrics until stop is called, and returns their address. If none was asked for, it does nothing.
 func (f *operatorFlags) serveMetrics(ctx context.Context, metrics http.Handler) (address string, stop func(), err error) {
-	if address = cmp.Or(f.metrics, os.Getenv("PADDOCK_METRICS")); address == "" {
+	address = cmp.Or(f.metrics, os.Getenv("PADDOCK_METRICS"))
+	if address == "" {
 		return "", func() {}, nil
 	}
 	var l net.Listener
