@@ -105,6 +105,24 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestAHealthCheckDoesNotSpoilTheVerdict(t *testing.T) {
+	check := audit.Record{Kind: audit.KindProbe, Sandbox: "a", Exec: &audit.Exec{Args: []string{"true"}, Origin: "health"}}
+	checkPage(t, read(t, logOf("r", check, opened("a"), passed("a"), end), Options{}), Verified, "Commands</dt><dd>0")
+}
+
+func TestEveryKindOfRecordIsKnown(t *testing.T) {
+	for _, kind := range audit.Kinds {
+		s := read(t, logOf("r"), Options{})
+		s.add(&audit.Record{
+			Kind: kind, Begin: new(audit.Begin), Open: new(audit.Open), Exec: new(audit.Exec), Network: new(backend.Event),
+			Tool: new(audit.Tool), Gap: new(audit.Gap), Verify: new(audit.Verification), Close: new(audit.Close),
+		})
+		if s.unknown != 0 {
+			t.Errorf("a run with a record of the kind %q could never be verified", kind)
+		}
+	}
+}
+
 func TestBorrow(t *testing.T) {
 	own := logOf("r", opened("a"), end)
 	lender := logOf("w", opened("b"), passed("b"), denied("b", "x.example"), end)

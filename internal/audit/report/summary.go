@@ -157,7 +157,8 @@ func (s *Summary) add(r *audit.Record) {
 		}
 	case audit.KindClose:
 		s.addClose(r)
-	case audit.KindStart, audit.KindExit, audit.KindTransfer, audit.KindPort, audit.KindSnapshot, audit.KindRevived:
+	case audit.KindStart, audit.KindExit, audit.KindProbe, audit.KindTransfer, audit.KindPort, audit.KindSnapshot, audit.KindRevived:
+		// The page does not show these.
 	default:
 		s.unknown++
 	}
