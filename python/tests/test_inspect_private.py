@@ -179,7 +179,7 @@ def test_nothing_starts_after_a_failed_self_test(problem, monkeypatch):
 
 def import_without(names, then, **settings):
     """Import the plugin in a new process whose Inspect lacks some names, and run a statement."""
-    script = f"import inspect_ai\ndel {', '.join(names)}\nimport inspect_paddock\n{then}"
+    script = f"import inspect_ai.hooks\ndel {', '.join(names)}\nimport inspect_paddock\n{then}"
     command = [sys.executable, "-c", script]
     return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
