@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
 	"os/exec"
@@ -25,71 +26,103 @@ import (
 	"paddock/spec"
 )
 
-const memoryTarget = 500 // MiB
-
-type counter struct{ atomic.Int64 }
-
-func (c *counter) Increment(context.Context, string, string, string) { c.Add(1) }
+const memoryTargetMiB = 500
 
 func main() {
-	do := measure
 	if os.Getenv("PADDOCK_LAB_ADMIN") == "" {
 		log.Fatal(`this needs the lab's cluster; use "lab/run kubernetes"`)
-	} else if len(os.Args) > 1 {
-		do = serveNodes
 	}
-	if err := do(context.Background()); err != nil {
+	run := measure
+	if len(os.Args) > 1 {
+		run = serveNodes
+	}
+	if err := run(context.Background()); err != nil {
 		log.Fatal(err)
 	}
 }
 
+// A requestCounter counts client-go's requests. Those that start a program do not pass through it.
+type requestCounter struct{ atomic.Int64 }
+
+var _ metrics.ResultMetric = (*requestCounter)(nil)
+
+func (c *requestCounter) Increment(context.Context, string, string, string) { c.Add(1) }
+
+// A nodeProcess runs serveNodes. It is a separate process, so that its memory and requests are not counted.
+type nodeProcess struct {
+	cmd    *exec.Cmd
+	stdin  io.WriteCloser
+	stdout *bufio.Reader
+}
+
+func startNodes(ctx context.Context) (*nodeProcess, error) {
+	cmd := exec.CommandContext(ctx, os.Args[0], "nodes")
+	cmd.Stderr = os.Stderr
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	return &nodeProcess{cmd: cmd, stdin: stdin, stdout: bufio.NewReader(stdout)}, cmd.Start()
+}
+
+// execCount returns how many programs the nodes have been asked to start.
+func (n *nodeProcess) execCount() (count int64) {
+	_, _ = fmt.Fprintln(n.stdin)
+	_, _ = fmt.Fscanln(n.stdout, &count)
+	return count
+}
+
+func (n *nodeProcess) stop() {
+	_ = n.stdin.Close()
+	_ = n.cmd.Wait()
+}
+
 func measure(ctx context.Context) error {
-	// In a process of their own, so that their memory and requests are not counted.
-	nodes := exec.CommandContext(ctx, os.Args[0], "nodes")
-	nodes.Stderr = os.Stderr
-	ask, _ := nodes.StdinPipe()
-	out, _ := nodes.StdoutPipe()
-	if err := nodes.Start(); err != nil {
+	nodes, err := startNodes(ctx)
+	if err != nil {
 		return err
 	}
-	defer func() { _, _ = ask.Close(), nodes.Wait() }()
-	answers := bufio.NewReader(out)
-	execs := func() (n int64) {
-		_, _ = fmt.Fprintln(ask)
-		_, _ = fmt.Fscanln(answers, &n)
-		return n
-	}
-	requests := new(counter)
+	defer nodes.stop()
+	requests := new(requestCounter)
 	metrics.Register(metrics.RegisterOpts{RequestResult: requests})
 
 	fmt.Printf("%-22s%10s%10s%16s%12s\n", "simulated sandboxes", "start, s", "remove, s", "requests each", "peak, MiB")
-	var each []float64
-	var usage syscall.Rusage
+	var requestsEach []float64
+	var peakMiB int64
 	for _, count := range []int{200, 2000} {
-		before := requests.Load() + execs()
-		started, removed, err := round(ctx, count)
-		if err = errors.Join(err, syscall.Getrusage(syscall.RUSAGE_SELF, &usage)); err != nil {
+		before := requests.Load() + nodes.execCount()
+		starting, removing, err := openAndRemove(ctx, count)
+		if err != nil {
 			return err
 		}
-		each = append(each, float64(requests.Load()+execs()-before)/float64(count))
-		fmt.Printf("%-22d%10.0f%10.0f%16.1f%12d\n", count, started.Seconds(), removed.Seconds(), each[len(each)-1], usage.Maxrss>>10)
+		var usage syscall.Rusage
+		if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+			return err
+		}
+		peakMiB = usage.Maxrss >> 10
+		each := float64(requests.Load()+nodes.execCount()-before) / float64(count)
+		requestsEach = append(requestsEach, each)
+		fmt.Printf("%-22d%10.0f%10.0f%16.1f%12d\n", count, starting.Seconds(), removing.Seconds(), each, peakMiB)
 	}
-	if each[1] > 1.1*each[0] || usage.Maxrss>>10 >= memoryTarget {
-		return fmt.Errorf("MISSED: the requests for each must stay constant, and memory below %d MiB", memoryTarget)
+	if requestsEach[1] > 1.1*requestsEach[0] || peakMiB >= memoryTargetMiB {
+		return fmt.Errorf("MISSED: the requests for each must stay constant, and memory below %d MiB", memoryTargetMiB)
 	}
 	return nil
 }
 
-// round has count sandboxes alive at once.
-func round(ctx context.Context, count int) (started, removed time.Duration, err error) {
+// openAndRemove has count sandboxes alive at once. It returns how long it took to start them all, and to remove them all.
+func openAndRemove(ctx context.Context, count int) (starting, removing time.Duration, err error) {
 	run, err := paddock.NewRun(paddock.Options{Backends: []backend.Backend{kubernetes.New(kubernetes.Options{})}})
 	if err != nil {
 		return 0, 0, err
 	}
-	defer func() { err = errors.Join(err, run.Close()) }()
 	s := spec.ForImage("image.example/none")
 	s.Cluster.Pods = map[string]spec.Pod{"default": {Spec: map[string]any{"nodeSelector": map[string]any{nodeLabel: "true"}}}}
-	begun := time.Now()
+	start := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	for range count {
 		group.Go(func() error {
@@ -97,10 +130,8 @@ func round(ctx context.Context, count int) (started, removed time.Duration, err 
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return 0, 0, err
-	}
-	started = time.Since(begun)
-	err = run.Close()
-	return started, time.Since(begun) - started, err
+	openErr := group.Wait()
+	starting = time.Since(start)
+	closeErr := run.Close()
+	return starting, time.Since(start) - starting, errors.Join(openErr, closeErr)
 }
