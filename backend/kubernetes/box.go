@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,8 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/backendkit/container"
+	"paddock/internal/backendkit/optional"
+	"paddock/internal/backendkit/program"
 	"paddock/internal/util/ringbuf"
 	"paddock/internal/util/termsafe"
 )
@@ -26,94 +29,136 @@ type box struct {
 	config backend.Config
 }
 
-func (b *box) Config() backend.Config { return b.config }
+var _ optional.ProgramChecker = (*box)(nil)
 
-// A description is what the guest finds in a container.
-type description struct {
-	workDir  string
-	switches bool
-	user     string // as uid:gid,group,...
-	env      []string
-}
-
-func (b *blueprint) describe(ctx context.Context, user string, groups []string) (d description, err error) {
-	err = b.pod.converse(ctx, b.container, []string{container.GuestPath, "describe", user, strings.Join(groups, ",")}, func(_ io.Writer, from *bufio.Reader) error {
-		text, err := io.ReadAll(from)
-		fields := strings.Split(string(text), "\x00")
-		if err != nil || len(fields) < 4 || fields[len(fields)-1] != "" {
-			return cmp.Or(err, io.EOF)
-		}
-		d = description{fields[0], fields[1] == "true", fields[2], fields[3 : len(fields)-1]}
-		return nil
-	})
-	return d, err
-}
-
-// open returns the box of a container that has started, though it may have ended too.
-func (b *blueprint) open(ctx context.Context) (*box, error) {
-	d, err := b.describe(ctx, "", nil)
-	if err != nil && !errors.Is(err, errEnded) {
+// openBox returns the box of a container that has started, though it may have ended too.
+func openBox(ctx context.Context, b *blueprint) (backend.Box, error) {
+	info, err := b.describeContainer(ctx, "", nil)
+	if err != nil && !errors.Is(err, errContainerEnded) {
 		return nil, fmt.Errorf("asking for its environment: %w", err)
 	}
-	return &box{b, backend.Config{Env: d.env, WorkDir: cmp.Or(d.workDir, "/"), Idle: b.idle, OneUser: !d.switches}}, nil
+	config := backend.Config{Env: info.env, WorkDir: cmp.Or(info.workDir, "/"), Idle: b.idle, OneUser: !info.canSwitchUser}
+	return &box{b, config}, nil
+}
+
+// A containerInfo is what the guest finds in a container.
+type containerInfo struct {
+	workDir       string
+	canSwitchUser bool
+	ids           string // of the user that was asked about, as uid:gid,group,...
+	env           []string
+}
+
+func (b *blueprint) describeContainer(ctx context.Context, user string, groups []string) (info containerInfo, err error) {
+	command := []string{container.GuestPath, "describe", user, strings.Join(groups, ",")}
+	err = b.pod.interact(ctx, b.container, command, func(_ io.Writer, stdout *bufio.Reader) error {
+		text, err := io.ReadAll(stdout)
+		if err != nil {
+			return err
+		}
+		// Each field ends with a zero byte.
+		fields := strings.Split(string(text), "\x00")
+		last := len(fields) - 1
+		if last < 3 || fields[last] != "" {
+			return io.EOF
+		}
+		info = containerInfo{workDir: fields[0], canSwitchUser: fields[1] == "true", ids: fields[2], env: fields[3:last]}
+		return nil
+	})
+	return info, err
+}
+
+func (b *box) Config() backend.Config { return b.config }
+
+// CannotRun implements optional.ProgramChecker. A node's emulators cannot be seen, so only 32-bit x86 counts.
+func (b *box) CannotRun(p *program.Program) bool {
+	return p.Is32BitX86() && container.IsGVisor(b.runtimeClass())
 }
 
 func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io.ReadWriteCloser, error) {
-	name, groups := b.user, b.groups
+	name := b.user
+	groups := b.groups
 	if user != nil && !b.config.OneUser {
-		name, groups = fmt.Sprintf("%d:%d", user.UID, user.GID), nil
+		name = fmt.Sprintf("%d:%d", user.UID, user.GID)
+		groups = nil
 		for _, g := range user.Groups {
 			groups = append(groups, fmt.Sprint(g))
 		}
 	}
-	conn, err := b.pod.exec(ctx, b.container, slices.Concat([]string{container.GuestPath, "as", name, strings.Join(groups, ",")}, args)...)
+	command := slices.Concat([]string{container.GuestPath, "as", name, strings.Join(groups, ",")}, args)
+	conn, err := b.pod.exec(ctx, b.container, command...)
 	if err != nil {
 		return nil, err
 	}
 	return conn, nil
 }
 
+// linkGrace is how long Wait expects the box's own end after its link container has
+// ended. Under gVisor all of a pod's containers end together, and the box's end says more.
+const linkGrace = pollInterval / 2
+
 func (b *box) Wait(ctx context.Context) (exit backend.Exit, err error) {
-	var unlinked time.Time
-	err = b.pod.await(ctx, func(state *core.Pod, gone, _ bool) (bool, error) {
-		ended, why := stateOf(state, b.container).Terminated, lost(state, gone)
-		switch {
-		case overQuota.MatchString(state.Status.Message):
-			exit = backend.Exit{Code: 137, OutOfDisk: true}
-		case errors.Is(why, errDeleted):
-			exit = backend.Exit{Code: 137, Outside: true}
-		case why != nil:
-			return false, why
-		case ended != nil && containsAny(ended.Reason, "Unknown"):
-			return false, fmt.Errorf("its node restarted, or lost its container (%s)", termsafe.Line(ended.Message))
-		case ended != nil:
-			exit = backend.Exit{Code: int(ended.ExitCode), OutOfMemory: slices.ContainsFunc(statuses(state), func(c core.ContainerStatus) bool {
-				return c.State.Terminated != nil && c.State.Terminated.Reason == "OOMKilled"
-			})}
-			// gVisor's shim has no other word for the loss of its kernel.
-			if class := b.manifest.(*core.Pod).Spec.RuntimeClassName; exit == (backend.Exit{Code: 128}) && (class == nil || *class != "runc") {
-				return false, errors.New("it ended with code 128, as when its runtime is killed or crashes")
-			}
-		case stateOf(state, linkName).Terminated == nil:
-			return false, nil
-		default:
-			// Under gVisor all of a pod ends together, and the box's own end says more.
-			if unlinked = cmp.Or(unlinked, time.Now()); time.Since(unlinked) > lookTime/2 {
-				return false, errors.New("its link to the gateway ended")
-			}
-			return false, nil
+	var linkEnded time.Time
+	err = b.pod.await(ctx, func(state *core.Pod, gone, _ bool) (ended bool, err error) {
+		exit, ended, err = b.exitOf(state, gone)
+		if ended || err != nil || stateOf(state, linkName).Terminated == nil {
+			return ended, err
 		}
-		return true, nil
+		if linkEnded.IsZero() {
+			linkEnded = time.Now()
+		}
+		if time.Since(linkEnded) > linkGrace {
+			return false, errors.New("its link to the gateway ended")
+		}
+		return false, nil
 	})
 	return exit, err
 }
 
+// diskLimitEviction matches an eviction for what the pod itself wrote. The kubelet gives
+// the same reason when its node runs short, so only its message tells the two apart.
+var diskLimitEviction = regexp.MustCompile(
+	`ephemeral local storage usage exceeds|Usage of EmptyDir volume|exceeded its local ephemeral storage limit`)
+
+// exitOf reads from a pod's state whether the box has ended, and how. An error is a fault.
+func (b *box) exitOf(state *core.Pod, gone bool) (exit backend.Exit, ended bool, err error) {
+	const killed = 137
+	if diskLimitEviction.MatchString(state.Status.Message) {
+		return backend.Exit{Code: killed, OutOfDisk: true}, true, nil
+	}
+	err = lost(state, gone)
+	if errors.Is(err, errDeleted) {
+		return backend.Exit{Code: killed, Outside: true}, true, nil
+	}
+	terminated := stateOf(state, b.container).Terminated
+	if err != nil || terminated == nil {
+		return backend.Exit{}, false, err
+	}
+	if strings.Contains(terminated.Reason, "Unknown") { // Unknown or ContainerStatusUnknown
+		return backend.Exit{}, false, fmt.Errorf("its node restarted, or lost its container (%s)", termsafe.Line(terminated.Message))
+	}
+	exit = backend.Exit{Code: int(terminated.ExitCode), OutOfMemory: slices.ContainsFunc(containerStatuses(state), isOOMKilled)}
+	// gVisor's shim reports the loss of its kernel only as this code.
+	if exit.Code == 128 && !exit.OutOfMemory && b.runtimeClass() != "runc" {
+		return exit, false, errors.New("it ended with code 128, as when its runtime is killed or crashes")
+	}
+	return exit, true, nil
+}
+
+func isOOMKilled(c core.ContainerStatus) bool {
+	return c.State.Terminated != nil && c.State.Terminated.Reason == "OOMKilled"
+}
+
 func (b *box) Logs(ctx context.Context) ([]byte, error) { return b.pod.logs(ctx, b.container) }
 
+// logs returns the end of the named container's output.
 func (p *pod) logs(ctx context.Context, name string) ([]byte, error) {
-	// The limit cuts the end off, so it is far above what so few lines should hold.
 	text, err := p.run.client.Get().AbsPath(p.collection, p.GetName(), "log").
-		Param("container", name).Param("tailLines", "500").Param("limitBytes", fmt.Sprint(16<<20)).Stream(quiet(ctx))
+		Param("container", name).
+		Param("tailLines", "500").
+		// limitBytes cuts the end off, so it is far above what so few lines should hold.
+		Param("limitBytes", fmt.Sprint(16<<20)).
+		Stream(withoutLogging(ctx))
 	if err != nil {
 		return nil, err
 	}

@@ -20,124 +20,190 @@ func (k *kubernetes) Check(_ context.Context, s *spec.Spec) []spec.Problem {
 	if err != nil {
 		return nil // Available reports it
 	}
-	c := checker{Spec: s, problems: refusals(s)}
-	for _, b := range s.Boxes {
-		if b.Build != nil {
-			c.refuse(settings.Registry == "", b.Key("build"), "a cluster can only pull; set PADDOCK_K8S_REGISTRY to where the image may be pushed, such as registry.example/evals")
-			err := build.Missing()
-			c.refuse(err != nil && !b.Build.Prebuilt, b.Key("build"), "%v; install it, or name a built image", err)
-		}
-		for _, m := range b.Mounts {
-			if m.Kind == spec.MountBind && m.ReadOnly {
-				err := copyTree(tar.NewWriter(io.Discard), m.Source, "mount")
-				c.refuse(err != nil, b.Key("volumes"), "%v", err)
-			}
-		}
+	c := checker{spec: s, problems: unsupported(s)}
+	for i := range s.Boxes {
+		c.checkBuild(&s.Boxes[i], settings.Registry)
+		c.checkBindSources(&s.Boxes[i])
 	}
-	class := func(b *spec.Box) string { return runtimeClass(s, b, settings.RuntimeClass) }
-	return append(c.problems, container.UnsharedLocks(s, class)...)
+	runtimeClass := func(b *spec.Box) string { return orEmpty(chooseRuntimeClass(s, b, settings.RuntimeClass)) }
+	return append(c.problems, container.UnsharedLocks(s, runtimeClass)...)
 }
 
-// refusals lists what no cluster could honour.
-func refusals(s *spec.Spec) []spec.Problem {
-	c := checker{Spec: s}
+// unsupported lists what no cluster could honour, whatever the operator's settings.
+func unsupported(s *spec.Spec) []spec.Problem {
+	c := checker{spec: s}
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
 		if s.Cluster.Chart != "" {
-			c.refuse(s.Exit(b) != nil, "x-paddock.allow", "a chart of your own decides its network, so Paddock cannot hold it to an allowlist; put the policy in the chart")
+			if s.Exit(b) != nil {
+				c.refuse("x-paddock.allow",
+					"a chart of your own decides its network, so Paddock cannot hold it to an allowlist; put the policy in the chart")
+			}
 			continue
 		}
-		c.image(b)
-		c.rights(b)
-		c.limits(b)
-		c.network(b)
-		c.storage(b)
+		c.checkImage(b)
+		c.checkDependencies(b)
+		c.checkNamespaces(b)
+		c.checkSecurity(b)
+		c.checkNativeFields(b)
+		c.checkLimits(b)
+		c.checkNetwork(b)
+		c.checkStorage(b)
 	}
 	for volume, claim := range s.Cluster.Claims {
-		err := overlay(claim, new(core.PersistentVolumeClaimSpec))
-		c.refuse(err != nil, "volumes."+volume+".spec", "this is not the spec of a PersistentVolumeClaim (%v)", err)
+		if err := overlay(claim, new(core.PersistentVolumeClaimSpec)); err != nil {
+			c.refuse("volumes."+volume+".spec", "this is not the spec of a PersistentVolumeClaim (%v)", err)
+		}
 	}
 	return c.problems
 }
 
+// A checker collects the problems of a spec.
 type checker struct {
-	*spec.Spec
+	spec     *spec.Spec
 	problems []spec.Problem
 }
 
-func (c *checker) refuse(when bool, key, format string, args ...any) {
-	if when {
-		c.problems = append(c.problems, c.Origin.Problem(key, format, args...))
+func (c *checker) refuse(key, format string, args ...any) {
+	c.problems = append(c.problems, c.spec.Origin.Problem(key, format, args...))
+}
+
+func (c *checker) checkBuild(b *spec.Box, registry string) {
+	if b.Build == nil {
+		return
+	}
+	if registry == "" {
+		c.refuse(b.Key("build"),
+			"a cluster can only pull; set PADDOCK_K8S_REGISTRY to where the image may be pushed, such as registry.example/evals")
+	}
+	if err := build.Missing(); err != nil && !b.Build.Prebuilt {
+		c.refuse(b.Key("build"), "%v; install it, or name a built image", err)
 	}
 }
 
-const noEquivalent = "a pod has no such setting; remove it"
-
-func (c *checker) image(b *spec.Box) {
-	if b.Build == nil {
-		err := build.CheckName(b.Image)
-		c.refuse(err != nil, b.Key("image"), "%v", err)
-	}
-	c.refuse(b.Platform != "" && !slices.Contains([]string{"amd64", "arm64"}, architecture(b.Platform)), b.Key("platform"), "this must be linux/amd64 or linux/arm64")
-	for _, d := range b.DependsOn {
-		if other := c.Box(d.Box); other != nil && d.Condition == spec.Healthy {
-			c.refuse(other.Health == nil || len(other.Health.Command) == 0 && other.Health.URL == "", b.Key("depends_on"),
-				"Kubernetes does not run an image's own health check; give %s a healthcheck in this file", d.Box)
+func (c *checker) checkBindSources(b *spec.Box) {
+	for _, m := range b.Mounts {
+		if m.Kind != spec.MountBind || !m.ReadOnly {
+			continue
+		}
+		if err := copyTree(tar.NewWriter(io.Discard), m.Source, "mount"); err != nil {
+			c.refuse(b.Key("volumes"), "%v", err)
 		}
 	}
 }
 
-func (c *checker) rights(b *spec.Box) {
-	sec := &b.Security
-	for key, mode := range map[string]string{"pid": sec.PID, "ipc": sec.IPC, "cgroup": sec.Cgroup, "network_mode": b.NetworkMode} {
-		c.refuse(!slices.Contains([]string{"", "private", "shareable"}, mode), b.Key(key), "each service is a pod of its own, which shares nothing with its node or another; remove this key")
+func (c *checker) checkImage(b *spec.Box) {
+	if b.Build == nil {
+		if err := build.CheckName(b.Image); err != nil {
+			c.refuse(b.Key("image"), "%v", err)
+		}
 	}
-	c.refuse(sec.Devices != nil, b.Key("devices"), "a pod gets devices only as resources; ask for them under x-inspect_k8s_sandbox.resources")
-	for _, option := range sec.Options {
+	if b.Platform != "" && !slices.Contains([]string{"amd64", "arm64"}, architecture(b.Platform)) {
+		c.refuse(b.Key("platform"), "this must be linux/amd64 or linux/arm64")
+	}
+}
+
+func (c *checker) checkDependencies(b *spec.Box) {
+	for _, d := range b.DependsOn {
+		other := c.spec.Box(d.Box)
+		if other == nil || d.Condition != spec.Healthy {
+			continue
+		}
+		if other.Health == nil || (len(other.Health.Command) == 0 && other.Health.URL == "") {
+			c.refuse(b.Key("depends_on"), "Kubernetes does not run an image's own health check; give %s a healthcheck in this file", d.Box)
+		}
+	}
+}
+
+func (c *checker) checkNamespaces(b *spec.Box) {
+	check := func(key, mode string) {
+		if !slices.Contains([]string{"", "private", "shareable"}, mode) {
+			c.refuse(b.Key(key), "each service is a pod of its own, which shares nothing with its node or another; remove this key")
+		}
+	}
+	check("pid", b.Security.PID)
+	check("ipc", b.Security.IPC)
+	check("cgroup", b.Security.Cgroup)
+	check("network_mode", b.NetworkMode)
+}
+
+func (c *checker) checkSecurity(b *spec.Box) {
+	if b.Security.Devices != nil {
+		c.refuse(b.Key("devices"), "a pod gets devices only as resources; ask for them under x-inspect_k8s_sandbox.resources")
+	}
+	for _, option := range b.Security.Options {
 		name, _, _ := strings.Cut(option, "=")
-		c.refuse(confinements[option] == nil && (name != "seccomp" || c.Cluster.Pods[b.Name].Seccomp == ""), b.Key("security_opt"),
-			"a pod has no such %s option; it takes unconfined for seccomp and apparmor, or the relative path of a seccomp profile on its node", name)
+		isNodeProfile := name == "seccomp" && c.spec.Cluster.Pods[b.Name].Seccomp != ""
+		if securityOptions[option] == nil && !isNodeProfile {
+			c.refuse(b.Key("security_opt"), "a pod has no such %s option; "+
+				"it takes unconfined for seccomp and apparmor, or the relative path of a seccomp profile on its node", name)
+		}
 	}
-	for _, g := range sec.GPUs {
-		c.refuse(g.Count <= 0 || g.Driver != "" && g.Driver != "nvidia", b.Key("deploy.resources.reservations.devices"), "a pod asks for a number of NVIDIA GPUs; give a count")
+	for _, g := range b.Security.GPUs {
+		if g.Count <= 0 || (g.Driver != "" && g.Driver != "nvidia") {
+			c.refuse(b.Key("deploy.resources.reservations.devices"), "a pod asks for a number of NVIDIA GPUs; give a count")
+		}
 	}
-	native := c.Cluster.Pods[b.Name]
-	for key, part := range native.Container {
-		err := overlay(map[string]any{key: part}, new(core.Container))
-		c.refuse(err != nil, b.Key(key), "Kubernetes cannot read this (%v)", err)
+}
+
+// checkNativeFields checks what the spec states in Kubernetes's own terms.
+func (c *checker) checkNativeFields(b *spec.Box) {
+	native := c.spec.Cluster.Pods[b.Name]
+	for key, value := range native.Container {
+		if err := overlay(map[string]any{key: value}, new(core.Container)); err != nil {
+			c.refuse(b.Key(key), "Kubernetes cannot read this (%v)", err)
+		}
 	}
-	for key, part := range native.Spec {
+	for key, value := range native.Spec {
 		var p core.PodSpec
-		err := overlay(map[string]any{key: part}, &p)
-		c.refuse(err != nil, b.Key(key), "Kubernetes cannot read %s (%v)", key, err)
-		c.refuse(slices.ContainsFunc(p.Volumes, func(v core.Volume) bool { return v.HostPath != nil }), b.Key(key),
-			"a hostPath opens the node, and other samples, to the box; use a volume, or put the files in the image")
+		if err := overlay(map[string]any{key: value}, &p); err != nil {
+			c.refuse(b.Key(key), "Kubernetes cannot read %s (%v)", key, err)
+		}
+		if slices.ContainsFunc(p.Volumes, func(v core.Volume) bool { return v.HostPath != nil }) {
+			c.refuse(b.Key(key), "a hostPath opens the node, and other samples, to the box; use a volume, or put the files in the image")
+		}
 	}
 }
 
-func (c *checker) limits(b *spec.Box) {
-	l := &b.Limits
-	c.refuse(l.CPUSet != "", b.Key("cpuset"), noEquivalent)
-	c.refuse(l.CPUShares != 0, b.Key("cpu_shares"), noEquivalent+", or state cpus")
-	c.refuse(l.Processes > 0, b.Key("pids_limit"), noEquivalent+", and have the operator set the kubelet's podPidsLimit")
-	c.refuse(l.Rlimits != nil, b.Key("ulimits"), noEquivalent+", or call ulimit in the command")
+func (c *checker) checkLimits(b *spec.Box) {
+	const noEquivalent = "a pod has no such setting; remove it"
+	if b.Limits.CPUSet != "" {
+		c.refuse(b.Key("cpuset"), noEquivalent)
+	}
+	if b.Limits.CPUShares != 0 {
+		c.refuse(b.Key("cpu_shares"), noEquivalent+", or state cpus")
+	}
+	if b.Limits.Processes > 0 {
+		c.refuse(b.Key("pids_limit"), noEquivalent+", and have the operator set the kubelet's podPidsLimit")
+	}
+	if b.Limits.Rlimits != nil {
+		c.refuse(b.Key("ulimits"), noEquivalent+", or call ulimit in the command")
+	}
 }
 
-func (c *checker) network(b *spec.Box) {
+func (c *checker) checkNetwork(b *spec.Box) {
 	for _, a := range b.Networks {
-		c.refuse(a.Address.IsValid(), b.Key("networks."+a.Network+".ipv4_address"), "the cluster chooses a pod's address; reach the service by its name")
+		if a.Address.IsValid() {
+			c.refuse(b.Key("networks."+a.Network+".ipv4_address"), "the cluster chooses a pod's address; reach the service by its name")
+		}
 	}
 	for _, h := range b.Hosts {
-		_, err := netip.ParseAddr(h.Address)
-		c.refuse(err != nil, b.Key("extra_hosts"), "%q is not an IP address, and a pod has no host to reach", h.Address)
+		if _, err := netip.ParseAddr(h.Address); err != nil {
+			c.refuse(b.Key("extra_hosts"), "%q is not an IP address, and a pod has no host to reach", h.Address)
+		}
 	}
-	c.refuse(slices.ContainsFunc(b.Ports, func(p spec.Port) bool { return p.Protocol != "tcp" }), b.Key("ports"), "only TCP ports can be published from a cluster; remove the others")
+	if slices.ContainsFunc(b.Ports, func(p spec.Port) bool { return p.Protocol != "tcp" }) {
+		c.refuse(b.Key("ports"), "only TCP ports can be published from a cluster; remove the others")
+	}
 }
 
-func (c *checker) storage(b *spec.Box) {
+func (c *checker) checkStorage(b *spec.Box) {
 	for _, m := range b.Mounts {
-		_, err := tmpfsSize(m)
-		c.refuse(err != nil, b.Key("tmpfs"), "write the size in bytes, such as size=64m")
-		c.refuse(m.Kind == spec.MountBind && !m.ReadOnly && c.WritableHostMounts, b.Key("volumes"), "a pod cannot write to %s on this machine; add :ro to have it copied in", m.Source)
+		if _, err := tmpfsSize(m); err != nil {
+			c.refuse(b.Key("tmpfs"), "write the size in bytes, such as size=64m")
+		}
+		if m.Kind == spec.MountBind && !m.ReadOnly && c.spec.WritableHostMounts {
+			c.refuse(b.Key("volumes"), "a pod cannot write to %s on this machine; add :ro to have it copied in", m.Source)
+		}
 	}
 }

@@ -11,7 +11,7 @@ func TestTheServersHostInEverySpelling(t *testing.T) {
 		file := filepath.Join(t.TempDir(), "config")
 		must(t, os.WriteFile(file, []byte(`{"clusters": [{"name": "c", "cluster": {"server": "`+server+`"}}],
 			"contexts": [{"name": "c", "context": {"cluster": "c"}}]}`), 0o600))
-		c, err := (&settings{kubeconfigs: []string{file}}).connect("c", "evals")
+		c, err := newCluster(&settings{kubeconfigs: []string{file}}, "c", "evals")
 		must(t, err)
 		if got := c.serverHost(); got != "127.0.0.1" {
 			t.Errorf("%s: got %q", server, got)

@@ -1,52 +1,109 @@
 package kubernetes
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
 	core "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"paddock/internal/backendkit/container"
 	"paddock/spec"
 )
 
-func size(bytes int64) *resource.Quantity { return resource.NewQuantity(bytes, resource.BinarySI) }
+// escape keeps Kubernetes from expanding $(NAME) in a word.
+func escape(word string) string { return strings.ReplaceAll(word, "$", "$$") }
 
-// resources follows inspect-k8s-sandbox: a box that states nothing gets half a CPU and 2 GiB, and requests equal limits.
-func (s *sandbox) resources(b *spec.Box) core.ResourceRequirements {
-	r := core.ResourceRequirements{Limits: core.ResourceList{}, Requests: core.ResourceList{}}
-	l := b.Limits
-	if l.CPUs == 0 && l.Memory == 0 && l.Reservation == 0 && s.spec.Cluster.Pods[b.Name].Container["resources"] == nil {
-		l.CPUs, l.Memory = 0.5, 2<<30
+func escapeAll(words []string) (escaped []string) {
+	for _, word := range words {
+		escaped = append(escaped, escape(word))
 	}
-	for name, amount := range map[core.ResourceName]*resource.Quantity{
-		core.ResourceCPU: resource.NewMilliQuantity(int64(l.CPUs*1000+0.5), resource.DecimalSI), core.ResourceMemory: size(l.Memory),
-		core.ResourceEphemeralStorage: size(l.Disk), "nvidia.com/gpu": resource.NewQuantity(gpus(b), resource.DecimalSI),
-	} {
+	return escaped
+}
+
+// mainContainer returns a box's container, without its user, command and mounts.
+func (s *sandbox) mainContainer(b *spec.Box) core.Container {
+	main := core.Container{
+		Name:            dnsLabel(b.Name, validation.DNS1123LabelMaxLength),
+		Image:           s.images[b.Name],
+		ImagePullPolicy: s.pullPolicy(b),
+		WorkingDir:      b.WorkDir,
+		TTY:             b.Terminal,
+		Stdin:           b.OpenStdin,
+		Resources:       s.resourceRequirements(b),
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.Env)) {
+		main.Env = append(main.Env, core.EnvVar{Name: name, Value: escape(b.Env[name])})
+	}
+	native := s.spec.Cluster.Pods[b.Name].Container
+	if native["securityContext"] == nil {
+		main.SecurityContext = s.securityContext(b)
+	}
+	_ = overlay(native, &main) // Check has tried it
+	return main
+}
+
+func (s *sandbox) pullPolicy(b *spec.Box) core.PullPolicy {
+	switch {
+	case b.Build != nil && b.Build.Prebuilt:
+		return core.PullAlways // its tag moves with each push
+	case b.Build != nil:
+		return "" // it has just been pushed, and is named by its digest
+	case b.Pull == spec.PullMissing:
+		return core.PullPolicy(s.run.PullPolicy)
+	case b.Pull == spec.PullNever:
+		return core.PullNever
+	case b.Pull == spec.PullAlways:
+		return core.PullAlways
+	}
+	return ""
+}
+
+func byteQuantity(bytes int64) *resource.Quantity {
+	return resource.NewQuantity(bytes, resource.BinarySI)
+}
+
+// resourceRequirements follows inspect-k8s-sandbox: a box that states nothing gets half
+// a CPU and 2 GiB, and requests equal limits.
+func (s *sandbox) resourceRequirements(b *spec.Box) core.ResourceRequirements {
+	limits := b.Limits
+	if limits.CPUs == 0 && limits.Memory == 0 && limits.Reservation == 0 && s.spec.Cluster.Pods[b.Name].Container["resources"] == nil {
+		limits.CPUs = 0.5
+		limits.Memory = 2 << 30
+	}
+	amounts := map[core.ResourceName]*resource.Quantity{
+		core.ResourceCPU:              resource.NewMilliQuantity(int64(limits.CPUs*1000+0.5), resource.DecimalSI),
+		core.ResourceMemory:           byteQuantity(limits.Memory),
+		core.ResourceEphemeralStorage: byteQuantity(limits.Disk),
+		"nvidia.com/gpu":              resource.NewQuantity(gpuCount(b), resource.DecimalSI),
+	}
+	r := core.ResourceRequirements{Limits: core.ResourceList{}, Requests: core.ResourceList{}}
+	for name, amount := range amounts {
 		if amount.Sign() <= 0 {
 			continue
 		}
 		r.Limits[name] = *amount
-		if most, capped := s.run.requests[name]; capped && most.Cmp(*amount) < 0 {
+		if most, capped := s.run.maxRequests[name]; capped && most.Cmp(*amount) < 0 {
 			r.Requests[name] = most
 		}
 	}
-	if l.Reservation > 0 {
-		r.Requests[core.ResourceMemory] = *size(l.Reservation)
+	if limits.Reservation > 0 {
+		r.Requests[core.ResourceMemory] = *byteQuantity(limits.Reservation)
 	}
 	return r
 }
 
-func gpus(b *spec.Box) (count int64) {
+func gpuCount(b *spec.Box) (count int64) {
 	for _, g := range b.Security.GPUs {
 		count += int64(g.Count)
 	}
 	return count
 }
 
-// confinements are the security options that a pod has a word for.
-var confinements = map[string]func(*core.SecurityContext){
+// securityOptions applies each of Docker's security options that a pod has an equivalent for.
+var securityOptions = map[string]func(*core.SecurityContext){
 	"seccomp=unconfined": func(c *core.SecurityContext) {
 		c.SeccompProfile = &core.SeccompProfile{Type: core.SeccompProfileTypeUnconfined}
 	},
@@ -56,8 +113,12 @@ var confinements = map[string]func(*core.SecurityContext){
 	},
 }
 
-func (s *sandbox) security(b *spec.Box) *core.SecurityContext {
-	c := &core.SecurityContext{Privileged: &b.Security.Privileged, ReadOnlyRootFilesystem: &b.ReadOnly, Capabilities: new(core.Capabilities)}
+func (s *sandbox) securityContext(b *spec.Box) *core.SecurityContext {
+	c := &core.SecurityContext{
+		Privileged:             &b.Security.Privileged,
+		ReadOnlyRootFilesystem: &b.ReadOnly,
+		Capabilities:           new(core.Capabilities),
+	}
 	// Docker has a seccomp filter by default, and the chart of a values file has none.
 	if s.spec.Cluster.Values == nil {
 		c.SeccompProfile = &core.SeccompProfile{Type: core.SeccompProfileTypeRuntimeDefault}
@@ -72,8 +133,8 @@ func (s *sandbox) security(b *spec.Box) *core.SecurityContext {
 		c.Capabilities.Drop = append(c.Capabilities.Drop, core.Capability(name))
 	}
 	for _, option := range b.Security.Options {
-		if confine := confinements[option]; confine != nil {
-			confine(c)
+		if apply := securityOptions[option]; apply != nil {
+			apply(c)
 		}
 	}
 	if profile := s.spec.Cluster.Pods[b.Name].Seccomp; profile != "" {
@@ -82,31 +143,39 @@ func (s *sandbox) security(b *spec.Box) *core.SecurityContext {
 	return c
 }
 
-// launched reports whether all that a box runs is known, so that the guest can
-// start it. Kubernetes does not say what an image's entrypoint is.
-func launched(b *spec.Box) bool {
-	return b.Idle || b.Entrypoint != nil && len(container.MainCommand(b, nil, nil)) > 0
-}
-
-// command says what the container runs, and as whom.
-func (s *sandbox) command(p *core.Pod, main *core.Container, b *spec.Box, made *blueprint, who identity) {
+// setUser says as whom the container starts, and whom the guest must then become.
+func (s *sandbox) setUser(pod *blueprint, main *core.Container, b *spec.Box, who identity) {
 	switch s.userMode(b) {
-	case byGuest:
-		made.user, made.groups, main.SecurityContext.RunAsUser = b.User, b.Groups, new(int64(0))
-	case byNumber, bySurvey:
-		c := main.SecurityContext
-		c.RunAsUser, c.RunAsGroup, p.Spec.SecurityContext.SupplementalGroups = who.uid, who.gid, who.groups
+	case userByGuest:
+		main.SecurityContext.RunAsUser = new(int64(0))
+		pod.user = b.User
+		pod.groups = b.Groups
+	case userByID, userByLookup:
+		main.SecurityContext.RunAsUser = who.uid
+		main.SecurityContext.RunAsGroup = who.gid
+		pod.podSpec().SecurityContext.SupplementalGroups = who.groups
 		if who.uid != nil && *who.uid != 0 {
-			c.RunAsNonRoot = new(true)
+			main.SecurityContext.RunAsNonRoot = new(true)
 		}
 	}
-	if !launched(b) {
-		main.Args = escape(b.Command)
+}
+
+// guestCanLaunch reports whether a box's whole command is known, so that the guest
+// can start it. Kubernetes does not say what an image's entrypoint is.
+func guestCanLaunch(b *spec.Box) bool {
+	return b.Idle || (b.Entrypoint != nil && len(container.MainCommand(b, nil, nil)) > 0)
+}
+
+// setCommand says what the container runs. It must follow setUser.
+func setCommand(pod *blueprint, main *core.Container, b *spec.Box) {
+	if !guestCanLaunch(b) {
+		main.Args = escapeAll(b.Command)
 		return
 	}
-	mode, command := "exec", container.MainCommand(b, nil, nil)
+	mode := "exec"
 	if b.Init || b.Idle {
 		mode = "reap"
 	}
-	main.Command = escape(slices.Concat([]string{container.GuestPath, "launch", mode, made.user, strings.Join(made.groups, ",")}, command))
+	launcher := []string{container.GuestPath, "launch", mode, pod.user, strings.Join(pod.groups, ",")}
+	main.Command = escapeAll(slices.Concat(launcher, container.MainCommand(b, nil, nil)))
 }

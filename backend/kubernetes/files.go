@@ -11,110 +11,130 @@ import (
 	"path/filepath"
 	"strings"
 
-	core "k8s.io/api/core/v1"
-
 	"paddock/internal/backendkit/container"
 	"paddock/internal/gateway/control"
 	"paddock/internal/guest/tarcopy"
 	"paddock/spec"
 )
 
-// maxBind bounds a bind mount, which is copied to every sample's pod.
-const maxBind = 16 << 20
+// maxBindSize bounds a bind mount, which is copied to every sample's pod.
+const maxBindSize = 16 << 20
 
-// A file is one that the helper puts in place for a box: a secret or config, the
+// A boxFile is what the helper puts in place for a box: a secret or config, the
 // copy of a bind mount's source, or /etc/hosts.
-type file struct {
+type boxFile struct {
 	spec.File
-	source string
-	hosts  bool
+	bindSource string
+	isHosts    bool
 
-	name string
-	// owned says that its owner matters, which only root can set.
-	owned bool
+	// subPath is the file's name in filesVolume.
+	subPath string
 }
 
-// furnish returns the tar archive that a box's helper needs, now that every pod has its address.
-func (s *sandbox) furnish(b *spec.Box, made *blueprint) ([]byte, error) {
-	if made.files == nil && s.spec.Exit(b) == nil {
+// needsRoot reports whether the file's owner matters, since only root can set it.
+func (f boxFile) needsRoot() bool { return !f.isHosts }
+
+// helperArchive returns the tar archive that a box's helper unpacks, or nil if it needs none.
+// Every pod of the sandbox must have its address.
+func (s *sandbox) helperArchive(b *spec.Box, pod *blueprint) ([]byte, error) {
+	if pod.files == nil && !s.usesGateway(b) {
 		return nil, nil
 	}
 	var buffer bytes.Buffer
 	archive := tar.NewWriter(&buffer)
-	write := func(name string, f spec.File) {
-		_ = archive.WriteHeader(&tar.Header{Name: name[1:], Size: int64(len(f.Content)), Mode: int64(f.Mode), Uid: f.UID, Gid: f.GID})
+	write := func(absolutePath string, f spec.File) {
+		header := &tar.Header{Name: absolutePath[1:], Size: int64(len(f.Content)), Mode: int64(f.Mode), Uid: f.UID, Gid: f.GID}
+		// The archive is in memory, so these writes cannot fail.
+		_ = archive.WriteHeader(header)
 		_, _ = archive.Write(f.Content)
 	}
-	for _, f := range made.files {
-		switch name := path.Join(filesFolder, f.name); {
-		case f.hosts:
-			write(name, s.hosts(b))
-		case f.source == "":
+	for _, f := range pod.files {
+		name := path.Join(filesDir, f.subPath)
+		switch {
+		case f.isHosts:
+			write(name, s.hostsFile(b))
+		case f.bindSource == "":
 			write(name, f.File)
 		default:
-			if err := copyTree(archive, f.source, name[1:]); err != nil {
+			if err := copyTree(archive, f.bindSource, name[1:]); err != nil {
 				return nil, s.refuse(b.Key("volumes"), "%v", err)
 			}
 		}
 	}
-	if s.spec.Exit(b) != nil {
-		words := []string{netip.AddrPortFrom(s.gatewayPlace.address(), control.Port).String(), s.gateway.tokens[b.Name], made.status().HostIP}
-		for _, other := range neighbours(s.spec, b) {
-			words = append(words, s.boxes[other.Name].address().String())
-		}
-		write(linkFile, spec.File{Mode: 0o644, Content: []byte(strings.Join(words, " "))})
+	if s.usesGateway(b) {
+		write(linkFile, s.linkSettings(b, pod))
 	}
 	err := archive.Close()
 	return buffer.Bytes(), err
 }
 
-func (b *blueprint) status() core.PodStatus {
-	state, _, _ := b.pod.latest()
-	return state.Status
+// linkSettings tells the link container its gateway and token, and then the addresses that
+// stay outside the tunnel: those of the box's node and neighbours.
+func (s *sandbox) linkSettings(b *spec.Box, pod *blueprint) spec.File {
+	words := []string{
+		netip.AddrPortFrom(s.gatewayPlace.address(), control.Port).String(),
+		s.gateway.tokens[b.Name],
+		pod.pod.lastState().Status.HostIP,
+	}
+	for _, other := range neighbours(s.spec, b) {
+		words = append(words, s.boxes[other.Name].address().String())
+	}
+	return spec.File{Mode: 0o644, Content: []byte(strings.Join(words, " "))}
 }
 
 func (b *blueprint) address() netip.Addr {
-	address, _ := netip.ParseAddr(b.status().PodIP)
+	address, _ := netip.ParseAddr(b.pod.lastState().Status.PodIP)
 	return address
 }
 
-// hosts names the box's neighbours, and no other sample's.
-func (s *sandbox) hosts(b *spec.Box) spec.File {
+// hostsFile names the box's neighbours, and no other sample's.
+func (s *sandbox) hostsFile(b *spec.Box) spec.File {
+	addresses := map[string]netip.Addr{}
+	for name, pod := range s.boxes {
+		addresses[name] = pod.address()
+	}
 	// A pod has one address for all its networks.
-	one, layouts := container.Layout{Boxes: map[string]netip.Addr{}}, map[string]container.Layout{}
-	for name, made := range s.boxes {
-		one.Boxes[name] = made.address()
-	}
+	networks := map[string]container.Layout{}
 	for _, n := range s.spec.Networks {
-		layouts[n.Name] = one
+		networks[n.Name] = container.Layout{Boxes: addresses}
 	}
-	peers := append(container.Peers(s.spec, b, layouts), spec.Host{Name: hostname(b), Address: one.Boxes[b.Name].String()})
-	return container.NameFiles(b, hostname(b), peers)[1]
+	self := spec.Host{Name: hostname(b), Address: addresses[b.Name].String()}
+	hosts := append(container.Peers(s.spec, b, networks), self)
+	return container.NameFiles(b, hostname(b), hosts)[1]
 }
 
-// copyTree adds a file or folder of this machine's to an archive, under another name.
+// copyTree adds a file or directory of this machine to an archive, under another name.
 func copyTree(to *tar.Writer, source, name string) error {
 	source, err := filepath.EvalSymlinks(source)
 	if err != nil {
 		return fmt.Errorf("there is nothing to mount; check the path (%w)", err)
 	}
-	packed, w := io.Pipe()
+	packed, packer := io.Pipe()
 	defer packed.Close()
-	go func() { w.CloseWithError(tarcopy.Pack(w, source)) }()
-	for from, total := tar.NewReader(packed), int64(0); ; {
-		h, err := from.Next()
+	go func() { packer.CloseWithError(tarcopy.Pack(packer, source)) }()
+
+	const headerSize = 512
+	from := tar.NewReader(packed)
+	var total int64
+	for {
+		header, err := from.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
-			return err
-		} else if total += h.Size + 512; total > maxBind {
-			return fmt.Errorf("%s is copied to each pod, and holds more than %d MiB; put it in the image", source, maxBind>>20)
 		}
-		_, below, _ := strings.Cut(h.Name, "/")
-		h.Name, h.Format = path.Join(name, below), tar.FormatGNU
-		if err := to.WriteHeader(h); err != nil {
+		if err != nil {
 			return err
-		} else if _, err := io.Copy(to, from); err != nil {
+		}
+		total += headerSize + header.Size
+		if total > maxBindSize {
+			return fmt.Errorf("%s is copied to each pod, and holds more than %d MiB; put it in the image", source, maxBindSize>>20)
+		}
+		_, relative, _ := strings.Cut(header.Name, "/")
+		header.Name = path.Join(name, relative)
+		header.Format = tar.FormatGNU
+		if err := to.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := io.Copy(to, from); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"paddock/backend"
+	"paddock/internal/backendkit/optional"
 	"paddock/internal/util/once"
 	"paddock/spec"
 )
@@ -44,20 +45,29 @@ type Options struct {
 
 type kubernetes struct {
 	settings func() (*settings, error)
-	clusters once.Map[*cluster] // by context
+	clusters once.Map[*cluster] // by kubeconfig context
 
 	mu   sync.Mutex
 	runs map[runKey]*run
 }
 
+var (
+	_ backend.Reviewer = (*kubernetes)(nil)
+	_ optional.Claimer = (*kubernetes)(nil)
+)
+
 // New returns the backend. It reads its settings, and connects, when it is first used.
 func New(options Options) backend.Backend {
-	return &kubernetes{settings: sync.OnceValues(func() (*settings, error) { return readSettings(options) }), runs: map[runKey]*run{}}
+	return &kubernetes{
+		settings: sync.OnceValues(func() (*settings, error) { return readSettings(options) }),
+		runs:     map[runKey]*run{},
+	}
 }
 
 func (*kubernetes) Name() string { return "kubernetes" }
 
-// outage is long enough for a control plane to be upgraded.
+// outage is how long the API server may be unreachable before that is a fault.
+// It is long enough for a control plane to be upgraded.
 const outage = 5 * time.Minute
 
 // Claims takes the charts and values files that no other backend could run, if there is a cluster.
@@ -65,11 +75,11 @@ func (k *kubernetes) Claims(s *spec.Spec) bool {
 	return s.Cluster.Values != nil && len(s.Cluster.Needed) > 0 && k.Available(context.Background()) == nil
 }
 
-// Available asks no server, since a spec may name its own context.
+// Available contacts no server, since a spec may name its own context.
 func (k *kubernetes) Available(context.Context) error {
 	s, err := k.settings()
-	if err == nil {
-		err = s.findKubeconfig()
+	if err != nil {
+		return err
 	}
-	return err
+	return s.checkKubeconfig()
 }

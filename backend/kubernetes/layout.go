@@ -15,14 +15,16 @@ import (
 
 // A layout is all that one sandbox is made of.
 type layout struct {
-	// supports come before the pods.
-	supports     []*object
-	boxes        map[string]*blueprint
+	// resources are the policies, claims and templates' objects, which are created before the pods.
+	resources []*object
+	boxes     map[string]*blueprint
+	// gatewayPlace is the gateway's pod, if a box has an allowlist.
 	gatewayPlace *blueprint
-	// before and after are a chart's hooks.
-	before, after []*object
+	// preInstall and postInstall are a chart's hooks.
+	preInstall, postInstall []*object
 }
 
+// blueprints returns the pods in the order of their creation.
 func (l *layout) blueprints() (all []*blueprint) {
 	for _, name := range slices.Sorted(maps.Keys(l.boxes)) {
 		all = append(all, l.boxes[name])
@@ -33,43 +35,54 @@ func (l *layout) blueprints() (all []*blueprint) {
 	return all
 }
 
-func (s *sandbox) lay(ctx context.Context, identities map[string]identity) (layout, error) {
+func (s *sandbox) buildLayout(ctx context.Context, identities map[string]identity) (layout, error) {
 	l := layout{boxes: map[string]*blueprint{}}
 	if s.spec.Cluster.Chart == "" {
 		for i := range s.spec.Boxes {
 			b := &s.spec.Boxes[i]
-			l.supports, l.boxes[b.Name] = append(l.supports, s.boxPolicy(b)), s.boxPod(b, identities[b.Name])
-			if s.spec.Exit(b) != nil && l.gatewayPlace == nil {
-				l.supports, l.gatewayPlace = append(l.supports, s.gatewayPolicy()), s.gatewayPod()
+			l.resources = append(l.resources, s.boxPolicy(b))
+			l.boxes[b.Name] = s.boxPod(b, identities[b.Name])
+			if s.usesGateway(b) && l.gatewayPlace == nil {
+				l.resources = append(l.resources, s.gatewayPolicy())
+				l.gatewayPlace = s.gatewayPod()
 			}
 		}
-		l.supports = append(l.supports, s.claims()...)
+		l.resources = append(l.resources, s.volumeClaims()...)
 	}
-	err := s.layTemplates(ctx, &l)
+	err := s.addTemplates(ctx, &l)
 	return l, err
 }
 
-var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
+var notInDNSLabels = regexp.MustCompile(`[^a-z0-9]+`)
 
-// label makes a DNS label of at most size letters from any name.
-func label(name string, size int) string {
-	name = strings.Trim(notInNames.ReplaceAllString(strings.ToLower(name), "-"), "-")
-	if name = strings.TrimRight(name[:min(len(name), size)], "-"); name == "" {
+// dnsLabel makes a DNS label of at most maxLength characters from any name.
+func dnsLabel(name string, maxLength int) string {
+	label := notInDNSLabels.ReplaceAllString(strings.ToLower(name), "-")
+	label = strings.Trim(label, "-")
+	label = strings.TrimRight(label[:min(len(label), maxLength)], "-")
+	if label == "" {
 		return "box"
 	}
-	return name
+	return label
 }
 
-// short names a box among the sandbox's objects. The number keeps like names apart.
-func (p *plan) short(b *spec.Box) string {
-	return fmt.Sprint(label(b.Name, 24), "-", slices.IndexFunc(p.spec.Boxes, func(other spec.Box) bool { return other.Name == b.Name }))
+// podName names a box among the sandbox's objects. The box's index keeps similar names apart.
+func (p *plan) podName(b *spec.Box) string {
+	index := slices.IndexFunc(p.spec.Boxes, func(other spec.Box) bool { return other.Name == b.Name })
+	return fmt.Sprint(dnsLabel(b.Name, 24), "-", index)
 }
 
-// metadata is for one of the sandbox's objects. The labels are those that
-// inspect-k8s-sandbox gives, which templates and operators' policies rely on.
+// These labels are those that inspect-k8s-sandbox gives, which templates and operators' policies rely on.
+const (
+	nameLabel     = "app.kubernetes.io/name"
+	instanceLabel = "app.kubernetes.io/instance"
+)
+
+// metadata returns the metadata for one of the sandbox's objects.
 func (s *sandbox) metadata(name string) meta.ObjectMeta {
 	return meta.ObjectMeta{
-		Name: "paddock-" + s.id + "-" + name, Annotations: merged(s.spec.Cluster.Annotations),
-		Labels: merged(map[string]string{"app.kubernetes.io/name": "agent-env"}, s.spec.Cluster.Labels, map[string]string{"app.kubernetes.io/instance": s.id}),
+		Name:        "paddock-" + s.id + "-" + name,
+		Annotations: merged(s.spec.Cluster.Annotations),
+		Labels:      merged(map[string]string{nameLabel: "agent-env"}, s.spec.Cluster.Labels, map[string]string{instanceLabel: s.id}),
 	}
 }

@@ -1,60 +1,74 @@
 package kubernetes
 
 import (
-	"bufio"
-	"context"
-	"errors"
-	"os"
-	"os/exec"
+	"net/http"
 	"testing"
 	"time"
 
-	"paddock"
-	"paddock/backend"
-	"paddock/spec"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// killed runs the paddock command until it has a sandbox, kills it, and returns its state folder.
-func (s *site) killed(env ...string) string {
-	dir := s.TempDir()
-	cmd := exec.Command("paddock", "run", "--image", labImage, "--", "sh", "-c", "echo up; sleep 600")
-	cmd.Env = append(append(os.Environ(), "PADDOCK_STATE_DIR="+dir, "KUBECONFIG="+s.options.Kubeconfig, "PADDOCK_K8S_RUNTIME_CLASS=runc"), env...)
-	out, err := cmd.StdoutPipe()
-	must(s.T, errors.Join(err, cmd.Start()))
-	_, err = bufio.NewReader(out).ReadString('\n')
-	must(s.T, errors.Join(err, cmd.Process.Kill()))
-	_ = cmd.Wait()
-	return dir
+// unavailableUntil answers every request with an error until that time.
+func unavailableUntil(end time.Time) fakeHooks {
+	return fakeHooks{intercept: func(w http.ResponseWriter, _ *http.Request) bool {
+		if time.Now().After(end) {
+			return false
+		}
+		reply(w, apierrors.NewServiceUnavailable("the server is restarting"))
+		return true
+	}}
 }
 
-func TestAKilledRunExpiresAndALiveOneStays(t *testing.T) {
-	s := parallelSite(t)
-	s.options.Lease = 20 * time.Second
-	run := s.run()
-	alive := s.open(run, spec.ForImage(labImage)).Default()
-	others := runLabel + "," + runLabel + "!=" + run.ID()
-	s.killed("PADDOCK_K8S_LEASE=20")
-	contains(t, s.owned(others), "pod/", "networkpolicy", "job")
-	eventually(t, "the lease runs out", func() bool { return s.owned(others) == "" })
-	want(t, "the older run", s.sh(alive, "echo alive"), "alive")
-
-	// A run whose lease is gone, as after a long sleep, begins another.
-	s.kubectl("", "delete", "jobs", "--all")
-	eventually(t, "a new sandbox", func() bool {
-		sandbox, err := s.try(run, spec.ForImage(labImage))
-		return err == nil && s.sh(sandbox.Default(), "echo new") == "new"
+func TestALiveRunKeepsItsLease(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		f.open("old")
+		time.Sleep(20 * f.settings.Lease)
+		want(t, "pods", f.cluster.names("pods/"), boxPodKey("old"))
+		want(t, "leases", f.cluster.names("jobs/"), "jobs/paddock-run-0")
 	})
 }
 
-func TestCleanupRemovesADeadRunOnly(t *testing.T) {
-	s := parallelSite(t)
-	run := s.run()
-	alive := s.open(run, spec.ForImage(labImage)).Default()
-	dir := s.killed()
-	// This backend has no word of the namespace but the dead run's record.
-	removed, err := paddock.Cleanup(context.Background(), paddock.Options{StateDir: dir, Backends: []backend.Backend{New(Options{})}})
-	must(t, err)
-	want(t, "removed", len(removed), 1)
-	want(t, "left", s.owned(runLabel+","+runLabel+"!="+run.ID()), "")
-	want(t, "the live run", s.sh(alive, "echo alive"), "alive")
+func TestALeaseSurvivesAnOutage(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		f.open("old")
+		f.cluster.setHooks(unavailableUntil(time.Now().Add(f.settings.Lease / 2)))
+		time.Sleep(2 * f.settings.Lease)
+		want(t, "pods", f.cluster.names("pods/"), boxPodKey("old"))
+	})
+}
+
+func TestASilentRunExpiresAfterOneLease(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		lease := f.settings.Lease
+		silent := newFakeRun(t, f.cluster, "silent")
+		silent.open("silent")
+		f.open("live")
+		time.Sleep(3 * lease)
+		for _, r := range silent.backend.runs {
+			r.cancel() // as if the process had been killed
+		}
+
+		time.Sleep(lease / 2)
+		contains(t, f.cluster.names("silent"), "jobs/", "networkpolicies/", "pods/")
+		time.Sleep(lease/2 + time.Minute)
+		want(t, "left of the silent run", f.cluster.names("silent"), "")
+		want(t, "pods", f.cluster.names("pods/"), boxPodKey("live"))
+		contains(t, f.cluster.names("networkpolicies/"), defaultDenyName)
+	})
+}
+
+func TestARunWhoseLeaseRanOutTakesAnother(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		old := f.open("old")
+		f.cluster.setHooks(unavailableUntil(time.Now().Add(2 * f.settings.Lease)))
+		time.Sleep(2*f.settings.Lease + time.Second)
+
+		exit, err := old.box.Wait(t.Context())
+		must(t, err)
+		want(t, "the old box was stopped from outside", exit.Outside, true)
+		f.open("new")
+		want(t, "leases", f.cluster.names("jobs/"), "jobs/paddock-run-1")
+		time.Sleep(2 * f.settings.Lease)
+		want(t, "pods", f.cluster.names("pods/"), boxPodKey("new"))
+	})
 }

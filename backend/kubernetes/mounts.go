@@ -14,10 +14,11 @@ import (
 	"paddock/spec"
 )
 
+// filesVolume holds the files that the helper puts in place for a box.
 const filesVolume = "paddock-files"
 
-// claimed reports whether a volume needs more than a folder on one node.
-func (p *plan) claimed(volume string) bool {
+// needsClaim reports whether a volume needs a PersistentVolumeClaim, and not just a directory on one node.
+func (p *plan) needsClaim(volume string) bool {
 	users := 0
 	for _, b := range p.spec.Boxes {
 		if slices.ContainsFunc(b.Mounts, func(m spec.Mount) bool { return m.Kind == spec.MountVolume && m.Source == volume }) {
@@ -28,12 +29,12 @@ func (p *plan) claimed(volume string) bool {
 }
 
 func (p *plan) volumeName(volume string) string {
-	return fmt.Sprint("volume-", label(volume, 24), "-", slices.Index(p.spec.Volumes, volume))
+	return fmt.Sprint("volume-", dnsLabel(volume, 24), "-", slices.Index(p.spec.Volumes, volume))
 }
 
-func (s *sandbox) claims() (claims []*object) {
+func (s *sandbox) volumeClaims() (claims []*object) {
 	for _, volume := range s.spec.Volumes {
-		if !s.claimed(volume) {
+		if !s.needsClaim(volume) {
 			continue
 		}
 		claim := &core.PersistentVolumeClaim{ObjectMeta: s.metadata(s.volumeName(volume))}
@@ -41,22 +42,26 @@ func (s *sandbox) claims() (claims []*object) {
 			_ = overlay(stated, &claim.Spec) // Check has tried it
 		} else {
 			claim.Spec.AccessModes = []core.PersistentVolumeAccessMode{core.ReadWriteMany}
-			claim.Spec.Resources.Requests = core.ResourceList{core.ResourceStorage: *size(1 << 30)}
+			claim.Spec.Resources.Requests = core.ResourceList{core.ResourceStorage: *byteQuantity(1 << 30)}
 			if class := cmp.Or(s.run.StorageClass, s.spec.Cluster.StorageClass); class != "" {
 				claim.Spec.StorageClassName = &class
 			}
 		}
-		claims = append(claims, &object{claim, s.run.collection("v1", "persistentvolumeclaims"), "volumes." + volume})
+		collection := s.run.collection("v1", "persistentvolumeclaims")
+		claims = append(claims, &object{manifest: claim, collection: collection, key: "volumes." + volume})
 	}
 	return claims
 }
 
-func inMemory(bytes int64) core.VolumeSource {
-	folder := &core.EmptyDirVolumeSource{Medium: core.StorageMediumMemory}
-	if bytes > 0 {
-		folder.SizeLimit = size(bytes)
+func emptyDir() core.VolumeSource { return core.VolumeSource{EmptyDir: new(core.EmptyDirVolumeSource)} }
+
+// memoryDir returns a tmpfs. A size of zero sets no limit.
+func memoryDir(size int64) core.VolumeSource {
+	dir := &core.EmptyDirVolumeSource{Medium: core.StorageMediumMemory}
+	if size > 0 {
+		dir.SizeLimit = byteQuantity(size)
 	}
-	return core.VolumeSource{EmptyDir: folder}
+	return core.VolumeSource{EmptyDir: dir}
 }
 
 func tmpfsSize(m spec.Mount) (bytes int64, err error) {
@@ -68,58 +73,99 @@ func tmpfsSize(m spec.Mount) (bytes int64, err error) {
 	return bytes, err
 }
 
-// mount gives a box its volumes, and the files that the helper will put in place.
-func (s *sandbox) mount(p *core.Pod, main *core.Container, b *spec.Box, made *blueprint) {
+// addMounts gives a box its volumes. It returns the files that the helper must put in place.
+func (s *sandbox) addMounts(p *core.Pod, main *core.Container, b *spec.Box) []boxFile {
+	mounts := mountBuilder{pod: p, main: main}
 	native := slices.Clone(main.VolumeMounts)
-	add := func(mount core.VolumeMount, source core.VolumeSource) {
-		if !slices.ContainsFunc(p.Spec.Volumes, func(v core.Volume) bool { return v.Name == mount.Name }) {
-			p.Spec.Volumes = append(p.Spec.Volumes, core.Volume{Name: mount.Name, VolumeSource: source})
-		}
-		main.VolumeMounts = append(main.VolumeMounts, mount)
-	}
-	folder := core.VolumeSource{EmptyDir: new(core.EmptyDirVolumeSource)}
-	place := func(f file, target string, readOnly bool) {
-		f.name = fmt.Sprint(len(made.files))
-		made.files = append(made.files, f)
-		add(core.VolumeMount{Name: filesVolume, SubPath: f.name, MountPath: target, ReadOnly: readOnly}, folder)
-	}
-	seed := core.Container{Name: "paddock-seed", Command: []string{container.GuestPath, "seed"}, VolumeMounts: []core.VolumeMount{programsMount}}
 	for i, m := range b.Mounts {
-		mount, source := core.VolumeMount{Name: fmt.Sprint("paddock-", i), MountPath: m.Target, ReadOnly: m.ReadOnly}, folder
 		switch {
-		case slices.ContainsFunc(native, func(v core.VolumeMount) bool { return v.MountPath == m.Target }):
-			continue
+		case hasMountAt(native, m.Target):
+			// The spec has stated this mount in Kubernetes's own terms too.
 		case m.Kind == spec.MountBind:
-			place(file{source: m.Source, owned: true}, m.Target, true)
-			continue
-		case m.Kind == spec.MountTmpfs:
-			bytes, _ := tmpfsSize(m)
-			source = inMemory(bytes)
-		case s.claimed(m.Source):
-			source = core.VolumeSource{PersistentVolumeClaim: &core.PersistentVolumeClaimVolumeSource{ClaimName: s.metadata(s.volumeName(m.Source)).Name}}
-			fallthrough
-		case m.Source != "":
-			mount.Name = s.volumeName(m.Source)
-		}
-		if add(mount, source); m.Kind == spec.MountVolume && !m.NoCopy {
-			at := path.Join("/.paddock-seed", fmt.Sprint(i))
-			seed.Command = append(seed.Command, escape([]string{m.Target, at})...)
-			seed.VolumeMounts = append(seed.VolumeMounts, core.VolumeMount{Name: mount.Name, MountPath: at})
+			mounts.addFile(boxFile{bindSource: m.Source}, m.Target, true)
+		default:
+			volume := s.volumeFor(i, m)
+			mounts.addVolume(core.VolumeMount{Name: volume.Name, MountPath: m.Target, ReadOnly: m.ReadOnly}, volume.VolumeSource)
+			if m.Kind == spec.MountVolume && !m.NoCopy {
+				mounts.seed(i, volume.Name, m.Target)
+			}
 		}
 	}
 	if b.Limits.SharedMemory > 0 {
-		add(core.VolumeMount{Name: "paddock-shm", MountPath: "/dev/shm"}, inMemory(b.Limits.SharedMemory))
+		mounts.addVolume(core.VolumeMount{Name: "paddock-shm", MountPath: "/dev/shm"}, memoryDir(b.Limits.SharedMemory))
 	}
 	for _, f := range b.Files {
-		place(file{File: f, owned: true}, f.Path, true)
+		mounts.addFile(boxFile{File: f}, f.Path, true)
 	}
-	const hosts = "/etc/hosts"
-	if (b.Networks != nil || b.Hosts != nil) && !slices.ContainsFunc(main.VolumeMounts, func(v core.VolumeMount) bool { return v.MountPath == hosts }) {
-		place(file{hosts: true}, hosts, b.ReadOnly)
+	if (b.Networks != nil || b.Hosts != nil) && !hasMountAt(main.VolumeMounts, "/etc/hosts") {
+		mounts.addFile(boxFile{isHosts: true}, "/etc/hosts", b.ReadOnly)
 	}
-	if len(seed.VolumeMounts) > 1 {
-		seed.Image, seed.ImagePullPolicy, seed.Resources, seed.SecurityContext = main.Image, main.ImagePullPolicy, plain(main.Resources), s.run.helper("").SecurityContext
-		asRoot(&seed, "CHOWN", "FOWNER", "FSETID", "DAC_OVERRIDE")
-		p.Spec.InitContainers = append(p.Spec.InitContainers, seed)
+	if len(mounts.seedMounts) > 0 {
+		p.Spec.InitContainers = append(p.Spec.InitContainers, mounts.seedContainer())
+	}
+	return mounts.files
+}
+
+func hasMountAt(mounts []core.VolumeMount, target string) bool {
+	return slices.ContainsFunc(mounts, func(m core.VolumeMount) bool { return m.MountPath == target })
+}
+
+// volumeFor returns the volume for a box's mount of the given index, which is not a bind mount.
+func (s *sandbox) volumeFor(index int, m spec.Mount) core.Volume {
+	anonymous := fmt.Sprint("paddock-", index)
+	switch {
+	case m.Kind == spec.MountTmpfs:
+		size, _ := tmpfsSize(m) // Check has tried it
+		return core.Volume{Name: anonymous, VolumeSource: memoryDir(size)}
+	case m.Source == "":
+		return core.Volume{Name: anonymous, VolumeSource: emptyDir()}
+	case s.needsClaim(m.Source):
+		name := s.volumeName(m.Source)
+		claim := &core.PersistentVolumeClaimVolumeSource{ClaimName: s.metadata(name).Name}
+		return core.Volume{Name: name, VolumeSource: core.VolumeSource{PersistentVolumeClaim: claim}}
+	}
+	return core.Volume{Name: s.volumeName(m.Source), VolumeSource: emptyDir()}
+}
+
+// A mountBuilder adds volumes to a pod, and mounts them in the box's container.
+type mountBuilder struct {
+	pod   *core.Pod
+	main  *core.Container
+	files []boxFile
+
+	seedArgs   []string // pairs of a path in the image and a volume to copy it to
+	seedMounts []core.VolumeMount
+}
+
+func (b *mountBuilder) addVolume(mount core.VolumeMount, source core.VolumeSource) {
+	if !slices.ContainsFunc(b.pod.Spec.Volumes, func(v core.Volume) bool { return v.Name == mount.Name }) {
+		b.pod.Spec.Volumes = append(b.pod.Spec.Volumes, core.Volume{Name: mount.Name, VolumeSource: source})
+	}
+	b.main.VolumeMounts = append(b.main.VolumeMounts, mount)
+}
+
+func (b *mountBuilder) addFile(f boxFile, target string, readOnly bool) {
+	f.subPath = fmt.Sprint(len(b.files))
+	b.files = append(b.files, f)
+	b.addVolume(core.VolumeMount{Name: filesVolume, SubPath: f.subPath, MountPath: target, ReadOnly: readOnly}, emptyDir())
+}
+
+// seed has a new volume filled with what the image holds at target, as Docker does.
+func (b *mountBuilder) seed(index int, volume, target string) {
+	mountPath := path.Join("/.paddock-seed", fmt.Sprint(index))
+	b.seedArgs = append(b.seedArgs, escape(target), mountPath)
+	b.seedMounts = append(b.seedMounts, core.VolumeMount{Name: volume, MountPath: mountPath})
+}
+
+// seedContainer returns the init container in which the guest fills new volumes from the box's image.
+func (b *mountBuilder) seedContainer() core.Container {
+	return core.Container{
+		Name:            "paddock-seed",
+		Image:           b.main.Image,
+		ImagePullPolicy: b.main.ImagePullPolicy,
+		Command:         append([]string{container.GuestPath, "seed"}, b.seedArgs...),
+		VolumeMounts:    append([]core.VolumeMount{programsMount}, b.seedMounts...),
+		Resources:       onlyCPUAndMemory(b.main.Resources),
+		SecurityContext: rootWith("CHOWN", "FOWNER", "FSETID", "DAC_OVERRIDE"),
 	}
 }

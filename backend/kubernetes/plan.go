@@ -12,13 +12,14 @@ import (
 	"paddock/spec"
 )
 
+// A plan is the backend.Plan for one spec in one cluster.
 type plan struct {
 	backend *kubernetes
 	cluster *cluster
 	spec    *spec.Spec
 	images  map[string]string // by box
-	// open says that a template may give a box a way out that Paddock cannot see.
-	open bool
+	// online says that a template may give a box a way out that Paddock cannot see.
+	online bool
 }
 
 func (k *kubernetes) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
@@ -26,48 +27,68 @@ func (k *kubernetes) Prepare(ctx context.Context, s *spec.Spec, notify backend.N
 	if err != nil {
 		return nil, err
 	}
+	// This request makes an unreachable cluster fail now, and not in every sample.
+	if _, err := c.collectionOf(ctx, emptyManifest("v1", "Pod")); err != nil {
+		return nil, err
+	}
 	p := &plan{backend: k, cluster: c, spec: s, images: map[string]string{}}
-	warn := func(when bool, key, message string) {
-		if when {
-			notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(s.Origin.Problem(key, "%s", message))})
-		}
-	}
-	// A cluster that cannot be reached shows now, and not in every sample.
-	if _, err := c.locate(ctx, blank("v1", "Pod")); err != nil {
-		return nil, err
-	} else if err := p.tryTemplates(ctx); err != nil {
+	if err := p.checkTemplates(ctx); err != nil {
 		return nil, err
 	}
-	warn(p.open, "additionalResources", "a chart or policy of your own decides what the boxes can reach, so Paddock rates their network N0")
-	warn(slices.ContainsFunc(s.Networks, func(n spec.Network) bool { return n.Open }), "networks",
-		`on Kubernetes no network leads to the internet; list what the boxes need, as in "x-paddock: {allow: [packages.example]}"`)
+
+	warn := func(key, message string) {
+		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(s.Origin.Problem(key, "%s", message))})
+	}
+	if p.online {
+		warn(templatesKey, ratedOpenMessage)
+	}
+	if hasOpenNetwork(s) {
+		warn("networks", noInternetMessage+`, as in "x-paddock: {allow: [packages.example]}"`)
+	}
 	for i := range s.Boxes {
 		b := &s.Boxes[i]
-		warn(b.Restart != "", b.Key("restart"), "ignored: a box that stops is reported, since a restart would hide lost state")
-		warn(b.Limits.MemoryAndSwap != 0 && b.Limits.MemoryAndSwap != b.Limits.Memory, b.Key("memswap_limit"), "ignored: swap is for the node to give")
-		if p.images[b.Name], err = k.image(ctx, c, s, b, notify); err != nil {
+		if b.Restart != "" {
+			warn(b.Key("restart"), "ignored: a box that stops is reported, since a restart would hide lost state")
+		}
+		if b.Limits.MemoryAndSwap != 0 && b.Limits.MemoryAndSwap != b.Limits.Memory {
+			warn(b.Key("memswap_limit"), "ignored: swap is for the node to give")
+		}
+		if p.images[b.Name], err = p.prepareImage(ctx, b, notify); err != nil {
 			return nil, err
 		}
 	}
 	return p, nil
 }
 
-// image returns the name by which nodes pull a box's image, which it builds and pushes if need be.
-func (k *kubernetes) image(ctx context.Context, c *cluster, s *spec.Spec, b *spec.Box, notify backend.Notify) (string, error) {
+// A start and a review say these alike.
+const (
+	ratedOpenMessage       = "a chart or policy of your own decides what the boxes can reach, so Paddock rates their network N0"
+	noInternetMessage      = "on Kubernetes no network leads to the internet; list what the boxes need"
+	allowlistBypassMessage = "a policy here has egress rules, which would pass by the allowlist; move them to allowDomains or allowCIDR"
+)
+
+func hasOpenNetwork(s *spec.Spec) bool {
+	return slices.ContainsFunc(s.Networks, func(n spec.Network) bool { return n.Open })
+}
+
+// prepareImage returns the name by which nodes pull a box's image. It builds and pushes the image if need be.
+func (p *plan) prepareImage(ctx context.Context, b *spec.Box, notify backend.Notify) (string, error) {
 	if b.Build == nil {
 		return b.Image, nil
 	}
 	pushed := *b
-	if pushed.Image = fmt.Sprintf("%s/paddock-build:%s", strings.TrimSuffix(c.Registry, "/"), build.Key(b)); b.Build.Prebuilt {
+	pushed.Image = fmt.Sprintf("%s/paddock-build:%s", strings.TrimSuffix(p.cluster.Registry, "/"), build.Key(b))
+	if b.Build.Prebuilt {
 		return pushed.Image, nil
 	}
 	var builder build.Builder
 	return pin.Get(ctx, pin.Source[string]{
-		Key: fmt.Sprintln(k.Name(), pushed.Image), Name: build.Title(b),
+		Key:     fmt.Sprintln(p.backend.Name(), pushed.Image),
+		Name:    build.Title(b),
 		Version: func() string { return builder.Version(ctx, b) },
 		Present: func(string) (bool, error) { return true, nil }, // the registry has it, by digest
 		Fetch: func() (string, string, error) {
-			if _, err := builder.Image(ctx, s, &pushed, notify); err != nil {
+			if _, err := builder.Image(ctx, p.spec, &pushed, notify); err != nil {
 				return "", "", err
 			}
 			notify(backend.Notice{Kind: backend.Progress, Text: "pushing " + pushed.Image})
@@ -78,8 +99,12 @@ func (k *kubernetes) image(ctx context.Context, c *cluster, s *spec.Spec, b *spe
 }
 
 func (*plan) Memory() int64  { return 0 }
-func (p *plan) Online() bool { return p.open }
+func (p *plan) Online() bool { return p.online }
 
+// usesGateway reports whether a box has an egress network.
+func (p *plan) usesGateway(b *spec.Box) bool { return p.spec.Exit(b) != nil }
+
+// refuse returns a *spec.Error about one key of the spec.
 func (p *plan) refuse(key, format string, args ...any) error {
 	return p.spec.Origin.Refuse(p.spec.Origin.Problem(key, format, args...))
 }

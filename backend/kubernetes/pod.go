@@ -18,14 +18,40 @@ import (
 )
 
 const (
+	// programsVolume holds the guest, or the gateway's program.
 	programsVolume = "paddock"
-	linkName       = "paddock-link"
-	linkFile       = container.GuestFolder + "/link"
+	// linkName is the container that routes a box's packets to its gateway, and linkFile has its settings.
+	linkName = "paddock-link"
+	linkFile = container.GuestFolder + "/link"
 )
 
 var programsMount = core.VolumeMount{Name: programsVolume, MountPath: container.GuestFolder, ReadOnly: true}
 
-// overlay lays part of a Kubernetes object over a typed one.
+// A blueprint is a pod to create.
+type blueprint struct {
+	*object
+	// title names the pod to the user, as in "service web".
+	title string
+	pod   *pod // nil until it has been requested
+
+	// The fields below are for a box's pod.
+
+	container string
+	idle      bool
+	// user and groups are who the guest must become, in a container that starts as root.
+	user   string
+	groups []string
+	files  []boxFile
+}
+
+func (s *sandbox) newBlueprint(p *core.Pod, title string, b *spec.Box) *blueprint {
+	return &blueprint{object: &object{manifest: p, collection: s.run.collection("v1", "pods"), key: "services." + b.Name}, title: title}
+}
+
+// podSpec returns the spec that Paddock sends.
+func (b *blueprint) podSpec() *core.PodSpec { return &b.manifest.(*core.Pod).Spec }
+
+// overlay decodes part of a Kubernetes object over a typed one. It refuses unknown fields.
 func overlay(part map[string]any, onto any) error {
 	text, err := json.Marshal(part)
 	if err != nil {
@@ -36,27 +62,20 @@ func overlay(part map[string]any, onto any) error {
 	return decoder.Decode(onto)
 }
 
-// escape keeps Kubernetes from expanding $(NAME).
-func escape(words []string) (escaped []string) {
-	for _, word := range words {
-		escaped = append(escaped, strings.ReplaceAll(word, "$", "$$"))
-	}
-	return escaped
-}
-
-// basePod returns a pod without containers, for where the box runs.
+// basePod returns a pod without containers, which is scheduled as the box would be.
 func (s *sandbox) basePod(name string, b *spec.Box) *core.Pod {
-	p := &core.Pod{ObjectMeta: s.metadata(name), Spec: core.PodSpec{AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false)}}
-	p.Labels[podLabel], p.Labels[guardedLabel] = name, "true"
-	p.Spec.RuntimeClassName = new(runtimeClass(s.spec, b, s.run.RuntimeClass))
+	p := &core.Pod{
+		ObjectMeta: s.metadata(name),
+		Spec:       core.PodSpec{AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false)},
+	}
+	p.Labels[podLabel] = name
+	p.Labels[defaultDenyLabel] = "true"
 	if b.Platform != "" {
 		p.Spec.NodeSelector = map[string]string{core.LabelArchStable: architecture(b.Platform)}
 	}
 	_ = overlay(s.spec.Cluster.Pods[b.Name].Spec, &p.Spec) // Check has tried it
-	if *p.Spec.RuntimeClassName == clusterDefault {
-		p.Spec.RuntimeClassName = nil
-	}
-	settle(p)
+	p.Spec.RuntimeClassName = chooseRuntimeClass(s.spec, b, s.run.RuntimeClass)
+	applyCommonSettings(p)
 	return p
 }
 
@@ -65,133 +84,124 @@ func architecture(platform string) string {
 	return container.GoPlatform(arch)
 }
 
-// settle makes a pod one that is never restarted or moved, and that can take the guest.
-func settle(p *core.Pod) {
-	// With no grace at all, a pod is forgotten, and so under no policy, while it still runs.
-	p.Spec.RestartPolicy, p.Spec.TerminationGracePeriodSeconds = core.RestartPolicyNever, new(int64(1))
-	p.Annotations = merged(map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}, p.Annotations)
-	p.Spec.Volumes = append(p.Spec.Volumes, core.Volume{Name: programsVolume, VolumeSource: core.VolumeSource{EmptyDir: new(core.EmptyDirVolumeSource)}})
+// applyCommonSettings keeps a pod from being restarted or moved, and gives it a volume for the guest.
+func applyCommonSettings(p *core.Pod) {
+	p.Spec.RestartPolicy = core.RestartPolicyNever
+	// With no grace period, the cluster forgets a pod while it still runs, and it is then under no policy.
+	p.Spec.TerminationGracePeriodSeconds = new(int64(1))
+	p.Annotations = merged(map[string]string{
+		"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+		"karpenter.sh/do-not-disrupt":                    "true",
+	}, p.Annotations)
+	p.Spec.Volumes = append(p.Spec.Volumes, core.Volume{Name: programsVolume, VolumeSource: emptyDir()})
 }
 
-func (s *sandbox) blueprint(p *core.Pod, what string, b *spec.Box) *blueprint {
-	return &blueprint{object: &object{p, s.run.collection("v1", "pods"), "services." + b.Name}, what: what}
+// helperPod returns a pod of Paddock's own, which is scheduled as the default box would be.
+func (s *sandbox) helperPod(name, title string, c core.Container) *blueprint {
+	defaultBox := &s.spec.Boxes[0]
+	p := s.basePod(name, defaultBox)
+	p.Spec.Containers = []core.Container{c}
+	p.Spec.Volumes = []core.Volume{{Name: programsVolume, VolumeSource: emptyDir()}}
+	p.Spec.AutomountServiceAccountToken = new(false)
+	// A template that selects a sample's pods by this label must not find this pod.
+	delete(p.Labels, instanceLabel)
+	return s.newBlueprint(p, title, defaultBox)
 }
 
-// helperPod returns a pod of Paddock's own, which goes where the default box may.
-func (s *sandbox) helperPod(name, what string, c core.Container) *blueprint {
-	p := s.basePod(name, &s.spec.Boxes[0])
-	p.Spec.Containers, p.Spec.Volumes, p.Spec.AutomountServiceAccountToken = []core.Container{c}, p.Spec.Volumes[len(p.Spec.Volumes)-1:], new(false)
-	// What selects a sample's pods by these must not find this one.
-	delete(p.Labels, "app.kubernetes.io/instance")
-	return s.blueprint(p, what, &s.spec.Boxes[0])
-}
-
-// hold puts the helper ahead of everything in a box's pod, with the box's own
-// resources. Those cost nothing more, and satisfy whatever the box's do.
-func (s *sandbox) hold(p *core.Pod, main *core.Container) *core.Container {
+// addHelper makes the helper the first init container of a box's pod, and returns it. The helper gets the
+// box's own resources, which cost nothing more, and satisfy any rule of the namespace that the box's do.
+func (s *sandbox) addHelper(p *core.Pod, main *core.Container) *core.Container {
 	helper := s.run.holder("true")
-	helper.Resources = plain(main.Resources)
+	helper.Resources = onlyCPUAndMemory(main.Resources)
 	p.Spec.InitContainers = slices.Insert(p.Spec.InitContainers, 0, helper)
 	p.Annotations["kubectl.kubernetes.io/default-container"] = main.Name
 	main.VolumeMounts = append(main.VolumeMounts, programsMount)
 	return &p.Spec.InitContainers[0]
 }
 
-// plain leaves out devices.
-func plain(r core.ResourceRequirements) core.ResourceRequirements {
+func onlyCPUAndMemory(r core.ResourceRequirements) core.ResourceRequirements {
 	r = core.ResourceRequirements{Limits: maps.Clone(r.Limits), Requests: maps.Clone(r.Requests)}
-	for _, list := range []core.ResourceList{r.Limits, r.Requests} {
-		maps.DeleteFunc(list, func(name core.ResourceName, _ resource.Quantity) bool {
-			return name != core.ResourceCPU && name != core.ResourceMemory
-		})
+	isOther := func(name core.ResourceName, _ resource.Quantity) bool {
+		return name != core.ResourceCPU && name != core.ResourceMemory
 	}
+	maps.DeleteFunc(r.Limits, isOther)
+	maps.DeleteFunc(r.Requests, isOther)
 	return r
 }
 
 func (s *sandbox) boxPod(b *spec.Box, who identity) *blueprint {
-	p := s.basePod(s.short(b), b)
-	made := s.blueprint(p, "service "+b.Name, b)
-	made.container, made.idle = label(b.Name, 63), b.Idle
+	p := s.basePod(s.podName(b), b)
 	p.Labels = merged(s.spec.Cluster.Pods[b.Name].Labels, p.Labels)
 	if validation.IsValidLabelValue(b.Name) == nil {
 		p.Labels["inspect/service"] = b.Name
 	}
 	p.Annotations = merged(b.Labels, p.Annotations)
-	p.Spec.Hostname, p.Spec.SecurityContext = hostname(b), new(core.PodSecurityContext)
-	for _, name := range slices.Sorted(maps.Keys(b.Security.Sysctls)) {
-		p.Spec.SecurityContext.Sysctls = append(p.Spec.SecurityContext.Sysctls, core.Sysctl{Name: name, Value: b.Security.Sysctls[name]})
-	}
-	s.resolver(p, b)
+	p.Spec.Hostname = hostname(b)
+	p.Spec.DNSPolicy = core.DNSNone
+	p.Spec.DNSConfig = s.dnsConfig(b)
+	p.Spec.SecurityContext = &core.PodSecurityContext{Sysctls: sysctls(b)}
 
-	main := core.Container{
-		Name: made.container, Image: s.images[b.Name], WorkingDir: b.WorkDir, TTY: b.Terminal, Stdin: b.OpenStdin,
-		ImagePullPolicy: map[spec.PullPolicy]core.PullPolicy{spec.PullMissing: core.PullPolicy(s.run.PullPolicy), spec.PullNever: core.PullNever, spec.PullAlways: core.PullAlways}[b.Pull],
+	main := s.mainContainer(b)
+	result := s.newBlueprint(p, "service "+b.Name, b)
+	result.container = main.Name
+	result.idle = b.Idle
+	s.setUser(result, &main, b, who)
+	setCommand(result, &main, b)
+	result.files = s.addMounts(p, &main, b)
+
+	helper := s.addHelper(p, &main)
+	if result.files != nil {
+		helper.VolumeMounts = append(helper.VolumeMounts, core.VolumeMount{Name: filesVolume, MountPath: filesDir})
 	}
-	if b.Build != nil {
-		main.ImagePullPolicy = "" // it is pushed, by digest or else under a tag that moves
-		if b.Build.Prebuilt {
-			main.ImagePullPolicy = core.PullAlways
-		}
+	if slices.ContainsFunc(result.files, boxFile.needsRoot) {
+		helper.SecurityContext = rootWith("CHOWN", "FOWNER", "DAC_OVERRIDE")
 	}
-	for _, name := range slices.Sorted(maps.Keys(b.Env)) {
-		main.Env = append(main.Env, core.EnvVar{Name: name, Value: escape([]string{b.Env[name]})[0]})
-	}
-	native := s.spec.Cluster.Pods[b.Name].Container
-	main.Resources = s.resources(b)
-	if native["securityContext"] == nil {
-		main.SecurityContext = s.security(b)
-	}
-	_ = overlay(native, &main) // Check has tried it
-	s.command(p, &main, b, made, who)
-	s.mount(p, &main, b, made)
-	helper := s.hold(p, &main)
-	if made.files != nil {
-		helper.VolumeMounts = append(helper.VolumeMounts, core.VolumeMount{Name: filesVolume, MountPath: filesFolder})
-		if slices.ContainsFunc(made.files, func(f file) bool { return f.owned }) {
-			asRoot(helper, "CHOWN", "FOWNER", "DAC_OVERRIDE")
-		}
-	}
-	if s.spec.Exit(b) != nil {
-		// The kubelet starts containers in order, and waits for each one's hook.
-		link := s.run.helper(linkName, container.GuestPath, "link", linkFile)
-		link.VolumeMounts = []core.VolumeMount{programsMount}
-		link.Lifecycle = &core.Lifecycle{PostStart: &core.LifecycleHandler{Exec: &core.ExecAction{Command: []string{container.GuestPath, "linked"}}}}
-		asRoot(&link, "NET_ADMIN", "MKNOD")
-		p.Spec.Containers = append(p.Spec.Containers, link)
+	if s.usesGateway(b) {
+		p.Spec.Containers = append(p.Spec.Containers, s.linkContainer())
 	}
 	p.Spec.Containers = append(p.Spec.Containers, main)
-	return made
+	return result
+}
+
+// linkContainer must come before the box's container. The kubelet starts containers in
+// order and waits for each one's hook, so the box starts only once the link is up.
+func (s *sandbox) linkContainer() core.Container {
+	link := s.run.helperContainer(linkName, container.GuestPath, "link", linkFile)
+	link.VolumeMounts = []core.VolumeMount{programsMount}
+	link.SecurityContext = rootWith("NET_ADMIN", "MKNOD")
+	link.Lifecycle = &core.Lifecycle{
+		PostStart: &core.LifecycleHandler{Exec: &core.ExecAction{Command: []string{container.GuestPath, "linked"}}},
+	}
+	return link
 }
 
 func hostname(b *spec.Box) string {
 	first, _, _ := strings.Cut(b.Hostname, ".")
-	return label(cmp.Or(first, b.Name), 63)
+	return dnsLabel(cmp.Or(first, b.Name), validation.DNS1123LabelMaxLength)
 }
 
-// resolver keeps the box from the cluster's DNS. On loopback a lookup fails at once.
-func (s *sandbox) resolver(p *core.Pod, b *spec.Box) {
+func sysctls(b *spec.Box) (list []core.Sysctl) {
+	for _, name := range slices.Sorted(maps.Keys(b.Security.Sysctls)) {
+		list = append(list, core.Sysctl{Name: name, Value: b.Security.Sysctls[name]})
+	}
+	return list
+}
+
+// dnsConfig keeps the box from the cluster's DNS.
+func (s *sandbox) dnsConfig(b *spec.Box) *core.PodDNSConfig {
 	config := &core.PodDNSConfig{Nameservers: b.DNS.Servers, Searches: b.DNS.Search}
-	if s.spec.Exit(b) != nil {
+	if s.usesGateway(b) {
 		config.Nameservers = []string{proxy.Resolver.String()}
 	} else if len(config.Nameservers) == 0 {
-		config.Nameservers = []string{"127.0.0.1"}
+		config.Nameservers = []string{"127.0.0.1"} // where a lookup fails at once
 	}
 	for _, text := range b.DNS.Options {
-		option := core.PodDNSConfigOption{Name: text}
-		if name, value, has := strings.Cut(text, ":"); has {
-			option.Name, option.Value = name, &value
+		name, value, hasValue := strings.Cut(text, ":")
+		option := core.PodDNSConfigOption{Name: name}
+		if hasValue {
+			option.Value = &value
 		}
 		config.Options = append(config.Options, option)
 	}
-	p.Spec.DNSPolicy, p.Spec.DNSConfig = core.DNSNone, config
-}
-
-// runtimeClass returns the class of a box's pod. A values file's default yields to the operator's.
-func runtimeClass(s *spec.Spec, b *spec.Box, operators string) string {
-	if own, stated := s.Cluster.Pods[b.Name].Spec["runtimeClassName"].(string); stated {
-		return own
-	} else if b.Security.Runtime != "" && s.Cluster.Values == nil {
-		return strings.Replace(b.Security.Runtime, "runsc", "gvisor", 1)
-	}
-	return operators
+	return config
 }

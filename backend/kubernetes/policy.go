@@ -17,88 +17,110 @@ import (
 	"paddock/spec"
 )
 
+const defaultDenyName = "paddock-default-deny"
+
 var (
-	bothWays = []networking.PolicyType{networking.PolicyTypeIngress, networking.PolicyTypeEgress}
-	anywhere = []networking.NetworkPolicyEgressRule{{}}
+	ingressAndEgress = []networking.PolicyType{networking.PolicyTypeIngress, networking.PolicyTypeEgress}
+	allowAllEgress   = []networking.NetworkPolicyEgressRule{{}}
 )
 
-func (c *cluster) policies() string { return c.collection("networking.k8s.io/v1", "networkpolicies") }
+func (c *cluster) policyCollection() string {
+	return c.collection("networking.k8s.io/v1", "networkpolicies")
+}
 
-// guard makes sure of the namespace's standing policy, which closes every pod of
-// ours and is never removed. The cluster collects a dead run's objects in any
+// ensureDefaultDeny creates or checks the policy that closes every pod of Paddock's in the
+// namespace. That policy is never removed. The cluster collects a dead run's objects in any
 // order, and a pod that outlasts its own policy must not be open meanwhile.
-func (c *cluster) guard(ctx context.Context) error {
+func (c *cluster) ensureDefaultDeny(ctx context.Context) error {
 	want := &networking.NetworkPolicy{
-		ObjectMeta: meta.ObjectMeta{Name: "paddock-default-deny"},
-		Spec:       networking.NetworkPolicySpec{PodSelector: meta.LabelSelector{MatchLabels: map[string]string{guardedLabel: "true"}}, PolicyTypes: bothWays},
+		ObjectMeta: meta.ObjectMeta{Name: defaultDenyName},
+		Spec: networking.NetworkPolicySpec{
+			PodSelector: meta.LabelSelector{MatchLabels: map[string]string{defaultDenyLabel: "true"}},
+			PolicyTypes: ingressAndEgress,
+		},
 	}
-	o := &object{manifest: want, collection: c.policies()}
+	o := &object{manifest: want, collection: c.policyCollection()}
 	var have networking.NetworkPolicy
 	err := c.get(ctx, o, &have)
 	if apierrors.IsNotFound(err) {
 		_, err = c.create(ctx, o)
-	} else if err == nil && !equality.Semantic.DeepEqual(have.Spec, want.Spec) {
-		err = fmt.Errorf("%s in %s has been changed; delete it, and Paddock will make it again", o, c)
+		return err
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if !equality.Semantic.DeepEqual(have.Spec, want.Spec) {
+		return fmt.Errorf("%s in %s has been changed; delete it, and Paddock will make it again", o, c)
+	}
+	return nil
 }
 
-func (s *sandbox) selector(pod string) *meta.LabelSelector {
+func (s *sandbox) podSelector(pod string) *meta.LabelSelector {
 	return &meta.LabelSelector{MatchLabels: map[string]string{sandboxLabel: s.id, podLabel: pod}}
 }
 
-// policy returns one that closes a pod both ways.
-func (s *sandbox) policy(pod string) *networking.NetworkPolicy {
-	return &networking.NetworkPolicy{ObjectMeta: s.metadata(pod), Spec: networking.NetworkPolicySpec{PodSelector: *s.selector(pod), PolicyTypes: bothWays}}
+// closedPolicy returns a policy that allows a pod no traffic in either direction.
+func (s *sandbox) closedPolicy(pod string) *networking.NetworkPolicy {
+	return &networking.NetworkPolicy{
+		ObjectMeta: s.metadata(pod),
+		Spec:       networking.NetworkPolicySpec{PodSelector: *s.podSelector(pod), PolicyTypes: ingressAndEgress},
+	}
 }
 
 func (s *sandbox) policyObject(policy *networking.NetworkPolicy, key string) *object {
-	return &object{policy, s.run.policies(), key}
+	return &object{manifest: policy, collection: s.run.policyCollection(), key: key}
 }
 
 // neighbours returns the other boxes on b's networks.
 func neighbours(s *spec.Spec, b *spec.Box) (found []*spec.Box) {
+	isShared := func(theirs spec.Attachment) bool {
+		return slices.ContainsFunc(b.Networks, func(ours spec.Attachment) bool { return ours.Network == theirs.Network })
+	}
 	for i := range s.Boxes {
-		if other := &s.Boxes[i]; other != b && slices.ContainsFunc(other.Networks, func(theirs spec.Attachment) bool {
-			return slices.ContainsFunc(b.Networks, func(ours spec.Attachment) bool { return ours.Network == theirs.Network })
-		}) {
+		if other := &s.Boxes[i]; other != b && slices.ContainsFunc(other.Networks, isShared) {
 			found = append(found, other)
 		}
 	}
 	return found
 }
 
-func port(protocol string, number uint16) networking.NetworkPolicyPort {
-	return networking.NetworkPolicyPort{Protocol: new(core.Protocol(strings.ToUpper(protocol))), Port: new(intstr.FromInt32(int32(number)))}
+func policyPort(protocol string, number uint16) networking.NetworkPolicyPort {
+	return networking.NetworkPolicyPort{
+		Protocol: new(core.Protocol(strings.ToUpper(protocol))),
+		Port:     new(intstr.FromInt32(int32(number))),
+	}
 }
 
-// boxPolicy admits a box's neighbours and its gateway. Each gets a rule, since a rule without peers would admit everybody.
+// boxPolicy allows traffic between a box and its neighbours, and from the box to its gateway.
+// Each peer gets a rule of its own, since a rule with no peers would allow everybody.
 func (s *sandbox) boxPolicy(b *spec.Box) *object {
-	policy := s.policy(s.short(b))
+	policy := s.closedPolicy(s.podName(b))
 	var ports []networking.NetworkPolicyPort
 	for _, p := range s.spec.Cluster.Pods[b.Name].Ingress {
-		ports = append(ports, port(p.Protocol, p.Number))
+		ports = append(ports, policyPort(p.Protocol, p.Number))
 	}
 	for _, other := range neighbours(s.spec, b) {
-		peer := []networking.NetworkPolicyPeer{{PodSelector: s.selector(s.short(other))}}
+		peer := []networking.NetworkPolicyPeer{{PodSelector: s.podSelector(s.podName(other))}}
 		policy.Spec.Ingress = append(policy.Spec.Ingress, networking.NetworkPolicyIngressRule{From: peer, Ports: ports})
 		policy.Spec.Egress = append(policy.Spec.Egress, networking.NetworkPolicyEgressRule{To: peer})
 	}
-	if s.spec.Exit(b) != nil {
+	if s.usesGateway(b) {
 		policy.Spec.Egress = append(policy.Spec.Egress, networking.NetworkPolicyEgressRule{
-			To: []networking.NetworkPolicyPeer{{PodSelector: s.selector(gatewayName)}}, Ports: []networking.NetworkPolicyPort{port("tcp", control.Port)},
+			To:    []networking.NetworkPolicyPeer{{PodSelector: s.podSelector(gatewayName)}},
+			Ports: []networking.NetworkPolicyPort{policyPort("tcp", control.Port)},
 		})
 	}
 	return s.policyObject(policy, "services."+b.Name)
 }
 
-// gatewayPolicy lets the gateway out. It judges addresses itself, and other samples' pods admit no stranger.
+// gatewayPolicy allows the gateway all egress. The gateway checks addresses itself,
+// and the policies of other samples' pods do not allow it in.
 func (s *sandbox) gatewayPolicy() *object {
-	policy := s.policy(gatewayName)
-	policy.Spec.Egress = anywhere
+	policy := s.closedPolicy(gatewayName)
+	policy.Spec.Egress = allowAllEgress
 	policy.Spec.Ingress = []networking.NetworkPolicyIngressRule{{
 		From:  []networking.NetworkPolicyPeer{{PodSelector: &meta.LabelSelector{MatchLabels: map[string]string{sandboxLabel: s.id}}}},
-		Ports: []networking.NetworkPolicyPort{port("tcp", control.Port)},
+		Ports: []networking.NetworkPolicyPort{policyPort("tcp", control.Port)},
 	}}
 	return s.policyObject(policy, "x-paddock.allow")
 }

@@ -5,190 +5,204 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	core "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"paddock/backend"
+	"paddock/internal/util/retry"
 	"paddock/internal/util/termsafe"
 )
 
-// A noRoom error says why a sandbox must wait.
-type noRoom string
+// A capacityError says that the cluster has no room for a sandbox now, and why.
+type capacityError string
 
-func (e noRoom) Error() string { return string(e) }
+func (e capacityError) Error() string { return string(e) }
 
-// queue repeats try for as long as it finds no room.
-func (s *sandbox) queue(ctx context.Context, try func() error) error {
-	for pause := 500 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
-		err := try()
-		why, full := errors.AsType[noRoom](err)
+// retryWhileFull repeats attempt for as long as it returns a capacityError.
+func (s *sandbox) retryWhileFull(ctx context.Context, attempt func() error) error {
+	backoff := retry.Backoff{First: 500 * time.Millisecond, Max: 10 * time.Second}
+	for {
+		err := attempt()
+		reason, full := errors.AsType[capacityError](err)
 		if !full {
 			return err
 		}
-		if s.notify(backend.Notice{Kind: backend.Waiting, Text: string(why)}); !sleep(ctx, pause) {
-			return context.Cause(ctx)
+		s.notifyWaiting(string(reason))
+		if err := sleepAbout(ctx, backoff.Next()); err != nil {
+			return err
 		}
 	}
 }
 
-// schedule makes the pods, and waits until each has a node. A sandbox that gets
-// only some of them gives those back, or two could wait for each other for good.
+func (s *sandbox) notifyWaiting(text string) {
+	s.notify(backend.Notice{Kind: backend.Waiting, Text: text})
+}
+
+// schedule creates the pods, and waits until each has a node. A sandbox that gets only
+// some of its pods removes them and tries again. Otherwise two sandboxes could deadlock.
 func (s *sandbox) schedule(ctx context.Context, wanted []*blueprint) error {
-	return s.queue(ctx, func() error {
-		err := s.place(ctx, wanted)
-		if _, full := errors.AsType[noRoom](err); full {
-			if failure := s.run.removePods(ctx, s.pods); failure != nil {
-				return failure
+	return s.retryWhileFull(ctx, func() error {
+		scheduleErr := s.scheduleOnce(ctx, wanted)
+		if _, full := errors.AsType[capacityError](scheduleErr); full {
+			if err := s.run.removePods(ctx, s.pods); err != nil {
+				return err
 			}
 			s.pods = nil
 		}
-		return err
+		return scheduleErr
 	})
 }
 
-func (s *sandbox) place(ctx context.Context, wanted []*blueprint) error {
+// minHoldTime is the least time for which a sandbox holds some nodes while it waits for the rest.
+const minHoldTime = 3 * time.Minute
+
+func (s *sandbox) scheduleOnce(ctx context.Context, wanted []*blueprint) error {
 	for _, b := range wanted {
-		if b.pod = s.run.track(b.object, b.what); b.pod == nil {
-			return s.nameTaken(b.object)
-		}
-		s.pods = append(s.pods, b.pod)
-		if refused, err := s.make(ctx, b.object); refused {
-			s.pods = s.pods[:len(s.pods)-1]
-			s.run.pods.CompareAndDelete(b.GetName(), b.pod)
-			return err
-		} else if err != nil {
+		if err := s.createPod(ctx, b); err != nil {
 			return err
 		}
 	}
-	giveBack := time.Now().Add(holdTime + rand.N(holdTime))
+	// The time is random, so that one of two deadlocked sandboxes gives way first.
+	holdUntil := time.Now().Add(minHoldTime + rand.N(minHoldTime))
 	for _, p := range s.pods {
-		if err := s.awaitNode(ctx, p, giveBack); err != nil {
+		wait := &nodeWait{sandbox: s, pod: p, start: time.Now(), holdUntil: holdUntil}
+		if err := wait.run(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// holdTime is the least that a sandbox holds some pods while it waits for the rest.
-const holdTime = 3 * time.Minute
+// createPod tracks a pod before it creates it, so that no event of the watch is missed.
+func (s *sandbox) createPod(ctx context.Context, b *blueprint) error {
+	b.pod = s.run.track(b.object, b.title)
+	if b.pod == nil {
+		return s.refuseTakenName(b.object)
+	}
+	refused, err := s.createObject(ctx, b.object)
+	if refused {
+		s.run.untrack(b.pod)
+	} else {
+		s.pods = append(s.pods, b.pod)
+	}
+	return err
+}
 
-func (s *sandbox) awaitNode(ctx context.Context, p *pod, giveBack time.Time) error {
-	begun, offered := time.Now(), time.Time{}
-	return p.await(ctx, func(state *core.Pod, gone, slow bool) (bool, error) {
+// A nodeWait is one pod's wait for a node.
+type nodeWait struct {
+	sandbox *sandbox
+	pod     *pod
+	start   time.Time
+	// holdUntil is when the sandbox gives up the nodes that its other pods have.
+	holdUntil time.Time
+	// lastOffer is when an autoscaler was last seen to be adding a node for the pod.
+	lastOffer time.Time
+}
+
+func (w *nodeWait) run(ctx context.Context) error {
+	return w.pod.await(ctx, func(state *core.Pod, gone, poll bool) (bool, error) {
 		if err := lost(state, gone); err != nil {
-			return false, fmt.Errorf("%s: %w", p.what, err)
-		} else if state.Spec.NodeName != "" || !slow {
-			return state.Spec.NodeName != "", nil
+			return false, fmt.Errorf("%s: %w", w.pod.title, err)
 		}
-		i := slices.IndexFunc(state.Status.Conditions, func(c core.PodCondition) bool { return c.Reason == core.PodReasonUnschedulable })
-		if i < 0 {
-			s.notify(backend.Notice{Kind: backend.Waiting, Text: "waiting for the cluster's scheduler"})
+		if state.Spec.NodeName != "" {
+			return true, nil
+		}
+		if !poll {
 			return false, nil
 		}
-		verdict := state.Status.Conditions[i].Message
-		why, _, _ := strings.Cut(termsafe.Line(verdict), " no new claims")
-		why, _, _ = strings.Cut(why, " preemption:")
-		// Each look costs a request, and hundreds may be waiting.
-		if time.Since(begun) < 2*s.run.autoscalerTime || rand.N(12) == 0 {
-			if e := s.run.lastEvent(ctx, p.GetName(), "TriggeredScaleUp|NotTriggerScaleUp|Nominated"); e != nil && e.Reason != "NotTriggerScaleUp" {
-				offered = time.Now()
-			}
-		}
-		switch {
-		case time.Since(offered) < s.run.StartTime:
-			why = "the autoscaler is adding one"
-		case strings.Contains(verdict, "PersistentVolumeClaim"):
-			if err := s.checkClaims(ctx, time.Since(begun)); err != nil {
-				return false, err
-			}
-		case !busy(verdict) && time.Since(begun) >= s.run.autoscalerTime:
-			return false, s.refuse(p.key, "no node of the cluster can ever take %s, and no autoscaler offers one; ask for less, or for other nodes (%s)", p.what, why)
-		}
-		why = "waiting for a node for " + p.what + ": " + why
-		holding := slices.ContainsFunc(s.pods, func(other *pod) bool {
-			state, _, _ := other.latest()
-			return state.Spec.NodeName != ""
-		})
-		if holding && time.Now().After(giveBack) && time.Since(offered) > s.run.StartTime {
-			return false, noRoom(why)
-		}
-		s.notify(backend.Notice{Kind: backend.Waiting, Text: why})
-		return false, nil
+		return false, w.diagnose(ctx, state)
 	})
 }
 
-// busy reports whether the scheduler's verdict on a pod can change without a new
-// node. When it looks for pods to evict, it has found a node that is large enough.
-func busy(verdict string) bool {
-	own, eviction, _ := strings.Cut(verdict, "preemption:")
-	if containsAny(own, "node.kubernetes.io/") { // a node that is starting, or under pressure
-		return true
+// diagnose tells the user why the pod has no node. It returns an error if the wait should end.
+func (w *nodeWait) diagnose(ctx context.Context, state *core.Pod) error {
+	s := w.sandbox
+	i := slices.IndexFunc(state.Status.Conditions, func(c core.PodCondition) bool { return c.Reason == core.PodReasonUnschedulable })
+	if i < 0 {
+		s.notifyWaiting("waiting for the cluster's scheduler")
+		return nil
 	}
-	return containsAny(own, "Insufficient", "Too many pods") && (containsAny(eviction, "victims", "Insufficient", "Too many pods") || !containsAny(eviction, "not helpful"))
-}
-
-func (s *sandbox) checkClaims(ctx context.Context, waited time.Duration) error {
-	for _, o := range s.objects {
-		if !strings.HasSuffix(o.collection, "/persistentvolumeclaims") {
-			continue
+	verdict := state.Status.Conditions[i].Message
+	reason := shortenVerdict(verdict)
+	w.pollAutoscaler(ctx)
+	scalingUp := time.Since(w.lastOffer) < s.run.StartTime
+	switch {
+	case scalingUp:
+		reason = "the autoscaler is adding one"
+	case strings.Contains(verdict, "PersistentVolumeClaim"):
+		if err := s.checkClaims(ctx, time.Since(w.start)); err != nil {
+			return err
 		}
-		e := s.run.lastEvent(ctx, o.GetName(), "Failed")
-		if e != nil && (containsAny(e.Message, "not found", "no storage class") || waited > s.run.StartTime) {
-			return s.refuse(o.key, "the cluster cannot make this volume; set PADDOCK_K8S_STORAGE_CLASS to a class with ReadWriteMany (%s)", termsafe.Line(e.Message))
-		}
+	case !isTemporary(verdict) && time.Since(w.start) >= s.run.autoscalerTimeout:
+		return s.refuse(w.pod.key,
+			"no node of the cluster can ever take %s, and no autoscaler offers one; ask for less, or for other nodes (%s)",
+			w.pod.title, reason)
 	}
+	notice := "waiting for a node for " + w.pod.title + ": " + reason
+	if !scalingUp && time.Now().After(w.holdUntil) && s.holdsANode() {
+		return capacityError(notice)
+	}
+	s.notifyWaiting(notice)
 	return nil
 }
 
-var exceeded = regexp.MustCompile(`exceeded quota: (\S+), requested: (\S+), used: \S+, limited: (\S+)`)
-
-// quotaRefusal returns nil unless err is a quota's refusal. It is then a noRoom,
-// unless the quota is too small for this sandbox alone.
-func (s *sandbox) quotaRefusal(o *object, err error) error {
-	m := exceeded.FindStringSubmatch(fmt.Sprint(err))
-	if m == nil || !apierrors.IsForbidden(err) {
-		return nil
+// pollAutoscaler looks for an autoscaler's offer. Each look costs a request and
+// hundreds of pods may be waiting, so after the first few it skips most calls.
+func (w *nodeWait) pollAutoscaler(ctx context.Context) {
+	r := w.sandbox.run
+	if time.Since(w.start) >= 2*r.autoscalerTimeout && rand.N(12) != 0 {
+		return
 	}
-	limits := amounts(m[3])
-	for name, needed := range amounts(m[2]) {
-		for _, p := range s.pods {
-			if p.object != o {
-				needed.Add(usage(p.manifest.(*core.Pod), name))
-			}
-		}
-		if limit := limits[name]; needed.Cmp(limit) > 0 {
-			return s.refuse(o.key, "one sandbox needs at least %s=%s, and quota %s allows %s in all; ask for less, or raise the quota", name, &needed, m[1], &limit)
-		}
+	const declined = "NotTriggerScaleUp"
+	event := r.lastEvent(ctx, w.pod.GetName(), "TriggeredScaleUp", "Nominated", declined)
+	if event != nil && event.Reason != declined {
+		w.lastOffer = time.Now()
 	}
-	return noRoom(fmt.Sprintf("waiting for quota %s in %s, which allows %s", m[1], s.run.cluster, m[3]))
 }
 
-func amounts(list string) map[string]resource.Quantity {
-	found := map[string]resource.Quantity{}
-	for item := range strings.SplitSeq(list, ",") {
-		name, text, _ := strings.Cut(item, "=")
-		found[name], _ = resource.ParseQuantity(text)
-	}
-	return found
+func (s *sandbox) holdsANode() bool {
+	return slices.ContainsFunc(s.pods, func(p *pod) bool { return p.lastState().Spec.NodeName != "" })
 }
 
-// usage is what a pod counts for under one of a quota's names.
-func usage(p *core.Pod, name string) (total resource.Quantity) {
-	if name == "pods" || name == "count/pods" {
-		return resource.MustParse("1")
+// shortenVerdict keeps the part of the scheduler's message that is about the pod's own needs.
+func shortenVerdict(verdict string) string {
+	short, _, _ := strings.Cut(termsafe.Line(verdict), " no new claims")
+	short, _, _ = strings.Cut(short, " preemption:")
+	return short
+}
+
+// isTemporary reports whether the scheduler's verdict on a pod can change without a new
+// node. The scheduler gives every verdict the reason Unschedulable, so this reads its message.
+func isTemporary(verdict string) bool {
+	needs, preemption, _ := strings.Cut(verdict, "preemption:")
+	if strings.Contains(needs, "node.kubernetes.io/") { // the taint of a node that is starting, or under pressure
+		return true
 	}
-	for _, c := range p.Spec.Containers {
-		amount, requested := c.Resources.Requests[core.ResourceName(strings.TrimPrefix(name, "requests."))]
-		if !requested {
-			amount = c.Resources.Limits[core.ResourceName(strings.TrimPrefix(strings.TrimPrefix(name, "limits."), "requests."))]
+	if !containsAny(needs, "Insufficient", "Too many pods") {
+		return false
+	}
+	// When the scheduler looks for pods to evict, it has found a node that is large enough.
+	return containsAny(preemption, "victims", "Insufficient", "Too many pods") || !strings.Contains(preemption, "not helpful")
+}
+
+// checkClaims returns an error if one of the sandbox's volume claims will never be bound.
+func (s *sandbox) checkClaims(ctx context.Context, waited time.Duration) error {
+	for _, o := range s.objects {
+		if o.resource() != "persistentvolumeclaims" {
+			continue
 		}
-		total.Add(amount)
+		event := s.run.lastEvent(ctx, o.GetName(), "Failed")
+		if event == nil {
+			continue
+		}
+		// Only the event's message tells a missing class from a provisioner that may recover.
+		if containsAny(event.Message, "not found", "no storage class") || waited > s.run.StartTime {
+			return s.refuse(o.key, "the cluster cannot make this volume; set PADDOCK_K8S_STORAGE_CLASS to a class with ReadWriteMany (%s)",
+				termsafe.Line(event.Message))
+		}
 	}
-	return total
+	return nil
 }

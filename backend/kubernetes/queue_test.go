@@ -3,151 +3,198 @@ package kubernetes
 import (
 	"context"
 	"errors"
-	"net/http"
+	"fmt"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"paddock"
+	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"paddock/spec"
 )
 
-func (s *site) quota(hard string) {
-	s.kubectl("", "create", "quota", "small", "--hard="+hard)
+// Verdicts of a real scheduler.
+const (
+	nodesAreFull = "0/3 nodes are available: 3 Insufficient cpu. " +
+		"preemption: 0/3 nodes are available: 3 No preemption victims found for incoming pod."
+	nodesAreTooSmall = "0/3 nodes are available: 3 Insufficient cpu. " +
+		"preemption: 0/3 nodes are available: 3 Preemption is not helpful for scheduling."
+	claimIsUnbound = "0/1 nodes are available: pod has unbound immediate PersistentVolumeClaims."
+)
+
+func always(verdict string) func(*core.Pod) string {
+	return func(*core.Pod) string { return verdict }
 }
 
-func TestASandboxWaitsForQuotaAndBlocksNoOther(t *testing.T) {
-	s := parallelSite(t)
-	s.quota("pods=2")
-	run := s.run()
-	first := s.open(run, spec.ForImage(labImage))
-	pair := s.opening(run, composed(t, "services: {default: *box, other: *box}"))
-	s.hears("waiting for quota small")
-	small := s.open(run, spec.ForImage(labImage))
-	want(t, "the pair has started", len(pair), 0)
-	must(t, first.Close())
-	must(t, small.Close())
-	must(t, <-pair)
+// memoryQuota limits the memory of all boxes together. Each box has the default limit of 2 GiB.
+func (c *fakeCluster) memoryQuota(limitGiB int) fakeHooks {
+	return fakeHooks{refuse: func(p *core.Pod) *apierrors.StatusError {
+		usedGiB := 2 * len(c.boxPodsLocked())
+		if !isBoxPod(p) || usedGiB+2 <= limitGiB {
+			return nil
+		}
+		return forbidden(fmt.Sprintf(
+			"exceeded quota: small, requested: limits.memory=2Gi, used: limits.memory=%dGi, limited: limits.memory=%dGi",
+			usedGiB, limitGiB))
+	}}
 }
 
-func TestAQuotaThatIsTooSmallFails(t *testing.T) {
-	s := parallelSite(t)
-	s.quota("limits.memory=3Gi")
-	_, err := s.try(s.run(), composed(t, "services: {default: *box, other: *box}"))
-	contains(t, as[*spec.Error](t, err), "limits.memory=4Gi", "allows 3Gi")
-	eventually(t, "nothing is left", func() bool { return s.owned(sandboxLabel) == "" })
+// roomFor gives the nodes room for so many boxes.
+func (c *fakeCluster) roomFor(boxes int) fakeHooks {
+	return fakeHooks{verdict: func(*core.Pod) string {
+		scheduled := slices.DeleteFunc(c.boxPodsLocked(), func(p *core.Pod) bool { return p.Spec.NodeName == "" })
+		if len(scheduled) < boxes {
+			return ""
+		}
+		return nodesAreFull
+	}}
 }
 
-func TestASandboxWaitsForAFullNode(t *testing.T) {
-	s := parallelSite(t)
-	const slot = "paddock.test/slot"
-	s.kubectl("", "patch", "node", "node", "--subresource=status", "-p", `{"status": {"capacity": {"`+slot+`": "1"}, "allocatable": {"`+slot+`": "1"}}}`)
-	from := composed(t, "services: {default: {<<: *box, x-k8s: {resources: {limits: {"+slot+": 1}}}}}")
-	run := s.run(func(s *settings) { s.autoscalerTime = time.Second })
-	first := s.open(run, from)
-	second := s.opening(run, from)
-	s.hears("Insufficient " + slot)
-	must(t, first.Close())
-	must(t, <-second)
-}
+func TestAStartWaitsForQuotaAndHoldsNoneMeanwhile(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		f.cluster.setHooks(f.cluster.memoryQuota(4))
+		first := f.open("first")
+		pair := f.startInBackground("pair", loadCompose(t, twoServices))
+		wantWaiting(t, pair, 2*f.settings.StartTime)
+		contains(t, f.allNotices(), "waiting for quota small in namespace evals of context fake, which allows limits.memory=4Gi")
 
-// The lab has no autoscaler. The test writes the event that one would, and labels the node.
-func TestASandboxWaitsForAnAutoscaler(t *testing.T) {
-	s := parallelSite(t)
-	run := s.run(func(s *settings) { s.autoscalerTime = 12 * time.Second })
-	s.open(run, spec.ForImage(labImage))
-	from := valued(t, "services: {default: {image: IMAGE, nodeSelector: {"+s.namespace+": here}}}")
-	done := s.opening(run, from)
-	var pod string
-	eventually(t, "a pending pod", func() bool {
-		pod = s.kubectl("", "get", "pods", "--field-selector=spec.nodeName=", "-o", "jsonpath={.items[*].metadata.name}")
-		return pod != ""
+		small := f.open("small")
+		must(t, first.Remove(t.Context()))
+		wantWaiting(t, pair, time.Minute)
+		must(t, small.Remove(t.Context()))
+		must(t, outcome(t, pair))
 	})
-	s.apply(`{apiVersion: v1, kind: Event, metadata: {name: scale}, reason: TriggeredScaleUp, involvedObject: {kind: Pod, namespace: ` + s.namespace + `, name: ` + pod + `}}`)
-	s.hears("the autoscaler is adding one")
-	time.Sleep(15 * time.Second)
-	s.kubectl("", "label", "node", "node", s.namespace+"=here")
-	must(t, <-done)
 }
 
-func TestEachLastingFaultHasItsOwnMessage(t *testing.T) {
-	for name, c := range map[string]struct {
-		values string
-		change func(*settings)
-		parts  []string
-	}{
-		"image":   {"image: localhost/missing:1, imagePullPolicy: Never", nil, []string{"values.yaml:1: services.web.image", "localhost/missing:1"}},
-		"helper":  {"image: IMAGE", func(s *settings) { s.HelperImage = "Not An Image" }, []string{"PADDOCK_K8S_HELPER_IMAGE"}},
-		"size":    {"image: IMAGE, resources: {requests: {memory: 9Ti}}", nil, []string{"service web", "can ever take", "Insufficient memory"}},
-		"node":    {"image: IMAGE, nodeSelector: {pool: none}", nil, []string{"service web", "can ever take", "selector"}},
-		"crash":   {"image: IMAGE, command: [sh, -c, 'echo last words; exit 3']", nil, []string{"service web", "code 3", "last words"}},
-		"program": {"image: localhost/pause:lab, args: [x], workingDir: /busybox/below", nil, []string{"service web", "/busybox"}},
-		"class":   {"image: IMAGE, runtimeClassName: absent", nil, []string{"services.web.runtimeClassName", `"absent" not found`, "CLUSTER_DEFAULT"}},
-		"volume":  {"image: IMAGE, volumes: ['v:/v']}}\nvolumes: {v: {spec: {storageClassName: absent, accessModes: [ReadWriteMany], resources: {requests: {storage: 1}}}", nil, []string{"volumes.v", `"absent" not found`}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := parallelSite(t)
-			run := s.run(func(s *settings) {
-				if s.autoscalerTime = time.Second; c.change != nil {
-					c.change(s)
-				}
+func TestAStartThatExceedsTheWholeQuotaFailsAtOnce(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		f.cluster.setHooks(f.cluster.memoryQuota(3))
+		took, err := f.fail(loadCompose(t, twoServices))
+		contains(t, as[*spec.Error](t, err), "at least limits.memory=4Gi", "allows 3Gi")
+		wantBetween(t, took, 0, 5*time.Second)
+	})
+}
+
+func TestAStartWaitsForANodeWithoutLimit(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		f.cluster.setHooks(f.cluster.roomFor(1))
+		first := f.open("first")
+		second := f.startInBackground("second", spec.ForImage(labImage))
+		wantWaiting(t, second, 2*f.settings.StartTime)
+		contains(t, f.allNotices(), "waiting for a node for service default: 0/3 nodes are available: 3 Insufficient cpu.\n")
+		want(t, "removals of a pod that holds no node", len(f.cluster.requestsWith("DELETE "+boxPodKey("second"))), 0)
+		must(t, first.Remove(t.Context()))
+		must(t, outcome(t, second))
+	})
+}
+
+func TestAStartThatGetsSomeNodesGivesThemBack(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		f.cluster.setHooks(f.cluster.roomFor(1))
+		pair := f.startInBackground("pair", loadCompose(t, twoServices))
+		wantWaiting(t, pair, minHoldTime-time.Second)
+		small := f.startInBackground("small", spec.ForImage(labImage))
+		wantWaiting(t, small, time.Second)
+		wantWaiting(t, pair, minHoldTime)
+		must(t, outcome(t, small))
+
+		f.cluster.setHooks(f.cluster.roomFor(3))
+		must(t, outcome(t, pair))
+	})
+}
+
+func TestAStartThatNoNodeCanTakeFails(t *testing.T) {
+	for _, autoscalerEvent := range []string{"FailedScheduling", "NotTriggerScaleUp"} {
+		t.Run(autoscalerEvent, func(t *testing.T) {
+			simulate(t, func(t *testing.T, f *fakeRun) {
+				f.cluster.setHooks(fakeHooks{verdict: always(nodesAreTooSmall)})
+				f.cluster.addEvent("paddock-failing-default-0", autoscalerEvent, "")
+				took, err := f.fail(spec.ForImage(labImage))
+				contains(t, as[*spec.Error](t, err), "can ever take service default", "Insufficient cpu")
+				wantBetween(t, took, f.settings.autoscalerTimeout, f.settings.autoscalerTimeout+2*pollInterval)
 			})
-			_, err := s.try(run, valued(t, "services: {default: {image: IMAGE}, web: {"+c.values+"}}"))
-			contains(t, err, c.parts...)
-			eventually(t, "nothing is left", func() bool { return s.owned(sandboxLabel) == "" })
 		})
 	}
 }
 
-func TestACancelledStartLeavesNothing(t *testing.T) {
-	s := parallelSite(t)
-	run, from := s.run(), composed(t, "services: {default: *box, other: *box}\nx-paddock: {allow: []}")
-	must(t, s.open(run, from).Close())
-	cancelled := 0
-	for wait := 5 * time.Millisecond; wait < 3*time.Second; wait *= 4 {
-		ctx, cancel := context.WithTimeout(t.Context(), wait)
-		sandbox, err := run.Open(ctx, from, paddock.OpenOptions{})
-		if cancel(); err == nil {
-			must(t, sandbox.Close())
-		} else {
-			cancelled++
-		}
-		want(t, "left", s.owned(sandboxLabel), "")
+func TestAStartWaitsForAnAutoscaler(t *testing.T) {
+	for _, autoscalerEvent := range []string{"TriggeredScaleUp", "Nominated"} {
+		t.Run(autoscalerEvent, func(t *testing.T) {
+			simulate(t, func(t *testing.T, f *fakeRun) {
+				f.cluster.setHooks(fakeHooks{verdict: always(nodesAreTooSmall)})
+				done := f.startInBackground("large", spec.ForImage(labImage))
+				wantWaiting(t, done, f.settings.autoscalerTimeout/2)
+				f.cluster.addEvent("paddock-large-default-0", autoscalerEvent, "")
+				wantWaiting(t, done, f.settings.StartTime/2)
+				contains(t, f.allNotices(), "the autoscaler is adding one")
+				f.cluster.setHooks(fakeHooks{})
+				must(t, outcome(t, done))
+			})
+		})
 	}
-	want(t, "any start was cancelled", cancelled > 0, true)
 }
 
-func TestAPodThatIsMadeAfterTheCancellingIsRemoved(t *testing.T) {
-	s := parallelSite(t)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	var slow, removed atomic.Bool
-	run := s.run(tapped(func(r *http.Request) *http.Response {
-		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/pods") && slow.Load() {
-			cancel()
-			time.Sleep(2 * time.Second)
-		} else if r.Method == http.MethodDelete && strings.Contains(r.URL.Path, "/pods/") && ctx.Err() != nil {
-			removed.Store(s.owned(podLabel+"=default-0") != "")
-		}
-		return nil
-	}))
-	must(t, s.open(run, spec.ForImage(labImage)).Close())
-	slow.Store(true)
-	_, err := run.Open(ctx, spec.ForImage(labImage), paddock.OpenOptions{})
-	want(t, "cancelled", errors.Is(err, context.Canceled), true)
-	want(t, "the pod was made, and then removed", removed.Load(), true)
-	want(t, "left", s.owned(sandboxLabel), "")
-}
-
-func TestBusy(t *testing.T) {
-	for verdict, passes := range map[string]bool{
-		"0/3 nodes are available: 3 Insufficient cpu. preemption: 0/3 nodes are available: 3 No preemption victims found for incoming pod.": true,
-		"0/3 nodes are available: 3 Insufficient cpu. preemption: 0/3 nodes are available: 3 Preemption is not helpful for scheduling.":     false,
-		"0/3 nodes are available: 3 Too many pods.": true,
-		"0/1 nodes are available: 1 node(s) had untolerated taint {node.kubernetes.io/not-ready: }. preemption: 1 Preemption is not helpful.": true,
-		"0/1 nodes are available: 1 node(s) had untolerated taint {gpu: true}. preemption: 1 Preemption is not helpful for scheduling.":       false,
+func TestAStartWhoseClaimIsNeverBoundFails(t *testing.T) {
+	for message, after := range map[string]time.Duration{
+		`storageclass.storage.k8s.io "absent" not found`: 0,
+		"the provisioner is busy":                        10 * time.Minute,
 	} {
-		want(t, verdict, busy(verdict), passes)
+		t.Run(message, func(t *testing.T) {
+			simulate(t, func(t *testing.T, f *fakeRun) {
+				f.cluster.setHooks(fakeHooks{verdict: always(claimIsUnbound)})
+				f.cluster.addEvent("paddock-failing-volume-data-0", "ProvisioningFailed", message)
+				took, err := f.fail(loadCompose(t, `
+					x-user: &user {<<: *box, volumes: ["data:/data:ro"]}
+					services: {default: *user, other: *user}
+					volumes: {data: }`))
+				contains(t, as[*spec.Error](t, err), "volumes.data", "PADDOCK_K8S_STORAGE_CLASS", message)
+				wantBetween(t, took, after, after+2*pollInterval)
+			})
+		})
+	}
+}
+
+func TestAWaitingStartCanBeCancelled(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fakeRun) {
+		f.cluster.setHooks(f.cluster.roomFor(1))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		_, err := f.try(ctx, "pair", loadCompose(t, twoServices))
+		want(t, fmt.Sprint("cancelled: ", err), errors.Is(err, context.DeadlineExceeded), true)
+		want(t, "left", f.cluster.names("pair"), "")
+	})
+}
+
+func TestARefusedPodIsBlamedOnItsSetting(t *testing.T) {
+	for message, parts := range map[string][]string{
+		`pod rejected: RuntimeClass "gvisor" not found`:       {"services.default.runtime", "CLUSTER_DEFAULT"},
+		`violates PodSecurity (container "paddock-link" ...)`: {"x-paddock.allow", "NET_ADMIN"},
+		"a webhook denied the request":                        {"services.default", "the cluster refuses pods/", "a webhook denied"},
+	} {
+		t.Run(strings.Fields(message)[1], func(t *testing.T) {
+			simulate(t, func(t *testing.T, f *fakeRun) {
+				f.cluster.setHooks(fakeHooks{refuse: func(*core.Pod) *apierrors.StatusError { return forbidden(message) }})
+				_, err := f.fail(loadCompose(t, twoServices))
+				contains(t, as[*spec.Error](t, err), parts...)
+			})
+		})
+	}
+}
+
+func TestWhichVerdictsAreTemporary(t *testing.T) {
+	const tainted = "0/1 nodes are available: 1 node(s) had untolerated taint {%s}. preemption: 1 Preemption is not helpful."
+	for _, c := range []struct {
+		verdict   string
+		temporary bool
+	}{
+		{nodesAreFull, true},
+		{nodesAreTooSmall, false},
+		{"0/3 nodes are available: 3 Too many pods.", true},
+		{fmt.Sprintf(tainted, "node.kubernetes.io/not-ready: "), true},
+		{fmt.Sprintf(tainted, "gpu: true"), false},
+	} {
+		want(t, c.verdict, isTemporary(c.verdict), c.temporary)
 	}
 }

@@ -14,57 +14,85 @@ import (
 	"paddock/spec"
 )
 
+// Review implements backend.Reviewer.
 func (*kubernetes) Review(ctx context.Context, s *spec.Spec) backend.Review {
-	r := backend.Review{Refused: refusals(s)}
-	at := s.Origin.Problem(templatesKey, "")
-	if s.Cluster.Chart != "" {
-		at = spec.Problem{}
-	}
-	say := func(message string) spec.Problem { return spec.Problem{Key: at.Key, Line: at.Line, Message: message} }
-	switch release, err := helm.Render(ctx, &s.Cluster, "paddock", "default", nil); {
-	case err == nil:
-		r.Findings, r.Online = release.Examine(at), s.Cluster.Chart != "" || release.OpensNetwork()
-		if s.Cluster.Chart == "" && r.Online && len(topology.Gated(s)) > 0 {
-			r.Refused = append(r.Refused, say("a policy here has egress rules, which would pass by the allowlist; move them to allowDomains or allowCIDR"))
-		}
-	case slices.ContainsFunc(s.Cluster.Resources, func(text string) bool { return strings.Contains(text, "lookup") }):
-		r.Findings, r.Online = append(r.Findings, finding.ExtraResource.Of("", say("the templates look objects up, so only a cluster can say what they make"))), true
-	default:
-		r.Refused = append(r.Refused, say(err.Error()))
-	}
-	if r.Online {
-		r.Findings = append(r.Findings, finding.OpenNetwork.Of("", say("a chart or policy of your own decides what the boxes can reach, so Paddock rates their network N0; use a values file, with allowDomains")))
-	}
-	if slices.ContainsFunc(s.Networks, func(n spec.Network) bool { return n.Open }) {
-		r.Findings = append(r.Findings, finding.Ignored.Of("", s.Origin.Problem("networks", "on Kubernetes no network leads to the internet; list what the boxes need under x-paddock.allow")))
+	r := backend.Review{Refused: unsupported(s)}
+	reviewTemplates(ctx, s, &r)
+	if hasOpenNetwork(s) {
+		problem := s.Origin.Problem("networks", noInternetMessage+" under x-paddock.allow")
+		r.Findings = append(r.Findings, finding.Ignored.Of("", problem))
 	}
 	for i := range s.Boxes {
-		r.Findings = append(r.Findings, examineNative(s, &s.Boxes[i])...)
+		r.Findings = append(r.Findings, examineNativeFields(s, &s.Boxes[i])...)
 	}
 	return r
 }
 
-// examineNative reads what a file lays over a box's pod just as a start does,
-// which sees more keys and spellings than the loaders do.
-func examineNative(s *spec.Spec, b *spec.Box) []spec.Finding {
+// reviewTemplates adds what follows from a chart, or from a values file's additionalResources.
+func reviewTemplates(ctx context.Context, s *spec.Spec, r *backend.Review) {
+	isChart := s.Cluster.Chart != ""
+	var location spec.Problem
+	if !isChart {
+		location = s.Origin.Problem(templatesKey, "")
+	}
+	problem := func(message string) spec.Problem {
+		return spec.Problem{Key: location.Key, Line: location.Line, Message: message}
+	}
+
+	release, err := helm.Render(ctx, &s.Cluster, trialRelease, "default", nil)
+	switch {
+	case err == nil:
+		r.Findings = release.Examine(location)
+		r.Online = isChart || release.OpensNetwork()
+		if !isChart && r.Online && len(topology.Gated(s)) > 0 {
+			r.Refused = append(r.Refused, problem(allowlistBypassMessage))
+		}
+	case slices.ContainsFunc(s.Cluster.Resources, func(template string) bool { return strings.Contains(template, "lookup") }):
+		unknown := problem("the templates look objects up, so only a cluster can say what they make")
+		r.Findings = append(r.Findings, finding.ExtraResource.Of("", unknown))
+		r.Online = true
+	default:
+		r.Refused = append(r.Refused, problem(err.Error()))
+	}
+	if r.Online {
+		r.Findings = append(r.Findings, finding.OpenNetwork.Of("", problem(ratedOpenMessage+"; use a values file, with allowDomains")))
+	}
+}
+
+// examineNativeFields returns the findings about what a spec states in Kubernetes's own terms.
+// It decodes those fields as a start does, which sees more keys and spellings than the loaders do.
+func examineNativeFields(s *spec.Spec, b *spec.Box) []spec.Finding {
 	native := s.Cluster.Pods[b.Name]
 	pod := core.PodSpec{AutomountServiceAccountToken: new(false), Containers: make([]core.Container, 1)}
-	if s.Cluster.Values == nil {
-		pod.RuntimeClassName = new(b.Security.Runtime)
+	// unsupported reports what cannot be decoded.
+	_ = overlay(native.Container, &pod.Containers[0])
+	_ = overlay(native.Spec, &pod)
+	pod.RuntimeClassName = chooseRuntimeClass(s, b, clusterDefault) // a review reads no setting
+
+	findings := helm.ExaminePod(&pod)
+	for i := range findings {
+		f := &findings[i]
+		location := s.Origin.Problem(keyOfField(s, b, f.Key), "")
+		f.Box = b.Name
+		f.Key = location.Key
+		f.Line = location.Line
 	}
-	_, _ = overlay(native.Container, &pod.Containers[0]), overlay(native.Spec, &pod) // refusals has tried them
-	found := helm.ExaminePod(&pod)
-	for i := range found {
-		f := &found[i]
-		keys := []string{b.Key("x-inspect_k8s_sandbox." + f.Key), b.Key("x-k8s." + f.Key), f.Key}
-		if f.Key == "automountServiceAccountToken" {
-			keys = append(keys, "x-inspect_k8s_sandbox.automount_service_account_token", "x-k8s.automount_service_account_token")
-		}
-		at := s.Origin.Problem(b.Key(f.Key), "")
-		if i := slices.IndexFunc(keys, func(key string) bool { return s.Origin.Lines[key] > 0 && key != "volumes" }); i >= 0 {
-			at = s.Origin.Problem(keys[i], "")
-		}
-		f.Box, f.Key, f.Line = b.Name, at.Key, at.Line
+	return findings
+}
+
+// keyOfField returns the key under which the spec's file states a field of a box's pod.
+func keyOfField(s *spec.Spec, b *spec.Box, field string) string {
+	candidates := []string{b.Key("x-inspect_k8s_sandbox." + field), b.Key("x-k8s." + field)}
+	if field != "volumes" { // at the top of a file, that key means something else
+		candidates = append(candidates, field)
 	}
-	return found
+	if field == "automountServiceAccountToken" {
+		candidates = append(candidates, "x-inspect_k8s_sandbox.automount_service_account_token", "x-k8s.automount_service_account_token")
+	}
+	for _, key := range candidates {
+		if s.Origin.Lines[key] > 0 {
+			return key
+		}
+	}
+	return b.Key(field)
 }

@@ -5,21 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"paddock/backend"
-	"paddock/internal/util/termsafe"
 	"paddock/spec"
 )
 
-// A sandbox makes all its pods at once, each held in its helper. So every address
-// is known, and every policy shown to hold, before Start lets the first box run.
+// A sandbox creates all its pods at once, and each waits in its helper container. So every
+// address is known, and every policy is shown to hold, before Start lets the first box run.
 type sandbox struct {
 	*plan
 	run    *run
@@ -27,26 +24,11 @@ type sandbox struct {
 	notify backend.Notify
 	layout
 
-	// objects and pods are what may exist.
-	objects []*object
-	pods    []*pod
-	gateway *gateway
-	started atomic.Int32
-}
-
-// A blueprint is a pod to make.
-type blueprint struct {
-	*object
-	what string
-	pod  *pod // once it is asked for
-
-	// The rest is for a box.
-	container string
-	idle      bool
-	// user and groups are who the guest must become, in a container that starts as root.
-	user   string
-	groups []string
-	files  []file
+	// objects and pods are what may exist in the cluster, and so what Remove removes.
+	objects      []*object
+	pods         []*pod
+	gateway      *gateway
+	startedBoxes atomic.Int32
 }
 
 func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
@@ -56,31 +38,31 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notif
 	}
 	s := &sandbox{plan: p, run: r, id: id, notify: notify}
 	if err := s.create(ctx); err != nil {
-		return nil, s.abandon(ctx, err)
+		return nil, s.cleanUp(ctx, err)
 	}
 	return s, nil
 }
 
-// abandon removes what a start has made, and returns why that failed.
-func (s *sandbox) abandon(ctx context.Context, why error) error {
+// cleanUp removes the sandbox even if ctx has ended. It returns cause, joined with any error of the removal.
+func (s *sandbox) cleanUp(ctx context.Context, cause error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 	defer cancel()
 	if err := s.Remove(ctx); err != nil {
-		return errors.Join(why, err)
+		return errors.Join(cause, err)
 	}
-	return why
+	return cause
 }
 
-// scratch returns a sandbox for a pod that Paddock needs for a moment.
-func (s *sandbox) scratch(purpose string) *sandbox {
+// temporary returns an empty sandbox, for a pod that Paddock itself needs for a moment.
+func (s *sandbox) temporary(purpose string) *sandbox {
 	return &sandbox{plan: s.plan, run: s.run, id: s.id + "-" + purpose, notify: s.notify}
 }
 
 func (s *sandbox) create(ctx context.Context) (err error) {
-	if err := s.createAccount(ctx); err != nil {
+	if err := s.createServiceAccount(ctx); err != nil {
 		return err
 	}
-	var canary string
+	var canary string // a chart decides its own network, so it has no canary and no probe
 	if s.spec.Cluster.Chart == "" {
 		if canary, err = s.findCanary(ctx); err != nil {
 			return err
@@ -89,120 +71,106 @@ func (s *sandbox) create(ctx context.Context) (err error) {
 	identities, err := s.findIdentities(ctx)
 	if err != nil {
 		return err
-	} else if s.layout, err = s.lay(ctx, identities); err != nil {
+	}
+	if s.layout, err = s.buildLayout(ctx, identities); err != nil {
 		return err
-	} else if err := s.runHooks(ctx, s.before); err != nil {
+	}
+	if err := s.runHooks(ctx, s.preInstall); err != nil {
 		return err
-	} else if err := s.assemble(ctx, s.supports, s.blueprints()); err != nil {
+	}
+	if err := s.createAll(ctx, s.resources, s.blueprints()); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, b := range s.blueprints() {
-		group.Go(func() (err error) {
-			switch {
-			case b == s.gatewayPlace:
-				err = s.launchGateway(ctx, b.pod)
-			case canary != "":
-				err = s.seal(ctx, b.pod, canary)
-			default:
-				err = s.equip(ctx, b.pod)
-			}
-			if _, refused := errors.AsType[*spec.Error](err); err == nil || refused {
-				return err
-			}
-			return fmt.Errorf("starting %s: %w", b.what, err)
-		})
+		group.Go(func() error { return s.preparePod(ctx, b, canary) })
 	}
 	return group.Wait()
 }
 
-// equip delivers the guest to a pod whose network is not Paddock's to vouch for.
-func (s *sandbox) equip(ctx context.Context, p *pod) error {
-	err := s.awaitContainer(ctx, p, helperName)
-	if err == nil {
-		_, err = p.deliver(ctx, "guest", "echo")
+// preparePod gives a scheduled pod its program. With a canary, it also shows that a box's pod is isolated.
+func (s *sandbox) preparePod(ctx context.Context, b *blueprint, canary string) (err error) {
+	switch {
+	case b == s.gatewayPlace:
+		err = s.launchGateway(ctx, b.pod)
+	case canary != "":
+		err = s.awaitIsolation(ctx, b.pod, canary)
+	default:
+		err = s.installGuest(ctx, b.pod)
 	}
+	if err == nil || isSpecError(err) {
+		return err
+	}
+	return fmt.Errorf("starting %s: %w", b.title, err)
+}
+
+func isSpecError(err error) bool {
+	_, ok := errors.AsType[*spec.Error](err)
+	return ok
+}
+
+// installGuest delivers the guest to a pod, without probing the pod's network.
+func (s *sandbox) installGuest(ctx context.Context, p *pod) error {
+	if err := s.awaitContainer(ctx, p, helperName); err != nil {
+		return err
+	}
+	_, err := p.deliver(ctx, "guest", "echo")
 	return err
 }
 
-// assemble makes the objects, and then the pods.
-func (s *sandbox) assemble(ctx context.Context, objects []*object, pods []*blueprint) error {
+// createAll creates the objects and then the pods, and waits until each pod has a node.
+func (s *sandbox) createAll(ctx context.Context, objects []*object, pods []*blueprint) error {
 	for _, o := range objects {
-		if err := s.queue(ctx, func() error {
-			refused, err := s.make(ctx, o)
+		err := s.retryWhileFull(ctx, func() error {
+			refused, err := s.createObject(ctx, o)
 			if !refused {
 				s.objects = append(s.objects, o)
 			}
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return s.schedule(ctx, pods)
 }
 
-const runtimeFix = "install gVisor, or opt out of it with runtimeClassName: CLUSTER_DEFAULT in a values file, " +
-	"runtime: CLUSTER_DEFAULT in a compose file, or PADDOCK_K8S_RUNTIME_CLASS=CLUSTER_DEFAULT"
-
-// make creates one of the sandbox's objects. Unless it was refused it may exist, even after an error.
-func (s *sandbox) make(ctx context.Context, o *object) (refused bool, err error) {
-	owner, err := s.run.lease.owner(ctx)
+// createObject creates one of the sandbox's objects. Unless it was refused the object may exist, even after an error.
+func (s *sandbox) createObject(ctx context.Context, o *object) (refused bool, err error) {
+	owner, err := s.run.lease.ownerReference(ctx)
 	if err != nil {
 		return true, err
 	}
 	o.SetOwnerReferences([]meta.OwnerReference{owner})
 	o.SetLabels(merged(o.GetLabels(), map[string]string{runLabel: s.run.id, sandboxLabel: s.id}))
 	_, err = s.run.create(ctx, o)
-	return s.judge(o, err)
-}
-
-// judge explains the cluster's answer to a creation.
-func (s *sandbox) judge(o *object, err error) (refused bool, explained error) {
-	_, forbidden := errors.AsType[*rightsError](err)
-	switch quota := s.quotaRefusal(o, err); {
-	case forbidden:
-		return true, err
-	case quota != nil:
-		return true, quota
-	case apierrors.IsAlreadyExists(err):
-		return true, s.nameTaken(o)
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "RuntimeClass"):
-		return true, s.refuse(o.key+".runtime", "%s; %s", termsafe.Line(err.Error()), runtimeFix)
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), `container "`+linkName+`"`):
-		return true, s.refuse("x-paddock.allow", "an allowlist needs NET_ADMIN for a container of Paddock's own; use a namespace that permits it (%s)", termsafe.Line(err.Error()))
-	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
-		return true, s.refuse(o.key, "the cluster refuses %s: %s", o, termsafe.Line(err.Error()))
+	if refusal := s.explainRefusal(o, err); refusal != nil {
+		return true, refusal
 	}
 	return false, err
 }
 
-func (s *sandbox) nameTaken(o *object) error {
-	return s.refuse(o.key, `%s exists already, so samples would share it; put {{ .Release.Name }} in its name`, o)
-}
-
 func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	b := s.boxes[name]
-	archive, err := s.furnish(s.spec.Box(name), b)
+	archive, err := s.helperArchive(s.spec.Box(name), b)
 	if err != nil {
 		return nil, err
-	} else if err := b.pod.release(ctx, archive); err != nil {
-		return nil, err
-	} else if err := s.awaitContainer(ctx, b.pod, b.container); err != nil {
+	}
+	if err := b.pod.release(ctx, archive); err != nil {
 		return nil, err
 	}
-	if int(s.started.Add(1)) == len(s.boxes) {
-		if err := s.finish(ctx); err != nil {
+	if err := s.awaitContainer(ctx, b.pod, b.container); err != nil {
+		return nil, err
+	}
+	if int(s.startedBoxes.Add(1)) == len(s.boxes) {
+		if err := s.finishInstall(ctx); err != nil {
 			return nil, err
 		}
 	}
-	started, err := b.open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return started, nil
+	return openBox(ctx, b)
 }
 
-// Remove takes the policies away last.
+// Remove removes the policies last, and keeps them if anything else could not be removed.
 func (s *sandbox) Remove(ctx context.Context) error {
 	if s.gateway != nil {
 		s.gateway.close(ctx)
@@ -210,12 +178,16 @@ func (s *sandbox) Remove(ctx context.Context) error {
 	if err := s.run.removePods(ctx, s.pods); err != nil {
 		return err
 	}
-	s.pods, s.gateway = nil, nil
-	var err error
+	s.pods = nil
+	s.gateway = nil
+	var errs []error
 	for _, o := range slices.Backward(s.objects) {
-		if err == nil || o.collection != s.run.policies() {
-			err = errors.Join(err, s.run.removeWhole(ctx, o))
+		if len(errs) > 0 && o.collection == s.run.policyCollection() {
+			continue
+		}
+		if err := s.run.removeWithPods(ctx, o); err != nil {
+			errs = append(errs, err)
 		}
 	}
-	return err
+	return errors.Join(errs...)
 }

@@ -2,8 +2,10 @@ package kubernetes
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -19,69 +21,99 @@ import (
 // settings are Options with the environment and the defaults filled in.
 type settings struct {
 	Options
-	kubeconfigs     []string // in place of the usual ones
-	requests        core.ResourceList
+	kubeconfigs     []string // files to read in place of the usual ones
+	maxRequests     core.ResourceList
 	leaseLabels     map[string]string
 	createNamespace bool
 
-	// wrap, if it is set, sees every request.
-	wrap func(http.RoundTripper) http.RoundTripper
-	// probeTime is how long a policy may take to come into force.
-	probeTime time.Duration
-	// autoscalerTime is how long an autoscaler gets to offer a node that the cluster lacks.
-	autoscalerTime time.Duration
+	// Only tests change the fields below.
+
+	// wrapTransport, if it is set, sees every request.
+	wrapTransport func(http.RoundTripper) http.RoundTripper
+	// dial, if it is set, makes every connection to the API server.
+	dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// controlTimeout is how long the control pod may take to reach the cluster's DNS.
+	controlTimeout time.Duration
+	// policyTimeout is how long a NetworkPolicy may take to come into force.
+	policyTimeout time.Duration
+	// autoscalerTimeout is how long an autoscaler gets to offer a node that the cluster lacks.
+	autoscalerTimeout time.Duration
 }
 
-const clusterDefault = "CLUSTER_DEFAULT"
+func readSettings(options Options) (*settings, error) {
+	s := &settings{
+		Options:           options,
+		controlTimeout:    30 * time.Second,
+		policyTimeout:     30 * time.Second,
+		autoscalerTimeout: 20 * time.Second,
+	}
+	s.Context = cmp.Or(s.Context, os.Getenv("PADDOCK_K8S_CONTEXT"))
+	s.Namespace = cmp.Or(s.Namespace, os.Getenv("PADDOCK_K8S_NAMESPACE"), os.Getenv("INSPECT_K8S_DEFAULT_NAMESPACE"))
+	s.HelperImage = cmp.Or(s.HelperImage, os.Getenv("PADDOCK_K8S_HELPER_IMAGE"), "busybox:1.37")
+	s.RuntimeClass = cmp.Or(s.RuntimeClass, os.Getenv("PADDOCK_K8S_RUNTIME_CLASS"), "gvisor")
+	s.StorageClass = cmp.Or(s.StorageClass, os.Getenv("PADDOCK_K8S_STORAGE_CLASS"))
+	s.Requests = cmp.Or(s.Requests, os.Getenv("PADDOCK_K8S_REQUESTS"))
+	s.Registry = cmp.Or(s.Registry, os.Getenv("PADDOCK_K8S_REGISTRY"))
+	s.Proxy = cmp.Or(s.Proxy, os.Getenv("PADDOCK_K8S_PROXY"))
+	s.PullPolicy = cmp.Or(s.PullPolicy, os.Getenv("PADDOCK_K8S_PULL_POLICY"))
 
-func readSettings(o Options) (*settings, error) {
-	s := &settings{Options: o, requests: core.ResourceList{}, probeTime: 30 * time.Second, autoscalerTime: 20 * time.Second}
-	for _, text := range []struct {
-		to              *string
-		variable, usual string
-	}{
-		{&s.Context, "PADDOCK_K8S_CONTEXT", ""}, {&s.Namespace, "PADDOCK_K8S_NAMESPACE", os.Getenv("INSPECT_K8S_DEFAULT_NAMESPACE")},
-		{&s.HelperImage, "PADDOCK_K8S_HELPER_IMAGE", "busybox:1.37"}, {&s.RuntimeClass, "PADDOCK_K8S_RUNTIME_CLASS", "gvisor"},
-		{&s.StorageClass, "PADDOCK_K8S_STORAGE_CLASS", ""}, {&s.Requests, "PADDOCK_K8S_REQUESTS", ""},
-		{&s.Registry, "PADDOCK_K8S_REGISTRY", ""}, {&s.Proxy, "PADDOCK_K8S_PROXY", ""}, {&s.PullPolicy, "PADDOCK_K8S_PULL_POLICY", ""},
-	} {
-		*text.to = cmp.Or(*text.to, os.Getenv(text.variable), text.usual)
-	}
-	var problems []error
-	wrong := func(variable, fix string) {
-		problems = append(problems, fmt.Errorf("%s is %q; set it to %s", variable, os.Getenv(variable), fix))
-	}
-	flag := func(variable string) bool {
-		text := strings.ToLower(os.Getenv(variable))
-		on := slices.Contains([]string{"1", "true", "yes", "y"}, text)
-		if !on && !slices.Contains([]string{"", "0", "false", "no", "n"}, text) {
-			wrong(variable, "true or false")
-		}
-		return on
-	}
-	seconds := func(variable string, least, usual int) time.Duration {
-		n, err := strconv.ParseInt(cmp.Or(os.Getenv(variable), strconv.Itoa(usual)), 10, 32)
-		if err != nil || n < int64(least) {
-			wrong(variable, fmt.Sprintf("a whole number of seconds, at least %d", least))
-		}
-		return time.Duration(n) * time.Second
-	}
-	s.AllowNode, s.createNamespace = flag("PADDOCK_K8S_ALLOW_NODE") || s.AllowNode, flag("INSPECT_HELM_CREATE_NAMESPACE")
-	s.Lease, s.StartTime = cmp.Or(s.Lease, seconds("PADDOCK_K8S_LEASE", 10, 900)), cmp.Or(s.StartTime, seconds("INSPECT_HELM_TIMEOUT", 1, 600))
-
+	var env environment
+	s.AllowNode = env.flag("PADDOCK_K8S_ALLOW_NODE") || s.AllowNode
+	s.createNamespace = env.flag("INSPECT_HELM_CREATE_NAMESPACE")
+	s.Lease = cmp.Or(s.Lease, env.seconds("PADDOCK_K8S_LEASE", 10, 900))
+	s.StartTime = cmp.Or(s.StartTime, env.seconds("INSPECT_HELM_TIMEOUT", 1, 600))
 	if !slices.Contains([]string{"", "Always", "IfNotPresent", "Never"}, s.PullPolicy) {
-		wrong("PADDOCK_K8S_PULL_POLICY", "Always, IfNotPresent or Never")
+		env.reject("PADDOCK_K8S_PULL_POLICY", "Always, IfNotPresent or Never")
 	}
-	var err error
-	if s.leaseLabels, err = labels.ConvertSelectorToLabelsMap(os.Getenv("INSPECT_HELM_LABELS")); err != nil {
-		wrong("INSPECT_HELM_LABELS", "labels such as team=evals,owner=ci")
+	s.leaseLabels = env.labels("INSPECT_HELM_LABELS")
+	s.maxRequests = env.parseRequests(s.Requests)
+	return s, errors.Join(env.problems...)
+}
+
+// An environment parses variables, and collects what is wrong with them.
+type environment struct{ problems []error }
+
+func (e *environment) reject(variable, fix string) {
+	e.problems = append(e.problems, fmt.Errorf("%s is %q; set it to %s", variable, os.Getenv(variable), fix))
+}
+
+func (e *environment) flag(variable string) bool {
+	switch strings.ToLower(os.Getenv(variable)) {
+	case "1", "true", "yes", "y":
+		return true
+	case "", "0", "false", "no", "n":
+		return false
 	}
-	for item := range strings.FieldsFuncSeq(s.Requests, func(r rune) bool { return r == ',' }) {
+	e.reject(variable, "true or false")
+	return false
+}
+
+func (e *environment) seconds(variable string, minimum, fallback int) time.Duration {
+	n, err := strconv.ParseInt(cmp.Or(os.Getenv(variable), strconv.Itoa(fallback)), 10, 32)
+	if err != nil || n < int64(minimum) {
+		e.reject(variable, fmt.Sprintf("a whole number of seconds, at least %d", minimum))
+	}
+	return time.Duration(n) * time.Second
+}
+
+func (e *environment) labels(variable string) map[string]string {
+	parsed, err := labels.ConvertSelectorToLabelsMap(os.Getenv(variable))
+	if err != nil {
+		e.reject(variable, "labels such as team=evals,owner=ci")
+	}
+	return parsed
+}
+
+func (e *environment) parseRequests(list string) core.ResourceList {
+	requests := core.ResourceList{}
+	for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
 		name, text, _ := strings.Cut(strings.TrimSpace(item), "=")
 		amount, err := resource.ParseQuantity(text)
-		if s.requests[core.ResourceName(name)] = amount; err != nil || amount.Sign() <= 0 || name != "cpu" && name != "memory" {
-			problems = append(problems, fmt.Errorf("PADDOCK_K8S_REQUESTS has %q; set it to amounts such as cpu=100m,memory=256Mi", item))
+		if err != nil || amount.Sign() <= 0 || (name != "cpu" && name != "memory") {
+			problem := fmt.Errorf("PADDOCK_K8S_REQUESTS has %q; set it to amounts such as cpu=100m,memory=256Mi", item)
+			e.problems = append(e.problems, problem)
 		}
+		requests[core.ResourceName(name)] = amount
 	}
-	return s, errors.Join(problems...)
+	return requests
 }

@@ -19,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 
 	"paddock/backend"
-	"paddock/internal/util/ringbuf"
 )
 
 // A pipeResponse hands one end of a pipe to a WebSocket server.
@@ -54,15 +53,15 @@ func streamOf(t *testing.T, messages [][]byte) *stream {
 		t.Fatal(err)
 	}
 	response.Body.Close()
-	return &stream{conn: conn, complaints: ringbuf.New(complaintSize)}
+	return newStream(conn)
 }
 
 func isShortText(err error) bool {
 	return len(err.Error()) < 16<<10 && !strings.ContainsFunc(err.Error(), func(r rune) bool { return r != '\t' && unicode.IsControl(r) })
 }
 
-// FuzzStream has a program print the same bytes as output and as a complaint. The
-// output must come out unchanged, and only the node may say how the program ended.
+// FuzzStream has a program print the same bytes as standard output and standard error.
+// The output must come out unchanged, and only the node may say how the program ended.
 func FuzzStream(f *testing.F) {
 	f.Add([]byte("\x03"+`{"status":"Failure","message":"container not running"}`), uint8(200), true)
 	f.Add([]byte("\x03"+`{"status":"Success"}`), uint8(200), false)
@@ -71,7 +70,8 @@ func FuzzStream(f *testing.F) {
 	f.Fuzz(func(t *testing.T, printed []byte, size uint8, exits bool) {
 		messages := [][]byte{{}, {remotecommand.StreamStdOut}}
 		for piece := range slices.Chunk(printed, int(size)+1) {
-			messages = append(messages, append([]byte{remotecommand.StreamStdErr}, piece...), append([]byte{remotecommand.StreamStdOut}, piece...))
+			messages = append(messages, append([]byte{remotecommand.StreamStdErr}, piece...))
+			messages = append(messages, append([]byte{remotecommand.StreamStdOut}, piece...))
 		}
 		if exits {
 			status, _ := json.Marshal(meta.Status{Status: meta.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason})
@@ -82,8 +82,8 @@ func FuzzStream(f *testing.F) {
 		if !bytes.Equal(got, printed) || exits && err != nil || !exits && !errors.Is(err, backend.ErrNotStarted) {
 			t.Errorf("got %q, %v", got, err)
 		}
-		if said := s.explain(io.EOF); !isShortText(said) {
-			t.Errorf("the complaint is %q", said)
+		if explained := s.explain(io.EOF); !isShortText(explained) {
+			t.Errorf("the explanation is %q", explained)
 		}
 	})
 }
@@ -102,23 +102,23 @@ func FuzzStatus(f *testing.F) {
 	})
 }
 
-// A tally counts the writes to it.
-type tally int
+// A writeCounter counts the writes to it.
+type writeCounter int
 
-func (n *tally) Write(p []byte) (int, error) {
+func (n *writeCounter) Write(p []byte) (int, error) {
 	*n++
 	return len(p), nil
 }
 
-// FuzzTransfer lets a helper answer anything. It gets a heading and a program, once at most.
+// FuzzTransfer lets a helper answer anything. It gets a header and a program, once at most.
 func FuzzTransfer(f *testing.F) {
 	f.Add("x86_64\nhave\nplaced\n")
 	f.Add("aarch64\nsend\nsend\nsend\n")
 	f.Add("x86_64\nsend\n")
 	f.Add("\x1b[2J" + strings.Repeat("m", 64<<10) + "\n")
 	f.Fuzz(func(t *testing.T, answers string) {
-		var writes tally
-		err := transfer(t.Context(), "guest", &writes, bufio.NewReader(strings.NewReader(answers)))
+		var writes writeCounter
+		err := sendProgram("guest", &writes, bufio.NewReader(strings.NewReader(answers)))
 		if writes > 2 || err == nil && (writes == 0 || strings.Count(answers, "\n") < 3) || err != nil && !isShortText(err) {
 			t.Errorf("got %d writes and %q", writes, err)
 		}

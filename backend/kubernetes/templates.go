@@ -3,10 +3,6 @@ package kubernetes
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
-	"time"
 
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,67 +14,91 @@ import (
 	"paddock/spec"
 )
 
-const templatesKey = "additionalResources"
+const (
+	// templatesKey is where a values file has its templates.
+	templatesKey = "additionalResources"
+	// trialRelease is the release's name when templates are rendered only to be checked.
+	trialRelease = "paddock"
+)
 
-func blank(version, kind string) *unstructured.Unstructured {
-	return &unstructured.Unstructured{Object: map[string]any{"apiVersion": version, "kind": kind}}
+func emptyManifest(apiVersion, kind string) *unstructured.Unstructured {
+	return &unstructured.Unstructured{Object: map[string]any{"apiVersion": apiVersion, "kind": kind}}
 }
 
-// render returns the objects of a user's chart or of additionalResources, and all that is wrong with them.
-func (p *plan) render(ctx context.Context, release string) (*helm.Release, map[*unstructured.Unstructured]*object, error) {
+// A rendering is a release, and its objects with their collections in the cluster.
+type rendering struct {
+	release                            *helm.Release
+	preInstall, resources, postInstall []*object
+}
+
+// render renders a user's chart or additionalResources. Its error lists every object that the cluster cannot take.
+func (p *plan) render(ctx context.Context, releaseName string) (*rendering, error) {
 	key := templatesKey
 	if p.spec.Cluster.Chart != "" {
 		key = ""
 	}
-	r, err := helm.Render(ctx, &p.spec.Cluster, release, p.cluster.namespace, p.cluster.config)
+	release, err := helm.Render(ctx, &p.spec.Cluster, releaseName, p.cluster.namespace, p.cluster.config)
 	if err != nil {
-		return nil, nil, p.refuse(key, "%v", err)
+		return nil, p.refuse(key, "%v", err)
 	}
-	located := map[*unstructured.Unstructured]*object{}
+
 	var problems []spec.Problem
-	for _, m := range slices.Concat(r.Before, r.Objects, r.After) {
-		collection, err := p.cluster.locate(ctx, m)
-		if _, wrong := errors.AsType[kindError](err); wrong {
-			problems = append(problems, p.spec.Origin.Problem(key, "%v", err))
-		} else if err != nil {
-			return nil, nil, err
+	locate := func(manifests []*unstructured.Unstructured) (objects []*object, err error) {
+		for _, m := range manifests {
+			collection, err := p.cluster.collectionOf(ctx, m)
+			if _, unusable := errors.AsType[kindError](err); unusable {
+				problems = append(problems, p.spec.Origin.Problem(key, "%v", err))
+			} else if err != nil {
+				return nil, err
+			}
+			objects = append(objects, &object{manifest: m, collection: collection, key: key})
 		}
-		located[m] = &object{m, collection, key}
+		return objects, nil
 	}
-	return r, located, p.spec.Origin.Refuse(problems...)
+	r := &rendering{release: release}
+	if r.preInstall, err = locate(release.PreInstall); err != nil {
+		return nil, err
+	}
+	if r.resources, err = locate(release.Objects); err != nil {
+		return nil, err
+	}
+	if r.postInstall, err = locate(release.PostInstall); err != nil {
+		return nil, err
+	}
+	return r, p.spec.Origin.Refuse(problems...)
 }
 
-// tryTemplates finds their faults before anything starts, and whether they may open the network.
-func (p *plan) tryTemplates(ctx context.Context) error {
-	r, _, err := p.render(ctx, "paddock")
+// checkTemplates finds the templates' problems before anything starts, and records whether they may open the network.
+func (p *plan) checkTemplates(ctx context.Context) error {
+	r, err := p.render(ctx, trialRelease)
 	if err != nil {
 		return err
 	}
-	p.open = p.spec.Cluster.Chart != "" || r.OpensNetwork()
-	if p.open && len(topology.Gated(p.spec)) > 0 {
-		return p.refuse(templatesKey, "a policy here has egress rules, which would pass by the allowlist; move them to allowDomains or allowCIDR")
+	p.online = p.spec.Cluster.Chart != "" || r.release.OpensNetwork()
+	if p.online && len(topology.Gated(p.spec)) > 0 {
+		return p.refuse(templatesKey, allowlistBypassMessage)
 	}
 	return nil
 }
 
-func (s *sandbox) layTemplates(ctx context.Context, l *layout) error {
-	r, located, err := s.render(ctx, s.id)
+// addTemplates adds what the templates make for this sandbox to its layout.
+func (s *sandbox) addTemplates(ctx context.Context, l *layout) error {
+	r, err := s.render(ctx, s.id)
 	if err != nil {
 		return err
 	}
-	for to, manifests := range map[*[]*object][]*unstructured.Unstructured{&l.before: r.Before, &l.supports: r.Objects, &l.after: r.After} {
-		for _, m := range manifests {
-			*to = append(*to, located[m])
-		}
-	}
-	for name, p := range r.Pods {
-		if s.spec.Box(name) == nil {
+	l.preInstall = r.preInstall
+	l.resources = append(l.resources, r.resources...)
+	l.postInstall = r.postInstall
+	for name, p := range r.release.Pods {
+		b := s.spec.Box(name)
+		if b == nil {
 			continue
 		}
-		settle(p)
+		applyCommonSettings(p)
 		main := &p.Spec.Containers[0]
-		s.hold(p, main)
-		l.boxes[name] = s.blueprint(p, "service "+name, s.spec.Box(name))
+		s.addHelper(p, main)
+		l.boxes[name] = s.newBlueprint(p, "service "+name, b)
 		l.boxes[name].container = main.Name
 	}
 	if len(l.boxes) != len(s.spec.Boxes) {
@@ -87,101 +107,28 @@ func (s *sandbox) layTemplates(ctx context.Context, l *layout) error {
 	return nil
 }
 
-// createAccount makes the service account that a spec asks for, once for all of the run's samples.
-func (s *sandbox) createAccount(ctx context.Context) error {
+// createServiceAccount creates the service account that a spec asks for, once for all of the run's samples.
+func (s *sandbox) createServiceAccount(ctx context.Context) error {
 	name := s.spec.Cluster.Account
 	if name == "" {
 		return nil
 	}
 	return s.run.once(ctx, "account "+name, func() error {
-		owner, err := s.run.lease.owner(ctx)
+		owner, err := s.run.lease.ownerReference(ctx)
 		if err != nil {
 			return err
 		}
-		account := &core.ServiceAccount{ObjectMeta: s.metadata("")}
-		account.Name, account.Labels, account.OwnerReferences = name, map[string]string{runLabel: s.run.id}, []meta.OwnerReference{owner}
-		if _, err = s.run.create(ctx, &object{account, s.run.collection("v1", "serviceaccounts"), ""}); apierrors.IsAlreadyExists(err) {
-			return s.refuse("serviceAccountCreate", "the service account %s exists already, and may be another run's; set this to false to use it", name)
+		account := &core.ServiceAccount{ObjectMeta: meta.ObjectMeta{
+			Name:            name,
+			Labels:          map[string]string{runLabel: s.run.id},
+			Annotations:     s.spec.Cluster.Annotations,
+			OwnerReferences: []meta.OwnerReference{owner},
+		}}
+		_, err = s.run.create(ctx, &object{manifest: account, collection: s.run.collection("v1", "serviceaccounts")})
+		if apierrors.IsAlreadyExists(err) {
+			return s.refuse("serviceAccountCreate",
+				"the service account %s exists already, and may be another run's; set this to false to use it", name)
 		}
 		return err
 	})
-}
-
-// runHooks makes each object in turn, and waits for one that is a Job or a pod to finish.
-func (s *sandbox) runHooks(ctx context.Context, hooks []*object) error {
-	for _, o := range hooks {
-		if err := s.assemble(ctx, []*object{o}, nil); err != nil {
-			return err
-		} else if err := s.awaitObject(ctx, o, true); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// finish waits, as Helm does, for the workloads that templates made, and runs the last hooks.
-func (s *sandbox) finish(ctx context.Context) error {
-	for _, o := range s.supports {
-		if err := s.awaitObject(ctx, o, false); err != nil {
-			return err
-		}
-	}
-	for name, b := range s.boxes {
-		if s.spec.Cluster.Chart == "" && s.spec.Cluster.Pods[name].Container["readinessProbe"] == nil {
-			continue // its probes are Paddock's to run
-		} else if err := s.awaitObject(ctx, b.object, false); err != nil {
-			return err
-		}
-	}
-	return s.runHooks(ctx, s.after)
-}
-
-// awaitObject waits for a workload to be ready or, if it is a hook, to have succeeded.
-func (s *sandbox) awaitObject(ctx context.Context, o *object, hook bool) error {
-	kind, _, _ := strings.Cut(o.String(), "/")
-	if !slices.Contains([]string{"pods", "deployments", "statefulsets"}, kind) && (kind != "jobs" || !hook) {
-		return nil
-	}
-	for begun := time.Now(); ; {
-		var seen struct {
-			Spec   struct{ Replicas *int }
-			Status struct {
-				Phase         string
-				ReadyReplicas int
-				Conditions    []struct{ Type, Status string }
-			}
-		}
-		if err := s.run.get(ctx, o, &seen); err != nil {
-			return err
-		}
-		is := func(condition string) bool {
-			return seen.Status.Phase == condition || slices.Contains(seen.Status.Conditions, struct{ Type, Status string }{condition, "True"})
-		}
-		switch {
-		case is("Succeeded"), is("Complete"), is("Ready") && !hook, seen.Spec.Replicas != nil && seen.Status.ReadyReplicas >= *seen.Spec.Replicas:
-			return nil
-		case is("Failed"):
-			return fmt.Errorf("%s failed", o)
-		case time.Since(begun) > s.run.StartTime:
-			return fmt.Errorf("%s is not ready after %s; INSPECT_HELM_TIMEOUT sets that limit", o, s.run.StartTime)
-		case !sleep(ctx, min(max(time.Since(begun)/10, 200*time.Millisecond), lookTime)):
-			return context.Cause(ctx)
-		}
-	}
-}
-
-// removeWhole removes an object. For one that may run pods, it waits until they are gone.
-func (c *cluster) removeWhole(ctx context.Context, o *object) error {
-	if !containsAny(o.collection, "/apis/apps/", "/apis/batch/") && !strings.HasSuffix(o.collection, "/pods") {
-		_, err := c.remove(ctx, o, meta.DeletePropagationBackground)
-		return err
-	}
-	gone, err := c.remove(ctx, o, meta.DeletePropagationForeground)
-	for !gone && err == nil {
-		if sleep(ctx, 500*time.Millisecond); ctx.Err() != nil {
-			return fmt.Errorf("%s in %s has not stopped: %w", o, c, context.Cause(ctx))
-		}
-		gone = apierrors.IsNotFound(c.get(ctx, o, new(struct{})))
-	}
-	return err
 }

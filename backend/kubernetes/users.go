@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,43 +12,49 @@ import (
 	"paddock/spec"
 )
 
-// A userMode says how a box comes to run as its user. A pod takes only numbers,
+// A userMode says how a box comes to run as its user. A pod takes only numeric IDs,
 // and Kubernetes starts every further process as the same user.
 type userMode int
 
 const (
-	// asItIs leaves it to the image, or to the box's own securityContext.
-	asItIs userMode = iota
-	// byGuest starts the container as root. The guest becomes the user, and can become others.
-	byGuest
-	byNumber
-	// bySurvey finds the numbers first, in a pod of the box's image.
-	bySurvey
+	// userUnchanged leaves the user to the image, or to the box's own securityContext.
+	userUnchanged userMode = iota
+	// userByGuest starts the container as root. The guest becomes the user, and can become others.
+	userByGuest
+	// userByID gives the pod the numeric IDs that the spec states.
+	userByID
+	// userByLookup finds the numeric IDs first, in a pod of the box's image.
+	userByLookup
 )
 
 func (p *plan) userMode(b *spec.Box) userMode {
-	keeps := func(name string) bool {
-		return slices.Contains(b.Security.CapAdd, name) || !slices.Contains(b.Security.CapDrop, name) && !slices.Contains(b.Security.CapDrop, "ALL")
-	}
-	switch _, numeric := numbers(b.User, b.Groups); {
+	_, numeric := parseIdentity(b.User, b.Groups)
+	switch {
 	case b.User == "" && b.Groups == nil, p.spec.Cluster.Pods[b.Name].Container["securityContext"] != nil:
-		return asItIs
-	case b.User != "" && launched(b) && keeps("SETUID") && keeps("SETGID"):
-		return byGuest
+		return userUnchanged
+	case b.User != "" && guestCanLaunch(b) && keepsCapability(b, "SETUID") && keepsCapability(b, "SETGID"):
+		return userByGuest
 	case numeric:
-		return byNumber
+		return userByID
 	}
-	return bySurvey
+	return userByLookup
 }
 
-// An identity is a user in numbers. What is nil is left to the image.
+// keepsCapability reports whether a box has a capability that containers get by default.
+func keepsCapability(b *spec.Box, name string) bool {
+	dropped := slices.Contains(b.Security.CapDrop, name) || slices.Contains(b.Security.CapDrop, "ALL")
+	return !dropped || slices.Contains(b.Security.CapAdd, name)
+}
+
+// An identity is a user as numeric IDs. What is nil is left to the image.
 type identity struct {
 	uid, gid *int64
 	groups   []int64
 }
 
-func numbers(user string, groups []string) (who identity, ok bool) {
-	ok = true
+// parseIdentity reads "uid[:gid]" and further groups. It reports whether a pod can take them without a lookup.
+func parseIdentity(user string, groups []string) (who identity, numeric bool) {
+	numeric = true
 	parse := func(text string) *int64 {
 		switch text {
 		case "":
@@ -56,61 +63,84 @@ func numbers(user string, groups []string) (who identity, ok bool) {
 			text = "0"
 		}
 		n, err := strconv.ParseUint(text, 10, 31)
-		ok = ok && err == nil
+		if err != nil {
+			numeric = false
+		}
 		return new(int64(n))
 	}
 	name, group, _ := strings.Cut(user, ":")
-	who.uid, who.gid = parse(name), parse(group)
+	who.uid = parse(name)
+	who.gid = parse(group)
 	for _, g := range groups {
-		if n := parse(g); n != nil {
-			who.groups = append(who.groups, *n)
+		if id := parse(g); id != nil {
+			who.groups = append(who.groups, *id)
 		}
 	}
-	return who, ok && (who.uid != nil || who.gid == nil)
+	onlyGroup := who.uid == nil && who.gid != nil
+	return who, numeric && !onlyGroup
 }
 
-func (s *sandbox) findIdentities(ctx context.Context) (found map[string]identity, err error) {
-	found = map[string]identity{}
+// findIdentities returns the identity of each box, by the box's name.
+func (s *sandbox) findIdentities(ctx context.Context) (map[string]identity, error) {
+	identities := map[string]identity{}
 	for i := range s.spec.Boxes {
 		b := &s.spec.Boxes[i]
-		if found[b.Name], _ = numbers(b.User, b.Groups); s.userMode(b) != bySurvey {
+		if s.userMode(b) != userByLookup {
+			identities[b.Name], _ = parseIdentity(b.User, b.Groups)
 			continue
 		}
-		found[b.Name], err = s.run.identities.Get(ctx, fmt.Sprintln(s.images[b.Name], b.User, b.Groups), func() (identity, error) { return s.survey(ctx, b) })
+		key := fmt.Sprintln(s.images[b.Name], b.User, b.Groups)
+		who, err := s.run.identities.Get(ctx, key, func() (identity, error) { return s.lookUpUser(ctx, b) })
 		if err != nil {
 			return nil, err
 		}
+		identities[b.Name] = who
 	}
-	return found, nil
+	return identities, nil
 }
 
-// survey reads a user's numbers from the image. Nothing of the image's runs.
-func (s *sandbox) survey(ctx context.Context, of *spec.Box) (who identity, err error) {
-	idle := spec.Box{Name: of.Name, Build: of.Build, Pull: of.Pull, Platform: of.Platform, Idle: true, Security: spec.Security{Runtime: of.Security.Runtime}}
-	scratch := s.scratch("survey")
-	defer func() { err = scratch.abandon(ctx, err) }()
-	b := scratch.boxPod(&idle, who)
-	for _, step := range []func() error{
-		func() error { return scratch.assemble(ctx, nil, []*blueprint{b}) },
-		func() error { return scratch.equip(ctx, b.pod) },
-		func() error { return b.pod.release(ctx, nil) },
-		func() error { return scratch.awaitContainer(ctx, b.pod, b.container) },
-	} {
-		if err := step(); err != nil {
-			return who, err
-		}
+// lookUpUser reads the IDs of a box's user from its image, in a temporary pod. No program of the image runs.
+func (s *sandbox) lookUpUser(ctx context.Context, of *spec.Box) (who identity, err error) {
+	temporary := s.temporary("survey")
+	defer func() { err = temporary.cleanUp(ctx, err) }()
+	b, err := temporary.startIdleCopy(ctx, of)
+	if err != nil {
+		return identity{}, err
 	}
-	user := of.User
-	if user == "" {
-		user = "0" // only the groups are wanted
-	}
-	d, err := b.describe(ctx, user, of.Groups)
+	// If only the groups are wanted, root stands in for the user.
+	info, err := b.describeContainer(ctx, cmp.Or(of.User, "0"), of.Groups)
 	if _, unknown := errors.AsType[*programError](err); unknown {
-		return who, s.refuse(of.Key("user"), "%v; name one that the image has, or give a number", err)
+		return identity{}, s.refuse(of.Key("user"), "%v; name one that the image has, or give a number", err)
 	}
-	ids := strings.Split(d.user, ",")
-	if who, _ = numbers(ids[0], ids[1:]); of.User == "" {
-		who.uid, who.gid, who.groups = nil, nil, slices.DeleteFunc(who.groups, func(g int64) bool { return g == 0 })
+	if err != nil {
+		return identity{}, err
 	}
-	return who, err
+	ids := strings.Split(info.ids, ",")
+	who, _ = parseIdentity(ids[0], ids[1:])
+	if of.User == "" {
+		return identity{groups: slices.DeleteFunc(who.groups, func(g int64) bool { return g == 0 })}, nil
+	}
+	return who, nil
+}
+
+// startIdleCopy starts a pod that has a box's image and runtime, and runs only the guest.
+func (s *sandbox) startIdleCopy(ctx context.Context, of *spec.Box) (*blueprint, error) {
+	b := s.boxPod(&spec.Box{
+		Name:     of.Name,
+		Build:    of.Build,
+		Pull:     of.Pull,
+		Platform: of.Platform,
+		Idle:     true,
+		Security: spec.Security{Runtime: of.Security.Runtime},
+	}, identity{})
+	if err := s.createAll(ctx, nil, []*blueprint{b}); err != nil {
+		return nil, err
+	}
+	if err := s.installGuest(ctx, b.pod); err != nil {
+		return nil, err
+	}
+	if err := b.pod.release(ctx, nil); err != nil {
+		return nil, err
+	}
+	return b, s.awaitContainer(ctx, b.pod, b.container)
 }

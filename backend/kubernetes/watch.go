@@ -8,45 +8,56 @@ import (
 	"time"
 
 	core "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 )
 
-// watch follows all of the run's pods with one request, until the run ends.
-func (r *run) watch() {
-	tell := func(seen any, gone bool) {
-		if missed, ok := seen.(cache.DeletedFinalStateUnknown); ok {
-			seen = missed.Obj
-		}
-		if state, ok := seen.(*core.Pod); ok {
-			if p, ok := r.pods.Load(state.Name); ok {
-				p.(*pod).update(state, gone)
-			}
-		}
-	}
+// watchPods follows all of the run's pods with one request, until the run ends.
+func (r *run) watchPods() {
+	selectRun := func(o *meta.ListOptions) { o.LabelSelector = runLabel + "=" + r.id }
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType:    new(core.Pod),
-		ListerWatcher: cache.NewFilteredListWatchFromClient(r.client, "pods", r.namespace, func(o *meta.ListOptions) { o.LabelSelector = runLabel + "=" + r.id }),
+		ListerWatcher: cache.NewFilteredListWatchFromClient(r.client, "pods", r.namespace, selectRun),
+		Transform:     trimPod,
 		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc: func(seen any) { tell(seen, false) }, UpdateFunc: func(_, seen any) { tell(seen, false) }, DeleteFunc: func(seen any) { tell(seen, true) },
-		},
-		Transform: func(seen any) (any, error) {
-			if p, ok := seen.(*core.Pod); ok {
-				p.ManagedFields, p.Annotations, p.Spec = nil, nil, core.PodSpec{NodeName: p.Spec.NodeName}
-			}
-			return seen, nil
+			AddFunc:    func(item any) { r.observe(item, false) },
+			UpdateFunc: func(_, item any) { r.observe(item, false) },
+			DeleteFunc: func(item any) { r.observe(item, true) },
 		},
 	})
-	informer.RunWithContext(r.life)
+	informer.RunWithContext(r.background)
 }
 
-// A pod is one that has been asked for, and the latest that is known of it.
+// trimPod saves memory by dropping the large parts of a watched pod that nothing reads.
+func trimPod(item any) (any, error) {
+	if p, ok := item.(*core.Pod); ok {
+		p.ManagedFields = nil
+		p.Annotations = nil
+		p.Spec = core.PodSpec{NodeName: p.Spec.NodeName}
+	}
+	return item, nil
+}
+
+// observe passes an event of the watch to the pod that it is about.
+func (r *run) observe(item any, gone bool) {
+	if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
+		item = tombstone.Obj
+	}
+	state, ok := item.(*core.Pod)
+	if !ok {
+		return
+	}
+	if p, tracked := r.pods.Load(state.Name); tracked {
+		p.(*pod).update(state, gone)
+	}
+}
+
+// A pod is one that has been requested, with its latest known state.
 type pod struct {
 	*object
 	run *run
-	// what names it to the user, as in "service web".
-	what string
+	// title names the pod to the user, as in "service web".
+	title string
 
 	mu      sync.Mutex
 	state   *core.Pod
@@ -54,60 +65,70 @@ type pod struct {
 	changed chan struct{} // closed and replaced at each change
 }
 
-// track returns nil if another sandbox of the run has a pod of that name.
-func (r *run) track(o *object, what string) *pod {
-	p := &pod{object: o, run: r, what: what, state: new(core.Pod), changed: make(chan struct{})}
+// track has the run's watch follow a pod. It returns nil if another sandbox of the run has a pod of that name.
+func (r *run) track(o *object, title string) *pod {
+	p := &pod{object: o, run: r, title: title, state: new(core.Pod), changed: make(chan struct{})}
 	if _, taken := r.pods.LoadOrStore(o.GetName(), p); taken {
 		return nil
 	}
 	return p
 }
 
+func (r *run) untrack(p *pod) { r.pods.CompareAndDelete(p.GetName(), p) }
+
 func (p *pod) update(state *core.Pod, gone bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.state.UID != "" && state.UID != p.state.UID {
-		gone = true // another has taken its name
-	} else if !p.gone {
+	replaced := p.state.UID != "" && state.UID != p.state.UID // another pod has taken the name
+	if !replaced && !p.gone {
 		p.state = state
 	}
-	p.gone = p.gone || gone
+	p.gone = p.gone || gone || replaced
 	close(p.changed)
 	p.changed = make(chan struct{})
 }
 
+// latest returns what is known of the pod, and a channel that is closed when that changes.
 func (p *pod) latest() (state *core.Pod, gone bool, changed <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.state, p.gone, p.changed
 }
 
-// refresh finds a removal that the watch missed: while it is cut off, a pod can come and go unseen.
-func (p *pod) refresh(ctx context.Context) {
-	if state, _, _ := p.latest(); state.UID == "" && p.run.curiosity.Allow() && apierrors.IsNotFound(p.run.get(ctx, p.object, new(struct{}))) {
+// lastState returns the pod as the watch last saw it. It is empty until the first event.
+func (p *pod) lastState() *core.Pod {
+	state, _, _ := p.latest()
+	return state
+}
+
+// detectMissedRemoval asks about a pod that the watch has never seen. While the watch is cut off, a pod can come and go.
+func (p *pod) detectMissedRemoval(ctx context.Context) {
+	state := p.lastState()
+	if state.UID == "" && p.run.diagnostics.Allow() && p.run.isGone(ctx, p.object) {
 		p.update(state, true)
 	}
 }
 
-// lookTime is how often a wait looks further than the watch.
-const lookTime = 5 * time.Second
+// pollInterval is how often a wait makes the checks that cost a request.
+const pollInterval = 5 * time.Second
 
-// await calls done at each change of the pod, until it says so or fails. It also
-// calls it every lookTime, with slow set, for checks that cost a request.
-func (p *pod) await(ctx context.Context, done func(state *core.Pod, gone, slow bool) (bool, error)) error {
-	look := time.NewTicker(lookTime)
-	defer look.Stop()
-	for slow := false; ; {
+// await calls done at each change of the pod, until it returns true or an error.
+// It also calls done every pollInterval, with poll set.
+func (p *pod) await(ctx context.Context, done func(state *core.Pod, gone, poll bool) (bool, error)) error {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	poll := false
+	for {
 		state, gone, changed := p.latest()
-		if ok, err := done(state, gone, slow); ok || err != nil {
+		if ok, err := done(state, gone, poll); ok || err != nil {
 			return err
 		}
 		select {
 		case <-changed:
-			slow = false
-		case <-look.C:
-			slow = true
-			p.refresh(ctx)
+			poll = false
+		case <-ticker.C:
+			poll = true
+			p.detectMissedRemoval(ctx)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -115,25 +136,29 @@ func (p *pod) await(ctx context.Context, done func(state *core.Pod, gone, slow b
 }
 
 // removePods deletes pods, and waits until their processes have ended. It never
-// forces that: a pod that the cluster has forgotten is under no policy.
-func (r *run) removePods(ctx context.Context, pods []*pod) (err error) {
-	var leaving []*pod
+// forces a deletion, because a pod that the cluster has forgotten is under no policy.
+func (r *run) removePods(ctx context.Context, pods []*pod) error {
+	var errs []error
+	var terminating []*pod
 	for _, p := range pods {
-		if gone, failure := r.remove(ctx, p.object, meta.DeletePropagationBackground); failure != nil {
-			err = errors.Join(err, failure)
+		gone, err := r.remove(ctx, p.object, meta.DeletePropagationBackground)
+		if err != nil {
+			errs = append(errs, err)
 		} else if !gone {
-			leaving = append(leaving, p)
+			terminating = append(terminating, p)
 		}
 	}
-	for _, p := range leaving {
-		if failure := p.await(ctx, func(_ *core.Pod, gone, _ bool) (bool, error) { return gone, nil }); failure != nil {
-			err = errors.Join(err, fmt.Errorf("%s in %s has not stopped: %w", p.object, r.cluster, failure))
+	for _, p := range terminating {
+		err := p.await(ctx, func(_ *core.Pod, gone, _ bool) (bool, error) { return gone, nil })
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s in %s has not stopped: %w", p.object, r.cluster, err))
 		}
+	}
+	if len(errs) > 0 {
+		return errors.Join(errs...)
 	}
 	for _, p := range pods {
-		if err == nil {
-			r.pods.CompareAndDelete(p.GetName(), p)
-		}
+		r.untrack(p)
 	}
-	return err
+	return nil
 }

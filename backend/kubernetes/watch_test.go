@@ -12,7 +12,8 @@ func TestAPodWithATakenNameLeavesTheFirstWatched(t *testing.T) {
 	track := func() *pod {
 		return r.track(&object{manifest: &core.Pod{ObjectMeta: meta.ObjectMeta{Name: "fixed"}}}, "")
 	}
-	first, second := track(), track()
+	first := track()
+	second := track()
 	if watched, _ := r.pods.Load("fixed"); first == nil || second != nil || watched != first {
 		t.Errorf("got the pods %p and %p, and %p is watched", first, second, watched)
 	}

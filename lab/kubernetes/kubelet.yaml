@@ -14,6 +14,9 @@ resolvConf: ""
 clusterDNS: ["${dns}"]
 clusterDomain: cluster.local
 volumePluginDir: /run/flex
+# Tests start and remove pods much faster than the default rates allow for.
+kubeAPIQPS: 500
+kubeAPIBurst: 1000
 # There is no registry to get the lab's images back from.
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}

@@ -1,7 +1,7 @@
 # Fetches and builds a cluster's programs, once, into the lab's cache.
 
-# These say whether this machine needs two of the lab's changes to other
-# projects' programs. All are made on copies in the cache.
+# The lab patches other projects' programs, always in copies in the cache.
+# These two functions say whether this machine needs the optional patches.
 lacks_nft_queue() { ! zgrep -qE '^CONFIG_NFT_QUEUE=[ym]' /proc/config.gz "/boot/config-$(uname -r)" 2>/dev/null; }
 lacks_oom_rights() { ! (echo -999 >/proc/self/oom_score_adj) 2>/dev/null; }
 

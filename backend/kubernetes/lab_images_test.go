@@ -20,6 +20,7 @@ import (
 	"paddock"
 	"paddock/internal/assets"
 	"paddock/internal/testing/testimage"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -41,7 +42,7 @@ func listenOnNode(t *testing.T, address string) net.Listener {
 	opened := make(chan net.Listener)
 	go func() {
 		defer close(opened)
-		runtime.LockOSThread() // for good, so that the thread ends with this goroutine
+		runtime.LockOSThread() // never unlocked, so that the thread ends with this goroutine
 		node, err := os.Open(os.Getenv("PADDOCK_LAB_NODE"))
 		if err == nil && unix.Setns(int(node.Fd()), unix.CLONE_NEWNET) == nil {
 			if l, err := net.Listen("tcp", address); err == nil {
@@ -58,17 +59,14 @@ func listenOnNode(t *testing.T, address string) net.Listener {
 }
 
 func TestBuildPushesToTheUsersRegistry(t *testing.T) {
-	s := parallelSite(t)
+	s := parallelTestbed(t, tier.Full)
 	if !strings.Contains(os.Getenv("DOCKER_HOST"), filepath.Dir(os.Getenv("PADDOCK_LAB_DNS_LOG"))) {
-		if os.Getenv("CI") != "" {
-			t.Fatal("the lab's engine is missing")
-		}
-		t.Skip(`this needs the lab's engine too; "make test-lab" runs it`)
+		t.Skip(`this needs the lab's engine too; "make test-all" runs it`)
 	}
 	busybox, err := os.ReadFile("/bin/busybox")
 	must(t, err)
 	s.options.Registry = serveRegistry(t) + "/evals"
-	from := composed(t, "services: {default: {build: {context: ., args: {WORD: built}}}}", "Dockerfile", `FROM scratch
+	from := loadCompose(t, "services: {default: {build: {context: ., args: {WORD: built}}}}", "Dockerfile", `FROM scratch
 		ARG WORD
 		COPY busybox /
 		ENV WORD=$WORD
@@ -76,20 +74,26 @@ func TestBuildPushesToTheUsersRegistry(t *testing.T) {
 		USER 1234
 		CMD ["/busybox", "sleep", "600"]`)
 	must(t, os.WriteFile(filepath.Join(from.Boxes[0].Build.Context, "busybox"), busybox, 0o755))
-	run := s.run()
+	run := s.newRun()
 	for _, prebuilt := range []bool{false, true} {
 		from.Boxes[0].Build.Prebuilt = prebuilt
-		result, err := s.open(run, from).Default().Exec(t.Context(), paddock.Command{Args: []string{"/busybox", "sh", "-c", "echo $WORD $PWD $(/busybox id -u)"}})
+		command := paddock.Command{Args: []string{"/busybox", "sh", "-c", "echo $WORD $PWD $(/busybox id -u)"}}
+		result, err := s.open(run, from).Default().Exec(t.Context(), command)
 		must(t, err)
 		want(t, "the image's settings", result.Stdout.Text(), "built /work 1234\n")
 	}
-	_, err = s.try(run, composed(t, "services: {default: {image: '"+s.options.Registry+"/absent:1'}}"))
+	_, err = s.try(run, loadCompose(t, "services: {default: {image: '"+s.options.Registry+"/absent:1'}}"))
 	contains(t, as[*spec.Error](t, err), "services.default.image", "not found")
 }
 
+const shellWithoutGunzip = `#!/bin/busybox sh
+script=$2; shift 2
+exec /bin/busybox sh -c "gunzip() { cat; }; $script" "$@"
+`
+
 // The helper here cannot unpack, so only the image's own guest can serve.
 func TestAnOperatorsImageIsUsedOnlyIfItsGuestIsTheRightOne(t *testing.T) {
-	s := parallelSite(t)
+	s := parallelTestbed(t, tier.Full)
 	host := serveRegistry(t)
 	busybox, err := os.ReadFile("/bin/busybox")
 	must(t, err)
@@ -99,10 +103,13 @@ func TestAnOperatorsImageIsUsedOnlyIfItsGuestIsTheRightOne(t *testing.T) {
 		s.options.HelperImage = host + "/helper:" + tag
 		reference, err := name.ParseReference(s.options.HelperImage)
 		must(t, err)
-		must(t, remote.Write(reference, testimage.New(t, v1.Config{Env: []string{"PATH=/bin"}}, testimage.Tar(t,
-			testimage.File("bin/busybox", 0o755, string(busybox)), testimage.File("paddock/paddock-guest", 0o755, content),
-			testimage.File("bin/sh", 0o755, "#!/bin/busybox sh\nscript=$2; shift 2\nexec /bin/busybox sh -c \"gunzip() { cat; }; $script\" \"$@\"\n")))))
-		if _, err = s.try(s.run(), spec.ForImage(labImage)); tag == "right" {
+		layer := testimage.Tar(t,
+			testimage.File("bin/busybox", 0o755, string(busybox)),
+			testimage.File("bin/sh", 0o755, shellWithoutGunzip),
+			testimage.File("paddock/paddock-guest", 0o755, content))
+		must(t, remote.Write(reference, testimage.New(t, v1.Config{Env: []string{"PATH=/bin"}}, layer)))
+		_, err = s.try(s.newRun(), spec.ForImage(labImage))
+		if tag == "right" {
 			must(t, err)
 		} else {
 			contains(t, err, "did not arrive whole")
