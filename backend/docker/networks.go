@@ -118,7 +118,7 @@ func (s *sandbox) networkOptions(index int, layout container.Layout) client.Netw
 	return client.NetworkCreateOptions{
 		Driver: "bridge",
 		// An egress network is not internal, or the engine would give the box no route to the
-		// gateway, and would drop what the box sends there. The filter on its bridge closes it.
+		// gateway, and would drop what the box sends there. Isolating its bridge closes it.
 		Internal:   !n.Open && !isEgress,
 		EnableIPv6: new(false),
 		Options:    options,

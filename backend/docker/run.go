@@ -8,7 +8,7 @@ import (
 )
 
 // A run holds what its sandboxes share on the engine: a volume with the guest, the containers
-// that hold images, and the containers that filter networks. Sweep removes them.
+// that hold images, and the containers that guard networks. Sweep removes them.
 type run struct {
 	*connection
 	id      string
@@ -44,8 +44,8 @@ func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
 func (r *run) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, gateway := range r.gatehouses {
-		gateway.Close()
+	for _, guard := range r.gatehouses {
+		guard.Close()
 	}
 	r.Close()
 }

@@ -54,7 +54,7 @@ func (s *sandbox) startContainer(ctx context.Context, id string, def definition)
 	if _, err := s.ContainerStart(ctx, id, client.ContainerStartOptions{}); err != nil {
 		return nil, err
 	}
-	// The box's ports on its bridges exist only now. They are filtered before any command runs.
+	// The box's ports on its bridges exist only now. They are isolated before any command runs.
 	attached := func(network string) bool {
 		return slices.ContainsFunc(b.Networks, func(a spec.Attachment) bool { return a.Network == network })
 	}

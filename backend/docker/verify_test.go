@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -76,16 +77,21 @@ networks: {default: {internal: true, ipam: {config: [{subnet: 10.77.31.0/24}]}}}
 type weakening struct {
 	container func(*moby.CreateRequest)
 	network   func(*network.CreateRequest)
-	// unfiltered spoils the request to filter the bridges, on its way to the container that would do that.
-	unfiltered bool
+	// unisolated empties each request to isolate bridges, on its way to the container that would do that.
+	unisolated bool
 }
+
+// isolateRequest matches the list of bridges in a control.Request.
+var isolateRequest = regexp.MustCompile(`"Isolate":\[([^\]]*)\]`)
 
 // engine returns the address of an engine that has this weakening.
 func (w weakening) engine(t *testing.T) string {
 	p := newEngineProxy(t, nil)
 	p.before.Store(new(func(sent []byte) bool {
-		if i := bytes.Index(sent, []byte(`"Op":"wall","Bridges"`)); i >= 0 && w.unfiltered {
-			copy(sent[i:], `"Op":"wall","Ignored"`)
+		if match := isolateRequest.FindSubmatch(sent); match != nil && w.unisolated {
+			// The names are blanked in place, so that the request keeps its length.
+			names := match[1]
+			copy(names, bytes.Repeat([]byte(" "), len(names)))
 		}
 		return true
 	}))
@@ -155,12 +161,12 @@ func TestVerifyNamesTheCause(t *testing.T) {
 		causes         map[string]string // the words that each failing probe must say
 	}{
 		"a plain internal network": {
-			weakening: weakening{network: giveHostAnAddress, unfiltered: true},
+			weakening: weakening{network: giveHostAnAddress, unisolated: true},
 			verified:  "T0.H1.N0",
 			causes:    map[string]string{"host": "reached the engine's host at 10.213."},
 		},
 		"a network that is not internal": {
-			weakening: weakening{unfiltered: true, network: func(r *network.CreateRequest) {
+			weakening: weakening{unisolated: true, network: func(r *network.CreateRequest) {
 				giveHostAnAddress(r)
 				r.Internal = false
 			}},
