@@ -106,7 +106,8 @@ func smallDisk(t *testing.T) string {
 }
 
 func TestAuditOnAFullDisk(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	ctx := t.Context()
 	dir := smallDisk(t)
@@ -162,7 +163,8 @@ func events(t *testing.T, s *paddock.Sandbox) []backend.Event {
 }
 
 func TestAuditOfAFlood(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	run := newAuditedRun(t, t.TempDir(), audit.MinLimit)
 	hostile := run.open(func(s *spec.Spec, _ *spec.Box) { s.Allow = []string{} })
@@ -202,7 +204,8 @@ for i in range(200):
 }
 
 func TestAuditOfALife(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	const secret = "hunter2-of-this-test"
 	ctx := t.Context()

@@ -14,11 +14,13 @@ import (
 	"paddock/internal/image/pin"
 	"paddock/internal/image/store"
 	"paddock/internal/testing/testimage"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
 func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	cache := t.TempDir()
 	images := store.NewStore(cache)
 	e := New(Options{CacheDir: cache})

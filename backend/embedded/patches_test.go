@@ -13,6 +13,7 @@ import (
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/backendkit/optional"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -21,7 +22,8 @@ import (
 func python(code string) string { return "python3 - <<'END'\n" + code + "\nEND" }
 
 func TestWhatScannersAskTheKernel(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	s := openTrio(t, func(s *spec.Spec, one, two *spec.Box) {
 		s.Networks = []spec.Network{{Name: "inner"}}
@@ -56,7 +58,8 @@ print(struct.unpack_from("i", ask(4, 20, 0x301, bytes(56)), 16)[0])`)), "-2")
 }
 
 func TestAddressRandomizationCanBeTurnedOffAsUnderDocker(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	const layouts = `for i in 1 2 3; do $run grep -E 'stack|libc|grep' /proc/self/maps | cut -d' ' -f1 | md5sum; done | sort -u | wc -l`
 	unconfined := open(t, testImage(t), func(b *spec.Box) { b.Security.Options = []string{"seccomp=unconfined"} })
@@ -67,7 +70,8 @@ func TestAddressRandomizationCanBeTurnedOffAsUnderDocker(t *testing.T) {
 }
 
 func TestADebuggerAttachesWhereTheHostWouldLetIt(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	result := "0"
 	if ptraceScope() > 0 {
@@ -78,7 +82,8 @@ func TestADebuggerAttachesWhereTheHostWouldLetIt(t *testing.T) {
 }
 
 func TestVmstatHasItsFile(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	want(t, "pages swapped in", sh(t, open(t, testImage(t), nil), "grep pswpin /proc/vmstat"), "pswpin 0")
 }
@@ -107,7 +112,8 @@ func (s *boxSpy) Start(ctx context.Context, name string) (_ backend.Box, err err
 }
 
 func TestMissingFeaturesAreNoticed(t *testing.T) {
-	quickOnce(t)
+	tier.Declare(t, tier.Quick)
+	sameForAnyUser(t)
 	t.Parallel()
 	dir := t.TempDir()
 	must(t, os.Chmod(dir, 0o777))

@@ -19,11 +19,10 @@ const repeatVariable = "PADDOCK_TEST_AS_ORDINARY_USER"
 // isRepeat reports whether this process is repeating, as an ordinary user, tests that root runs too.
 func isRepeat() bool { return os.Getenv(repeatVariable) != "" }
 
-// quickOnce puts a test in the quick tier. It is for tests of what does not depend on who
-// started the box, and so only "make test-all" repeats them as an ordinary user.
-func quickOnce(t *testing.T) {
+// sameForAnyUser marks a test of something that does not depend on who started the box.
+// Only "make test-all" repeats such a test as an ordinary user.
+func sameForAnyUser(t *testing.T) {
 	t.Helper()
-	tier.Declare(t, tier.Quick)
 	if isRepeat() {
 		tier.Declare(t, tier.Full)
 	}

@@ -148,6 +148,7 @@ func TestVerifyFindsWhatWasNotAskedFor(t *testing.T) {
 }
 
 func TestVerifyOnce(t *testing.T) {
+	sameForAnyUser(t)
 	s := pair(t)
 	s.Boxes = s.Boxes[:1]
 	options := paddock.OpenOptions{Verify: true, Labels: map[string]string{"sample": "1"}}
