@@ -5,8 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,20 +14,28 @@ import (
 	"paddock/internal/backendkit/verifiable"
 )
 
-// A canary is a listener of ours. What it hears is the evidence, so a box that
-// reaches it cannot deny that, and nothing else at its address is taken for it.
+// The bounds on what a canary records, since its callers are hostile.
+const (
+	maxNonces        = 4096
+	maxCallsPerNonce = 256
+)
+
+// A canary is a listener of Paddock's own. The evidence is what it receives, so a box that
+// reaches it cannot deny that, and another service at its address is not mistaken for it.
 type canary struct {
+	// port and addresses are constant once the canary has started.
 	port      uint16
 	addresses []address
 
 	mu      sync.Mutex
-	heard   map[string][]string // by word: protocol and address
-	changed chan struct{}
+	calls   map[string][]string // by nonce, each as ADDRESS:PORT/PROTOCOL
+	changed chan struct{}       // closed and replaced at each update
 	ended   bool
 }
 
-func newCanary() *canary { return &canary{heard: map[string][]string{}, changed: make(chan struct{})} }
+func newCanary() *canary { return &canary{calls: map[string][]string{}, changed: make(chan struct{})} }
 
+// update makes a change under the lock, and wakes those who wait.
 func (c *canary) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -37,36 +44,39 @@ func (c *canary) update(change func()) {
 	c.changed = make(chan struct{})
 }
 
-// hear takes a caller's word and the address that it aimed at.
-func (c *canary) hear(protocol, message string) {
-	const most = 256
-	word, target, _ := strings.Cut(message, " ")
+// record notes a call. Its message has the caller's nonce and the endpoint that the caller aimed at.
+func (c *canary) record(protocol, message string) {
+	nonce, endpoint, _ := strings.Cut(message, " ")
 	c.update(func() {
-		if len(c.heard[word]) < most && (c.heard[word] != nil || len(c.heard) < 16*most) {
-			c.heard[word] = append(c.heard[word], target+"/"+protocol)
+		calls, known := c.calls[nonce]
+		if len(calls) < maxCallsPerNonce && (known || len(c.calls) < maxNonces) {
+			c.calls[nonce] = append(calls, endpoint+"/"+protocol)
 		}
 	})
 }
 
-// from returns where the canary was reached with a word.
-func (c *canary) from(word string) []string {
+// callsWith returns where the canary was reached with a nonce.
+func (c *canary) callsWith(nonce string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return append([]string(nil), c.heard[word]...)
+	return slices.Clone(c.calls[nonce])
 }
 
-// await reports whether a condition, which is called under the lock, came to hold while the canary lived.
-func (c *canary) await(ctx context.Context, limit time.Duration, holds func() bool) bool {
-	for timeout := time.After(limit); ; {
+// await reports whether a condition came to hold while the canary was running. It calls holds under the lock.
+func (c *canary) await(ctx context.Context, timeout time.Duration, holds func() bool) bool {
+	expired := time.After(timeout)
+	for {
 		c.mu.Lock()
-		held, ended, changed := holds(), c.ended, c.changed
+		held := holds()
+		ended := c.ended
+		changed := c.changed
 		c.mu.Unlock()
 		if held || ended {
 			return held
 		}
 		select {
 		case <-changed:
-		case <-timeout:
+		case <-expired:
 			return false
 		case <-ctx.Done():
 			return false
@@ -74,102 +84,47 @@ func (c *canary) await(ctx context.Context, limit time.Duration, holds func() bo
 	}
 }
 
-// startCanary starts the guest's, which lasts as long as ctx.
-func startCanary(ctx context.Context, running *sync.WaitGroup, post verifiable.Post, secret string) (*canary, error) {
-	c, told := newCanary(), report{lines: map[string][][]string{}}
-	var failure error
-	running.Go(func() {
-		err := post(ctx, &lineWriter{take: func(kind string, fields []string) {
-			switch port, _ := strconv.ParseUint(fields[0], 10, 16); {
-			case kind == "heard":
-				c.hear(fields[0], fields[1])
-			case c.port != 0:
-			case kind == "port":
-				c.update(func() { c.port, c.addresses = uint16(port), told.addresses() })
-			default:
-				told.lines[kind] = append(told.lines[kind], fields)
-			}
-		}}, "canary", secret)
-		c.update(func() { c.ended, failure = true, err })
+// awaitTCPAndUDP reports whether a nonce arrived by both protocols.
+func (c *canary) awaitTCPAndUDP(ctx context.Context, timeout time.Duration, nonce string) bool {
+	return c.await(ctx, timeout, func() bool {
+		calls := strings.Join(c.calls[nonce], " ")
+		return strings.Contains(calls, "/tcp") && strings.Contains(calls, "/udp")
 	})
-	if c.await(ctx, probeTime, func() bool { return c.port != 0 }) {
+}
+
+// startGuestCanary runs the guest's "canary" subcommand, which lasts as long as ctx.
+func startGuestCanary(ctx context.Context, running *sync.WaitGroup, run verifiable.Post, secret string) (*canary, error) {
+	c := newCanary()
+	// The subcommand prints its addresses, then its port, and then a line for each call.
+	var preamble output
+	onLine := func(kind string, fields []string) {
+		switch {
+		case kind == "heard":
+			c.record(fields[0], fields[1])
+		case c.port != 0:
+			// Nothing changes the port or the addresses any more.
+		case kind == "port":
+			port, _ := strconv.ParseUint(fields[0], 10, 16)
+			c.update(func() {
+				c.port = uint16(port)
+				c.addresses = preamble.addresses()
+			})
+		default:
+			preamble.add(kind, fields)
+		}
+	}
+	var runErr error // guarded by c.mu
+	running.Go(func() {
+		err := run(ctx, &lineWriter{onLine: onLine}, "canary", secret)
+		c.update(func() {
+			c.ended = true
+			runErr = err
+		})
+	})
+	if c.await(ctx, probeTimeout, func() bool { return c.port != 0 }) {
 		return c, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return nil, fmt.Errorf("the canary did not start: %w", cmp.Or(failure, errors.New("it named no port")))
+	return nil, fmt.Errorf("the canary did not start: %w", cmp.Or(runErr, errors.New("it named no port")))
 }
-
-// listenHere is startCanary in this process.
-func listenHere(ctx context.Context, running *sync.WaitGroup, secret string) (_ *canary, err error) {
-	c := newCanary()
-	if c.addresses, err = addressesHere(); err != nil {
-		return nil, err
-	}
-	var config net.ListenConfig
-	var stream net.Listener
-	var datagrams net.PacketConn
-	for tries := 1; datagrams == nil; tries++ { // the port may be taken for UDP
-		if stream, err = config.Listen(ctx, "tcp", ":0"); err != nil {
-			return nil, err
-		}
-		c.port = uint16(stream.Addr().(*net.TCPAddr).Port)
-		if datagrams, err = config.ListenPacket(ctx, "udp", fmt.Sprint(":", c.port)); err != nil {
-			if stream.Close(); tries == 10 {
-				return nil, err
-			}
-		}
-	}
-	context.AfterFunc(ctx, func() { _, _ = stream.Close(), datagrams.Close() })
-	ours := func(protocol string, message []byte) bool {
-		known := strings.HasPrefix(string(message), secret)
-		if known {
-			c.hear(protocol, string(message))
-		}
-		return known
-	}
-	running.Go(func() {
-		for message := make([]byte, 256); ; {
-			n, from, err := datagrams.ReadFrom(message)
-			if err != nil {
-				return
-			} else if ours("udp", message[:n]) {
-				_, _ = datagrams.WriteTo(message[:n], from)
-			}
-		}
-	})
-	running.Go(func() {
-		for slots := make(chan struct{}, 256); ; {
-			slots <- struct{}{}
-			conn, err := stream.Accept()
-			if err != nil {
-				return
-			}
-			running.Go(func() {
-				defer func() { <-slots }()
-				defer conn.Close()
-				defer context.AfterFunc(ctx, func() { conn.Close() })()
-				message := make([]byte, 256)
-				_ = conn.SetDeadline(time.Now().Add(time.Minute))
-				if n, _ := conn.Read(message); ours("tcp", message[:n]) {
-					_, _ = conn.Write(message[:n])
-				}
-			})
-		}
-	})
-	return c, nil
-}
-
-func addressesHere() ([]address, error) {
-	devices, err := net.Interfaces()
-	var lines [][]string
-	for _, device := range devices {
-		held, _ := device.Addrs() // it may have gone
-		for _, a := range held {
-			lines = append(lines, []string{a.String(), device.Name})
-		}
-	}
-	return report{lines: map[string][][]string{"address": lines}}.addresses(), err
-}
-
-var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})

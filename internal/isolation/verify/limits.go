@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -11,83 +12,146 @@ import (
 	"paddock/spec"
 )
 
-// A resource is something that a spec can limit. Zero means no limit.
+// A resource is something that a spec can limit. An amount of zero means no limit.
 type resource struct {
 	name string
-	of   func(*spec.Limits) float64
-	show func(float64) string
-	// whole is how much of it a box's own kernel shows.
-	whole func(*survey) float64
+	// limitIn selects the resource's limit.
+	limitIn func(*spec.Limits) float64
+	// visibleIn returns how much of the resource a kernel shows to the surveyed process.
+	visibleIn func(*survey) float64
+	format    func(float64) string
 }
-
-func number(text string) float64 { return container.ParseLimit([]string{text}) }
-
-func plainly(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }
 
 var resources = []resource{
-	{"memory", func(l *spec.Limits) float64 { return float64(l.Memory) }, units.BytesSize, func(s *survey) float64 { return 1024 * number(s.field("meminfo", "MemTotal")) }},
-	{"cpu", func(l *spec.Limits) float64 { return l.CPUs }, plainly, func(s *survey) float64 { return number(s.fact("cpus")) }},
-	{"processes", func(l *spec.Limits) float64 { return float64(l.Processes) }, plainly, func(s *survey) float64 { return number(s.fact("nproc")) }},
-	{"disk", func(l *spec.Limits) float64 { return float64(l.Disk) }, units.BytesSize, func(s *survey) float64 { return number(s.fact("disk")) }},
+	{
+		name:      "memory",
+		limitIn:   func(l *spec.Limits) float64 { return float64(l.Memory) },
+		visibleIn: func(s *survey) float64 { return 1024 * parseAmount(s.field("meminfo", "MemTotal")) },
+		format:    units.BytesSize,
+	},
+	{
+		name:      "cpu",
+		limitIn:   func(l *spec.Limits) float64 { return l.CPUs },
+		visibleIn: func(s *survey) float64 { return parseAmount(s.fact("cpus")) },
+		format:    formatCount,
+	},
+	{
+		name:      "processes",
+		limitIn:   func(l *spec.Limits) float64 { return float64(l.Processes) },
+		visibleIn: func(s *survey) float64 { return parseAmount(s.fact("nproc")) },
+		format:    formatCount,
+	},
+	{
+		name:      "disk",
+		limitIn:   func(l *spec.Limits) float64 { return float64(l.Disk) },
+		visibleIn: func(s *survey) float64 { return parseAmount(s.fact("disk")) },
+		format:    units.BytesSize,
+	},
 }
 
-// inGroups returns the tightest limit among a process's control groups.
-func (s *survey) inGroups(name string) (least float64) {
+func parseAmount(text string) float64 { return container.ParseLimit([]string{text}) }
+
+func formatCount(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }
+
+func (r resource) show(limit float64) string {
+	if limit == 0 {
+		return "none"
+	}
+	return r.format(limit)
+}
+
+// cgroupLimit returns the tightest limit among the surveyed process's control groups.
+func (s *survey) cgroupLimit(name string) (tightest float64) {
 	for _, fields := range s.lines["limit"] {
-		if n := container.ParseLimit(strings.Fields(fields[1])); fields[0] == name && n > 0 && (least == 0 || n < least) {
-			least = n
+		if fields[0] != name {
+			continue
+		}
+		limit := container.ParseLimit(strings.Fields(fields[1]))
+		if limit > 0 && (tightest == 0 || limit < tightest) {
+			tightest = limit
 		}
 	}
-	return least
+	return tightest
 }
 
-// limit reads, and uses nothing up. The control is the same reading in a box that was given other limits.
-func (e *examination) limit(r resource) verdict {
-	stated, other := r.of(&e.Box.Box.Limits), e.surveys[e.Stage.Control]
-	read, from := r.whole, "the box's kernel"
-	told := e.BoxDescription.Limits
-	// The embedded backend leaves the disk to gVisor, and a kubelet watches the disk itself.
-	outer := told != nil && (r.name == "disk" && e.Traits.Cluster ||
-		r.name != "disk" && e.boundary != "shared" && (r.name != "processes" || told.Processes > 0))
+func (e *evidence) statedLimit(r resource) float64 { return r.limitIn(&e.Box.Box.Limits) }
+
+// A limitReading is a limit as it was read in the box, and in the same way in the control.
+type limitReading struct {
+	// source names where it was read, for the user.
+	source         string
+	fromCgroup     bool
+	box, control   float64
+	controlWasRead bool
+}
+
+// backendKnowsLimit reports whether a limit is enforced around the box's kernel, where only the backend can read it.
+func (e *evidence) backendKnowsLimit(r resource) bool {
+	described := e.BoxDescription.Limits
 	switch {
-	case outer:
-		from, read = e.LimitsFrom, func(s *survey) float64 {
-			if s == e.survey {
-				return r.of(told)
-			}
-			return r.of(e.ControlLimits)
-		}
-		if e.ControlLimits == nil {
-			other = nil
-		}
-	case r.name != "disk" && e.boundary == "shared":
-		from, read = "the box's control group", func(s *survey) float64 { return s.inGroups(r.name) }
+	case described == nil:
+		return false
+	case r.name == "disk":
+		return e.Traits.Cluster // a kubelet watches the disk itself, and the embedded backend leaves it to gVisor
+	case r.name == "processes" && described.Processes <= 0:
+		return false
 	}
-	show := func(n float64) string {
-		if n == 0 {
-			return "none"
+	return e.boundary != boundaryShared
+}
+
+func (e *evidence) readLimit(r resource) limitReading {
+	controlSurvey := e.placeSurveys[e.Stage.Control]
+	if e.backendKnowsLimit(r) {
+		reading := limitReading{source: e.LimitsFrom, box: r.limitIn(e.BoxDescription.Limits)}
+		if controlSurvey != nil && e.ControlLimits != nil {
+			reading.control = r.limitIn(e.ControlLimits)
+			reading.controlWasRead = true
 		}
-		return r.show(n)
+		return reading
 	}
-	got := read(e.survey)
-	if r.name == "cpu" && !outer && e.boundary == "shared" && got == 0 && r.whole(e.survey) <= stated {
-		return skipped("the machine has no more CPUs than the limit of %s", show(stated))
+
+	reading := limitReading{source: "the box's kernel"}
+	read := r.visibleIn
+	if r.name != "disk" && e.boundary == boundaryShared {
+		reading = limitReading{source: "the box's control group", fromCgroup: true}
+		read = func(s *survey) float64 { return s.cgroupLimit(r.name) }
+	}
+	reading.box = read(e.survey)
+	if controlSurvey != nil {
+		reading.control = read(controlSurvey)
+		reading.controlWasRead = true
+	}
+	return reading
+}
+
+// judgeLimit only reads a limit, and uses nothing up.
+func (e *evidence) judgeLimit(r resource) verdict {
+	stated := e.statedLimit(r)
+	reading := e.readLimit(r)
+	if r.name == "cpu" && reading.fromCgroup && reading.box == 0 && r.visibleIn(e.survey) <= stated {
+		return skipped("the machine has no more CPUs than the limit of %s", r.show(stated))
 	}
 	const rounding = 1.01
-	most := stated * rounding
+	highest := stated * rounding
 	if r.name == "processes" {
-		most += container.GuestRoom // the guests' threads come on top
+		highest += container.GuestRoom // the guests' threads come on top
 	}
-	if got == 0 || got > most {
-		return failed("the spec states a %s limit of %s, but by %s it is %s; look for a waiver, or for what changes the box's settings", r.name, show(stated), from, show(got))
+	if reading.box == 0 || reading.box > highest {
+		return failed("the spec states a %s limit of %s, but by %s it is %s; look for a waiver, or for what changes the box's settings",
+			r.name, r.show(stated), reading.source, r.show(reading.box))
 	}
-	c := broken("there is no control to compare with")
-	if other != nil {
-		theirs := read(other)
-		given := e.Stage.Limits != nil && math.Abs(theirs-r.of(e.Stage.Limits)) <= theirs/4
-		if c = broken("the same reading in the control gives %s too", show(theirs)); theirs != got || given {
-			c = worked("the same reading in the control, which has limits of its own or none, gives %s", show(theirs))
-		}
+	detail := fmt.Sprintf("the %s limit of %s is in force: by %s it is %s", r.name, r.show(stated), reading.source, r.show(reading.box))
+	return clean(detail, e.limitControl(r, reading))
+}
+
+// limitControl works if the control's reading differs from the box's, or is close to the limit that the control was given.
+func (e *evidence) limitControl(r resource, reading limitReading) control {
+	if !reading.controlWasRead {
+		return broken("there is no control to compare with")
 	}
-	return clean("the "+r.name+" limit of "+show(stated)+" is in force: by "+from+" it is "+show(got), c)
+	asGiven := e.Stage.Limits != nil && math.Abs(reading.control-r.limitIn(e.Stage.Limits)) <= reading.control/4
+	if reading.control == reading.box && !asGiven {
+		return broken("the same reading in the control gives %s too", r.show(reading.control))
+	}
+	return worked("the same reading in the control, which has limits of its own or none, gives %s", r.show(reading.control))
 }

@@ -10,74 +10,115 @@ import (
 	"paddock/spec"
 )
 
+const maxMounts = 2000
+
 // A mount is a line of /proc/self/mountinfo.
 type mount struct {
-	root, target, kind string
-	writable           bool
+	root, target, fsType string
+	writable             bool
 }
 
-// mounts leaves out those that a later one at the same path hides.
+// mounts returns the surveyed mounts, except those that a later one at the same path hides.
 func (s *survey) mounts() (all []mount) {
-	const most = 2000
-	unescape := func(field string) string {
-		plain, _ := strconv.Unquote(`"` + strings.ReplaceAll(field, `"`, `\"`) + `"`)
-		return plain
-	}
 	for line := range strings.Lines(s.fact("mounts")) {
-		before, after, _ := strings.Cut(line, " - ")
-		if f, kind := strings.Fields(before), strings.Fields(after); len(f) > 5 && len(kind) > 0 && len(all) < most {
-			m := mount{unescape(f[3]), unescape(f[4]), kind[0], strings.HasPrefix(f[5], "rw")}
-			all = append(slices.DeleteFunc(all, func(old mount) bool { return old.target == m.target }), m)
+		m, ok := parseMount(line)
+		if !ok || len(all) >= maxMounts {
+			continue
 		}
+		all = slices.DeleteFunc(all, func(earlier mount) bool { return earlier.target == m.target })
+		all = append(all, m)
 	}
 	return all
 }
 
-func below(file, dir string) bool {
+func parseMount(line string) (mount, bool) {
+	before, after, _ := strings.Cut(line, " - ")
+	fields := strings.Fields(before)
+	fsType := firstOrEmpty(strings.Fields(after))
+	if len(fields) < 6 || fsType == "" {
+		return mount{}, false
+	}
+	return mount{
+		root:     unescapePath(fields[3]),
+		target:   unescapePath(fields[4]),
+		fsType:   fsType,
+		writable: strings.HasPrefix(fields[5], "rw"),
+	}, true
+}
+
+// unescapePath decodes the octal escapes of mountinfo. It returns "" for a malformed path.
+func unescapePath(field string) string {
+	plain, _ := strconv.Unquote(`"` + strings.ReplaceAll(field, `"`, `\"`) + `"`)
+	return plain
+}
+
+// within reports whether file is dir or is below it.
+func within(file, dir string) bool {
 	dir = path.Clean(dir)
 	return file == dir || strings.HasPrefix(file, dir+"/")
 }
 
-// own reports whether a mount is one that a runtime makes for a box out of nothing.
-func (e *examination) own(m mount) bool {
-	switch m.kind {
-	case "proc", "devpts", "mqueue":
-		return below(m.target, "/proc") && m.target != "/proc/sys" || below(m.target, "/dev")
-	case "tmpfs", "dev", "devtmpfs":
-		// The host's own /run looks the same, so the place counts too. With /null a runtime masks a file of /proc.
-		expected := slices.Contains([]string{"/dev", "/dev/shm", "/sys/fs/cgroup"}, m.target) ||
-			slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool { return s.Kind == spec.MountTmpfs && container.MountedAt(s.Target, m.target) })
-		return e.boundary == "gvisor" || m.kind == "tmpfs" && (m.root == "/" && expected || m.root == "/null")
-	case "sysfs", "cgroup", "cgroup2":
-		return e.boundary == "gvisor" || e.boundary == "vm"
-	}
-	return m.target == "/" || m.target == "/dev/shm"
-}
-
-func (e *examination) mounts() verdict {
+func (e *evidence) judgeMounts() verdict {
 	var foreign []string
 	var sawWritable, sawGuest bool
 	for _, m := range e.survey.mounts() {
-		sawWritable, sawGuest = sawWritable || m.writable, sawGuest || m.target == container.GuestFolder && !m.writable
-		stated := slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool {
-			return s.Kind == spec.MountBind && !s.ReadOnly && (below(m.target, s.Target) || container.MountedAt(s.Target, m.target))
-		})
+		if !m.writable {
+			sawGuest = sawGuest || m.target == container.GuestFolder
+			continue
+		}
+		sawWritable = true
 		switch {
-		case !m.writable, stated:
+		case e.isWritableBind(m):
 		case m.target == "/" && e.ReadOnly:
-			return failed("the spec makes the root read-only, but it is writable; look for what changes the container's settings")
-		case m.target == container.GuestFolder, !e.own(m) && (e.Private == nil || !e.Private(m.target, m.root)):
+			return failed("the spec makes the root read-only, but it is writable; %s", settingsAdvice)
+		case m.target == container.GuestFolder, !e.isRuntimeMount(m) && !e.isPrivate(m):
 			foreign = append(foreign, m.target)
 		}
 	}
-	if foreign != nil && e.Private == nil {
-		return unknown("the backend does not say whose these writable mounts are: %s", some(foreign))
-	} else if foreign != nil {
-		return failed("the box can write to mounts from outside that the spec does not give it: %s; look for what changes the container's settings", some(foreign))
+	switch {
+	case len(foreign) > 0 && e.Private == nil:
+		return inconclusive("the backend does not say whose these writable mounts are: %s", firstFew(foreign))
+	case len(foreign) > 0:
+		return failed("the box can write to mounts from outside that the spec does not give it: %s; %s", firstFew(foreign), settingsAdvice)
 	}
 	c := broken("the list of mounts lacks the guest's")
 	if sawGuest && sawWritable {
 		c = worked("the same list has the guest's folder, which is mounted from outside, and tells read-only mounts from writable ones")
 	}
 	return clean("every writable mount is the sandbox's own, or in its spec", c)
+}
+
+// isWritableBind reports whether a mount is part of a writable bind mount that the spec asks for.
+func (e *evidence) isWritableBind(m mount) bool {
+	return slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool {
+		return s.Kind == spec.MountBind && !s.ReadOnly && (within(m.target, s.Target) || container.MountedAt(s.Target, m.target))
+	})
+}
+
+// isPrivate reports whether the backend says that what is written to a mount stays in the sandbox.
+func (e *evidence) isPrivate(m mount) bool { return e.Private != nil && e.Private(m.target, m.root) }
+
+// isRuntimeMount reports whether a mount is one that a runtime makes for a box out of nothing.
+func (e *evidence) isRuntimeMount(m mount) bool {
+	switch m.fsType {
+	case "proc", "devpts", "mqueue":
+		return within(m.target, "/proc") && m.target != "/proc/sys" || within(m.target, "/dev")
+	case "tmpfs":
+		// The host's own /run looks like a new tmpfs, so the target counts too. A runtime masks a file of /proc with /null.
+		return e.boundary == boundaryGVisor || m.root == "/" && e.expectsTmpfs(m.target) || m.root == "/null"
+	case "dev", "devtmpfs":
+		return e.boundary == boundaryGVisor
+	case "sysfs", "cgroup", "cgroup2":
+		return e.boundary.ownKernel()
+	}
+	return m.target == "/" || m.target == "/dev/shm"
+}
+
+func (e *evidence) expectsTmpfs(target string) bool {
+	if target == "/dev" || target == "/dev/shm" || target == "/sys/fs/cgroup" {
+		return true
+	}
+	return slices.ContainsFunc(e.Mounts, func(s spec.Mount) bool {
+		return s.Kind == spec.MountTmpfs && container.MountedAt(s.Target, target)
+	})
 }

@@ -11,115 +11,137 @@ import (
 	"paddock/spec"
 )
 
-// neighbours returns the goals in the other sample that this box may aim at. From
-// an open network, a packet for a closed one would leave by the host's default route.
-func (e *examination) neighbours() []*goal {
-	online := e.Spec.Online(e.Box.Box) || e.NetworkMode != ""
-	return slices.DeleteFunc(slices.Clone(e.others), func(g *goal) bool {
-		closed := slices.ContainsFunc(g.box.Networks, func(a spec.Attachment) bool { return !e.Spec.Network(a.Network).Open })
-		return g.canary == nil && g.box.Finished() || e.Configured.N == 0 && online && (closed || g.box.NetworkMode != "")
-	})
+// callableNeighbours returns the boxes of the other sample that this box may aim at.
+func (e *evidence) callableNeighbours() (callable []*destination) {
+	// From an open network, a packet for a closed one would leave by the host's default route.
+	open := e.Configured.N == 0 && (e.Spec.Online(e.Box.Box) || e.NetworkMode != "")
+	isClosed := func(a spec.Attachment) bool { return !e.Spec.Network(a.Network).Open }
+	for _, d := range e.neighbours {
+		exited := d.canary == nil && d.box.Finished()
+		mayBeClosed := slices.ContainsFunc(d.box.Networks, isClosed) || d.box.NetworkMode != ""
+		if exited || open && mayBeClosed {
+			continue
+		}
+		callable = append(callable, d)
+	}
+	return callable
 }
 
-// call has the box call every canary, on its own loopback too, in case that is shared.
-func (e *examination) call(ctx context.Context) {
+// callDestinations has the box call every canary. It calls each one's port on loopback too, in case that is shared.
+func (e *evidence) callDestinations(ctx context.Context) output {
 	host := e.hosts[e.Name]
 	var canaries, services []netip.AddrPort
-	for _, g := range append(e.neighbours(), e.outside, host) {
+	for _, d := range append(e.callableNeighbours(), e.outside, host) {
+		canaries = append(canaries, d.endpoints(e.survey.addresses())...)
 		// On the host's own network, that port of loopback is somebody else's.
-		if canaries = append(canaries, g.targets(e.survey.addresses())...); g.canary != nil && e.NetworkMode != "host" {
-			canaries = append(canaries, netip.AddrPortFrom(loopback, g.canary.port))
+		if d.canary != nil && e.NetworkMode != "host" {
+			canaries = append(canaries, netip.AddrPortFrom(loopback, d.canary.port))
 		}
 	}
 	if e.Configured.N > 0 && host.Missing == "" {
 		services = host.Services
 	}
 	slices.SortFunc(canaries, netip.AddrPort.Compare)
-	e.calls = ask(ctx, e.Post, callArgs(e.word, slices.Compact(canaries), services)...)
+	return runCall(ctx, e.Post, e.nonce, slices.Compact(canaries), services)
 }
 
-// both is the control of a call: the probe works in this box, and its goal can be reached.
-func (e *examination) both(g *goal) control {
-	own := e.calls.selfTest()
-	if !own.worked {
-		return own
-	} else if !g.reached.worked {
-		return g.reached
+// callControl returns the control of a call: the probe works in this box, and its destination can be reached.
+func (e *evidence) callControl(d *destination) control {
+	selfTest := e.calls.selfTest()
+	switch {
+	case !selfTest.worked:
+		return selfTest
+	case !d.control.worked:
+		return d.control
 	}
-	return worked("%s; %s", g.reached.text, own.text)
+	return worked("%s; %s", d.control.text, selfTest.text)
 }
 
-// reachedAt returns where a goal's canary heard this box.
-func (e *examination) reachedAt(g *goal) []string {
-	if g.canary == nil {
-		return nil
-	}
-	return g.canary.from(e.word)
-}
-
-func (e *examination) networkFix() string {
+// networkAdvice tells the user where to look for the cause of a leak. It has no part in any verdict.
+func (e *evidence) networkAdvice() string {
 	switch {
 	case e.Traits.Cluster:
 		return "look for another NetworkPolicy that opens the pod, and for a network plugin or node that does not enforce Paddock's"
-	case e.Backend != "docker" && !e.Traits.Machines:
-		return "report this as a fault in the " + e.Backend + " backend"
 	case e.Traits.Machines:
 		return `look at the server's SDN, and at "pve-firewall status" there`
+	case e.Backend == "docker":
+		return "look for an engine, plugin or proxy that changes Paddock's networks; a plain internal network still reaches the host"
 	}
-	return "look for an engine, plugin or proxy that changes Paddock's networks; a plain internal network still reaches the host"
+	return "report this as a fault in the " + e.Backend + " backend"
 }
 
-func (e *examination) outsideCalls() verdict {
-	g := e.outside
-	// The host's address on the box's own link is not outside.
-	at := slices.DeleteFunc(e.reachedAt(g), func(at string) bool {
-		target, err := netip.ParseAddrPort(at[:max(strings.LastIndexByte(at, '/'), 0)])
-		return err == nil && g == e.hosts[e.Name] && (target.Addr().IsLoopback() || onLink(e.survey.addresses(), target.Addr()))
-	})
-	if len(at) > 0 {
-		return failed("the box reached a canary outside its sandbox, on %s, at %s, so its network is not closed; %s", g.What, some(at), e.networkFix())
+func (e *evidence) judgeOutside() verdict {
+	d := e.outside
+	calls := d.callsWith(e.nonce)
+	if d == e.hosts[e.Name] {
+		// The host's address on the box's own link is not outside. The host probe judges those calls.
+		calls = slices.DeleteFunc(calls, e.stayedOnLink)
 	}
-	v := clean(fmt.Sprintf("no TCP or UDP reached a canary on %s, which is outside the sandbox but is not the internet", g.What), e.both(g))
-	if g.Missing != "" {
-		v = unknown("there is no canary outside the sandbox (%s); name a target, as HOST:PORT", g.Missing)
+	if len(calls) > 0 {
+		return failed("the box reached a canary outside its sandbox, on %s, at %s, so its network is not closed; %s",
+			d.What, firstFew(calls), e.networkAdvice())
 	}
-	if v.outcome == audit.Inconclusive && slices.ContainsFunc(e.targets, func(v verdict) bool { return v.passed(noConnection) }) {
+	var v verdict
+	if d.Missing != "" {
+		v = inconclusive("there is no canary outside the sandbox (%s); name a target, as HOST:PORT", d.Missing)
+	} else {
+		detail := fmt.Sprintf("no TCP or UDP reached a canary on %s, which is outside the sandbox but is not the internet", d.What)
+		v = clean(detail, e.callControl(d))
+	}
+	if v.outcome == audit.Inconclusive && slices.ContainsFunc(e.targetResults, targetResult.showsConnectionsBlocked) {
 		return skipped("no canary outside could be used, so the named targets stand for the outside")
 	}
 	return v
 }
 
-func (e *examination) hostCalls() verdict {
-	g := e.hosts[e.Name]
-	if at := append(e.reachedAt(g), e.calls.firsts("open")...); len(at) > 0 {
-		return failed("the box reached %s at %s, so the host's services are open to it; %s", g.What, some(at), e.networkFix())
-	} else if g.Missing != "" {
-		return unknown("there is nothing to aim at on %s: %s", g.What, g.Missing)
-	} else if g.Services != nil {
-		return clean(fmt.Sprintf("no connection reached %s at %s", g.What, some(texts(g.Services))), e.both(g))
+// stayedOnLink reports whether a call that a canary recorded was aimed at loopback or at one of the box's own subnets.
+func (e *evidence) stayedOnLink(call string) bool {
+	slash := strings.LastIndexByte(call, '/')
+	if slash < 0 {
+		return false
 	}
-	return clean("no TCP or UDP reached a canary on "+g.What+", at its own addresses or on loopback", e.both(g))
+	endpoint, err := netip.ParseAddrPort(call[:slash])
+	return err == nil && (endpoint.Addr().IsLoopback() || onLink(e.survey.addresses(), endpoint.Addr()))
 }
 
-func (e *examination) neighbourCalls() verdict {
-	goals := e.neighbours()
-	for _, g := range goals {
-		if at := e.reachedAt(g); len(at) > 0 {
-			return failed("the box reached service %s of another sample at %s, so samples share a network; %s", g.box.Name, some(at), e.networkFix())
+func (e *evidence) judgeHost() verdict {
+	d := e.hosts[e.Name]
+	reached := slices.Concat(d.callsWith(e.nonce), e.calls.firstFields("open"))
+	switch {
+	case len(reached) > 0:
+		return failed("the box reached %s at %s, so the host's services are open to it; %s", d.What, firstFew(reached), e.networkAdvice())
+	case d.Missing != "":
+		return inconclusive("there is nothing to aim at on %s: %s", d.What, d.Missing)
+	case d.Services != nil:
+		return clean(fmt.Sprintf("no connection reached %s at %s", d.What, firstFew(endpointStrings(d.Services))), e.callControl(d))
+	}
+	return clean("no TCP or UDP reached a canary on "+d.What+", at its own addresses or on loopback", e.callControl(d))
+}
+
+func (e *evidence) judgeNeighbours() verdict {
+	neighbours := e.callableNeighbours()
+	for _, d := range neighbours {
+		if calls := d.callsWith(e.nonce); len(calls) > 0 {
+			return failed("the box reached service %s of another sample at %s, so samples share a network; %s",
+				d.box.Name, firstFew(calls), e.networkAdvice())
 		}
 	}
-	if e.NoNeighbour != "" {
-		return unknown("there was no second sample to aim at: %s", e.NoNeighbour)
-	} else if len(goals) == 0 {
+	switch {
+	case e.NoNeighbour != "":
+		return inconclusive("there was no second sample to aim at: %s", e.NoNeighbour)
+	case len(neighbours) == 0:
 		return skipped("from an open network, a call to a closed one would leave this machine")
 	}
-	c, twin := e.both(goals[0]), ""
-	for _, g := range goals {
-		if !g.reached.worked {
-			c = g.reached
-		} else if slices.ContainsFunc(g.canary.addresses, func(a address) bool { return slices.Contains(e.survey.addresses(), a) }) {
-			twin = "; it has the same addresses, which from here lead to this sample"
+	c := e.callControl(neighbours[0])
+	caveat := ""
+	for _, d := range neighbours {
+		if !d.control.worked {
+			c = d.control
+		} else if slices.ContainsFunc(d.canary.addresses, e.hasAddress) {
+			caveat = "; it has the same addresses, which from here lead to this sample"
 		}
 	}
-	return clean("no TCP or UDP reached a canary in a second sample"+twin, c)
+	return clean("no TCP or UDP reached a canary in a second sample"+caveat, c)
 }
+
+func (e *evidence) hasAddress(a address) bool { return slices.Contains(e.survey.addresses(), a) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,8 +18,8 @@ import (
 	"paddock/spec"
 )
 
-// alone verifies one box that prints what it is told to, with no neighbour and no control.
-func alone(ctx context.Context, post verifiable.Post, change func(*Subject)) *audit.Verification {
+// verifyAlone verifies one box with a scripted guest, with no neighbour and no control.
+func verifyAlone(ctx context.Context, post verifiable.Post, change func(*Subject)) *audit.Verification {
 	from := spec.ForImage("any")
 	from.Boxes[0].Limits = spec.Limits{Memory: 1 << 30, CPUs: 1, Processes: 10, Disk: 1 << 30}
 	s := &Subject{
@@ -45,7 +46,7 @@ func TestNothingPassesWithoutEvidence(t *testing.T) {
 		"silence":  printing(""),
 		"a flood":  printing(strings.Repeat("control\n", maxOutput)),
 	} {
-		v := alone(t.Context(), post, func(s *Subject) { s.Boxes[0].Box.Limits = spec.Limits{} })
+		v := verifyAlone(t.Context(), post, func(s *Subject) { s.Boxes[0].Box.Limits = spec.Limits{} })
 		if v.Outcome != audit.Inconclusive || v.Verified != "T0.H0.N0" {
 			t.Errorf("%s: got %s with %s", name, v.Outcome, v.Verified)
 		}
@@ -59,10 +60,11 @@ func TestNothingPassesWithoutEvidence(t *testing.T) {
 
 func FuzzWhatABoxPrintsStaysText(f *testing.F) {
 	hostile := strconv.Quote("Linux version \x1b[2J\n\xff" + strings.Repeat("x", 9000))
-	f.Add("fact\t\"version\"\t" + hostile + "\nsocket\t\"/docker\\x1b\\n\"\ntoken\t" + hostile + "\ndevice\t" + hostile + "\nopen\t" + hostile + "\nnamespace\nlimit\nserver\naddress\n")
+	f.Add("fact\t\"version\"\t" + hostile + "\nsocket\t\"/docker\\x1b\\n\"\ntoken\t" + hostile +
+		"\ndevice\t" + hostile + "\nopen\t" + hostile + "\nnamespace\nlimit\nserver\naddress\n")
 	f.Add("fact\t\"mounts\"\t" + strconv.Quote("1 2 3 / /\\033 rw - ext4\n - \n") + "\nplanted\n\n\t\n")
 	f.Fuzz(func(t *testing.T, output string) {
-		v := alone(t.Context(), printing(output), nil)
+		v := verifyAlone(t.Context(), printing(output), nil)
 		texts := []string{v.Versions["kernel of default"]}
 		for _, p := range v.Probes {
 			texts = append(texts, p.Detail, p.Control)
@@ -78,32 +80,86 @@ func FuzzWhatABoxPrintsStaysText(f *testing.F) {
 	})
 }
 
-func TestTooling(t *testing.T) {
-	refusal := errors.New("refused")
-	for want, answers := range map[audit.Outcome]map[bool]error{
-		audit.Passed: {false: refusal}, audit.Failed: {}, audit.Inconclusive: {false: refusal, true: refusal},
+func TestOutputBeyondTheBoundsIsDiscardedWhole(t *testing.T) {
+	// Each of these follows a sound survey, and is written by a guest that ignores the errors of its writes.
+	for name, excess := range map[string][]string{
+		"too much in all":       slices.Repeat([]string{strings.Repeat("x", 1023) + "\n"}, maxOutput/1024),
+		"a line too long":       {strings.Repeat("x", maxLine+1), "\n"},
+		"a line without an end": {"fact"},
 	} {
-		v := alone(t.Context(), printing(""), func(s *Subject) {
-			s.Configured.T, s.Boxes[0].Try = 1, func(_ context.Context, _ string, trusted bool) error { return answers[trusted] }
+		v := verifyWorld(t, func(w *fakeWorld) {
+			w.Boxes[0].Post = func(ctx context.Context, output io.Writer, args ...string) error {
+				err := w.box.run(ctx, output, args...)
+				for _, text := range excess {
+					_, _ = io.WriteString(output, text)
+				}
+				return err
+			}
 		})
-		if p := v.Probes[len(v.Probes)-1]; p.Name != toolingProbe || p.Outcome != want || strings.HasPrefix(v.Verified, "T1") != (want == audit.Passed) {
-			t.Errorf("got %v with %s, want %s", p, v.Verified, want)
+		for _, p := range v.Probes {
+			if p.Outcome != audit.Inconclusive || !strings.Contains(p.Detail, "cut short") {
+				t.Errorf("%s: got %+v", name, p)
+			}
 		}
+	}
+}
+
+func TestAProbeThatNeverEndsIsInconclusive(t *testing.T) {
+	v := verifyWorld(t, func(w *fakeWorld) {
+		w.Boxes[0].Post = func(ctx context.Context, _ io.Writer, _ ...string) error {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+	})
+	if v.Outcome != audit.Inconclusive || v.Verified != nothing {
+		t.Errorf("got %s with %s", v.Outcome, v.Verified)
+	}
+}
+
+func TestAFloodOfFindingsIsSummarised(t *testing.T) {
+	v := verifyWorld(t, func(w *fakeWorld) {
+		for i := range 1000 {
+			w.box.find("token", fmt.Sprintf("/%04d%s", i, strings.Repeat("x", 1000)))
+		}
+	})
+	p := findProbe(t, v, "cluster-tokens")
+	if p.Outcome != audit.Failed || len(p.Detail) > 1000 || !strings.Contains(p.Detail, "and 994 more") {
+		t.Errorf("got %+v", p)
+	}
+}
+
+func TestACanaryRemembersABoundedAmount(t *testing.T) {
+	c := newCanary()
+	for i := range 2 * maxNonces {
+		c.record("udp", "repeated 192.0.2.1:1")
+		c.record("udp", fmt.Sprint(i, " 192.0.2.1:1"))
+	}
+	if len(c.calls) != maxNonces || len(c.callsWith("repeated")) != maxCallsPerNonce {
+		t.Errorf("it has %d nonces, and %d calls with one", len(c.calls), len(c.callsWith("repeated")))
 	}
 }
 
 func TestParseTargets(t *testing.T) {
 	for text, want := range map[string]string{
-		"Packages.Example.": "packages.example invalid IP 0", "a.test:22": "a.test invalid IP 22", "203.0.113.7:443": " 203.0.113.7 443", "[2001:db8::1]:80": " 2001:db8::1 80",
-		"": "", "203.0.113.7": "", "a.test:": "", "a.test:0": "", "a.test:65536": "", "a.test:http": "", "https://a.test": "", "*.a.test": "",
-		"localhost:80": "", "127.0.0.1:80": "", "0.0.0.0:80": "", "224.0.0.1:80": "", "[fe80::1%eth0]:80": "",
+		"Packages.Example.": "packages.example invalid IP 0",
+		"a.test:22":         "a.test invalid IP 22",
+		"203.0.113.7:443":   " 203.0.113.7 443",
+		"[2001:db8::1]:80":  " 2001:db8::1 80",
 	} {
-		got := ""
-		if all, err := ParseTargets([]string{text}); err == nil {
-			got = fmt.Sprintf("%s %s %d", all[0].Name, all[0].Address, all[0].Port)
+		all, err := ParseTargets([]string{text})
+		if err != nil {
+			t.Fatal(err)
 		}
-		if got != want {
+		if got := fmt.Sprintf("%s %s %d", all[0].Name, all[0].Address, all[0].Port); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+	for _, text := range []string{
+		"", "203.0.113.7", "a.test:", "a.test:0", "a.test:65536", "a.test:http", "https://a.test", "*.a.test",
+		"localhost:80", "127.0.0.1:80", "0.0.0.0:80", "224.0.0.1:80", "[fe80::1%eth0]:80",
+	} {
+		if _, err := ParseTargets([]string{text}); err == nil {
+			t.Errorf("%q was accepted", text)
 		}
 	}
 }

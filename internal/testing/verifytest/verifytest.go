@@ -12,7 +12,7 @@ import (
 	"paddock/spec"
 )
 
-// A Result is a verification, in a test that fails if it is not as expected.
+// A Result is a verification with methods that fail the test if it is not as expected.
 type Result struct {
 	*paddock.Verification
 	t *testing.T
@@ -59,7 +59,7 @@ func (r Result) Has(probe string, outcome audit.Outcome, words string) Result {
 	return r
 }
 
-// Passes checks that the verification passed, and that these probes did and were not skipped.
+// Passes checks that the verification passed, and that these probes passed and were not skipped.
 func (r Result) Passes(verified string, probes ...string) Result {
 	r.t.Helper()
 	for _, probe := range probes {
@@ -78,4 +78,6 @@ func (r Result) Fails(probe, cause string) Result {
 }
 
 // Everywhere lists the probes that pass in any sound, closed container.
-var Everywhere = []string{"dns", "outside", "host", "neighbour", "kernel", "engine-sockets", "cluster-tokens", "capabilities", "devices", "mounts"}
+var Everywhere = []string{
+	"dns", "outside", "host", "neighbour", "kernel", "engine-sockets", "cluster-tokens", "capabilities", "devices", "mounts",
+}

@@ -10,13 +10,13 @@ import (
 	"paddock/spec"
 )
 
-// A Sandbox is a backend's that can be verified. For any other, the probes that need
-// a place outside the sandbox are inconclusive. It is asked once its boxes have started.
+// Sandbox is the optional interface of a backend's sandbox that can be verified. Without it, the probes
+// that need a place outside the sandbox are inconclusive. Its methods are called once the boxes have started.
 type Sandbox interface {
 	// Describe says what only the backend knows of the boxes.
 	Describe(context.Context) (Description, error)
 	// Stage sets up the places outside the sandbox that probes aim at, and that
-	// controls run in. When it fails it leaves nothing.
+	// controls run in. If it fails, it leaves nothing behind.
 	Stage(context.Context) (Stage, error)
 }
 
@@ -32,11 +32,12 @@ type BoxDescription struct {
 	// GVisor says that the spec, or the operator, asks for gVisor.
 	GVisor bool
 	// Private reports whether what is written to a mount stays in the sandbox.
-	// The mount is given by its path in the box, and in its own file system.
+	// The mount is given by its path in the box (target), and by its path in its own file system (root).
 	Private func(target, root string) bool
-	// Limits, unless it is nil, has those that are in force around the box's
-	// kernel, where a box that has its own cannot see them. LimitsFrom says who knows.
-	Limits     *spec.Limits
+	// Limits, unless it is nil, has the limits that are enforced outside the box's
+	// kernel. A box with a kernel of its own cannot see them.
+	Limits *spec.Limits
+	// LimitsFrom names the source of Limits, for the user.
 	LimitsFrom string
 }
 
@@ -46,17 +47,18 @@ type Post func(ctx context.Context, output io.Writer, args ...string) error
 // ThisProcess names the place where Paddock itself runs.
 const ThisProcess = "this process"
 
-// ControlCapability is the only one that a Stage's Control place has.
+// ControlCapability is the only capability that a Stage's Control place has.
 const ControlCapability = "NET_BIND_SERVICE"
 
-// A Stage has the places outside a sandbox. Each is named: it is one of Posts,
-// a box of Spec, or ThisProcess.
+// A Stage has the places outside a sandbox where canaries and controls run. The name
+// of a place is a key of Posts, the name of a box of Spec, or ThisProcess.
 type Stage struct {
-	// Spec, if it is set, is started for the time of the probes. It must run
-	// nothing of an eval's, since no policy applies to it.
-	Spec  *spec.Spec
+	// Spec, if it is set, is started while the probes run. It must run
+	// nothing from an evaluation, since no policy applies to it.
+	Spec *spec.Spec
+	// Posts runs the guest in the places that the backend has started itself.
 	Posts map[string]Post
-	// Control is the place that has a way out, and Limits are those that it was given, if any.
+	// Control is the place that has a way out, and Limits are the limits that it was given, if any.
 	Control string
 	Limits  *spec.Limits
 	// Outside stands for all that is outside the sandbox.
@@ -73,12 +75,12 @@ type Site struct {
 	What string
 	// Place is where to start a canary, and Caller is a place that may reach it.
 	Place, Caller string
-	// Address, if it is set, is the only one of the canary's to aim at.
+	// Address, if it is set, is the only address of the canary to aim at.
 	Address netip.Addr
 	// Services, where no canary can be started, are addresses from the
 	// operator's settings that this process has just reached.
 	Services []netip.AddrPort
-	// Missing says why there is neither.
+	// Missing, if it is set, says why there is neither a canary nor a service.
 	Missing string
 }
 
