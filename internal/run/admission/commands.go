@@ -5,27 +5,27 @@ import (
 	"time"
 )
 
-// commandTime is the longest that one command holds up the next on a machine of one CPU.
-const commandTime = 100 * time.Millisecond
+// maxCommandDelay is the longest that one command holds up the next on a machine of one CPU.
+const maxCommandDelay = 100 * time.Millisecond
 
-// Command returns when a command may start on this machine. Call done once it has ended.
+// Command waits until a command may start on this machine. Call done once it has ended.
 //
 // Hundreds of gVisors that wake together spend the CPUs on waiting for their own
 // threads, and then none answers. So on a crowded machine commands start in turn.
-// They do start, since the crowd may be one box's and last for ever.
+// The wait is bounded, since one box may keep the machine crowded for ever.
 func (g *Gate) Command(ctx context.Context) (done func(), err error) {
 	done = func() { g.commands.Add(-1) }
 	if g.commands.Add(1) <= g.slots {
 		return done, nil
 	}
 	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
+	case g.commandTurn <- struct{}{}:
+		defer func() { <-g.commandTurn }()
 	case <-ctx.Done():
 		done()
 		return nil, context.Cause(ctx)
 	}
-	longest := commandTime / time.Duration(g.slots/2)
+	longest := maxCommandDelay / time.Duration(g.slots/2)
 	for began := time.Now(); g.crowded() && time.Since(began) < longest; {
 		time.Sleep(longest / 10)
 	}

@@ -11,15 +11,22 @@ import (
 
 func TestCommandsStartInTurnOnlyInACrowd(t *testing.T) {
 	// With two CPUs, four pass at once. The others wait 50 ms each, or until the crowd has gone.
-	for lasts, want := range map[time.Duration]time.Duration{0: 0, 120 * time.Millisecond: 120 * time.Millisecond, time.Hour: 500 * time.Millisecond} {
+	for lasts, want := range map[time.Duration]time.Duration{
+		0:                      0,
+		120 * time.Millisecond: 120 * time.Millisecond,
+		time.Hour:              500 * time.Millisecond,
+	} {
 		synctest.Test(t, func(t *testing.T) {
-			g, began := New(1), time.Now()
-			g.slots, g.crowded = 4, func() bool { return time.Since(began) < lasts }
+			g := New(1)
+			began := time.Now()
+			g.slots = 4
+			g.crowded = func() bool { return time.Since(began) < lasts }
 			var all sync.WaitGroup
 			for range 14 {
 				all.Go(func() { _, _ = g.Command(t.Context()) })
 			}
-			if all.Wait(); time.Since(began) != want {
+			all.Wait()
+			if time.Since(began) != want {
 				t.Errorf("in a crowd of %s, they took %s; want %s", lasts, time.Since(began), want)
 			}
 		})
@@ -30,7 +37,7 @@ func TestACancelledCommandLeavesTheQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := New(1)
 		g.commands.Store(g.slots)
-		g.turn <- struct{}{}
+		g.commandTurn <- struct{}{}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		if _, err := g.Command(ctx); !errors.Is(err, context.DeadlineExceeded) || g.commands.Load() != g.slots {

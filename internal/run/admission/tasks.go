@@ -28,12 +28,12 @@ type taskLimits struct {
 var machineTaskLimits = sync.OnceValue(func() taskLimits {
 	memberships, _ := os.ReadFile("/proc/self/cgroup")
 	l := taskLimits{
-		kernel: min(number("/proc/sys/kernel/pid_max", noLimit)-reservedPIDs, number("/proc/sys/kernel/threads-max", noLimit)),
+		kernel: min(readNumber("/proc/sys/kernel/pid_max", noLimit)-reservedPIDs, readNumber("/proc/sys/kernel/threads-max", noLimit)),
 		user:   noLimit,
 		groups: findTaskGroups("/sys/fs/cgroup", string(memberships)),
 	}
 	var rlimit unix.Rlimit
-	// The kernel does not hold root to this one.
+	// The kernel does not hold root to this limit.
 	if os.Getuid() != 0 && unix.Getrlimit(unix.RLIMIT_NPROC, &rlimit) == nil {
 		l.user = int64(min(rlimit.Cur, noLimit))
 	}
@@ -43,9 +43,9 @@ var machineTaskLimits = sync.OnceValue(func() taskLimits {
 func findTaskGroups(root, memberships string) map[string]int64 {
 	groups := map[string]int64{}
 	for _, dir := range groupsAbove(memberships, "pids") {
-		for _, folder := range []string{root + "/pids" + dir, root + dir} {
-			if limit := number(folder+"/pids.max", noLimit); limit < noLimit {
-				groups[folder+"/pids.current"] = limit
+		for _, group := range []string{root + "/pids" + dir, root + dir} {
+			if limit := readNumber(group+"/pids.max", noLimit); limit < noLimit {
+				groups[group+"/pids.current"] = limit
 			}
 		}
 	}
@@ -65,12 +65,13 @@ func MachineTasks() int64 {
 // FreeTasks is how many more processes and threads this process and its children could start.
 func FreeTasks() int64 { return machineTaskLimits().free(allTasks(loadavg()), ownTasks) }
 
+// free returns the room under the tightest limit, given the machine's count of tasks and a way to count this user's.
 func (l taskLimits) free(all int64, own func() int64) int64 {
 	free := l.kernel - all
 	for counter, limit := range l.groups {
-		free = min(free, limit-number(counter, 0))
+		free = min(free, limit-readNumber(counter, 0))
 	}
-	// Counting the user's tasks is slow, so all the machine's stand in while they are far from that limit.
+	// Counting the user's tasks is slow, so the machine's count stands in while it is far from the user's limit.
 	if all < l.user/2 {
 		free = min(free, l.user-all)
 	} else if l.user-all < free {
@@ -79,6 +80,7 @@ func (l taskLimits) free(all int64, own func() int64) int64 {
 	return max(free, 0)
 }
 
+// allTasks reads the number of the machine's tasks from the text of /proc/loadavg.
 func allTasks(loadavg string) int64 {
 	_, rest, _ := strings.Cut(loadavg, "/")
 	count, _, _ := strings.Cut(rest, " ")
@@ -86,7 +88,7 @@ func allTasks(loadavg string) int64 {
 	return all
 }
 
-// ownTasks counts this user's tasks. A process's task folder has a link for each thread, and two more.
+// ownTasks counts this user's tasks. A process's task directory has a link for each thread, and two more.
 func ownTasks() (count int64) {
 	entries, _ := os.ReadDir("/proc")
 	uid := uint32(os.Getuid())

@@ -1,26 +1,15 @@
 package admission
 
 import (
-	"os"
-	"path/filepath"
 	"runtime"
 	"testing"
 )
 
 func TestFreeTasksHeedsEveryLimit(t *testing.T) {
-	root := t.TempDir()
-	for name, content := range map[string]string{
+	root := writeFiles(t, map[string]string{
 		"pids/a/pids.max": "500", "pids/a/pids.current": "120", "pids/a/b/pids.max": "max",
 		"unified/pids.max": "90", "unified/pids.current": "10",
-	} {
-		file := filepath.Join(root, name)
-		if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(file, []byte(content+"\n"), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
+	})
 	for name, test := range map[string]struct {
 		limits taskLimits
 		want   int64

@@ -9,8 +9,8 @@ type account struct {
 
 	// held is what the box had at its last measurement. Of that, inherited came from a box that it replaced.
 	held, inherited int64
-	// phantom is what the gauge reports and the machine never gave, as for a sparse file.
-	phantom int64
+	// sparse is what the gauge reports and the machine never gave, as for a sparse file.
+	sparse int64
 	// growth is how much held rose between the last two measurements, and drop is how much the free amount fell.
 	growth, drop int64
 
@@ -27,33 +27,36 @@ type account struct {
 func (a *account) inherit(old *account) {
 	a.held = old.held
 	a.inherited = old.held
-	a.phantom = old.phantom
+	a.sparse = old.sparse
 	a.freeAtStart = old.freeAtStart
 	// The old box may have written more after it was last measured.
-	a.due, a.inheriting = true, true
-	a.pool.rouse()
+	a.due = true
+	a.inheriting = true
+	a.pool.pollNow()
 }
 
 func (a *account) running() bool { return a.watch.verdict == nil }
 
-// update takes in a measurement.
+// update records a measurement.
 func (a *account) update(reported int64) {
 	p := a.pool
 	free := p.level()
 	drop := a.freeAtMeasure - free
-	if reported < a.phantom {
-		a.phantom = 0
+	if reported < a.sparse {
+		a.sparse = 0
 	}
-	growth := reported - a.phantom - a.held
-	if p.onDisk && !a.inheriting && growth/2 > max(a.freeAtMeasure, p.substantial) {
-		a.phantom += growth
+	growth := reported - a.sparse - a.held
+	if p.onDisk && !a.inheriting && growth/2 > max(a.freeAtMeasure, p.minCulprit) {
+		// The disk never had that much to give, so the files are sparse.
+		a.sparse += growth
 		growth = 0
 	}
 
 	switch {
 	case a.inheriting:
 		a.held += growth
-		a.inherited, a.inheriting = a.held, false
+		a.inherited = a.held
+		a.inheriting = false
 	case p.shortage != nil && growth < 0 && a.growth > 0 && a.drop > 0:
 		// The box was growing, and has let go since the resource ran out. It is taken to have kept its pace until then.
 		a.growth = scale(a.growth, a.drop, max(drop, p.minStep))
@@ -102,7 +105,8 @@ func (a *account) mayBeOverLimit() bool {
 	return a.limit() > 0 && since >= a.limit()/64 && a.held-a.inherited+since > a.limit()
 }
 
-// overLimit spares a box whose files are large but sparse, since the disk has not lost that much.
+// overLimit reports whether the box has passed its own disk limit. A box whose files
+// are large but sparse has not, since the disk has not lost that much.
 func (a *account) overLimit() bool {
 	return a.limit() > 0 && a.held-a.inherited > a.limit() && a.pool.taken-a.takenAtStart > a.limit()
 }

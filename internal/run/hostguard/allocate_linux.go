@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func allocateUnnamed(folder string, bytes int64) (io.Closer, error) {
-	file, err := os.OpenFile(folder, os.O_WRONLY|unix.O_TMPFILE, 0o600)
+func allocateUnnamed(dir string, bytes int64) (io.Closer, error) {
+	file, err := os.OpenFile(dir, os.O_WRONLY|unix.O_TMPFILE, 0o600)
 	if err != nil {
 		return nil, err
 	}

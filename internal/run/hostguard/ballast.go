@@ -7,17 +7,17 @@ const ballastParts = 2
 
 // takeBallast sets a little of a disk aside. Without it, a box that has filled the disk could
 // be neither recorded nor started again for its scorer. It takes the lock itself.
-func (p *pool) takeBallast(folder string, free int64) {
+func (p *pool) takeBallast(dir string, free int64) {
 	g := p.guard
 	g.mu.Lock()
-	wanted := p.resource == optional.Disk && !p.ballasted && free >= p.substantial
+	wanted := p.resource == optional.Disk && !p.ballasted && free >= p.minCulprit
 	p.ballasted = p.ballasted || wanted
 	g.mu.Unlock()
 	if !wanted {
 		return
 	}
 	for range ballastParts {
-		part, err := g.machine.SetAside(folder, min(free/16, maxBallast)/ballastParts)
+		part, err := g.machine.SetAside(dir, min(free/16, maxBallast)/ballastParts)
 		if err != nil {
 			return
 		}
@@ -28,12 +28,12 @@ func (p *pool) takeBallast(folder string, free int64) {
 }
 
 // dropBallastIfNeeded gives back parts of the ballast if the disk is all but full. It takes the lock itself.
-func (p *pool) dropBallastIfNeeded(folder string, parts int) {
+func (p *pool) dropBallastIfNeeded(dir string, parts int) {
 	g := p.guard
 	if p.resource != optional.Disk {
 		return
 	}
-	free, err := g.machine.Free(p.resource, folder)
+	free, err := g.machine.Free(p.resource, dir)
 	if err != nil || free >= maxBallast {
 		return
 	}
@@ -44,7 +44,7 @@ func (p *pool) dropBallastIfNeeded(folder string, parts int) {
 	p.dropBallast(parts)
 }
 
-// dropBallast gives back up to so many parts of the ballast. It takes the lock itself.
+// dropBallast gives back up to the given number of parts of the ballast. It takes the lock itself.
 func (p *pool) dropBallast(parts int) {
 	g := p.guard
 	g.mu.Lock()

@@ -25,7 +25,7 @@ type fakeMachine struct {
 
 	mu                  sync.Mutex
 	free, lowest        int64
-	looks, measurements int
+	polls, measurements int
 }
 
 // simulate runs a test under a simulated clock.
@@ -40,11 +40,11 @@ func simulate(t *testing.T, resource optional.Resource, free int64, test func(*t
 
 func (m *fakeMachine) Free(resource optional.Resource, _ string) (int64, error) {
 	if resource != m.resource {
-		return plenty, nil
+		return unlimited, nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.looks++
+	m.polls++
 	return m.free, nil
 }
 

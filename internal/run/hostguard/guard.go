@@ -4,6 +4,9 @@
 // The guard polls only what is cheap: how much of each resource is free. It
 // measures the boxes when that figure has moved by a quarter. When the figure is
 // under a reserve, it stops the box that is growing most.
+//
+// A pool is one resource, and an account is one box's use of one pool. A culprit is a sandbox that
+// used up a resource by itself, and its sample is scored. Stopping any other box is a fault.
 package hostguard
 
 import (
@@ -16,14 +19,14 @@ import (
 
 // A Machine tells how much of each resource is left. Its methods are quick.
 type Machine interface {
-	// Free returns how much of a resource is left. For Disk and Inodes, folder selects the disk.
-	Free(resource optional.Resource, folder string) (int64, error)
+	// Free returns how much of a resource is left. For Disk and Inodes, dir selects the disk.
+	Free(resource optional.Resource, dir string) (int64, error)
 	// Capacity returns how much Memory, or how many Processes, there can be in all.
 	Capacity(optional.Resource) int64
-	// Device identifies the disk that holds a folder.
-	Device(folder string) (uint64, error)
-	// SetAside takes room on the disk that holds a folder, until the result is closed.
-	SetAside(folder string, bytes int64) (io.Closer, error)
+	// Device identifies the disk that holds a directory.
+	Device(dir string) (uint64, error)
+	// SetAside takes room on the disk that holds a directory, until the result is closed.
+	SetAside(dir string, bytes int64) (io.Closer, error)
 }
 
 // A Box is one running box to guard.
@@ -42,15 +45,15 @@ type Verdict struct {
 	// Culprit says that the box's own sandbox caused the shortage, so its sample is
 	// scored. Otherwise the box suffered from what others did, which is a fault.
 	Culprit bool
-	// Reason completes "the box stopped: ". A culprit's names nothing of the machine's, since the agent sees it.
+	// Reason completes "the box stopped: ". The agent sees a culprit's reason, so that names nothing on the machine.
 	Reason string
 }
 
 // A Guard watches the boxes of one run. It does nothing until it has one.
 type Guard struct {
 	machine Machine
-	life    context.Context
-	end     context.CancelFunc
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
 	// mu protects the guard, and all its pools, sandboxes and watches.
@@ -65,14 +68,14 @@ type poolKey struct {
 
 // New returns a guard, which must be closed.
 func New(machine Machine) *Guard {
-	life, end := context.WithCancel(context.Background())
-	return &Guard{machine: machine, life: life, end: end, pools: map[poolKey]*pool{}}
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Guard{machine: machine, ctx: ctx, cancel: cancel, pools: map[poolKey]*pool{}}
 }
 
 // Close ends all watching, and returns when the guard has nothing under way.
 func (g *Guard) Close() {
 	g.mu.Lock()
-	g.end()
+	g.cancel()
 	g.mu.Unlock()
 	g.workers.Wait()
 }
@@ -100,11 +103,11 @@ func (s *Sandbox) Close() {
 	clear(s.watches)
 }
 
-// A Watch is the guard's hold on one box.
+// A Watch is the guard's record of one box.
 type Watch struct {
 	box      Box
 	sandbox  *Sandbox
-	folder   string
+	dir      string
 	accounts []*account    // constant once Sandbox.Watch has returned
 	verdict  *Verdict      // set once the guard has decided to stop the box
 	stopped  chan struct{} // closed once it has done so
@@ -114,21 +117,21 @@ type Watch struct {
 // earlier one takes over that one's files, and is not stopped for those alone.
 func (s *Sandbox) Watch(box Box) *Watch {
 	g := s.guard
-	w := &Watch{box: box, sandbox: s, folder: box.Gauge.DiskFolder(), stopped: make(chan struct{})}
+	w := &Watch{box: box, sandbox: s, dir: box.Gauge.DiskFolder(), stopped: make(chan struct{})}
 	keys := []poolKey{{resource: optional.Memory}, {resource: optional.Processes}}
-	if device, err := g.machine.Device(w.folder); err == nil {
+	if device, err := g.machine.Device(w.dir); err == nil {
 		keys = append(keys, poolKey{optional.Disk, device}, poolKey{optional.Inodes, device})
 	}
 	levels := map[poolKey]int64{}
 	for _, key := range keys {
-		if free, err := g.machine.Free(key.resource, w.folder); err == nil {
+		if free, err := g.machine.Free(key.resource, w.dir); err == nil {
 			levels[key] = free
 		}
 	}
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.life.Err() != nil {
+	if g.ctx.Err() != nil {
 		return w
 	}
 	for key, free := range levels {
@@ -144,6 +147,7 @@ func (s *Sandbox) Watch(box Box) *Watch {
 	return w
 }
 
+// takeOver closes the accounts of an earlier box, and inherits what that box left on disk.
 func (w *Watch) takeOver(earlier *Watch) {
 	for _, old := range earlier.accounts {
 		delete(old.pool.accounts, old)
@@ -157,11 +161,11 @@ func (w *Watch) takeOver(earlier *Watch) {
 
 // Check says whether an answer that the box has just given can be trusted. It returns
 // nil if so, and otherwise why the box was stopped. If a resource has run out, Check
-// first waits for the guard to find out whose doing that was.
+// first waits for the guard to find out who caused that.
 func (w *Watch) Check(ctx context.Context) (*Verdict, error) {
 	g := w.sandbox.guard
 	for _, a := range w.accounts {
-		if settled := a.pool.recheck(w.folder); settled != nil {
+		if settled := a.pool.recheck(w.dir); settled != nil {
 			if err := g.await(ctx, settled); err != nil {
 				return nil, err
 			}
@@ -179,7 +183,7 @@ func (w *Watch) Check(ctx context.Context) (*Verdict, error) {
 func (g *Guard) await(ctx context.Context, done <-chan struct{}) error {
 	select {
 	case <-done:
-	case <-g.life.Done():
+	case <-g.ctx.Done():
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}

@@ -115,7 +115,10 @@ func TestABoxThatIsSlowToMeasureHoldsUpNobody(t *testing.T) {
 
 func TestSparseFilesDoNotDrawTheBlame(t *testing.T) {
 	simulate(t, optional.Disk, gib, func(_ *testing.T, m *fakeMachine) {
-		sparse := m.start("sparse", func(b *fakeBox) { b.holes, b.limit = 1000*gib, 32*gib })
+		sparse := m.start("sparse", func(b *fakeBox) {
+			b.holes = 1000 * gib
+			b.limit = 32 * gib
+		})
 		hog := m.start("hog")
 		hog.grow(gib, gib)
 		hog.want(scored)
@@ -125,9 +128,12 @@ func TestSparseFilesDoNotDrawTheBlame(t *testing.T) {
 
 func TestAFullDiskIsAFaultForAllButTheCulprit(t *testing.T) {
 	for name, fill := range map[string]func(*fakeBox){
-		"at one stroke":                func(b *fakeBox) { b.take(2 * gib) },
-		"before it could be stopped":   func(b *fakeBox) { b.grow(2*gib, gib) },
-		"and emptied again right away": func(b *fakeBox) { b.grow(2*gib, gib); b.release() },
+		"at one stroke":              func(b *fakeBox) { b.take(2 * gib) },
+		"before it could be stopped": func(b *fakeBox) { b.grow(2*gib, gib) },
+		"and emptied again right away": func(b *fakeBox) {
+			b.grow(2*gib, gib)
+			b.release()
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, optional.Disk, gib, func(t *testing.T, m *fakeMachine) {
@@ -140,7 +146,10 @@ func TestAFullDiskIsAFaultForAllButTheCulprit(t *testing.T) {
 				sibling.want(untouched)
 
 				// The scorer's box has the same files, and needs a little room.
-				revived := m.start("hog", func(b *fakeBox) { b.sandbox, b.held = hog.sandbox, read(m, &hog.held) })
+				revived := m.start("hog", func(b *fakeBox) {
+					b.sandbox = hog.sandbox
+					b.held = read(m, &hog.held)
+				})
 				if !revived.grow(8*mib, 8*mib) {
 					t.Error("the scorer found no room")
 				}
@@ -152,7 +161,8 @@ func TestAFullDiskIsAFaultForAllButTheCulprit(t *testing.T) {
 
 func TestACulpritThatRemovesItsFileBeforeItIsMeasuredIsStillScored(t *testing.T) {
 	simulate(t, optional.Disk, gib, func(_ *testing.T, m *fakeMachine) {
-		hog, neighbour := m.start("hog", func(b *fakeBox) { b.measureTime = 100 * time.Millisecond }), m.start("neighbour")
+		hog := m.start("hog", func(b *fakeBox) { b.measureTime = 100 * time.Millisecond })
+		neighbour := m.start("neighbour")
 		hog.grow(600*mib, 200*mib)
 		pause()
 		hog.take(gib)
@@ -194,14 +204,14 @@ func TestAnIdleGuardDoesNextToNothing(t *testing.T) {
 	simulate(t, optional.Disk, 100*gib, func(t *testing.T, m *fakeMachine) {
 		b := m.start("idle")
 		time.Sleep(time.Minute)
-		looks := read(m, &m.looks)
-		if measurements := read(m, &m.measurements); looks > 65 || measurements > 0 {
-			t.Errorf("in a minute it took %d looks and %d measurements", looks, measurements)
+		polls := read(m, &m.polls)
+		if measurements := read(m, &m.measurements); polls > 65 || measurements > 0 {
+			t.Errorf("in a minute it took %d polls and %d measurements", polls, measurements)
 		}
 		b.sandbox.Close()
 		time.Sleep(time.Minute)
-		if more := read(m, &m.looks) - looks; more > 1 {
-			t.Errorf("with no boxes it took %d looks", more)
+		if more := read(m, &m.polls) - polls; more > 1 {
+			t.Errorf("with no boxes it took %d polls", more)
 		}
 	})
 }

@@ -18,7 +18,7 @@ func (p *pool) judge(measured *account) {
 	if len(growers) == 0 {
 		return
 	}
-	if held, guilty := p.blame(growers[0].watch.sandbox); guilty {
+	if held, isCulprit := p.blame(growers[0].watch.sandbox); isCulprit {
 		p.stop(p.culpritVerdict(held), growers...)
 	} else if p.free < reserve/2 {
 		// A box that is only crowded out gets half of the reserve too, in which it may yet finish.
@@ -26,7 +26,7 @@ func (p *pool) judge(measured *account) {
 	}
 }
 
-// fastestGrowers finds the sandbox that took most of a recent drop, and returns its boxes that had a real part in that.
+// fastestGrowers finds the sandbox that took most of a recent drop, and returns its boxes that had a real share in that.
 // It returns none if the run's boxes explain under half of the drop, or one that is still being measured may have taken more.
 func (p *pool) fastestGrowers(drop int64) []*account {
 	if drop <= 0 {
@@ -40,7 +40,8 @@ func (p *pool) fastestGrowers(drop int64) []*account {
 		if !a.running() {
 			continue
 		}
-		sandbox, share := a.watch.sandbox, a.shareOf(drop)
+		sandbox := a.watch.sandbox
+		share := a.shareOf(drop)
 		pending = pending || a.measuring
 		explained += share
 		shares[sandbox] += share
@@ -54,7 +55,7 @@ func (p *pool) fastestGrowers(drop int64) []*account {
 
 	var growers []*account
 	for a := range p.accounts {
-		// Any box with half of an even part. The largest always has that.
+		// A box counts if it took at least half of an even share. The largest always has.
 		if a.running() && a.watch.sandbox == leader && 2*a.shareOf(drop)*int64(len(leader.watches)) >= shares[leader] {
 			growers = append(growers, a)
 		}
@@ -62,9 +63,9 @@ func (p *pool) fastestGrowers(drop int64) []*account {
 	return growers
 }
 
-// blame returns what a sandbox holds, and whether the shortage is that sandbox's own doing. It is if the
-// sandbox took two thirds of what went since it started, and a third of all that the run could have had.
-func (p *pool) blame(sandbox *Sandbox) (held int64, guilty bool) {
+// blame returns what a sandbox holds, and whether that sandbox caused the shortage. It did if the
+// sandbox took two thirds of what was used up since it started, and a third of all that the run could have had.
+func (p *pool) blame(sandbox *Sandbox) (held int64, isCulprit bool) {
 	var largest, neighbours, freeAtStart int64
 	for a := range p.accounts {
 		if a.watch.sandbox == sandbox {
@@ -75,11 +76,11 @@ func (p *pool) blame(sandbox *Sandbox) (held int64, guilty bool) {
 			neighbours += a.held
 		}
 	}
-	went := freeAtStart - p.level()
+	usedUp := freeAtStart - p.level()
 	// Boxes that share a volume each report it, so their sum counts only as far as the neighbours leave room for it.
-	held = max(largest, min(held, went-neighbours))
+	held = max(largest, min(held, usedUp-neighbours))
 	room := held + neighbours + p.level()
-	return held, held >= p.substantial && held >= went/3*2 && held >= room/3
+	return held, held >= p.minCulprit && held >= usedUp/3*2 && held >= room/3
 }
 
 // stop stops boxes in the background.
@@ -91,23 +92,23 @@ func (p *pool) stop(verdict *Verdict, accounts ...*account) {
 		a.watch.verdict = verdict
 		p.stopping++
 		if verdict.Culprit {
-			p.spared = a.watch.sandbox
+			p.lastCulprit = a.watch.sandbox
 		}
-		p.guard.workers.Go(func() { p.carryOut(verdict, a.watch) })
+		p.guard.workers.Go(func() { p.stopBox(verdict, a.watch) })
 	}
 }
 
-// carryOut stops one box, and leaves a culprit enough disk to be scored. It takes the lock itself.
-func (p *pool) carryOut(verdict *Verdict, w *Watch) {
+// stopBox stops one box, and leaves a culprit enough disk to be scored. It takes the lock itself.
+func (p *pool) stopBox(verdict *Verdict, w *Watch) {
 	g := p.guard
 	defer close(w.stopped)
 	if verdict.Culprit {
-		// One part is for recording the stop. The culprit may take that, so the other waits until it cannot.
-		p.dropBallastIfNeeded(w.folder, 1)
+		// One part makes room to record the stop. The culprit may take that room, so the rest is kept until it has stopped.
+		p.dropBallastIfNeeded(w.dir, 1)
 	}
 	w.box.Stop(verdict)
 	if verdict.Culprit {
-		p.dropBallastIfNeeded(w.folder, ballastParts)
+		p.dropBallastIfNeeded(w.dir, ballastParts)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

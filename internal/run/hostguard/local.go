@@ -1,7 +1,6 @@
 package hostguard
 
 import (
-	"errors"
 	"io"
 	"math"
 
@@ -13,16 +12,18 @@ import (
 
 // Local is the machine that this process runs on, as far as its control groups and limits let it have that.
 type Local struct {
-	// OwnFolder is a folder that this process may write to. Room on its disk
-	// is set aside there if the boxes' own folder is closed to this process.
+	// OwnFolder is a directory that this process may write to. Room on its disk
+	// is set aside there if the boxes' own directory is closed to this process.
 	OwnFolder string
 }
 
-// plenty is the free amount of what a file system does not count. It can be added to without overflow.
-const plenty = math.MaxInt64 / 4
+var _ Machine = Local{}
+
+// unlimited is the free amount of what a file system does not count. It can be added to without overflow.
+const unlimited = math.MaxInt64 / 4
 
 // Free implements Machine. On a disk it counts what a user other than root may have.
-func (Local) Free(resource optional.Resource, folder string) (int64, error) {
+func (Local) Free(resource optional.Resource, dir string) (int64, error) {
 	switch resource {
 	case optional.Memory:
 		return admission.FreeMemory(), nil
@@ -30,16 +31,16 @@ func (Local) Free(resource optional.Resource, folder string) (int64, error) {
 		return admission.FreeTasks(), nil
 	}
 	var fs unix.Statfs_t
-	if err := unix.Statfs(folder, &fs); err != nil {
+	if err := unix.Statfs(dir, &fs); err != nil {
 		return 0, err
 	}
 	switch {
 	case resource == optional.Disk && fs.Blocks > 0:
-		return int64(min(fs.Bavail*uint64(fs.Bsize), plenty)), nil
+		return int64(min(fs.Bavail*uint64(fs.Bsize), unlimited)), nil
 	case resource == optional.Inodes && fs.Files > 0:
-		return int64(min(fs.Ffree, plenty)), nil
+		return int64(min(fs.Ffree, unlimited)), nil
 	}
-	return plenty, nil
+	return unlimited, nil
 }
 
 // Capacity implements Machine.
@@ -51,22 +52,26 @@ func (Local) Capacity(resource optional.Resource) int64 {
 }
 
 // Device implements Machine.
-func (Local) Device(folder string) (uint64, error) {
+func (Local) Device(dir string) (uint64, error) {
 	var stat unix.Stat_t
-	err := unix.Stat(folder, &stat)
+	err := unix.Stat(dir, &stat)
 	return uint64(stat.Dev), err //nolint:unconvert // its type differs between systems
 }
 
 // SetAside implements Machine, with a file that has no name and so cannot be left behind.
-func (l Local) SetAside(folder string, bytes int64) (io.Closer, error) {
-	file, err := allocateUnnamed(folder, bytes)
+func (l Local) SetAside(dir string, bytes int64) (io.Closer, error) {
+	file, err := allocateUnnamed(dir, bytes)
 	if err == nil {
 		return file, nil
 	}
-	theirs, theirErr := l.Device(folder)
-	ours, ourErr := l.Device(l.OwnFolder)
-	if errors.Join(theirErr, ourErr) != nil || ours != theirs {
+	if !l.sameDisk(dir, l.OwnFolder) {
 		return nil, err
 	}
 	return allocateUnnamed(l.OwnFolder, bytes)
+}
+
+func (l Local) sameDisk(a, b string) bool {
+	deviceA, errA := l.Device(a)
+	deviceB, errB := l.Device(b)
+	return errA == nil && errB == nil && deviceA == deviceB
 }

@@ -10,17 +10,17 @@ import (
 	"paddock/internal/backendkit/optional"
 )
 
-// The bounds of the time between two looks at a resource.
+// The bounds of the time between two polls of a resource.
 const (
 	shortestInterval = 10 * time.Millisecond
 	longestInterval  = time.Second
 )
 
 const (
-	// measureTime bounds one measurement of a box, which may have millions of files.
-	measureTime = 5 * time.Minute
-	// patience is how long a resource that has run out waits for measurements that could name a culprit.
-	patience = 10 * time.Second
+	// measureTimeout bounds one measurement of a box, which may have millions of files.
+	measureTimeout = 5 * time.Minute
+	// blameTimeout is how long a resource that has run out waits for measurements that could name a culprit.
+	blameTimeout = 10 * time.Second
 	// maxBallast is the most disk that is set aside for scoring a box that has filled the rest.
 	maxBallast = 32 << 20
 )
@@ -34,10 +34,10 @@ type rules struct {
 	onDisk bool
 	// maxReserve is the reserve on a machine that has plenty.
 	maxReserve int64
-	// exhausted is the free amount under which a box may have been refused. Zero means that this cannot be told.
+	// exhausted is the free amount under which a box may have been refused. Zero means that refusals cannot be detected.
 	exhausted int64
-	// substantial is the least that a sandbox must hold to be a culprit.
-	substantial int64
+	// minCulprit is the least that a sandbox must hold to be a culprit.
+	minCulprit int64
 	// minStep is the least change that is worth measuring the boxes for.
 	minStep int64
 	// maxRate is the most that boxes are expected to take in a second.
@@ -47,21 +47,27 @@ type rules struct {
 func rulesFor(resource optional.Resource, machine Machine) rules {
 	switch resource {
 	case optional.Memory:
-		// Under the tenth that admission leaves free, so that boxes within their reservations are left alone.
+		// The reserve is under the tenth that admission leaves free, so that boxes within their reservations are left alone.
 		reserve := min(max(machine.Capacity(resource)/16, 256<<20), 4<<30)
-		return rules{resource: resource, noun: "memory", maxReserve: reserve, substantial: 128 << 20, minStep: 4 << 20, maxRate: 8 << 30}
+		return rules{
+			resource: resource, noun: "memory",
+			maxReserve: reserve, minCulprit: 128 << 20, minStep: 4 << 20, maxRate: 8 << 30,
+		}
 	case optional.Processes:
 		reserve := min(max(machine.Capacity(resource)/8, 256), 4096)
-		return rules{resource: resource, noun: "processes", maxReserve: reserve, exhausted: 4, substantial: 128, minStep: 8, maxRate: 20_000}
+		return rules{
+			resource: resource, noun: "processes",
+			maxReserve: reserve, exhausted: 4, minCulprit: 128, minStep: 8, maxRate: 20_000,
+		}
 	case optional.Inodes:
 		return rules{
 			resource: resource, noun: "room for files", onDisk: true,
-			maxReserve: 50_000, exhausted: 16, substantial: 4096, minStep: 64, maxRate: 200_000,
+			maxReserve: 50_000, exhausted: 16, minCulprit: 4096, minStep: 64, maxRate: 200_000,
 		}
 	default:
 		return rules{
 			resource: resource, noun: "disk space", onDisk: true,
-			maxReserve: 2 << 30, exhausted: 4 << 20, substantial: 128 << 20, minStep: 1 << 20, maxRate: 4 << 30,
+			maxReserve: 2 << 30, exhausted: 4 << 20, minCulprit: 128 << 20, minStep: 1 << 20, maxRate: 4 << 30,
 		}
 	}
 }
@@ -76,7 +82,7 @@ func (r *rules) amount(n int64) string {
 // place names where the resource is, for the user.
 func (r *rules) place(w *Watch) string {
 	if r.onDisk {
-		return "the disk that holds " + w.folder
+		return "the disk that holds " + w.dir
 	}
 	return "the machine"
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // A shortage is a time when a pool had nothing left. Any box may have been refused then,
-// and would be scored as if its agent had failed. So all but the culprit's become faults.
+// and would be scored as if its agent had failed. So every box but the culprit's becomes a fault.
 type shortage struct {
 	lowest int64
 	// decided is closed when the search for a culprit is over, and settled when every box has its verdict.
@@ -17,7 +17,7 @@ type shortage struct {
 }
 
 func (p *pool) beginShortage(lowest int64) {
-	if p.shortage != nil || len(p.exposed(p.spared)) == 0 {
+	if p.shortage != nil || len(p.runningExcept(p.lastCulprit)) == 0 {
 		return
 	}
 	s := &shortage{lowest: lowest, decided: make(chan struct{}), settled: make(chan struct{})}
@@ -26,8 +26,8 @@ func (p *pool) beginShortage(lowest int64) {
 	p.guard.workers.Go(func() { p.settle(s) })
 }
 
-// exposed returns the running boxes, except those of one sandbox.
-func (p *pool) exposed(except *Sandbox) (accounts []*account) {
+// runningExcept returns the running boxes, except those of one sandbox.
+func (p *pool) runningExcept(except *Sandbox) (accounts []*account) {
 	for a := range p.accounts {
 		if a.running() && a.watch.sandbox != except {
 			accounts = append(accounts, a)
@@ -45,11 +45,12 @@ func (p *pool) judgeShortage(drop int64) {
 	default:
 	}
 	if growers := p.fastestGrowers(drop); len(growers) > 0 {
-		if held, guilty := p.blame(growers[0].watch.sandbox); guilty {
-			s.growers, s.held = growers, held
+		if held, isCulprit := p.blame(growers[0].watch.sandbox); isCulprit {
+			s.growers = growers
+			s.held = held
 		}
 	}
-	unmeasured := slices.ContainsFunc(p.exposed(nil), func(a *account) bool { return a.due || a.measuring })
+	unmeasured := slices.ContainsFunc(p.runningExcept(nil), func(a *account) bool { return a.due || a.measuring })
 	if s.growers != nil || !unmeasured {
 		close(s.decided)
 	}
@@ -60,14 +61,14 @@ func (p *pool) settle(s *shortage) {
 	g := p.guard
 	select {
 	case <-s.decided:
-	case <-time.After(patience):
-	case <-g.life.Done():
+	case <-time.After(blameTimeout):
+	case <-g.ctx.Done():
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	p.stop(p.culpritVerdict(s.held), s.growers...)
-	for _, a := range p.exposed(p.spared) {
+	for _, a := range p.runningExcept(p.lastCulprit) {
 		p.stop(p.exhaustedVerdict(a.watch), a)
 	}
 	p.shortage = nil

@@ -1,4 +1,5 @@
-// Package warm starts things ahead of need, as many as demand has shown to be of use.
+// Package warm keeps a pool of spares, such as sandboxes, that are started before they are asked for.
+// The number of spares of each kind follows the demand for that kind.
 package warm
 
 import (
@@ -8,42 +9,47 @@ import (
 	"time"
 )
 
-// maxAge is how long a spare waits to be taken, and how long demand is remembered.
-const maxAge = time.Minute
+// ttl is how long a spare waits to be taken, and how long demand is remembered.
+const ttl = time.Minute
 
 // A Maker makes spares of one kind.
 type Maker[T any] struct {
-	// Admit returns a function that starts one, or nil if there is no room just now. It must not wait.
+	// Admit returns a function that starts a spare, or nil if there is no room just now. It must not wait.
 	Admit func() func(context.Context) (T, error)
 	// Sound reports whether a spare is still as it was when it had started.
-	Sound   func(T) bool
+	Sound func(T) bool
+	// Discard removes a spare that is not handed out.
 	Discard func(T)
 }
 
 // A Pool hands out each spare at most once.
 type Pool[T any] struct {
 	limit int
-	work  sync.WaitGroup
+	// work counts each spare until it has been handed out or discarded.
+	work sync.WaitGroup
 
-	mu     sync.Mutex
-	kinds  map[string]*kind[T]
-	hungry []*kind[T] // those with fewer spares than they want, in turn
-	count  int
+	mu    sync.Mutex
+	kinds map[string]*kind[T]
+	// queue has the kinds that may have fewer spares than they want. Fill serves them in turn.
+	queue  []*kind[T]
+	count  int // of spares, of all kinds
 	closed bool
 }
 
+// A kind is the spares for one key, and the demand for them.
 type kind[T any] struct {
 	Maker[T]
 	// want grows with each request after the first that finds no spare ready,
 	// and shrinks with each spare that nobody takes.
 	want   int
 	spares []*spare[T] // oldest first
-	broken bool
-	asked  time.Time
+	// broken says that a spare failed to start or became unsound, so that no more are made.
+	broken      bool
+	lastRequest time.Time
 }
 
 type spare[T any] struct {
-	ready  chan struct{}
+	ready  chan struct{} // closed once value and err are set
 	cancel context.CancelFunc
 	expiry *time.Timer
 	value  T
@@ -79,27 +85,30 @@ func (p *Pool[T]) Take(ctx context.Context, key string, maker Maker[T]) (value T
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// One that did not keep says that this kind cannot wait.
+	// Unless the caller gave up, the spare failed or became unsound, so this kind cannot be started early.
 	k.broken = k.broken || ctx.Err() == nil
 	go p.discard(k.Maker, s)
 	return value, false
 }
 
+// claim records a request, and removes the best spare for it from the pool, if there is one.
 func (p *Pool[T]) claim(key string, maker Maker[T]) (*kind[T], *spare[T]) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	k, known := p.kinds[key]
 	if p.closed || p.limit == 0 {
 		return nil, nil
-	} else if !known {
+	}
+	k, known := p.kinds[key]
+	if !known {
 		// The maker is not kept yet, since most kinds that are asked for once never are again.
-		p.kinds[key] = &kind[T]{asked: time.Now()}
-		time.AfterFunc(maxAge, func() { p.forget(key) })
+		p.kinds[key] = &kind[T]{lastRequest: time.Now()}
+		time.AfterFunc(ttl, func() { p.forget(key) })
 		return nil, nil
 	}
-	k.Maker, k.asked = maker, time.Now()
-	if !slices.Contains(p.hungry, k) {
-		p.hungry = append(p.hungry, k)
+	k.Maker = maker
+	k.lastRequest = time.Now()
+	if !slices.Contains(p.queue, k) {
+		p.queue = append(p.queue, k)
 	}
 	ready := slices.IndexFunc(k.spares, (*spare[T]).isReady)
 	if ready < 0 {
@@ -113,12 +122,12 @@ func (p *Pool[T]) claim(key string, maker Maker[T]) (*kind[T], *spare[T]) {
 	return k, s
 }
 
-// forget drops a kind once nobody has asked for it for maxAge.
+// forget drops a kind once nobody has asked for it for ttl.
 func (p *Pool[T]) forget(key string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	k := p.kinds[key]
-	if left := maxAge - time.Since(k.asked); left > 0 && !p.closed {
+	if left := ttl - time.Since(k.lastRequest); left > 0 && !p.closed {
 		time.AfterFunc(left, func() { p.forget(key) })
 		return
 	}
@@ -130,20 +139,21 @@ func (p *Pool[T]) forget(key string) {
 func (p *Pool[T]) Fill() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.hungry = slices.DeleteFunc(p.hungry, func(k *kind[T]) bool { return k.broken || len(k.spares) >= k.want })
-	if p.closed || p.count >= p.limit || len(p.hungry) == 0 {
+	p.queue = slices.DeleteFunc(p.queue, func(k *kind[T]) bool { return k.broken || len(k.spares) >= k.want })
+	if p.closed || p.count >= p.limit || len(p.queue) == 0 {
 		return
 	}
-	k := p.hungry[0]
-	p.hungry = append(p.hungry[1:], k)
+	k := p.queue[0]
+	p.queue = append(p.queue[1:], k)
 	start := k.Admit()
 	if start == nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &spare[T]{ready: make(chan struct{}), cancel: cancel}
-	k.spares, p.count = append(k.spares, s), p.count+1
-	p.work.Add(1) // until it is handed out or discarded
+	k.spares = append(k.spares, s)
+	p.count++
+	p.work.Add(1)
 	go func() {
 		s.value, s.err = start(ctx)
 		close(s.ready)
@@ -152,17 +162,19 @@ func (p *Pool[T]) Fill() {
 	}()
 }
 
+// started drops a spare that failed, and sets the expiry of one that is ready.
 func (p *Pool[T]) started(k *kind[T], s *spare[T]) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !slices.Contains(k.spares, s) {
 		return
-	} else if s.err != nil {
+	}
+	if s.err != nil {
 		k.broken = true
 		p.dropLocked(k, s)
 		return
 	}
-	s.expiry = time.AfterFunc(maxAge, func() {
+	s.expiry = time.AfterFunc(ttl, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if slices.Contains(k.spares, s) {
@@ -173,7 +185,8 @@ func (p *Pool[T]) started(k *kind[T], s *spare[T]) {
 }
 
 func (p *Pool[T]) removeLocked(k *kind[T], s *spare[T]) {
-	k.spares, p.count = slices.DeleteFunc(k.spares, func(other *spare[T]) bool { return other == s }), p.count-1
+	k.spares = slices.DeleteFunc(k.spares, func(other *spare[T]) bool { return other == s })
+	p.count--
 	if s.expiry != nil {
 		s.expiry.Stop()
 	}
@@ -185,7 +198,8 @@ func (p *Pool[T]) dropLocked(k *kind[T], s *spare[T]) {
 }
 
 func (p *Pool[T]) emptyLocked(k *kind[T]) {
-	for k.want = 0; len(k.spares) > 0; {
+	k.want = 0
+	for len(k.spares) > 0 {
 		p.dropLocked(k, k.spares[0])
 	}
 }
@@ -193,7 +207,8 @@ func (p *Pool[T]) emptyLocked(k *kind[T]) {
 func (p *Pool[T]) discard(maker Maker[T], s *spare[T]) {
 	defer p.work.Done()
 	s.cancel()
-	if <-s.ready; s.err == nil {
+	<-s.ready
+	if s.err == nil {
 		maker.Discard(s.value)
 	}
 }
@@ -217,7 +232,7 @@ func (p *Pool[T]) Len() int {
 	return p.count
 }
 
-// Close returns when every spare has been discarded or taken. There will be no others.
+// Close returns when every spare has been discarded or taken. No more are started.
 func (p *Pool[T]) Close() {
 	p.mu.Lock()
 	p.closed = true

@@ -13,18 +13,19 @@ import (
 // A factory makes numbers, each in a simulated second.
 type factory struct {
 	*Pool[int]
-	full, failing, spoilt bool
+	full, failing, unsound bool
 
 	mu   sync.Mutex
 	made int
 	live map[int]bool
 }
 
-func inBubble(t *testing.T, limit int, test func(*testing.T, *factory)) {
+func simulate(t *testing.T, limit int, test func(*testing.T, *factory)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &factory{Pool: New[int](limit), live: map[int]bool{}}
 		test(t, f)
-		if f.Close(); len(f.live) > 0 {
+		f.Close()
+		if len(f.live) > 0 {
 			t.Errorf("left after Close: %v", f.live)
 		}
 	})
@@ -38,7 +39,8 @@ func (f *factory) start(ctx context.Context) (int, error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.made++; f.failing {
+	f.made++
+	if f.failing {
 		return 0, errors.New("failed")
 	}
 	f.live[f.made] = true
@@ -56,13 +58,16 @@ func (f *factory) end(n int) {
 
 // request reports whether it got a spare.
 func (f *factory) request(ctx context.Context, key string) bool {
-	n, ok := f.Take(ctx, key, Maker[int]{Sound: func(int) bool { return !f.spoilt }, Discard: f.end, Admit: func() func(context.Context) (int, error) {
+	admit := func() func(context.Context) (int, error) {
 		if f.full {
 			return nil
 		}
 		return f.start
-	}})
-	if f.Fill(); ok {
+	}
+	sound := func(int) bool { return !f.unsound }
+	n, ok := f.Take(ctx, key, Maker[int]{Admit: admit, Sound: sound, Discard: f.end})
+	f.Fill()
+	if ok {
 		f.end(n)
 	}
 	return ok
@@ -83,33 +88,37 @@ func (f *factory) series(count int, every time.Duration, key func(int) string) (
 func same(int) string { return "same" }
 
 func TestSparesFollowDemandAndFallToZero(t *testing.T) {
-	inBubble(t, 8, func(t *testing.T, f *factory) {
+	simulate(t, 8, func(t *testing.T, f *factory) {
 		if hits := f.series(10, 5*time.Second, same); hits != 8 || f.Len() != 1 {
 			t.Errorf("slow demand: %d hits and %d spares; want 8 and 1", hits, f.Len())
 		}
 		if hits := f.series(100, 300*time.Millisecond, same); hits != 100 || f.Len() < 3 || f.Len() > 6 {
 			t.Errorf("fast demand: %d hits and %d spares", hits, f.Len())
 		}
-		if f.series(20, 50*time.Second, same); f.Len() > 2 {
+		f.series(20, 50*time.Second, same)
+		if f.Len() > 2 {
 			t.Errorf("slow again: %d spares", f.Len())
 		}
-		time.Sleep(maxAge)
-		if synctest.Wait(); len(f.live) > 0 || len(f.kinds) > 0 {
+		time.Sleep(ttl)
+		synctest.Wait()
+		if len(f.live) > 0 || len(f.kinds) > 0 {
 			t.Errorf("without demand: %v, %v", f.live, f.kinds)
 		}
 	})
 }
 
 func TestKindsShareTheLimitAndNothingElse(t *testing.T) {
-	inBubble(t, 3, func(t *testing.T, f *factory) {
+	simulate(t, 3, func(t *testing.T, f *factory) {
 		if hits := f.series(20, time.Second, func(i int) string { return fmt.Sprint("once", i) }); hits != 0 || f.made != 0 {
 			t.Errorf("each asked for once: %d hits, %d made", hits, f.made)
 		}
-		if f.series(20, time.Second, func(i int) string { return fmt.Sprint(i / 2) }); len(f.live) != 3 {
+		f.series(20, time.Second, func(i int) string { return fmt.Sprint(i / 2) })
+		if len(f.live) != 3 {
 			t.Errorf("%d spares, with a limit of 3", len(f.live))
 		}
 		f.Yield()
-		if synctest.Wait(); len(f.live) != 0 {
+		synctest.Wait()
+		if len(f.live) != 0 {
 			t.Errorf("after Yield: %v", f.live)
 		}
 	})
@@ -123,9 +132,9 @@ func TestNoSpares(t *testing.T) {
 		"turned off":       {0, 0, func(*factory) {}},
 		"no room":          {4, 0, func(f *factory) { f.full = true }},
 		"they fail":        {4, 1, func(f *factory) { f.failing = true }},
-		"they do not keep": {4, 1, func(f *factory) { f.spoilt = true }},
+		"they are unsound": {4, 1, func(f *factory) { f.unsound = true }},
 	} {
-		inBubble(t, c.limit, func(t *testing.T, f *factory) {
+		simulate(t, c.limit, func(t *testing.T, f *factory) {
 			c.set(f)
 			if hits := f.series(10, 5*time.Second, same); hits != 0 || f.made != c.made {
 				t.Errorf("%s: %d hits and %d made; want 0 and %d", name, hits, f.made, c.made)
@@ -135,7 +144,7 @@ func TestNoSpares(t *testing.T) {
 }
 
 func TestARequestThatGivesUpLeavesNothing(t *testing.T) {
-	inBubble(t, 4, func(t *testing.T, f *factory) {
+	simulate(t, 4, func(t *testing.T, f *factory) {
 		f.series(2, 0, same)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second/2)
 		defer cancel()

@@ -11,28 +11,36 @@ import (
 
 	"github.com/docker/go-units"
 	"golang.org/x/sync/semaphore"
+
+	"paddock/internal/util/retry"
 )
 
 // A Gate bounds live sandboxes by memory, and starting ones by CPUs. Requests
 // pass in the order they came.
 type Gate struct {
-	budget, slots    int64
-	memory, starts   *semaphore.Weighted
-	available        func() int64
-	overloaded       func() bool
-	crowded          func() bool
-	queued, starting atomic.Int64
-	commands         atomic.Int64
-	turn             chan struct{} // held by the next command to start
+	budget int64 // in bytes
+	memory *semaphore.Weighted
+	slots  int64 // how many boxes may start at once
+	starts *semaphore.Weighted
+
+	// These read the state of the machine. Tests replace them.
+	available  func() int64
+	overloaded func() bool
+	crowded    func() bool
+
+	// These count the requests that are waiting, the boxes that are starting, and the commands that have not ended.
+	queued, starting, commands atomic.Int64
+	// commandTurn is held by the next command to start.
+	commandTurn chan struct{}
 }
 
-// floor is the free memory below which nothing starts, whoever is using the rest.
-const floor = 256 << 20
+// minFreeMemory is the free memory below which nothing starts, whoever is using the rest.
+const minFreeMemory = 256 << 20
 
-// How often a request that waits says so. A short wait for a CPU is not worth a word.
+// How often a request that waits says so. A short wait for a CPU is not worth reporting.
 const (
-	reminder    = time.Second
-	cpuReminder = 10 * time.Second
+	memoryReminder = time.Second
+	cpuReminder    = 10 * time.Second
 )
 
 // New returns a gate for budget bytes. Zero means nine tenths of the machine's memory.
@@ -42,15 +50,21 @@ func New(budget int64) *Gate {
 	}
 	slots := int64(2 * runtime.GOMAXPROCS(0))
 	return &Gate{
-		budget: budget, slots: slots, memory: semaphore.NewWeighted(budget), starts: semaphore.NewWeighted(slots),
-		available: availableMemory, overloaded: overloaded, crowded: crowded, turn: make(chan struct{}, 1),
+		budget:      budget,
+		memory:      semaphore.NewWeighted(budget),
+		slots:       slots,
+		starts:      semaphore.NewWeighted(slots),
+		available:   availableMemory,
+		overloaded:  overloaded,
+		crowded:     crowded,
+		commandTurn: make(chan struct{}, 1),
 	}
 }
 
 // Queued counts the requests that are waiting.
 func (g *Gate) Queued() int64 { return g.queued.Load() }
 
-// acquire calls waiting now and then until it has n of s.
+// acquire takes n units of a semaphore, and calls waiting at intervals until it has them.
 func (g *Gate) acquire(ctx context.Context, s *semaphore.Weighted, n int64, every time.Duration, waiting func()) error {
 	g.queued.Add(1)
 	defer g.queued.Add(-1)
@@ -79,21 +93,22 @@ func (g *Gate) Reserve(ctx context.Context, size int64, waiting func(reason stri
 		return release, nil
 	}
 	size = min(size, g.budget)
-	if err := g.acquire(ctx, g.memory, size, reminder, func() {
-		waiting(fmt.Sprintf("waiting for memory: a sandbox reserves %s, and others hold the %s that this run may use; "+
-			"set mem_reservation below mem_limit, or raise PADDOCK_MEMORY, to run more at once",
-			units.BytesSize(float64(size)), units.BytesSize(float64(g.budget))))
-	}); err != nil {
+	reason := fmt.Sprintf("waiting for memory: a sandbox reserves %s, and others hold the %s that this run may use; "+
+		"set mem_reservation below mem_limit, or raise PADDOCK_MEMORY, to run more at once",
+		units.BytesSize(float64(size)), units.BytesSize(float64(g.budget)))
+	if err := g.acquire(ctx, g.memory, size, memoryReminder, func() { waiting(reason) }); err != nil {
 		return nil, err
 	}
 	return sync.OnceFunc(func() { g.memory.Release(size) }), nil
 }
 
-// TryReserve is Reserve, but returns nil in place of waiting.
+// TryReserve is Reserve, but returns nil instead of waiting.
 func (g *Gate) TryReserve(size int64) (release func()) {
-	if size = min(size, g.budget); size <= 0 {
+	size = min(size, g.budget)
+	if size <= 0 {
 		return func() {}
-	} else if !g.memory.TryAcquire(size) {
+	}
+	if !g.memory.TryAcquire(size) {
 		return nil
 	}
 	return sync.OnceFunc(func() { g.memory.Release(size) })
@@ -101,16 +116,18 @@ func (g *Gate) TryReserve(size int64) (release func()) {
 
 // Spare reports whether the machine has a CPU and memory that no start is waiting for.
 func (g *Gate) Spare() bool {
-	return g.queued.Load() == 0 && g.starting.Load() < g.slots/2 && g.available() >= 4*floor && !g.overloaded()
+	return g.queued.Load() == 0 && g.starting.Load() < g.slots/2 && g.available() >= 4*minFreeMemory && !g.overloaded()
 }
 
 // Pace runs start when few others are running. On a machine that is overloaded
 // it runs alone, but it does run, so that busy boxes cannot hold up all others.
 // If the box takes this machine's memory, it also waits until some is really free.
 func (g *Gate) Pace(ctx context.Context, local bool, waiting func(reason string), start func() error) error {
-	n, reason := int64(1), fmt.Sprintf("waiting for a CPU: this machine starts %d boxes at a time", g.slots)
+	n := int64(1)
+	reason := fmt.Sprintf("waiting for a CPU: this machine starts %d boxes at a time", g.slots)
 	if g.overloaded() {
-		n, reason = g.slots, "waiting for a CPU: the machine is overloaded, so boxes start one at a time"
+		n = g.slots
+		reason = "waiting for a CPU: the machine is overloaded, so boxes start one at a time"
 	}
 	if !g.starts.TryAcquire(n) {
 		if err := g.acquire(ctx, g.starts, n, cpuReminder, func() { waiting(reason) }); err != nil {
@@ -120,7 +137,7 @@ func (g *Gate) Pace(ctx context.Context, local bool, waiting func(reason string)
 	defer g.starts.Release(n)
 	g.starting.Add(1)
 	defer g.starting.Add(-1)
-	// Only now, since those that started meanwhile have taken theirs.
+	// Memory is checked last, since the boxes that started during the wait have taken some.
 	if local {
 		if err := g.awaitMemory(ctx, waiting); err != nil {
 			return err
@@ -130,17 +147,15 @@ func (g *Gate) Pace(ctx context.Context, local bool, waiting func(reason string)
 }
 
 func (g *Gate) awaitMemory(ctx context.Context, waiting func(reason string)) error {
-	if g.available() >= floor {
+	if g.available() >= minFreeMemory {
 		return nil
 	}
 	g.queued.Add(1)
 	defer g.queued.Add(-1)
-	for g.available() < floor {
-		waiting("waiting for memory: the machine has less than " + units.BytesSize(floor) + " free")
-		select {
-		case <-time.After(reminder):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+	for g.available() < minFreeMemory {
+		waiting("waiting for memory: the machine has less than " + units.BytesSize(minFreeMemory) + " free")
+		if err := retry.Sleep(ctx, memoryReminder); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -3,8 +3,6 @@ package admission
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -61,7 +59,7 @@ func TestStartsArePaced(t *testing.T) {
 			var started atomic.Int64
 			var explained atomic.Bool
 			g := &Gate{slots: 4, starts: semaphore.NewWeighted(4), overloaded: func() bool { return c.overloaded }}
-			g.available = func() int64 { return floor + c.free - 1 - started.Load() }
+			g.available = func() int64 { return minFreeMemory + c.free - 1 - started.Load() }
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
 			waiting := func(reason string) { explained.CompareAndSwap(false, strings.Contains(reason, c.reason)) }
@@ -77,33 +75,10 @@ func TestStartsArePaced(t *testing.T) {
 					})
 				})
 			}
-			if wg.Wait(); time.Since(begun) != c.took || started.Load() != c.started || !explained.Load() {
-				t.Errorf("%+v: %d starts of a simulated second took %s; explained: %v", c, started.Load(), time.Since(begun), explained.Load())
+			wg.Wait()
+			if took := time.Since(begun); took != c.took || started.Load() != c.started || !explained.Load() {
+				t.Errorf("%+v: %d starts of a simulated second took %s; explained: %v", c, started.Load(), took, explained.Load())
 			}
 		})
-	}
-}
-
-func TestReadingTheMachine(t *testing.T) {
-	root := t.TempDir()
-	for name, text := range map[string]string{
-		"a/b/memory.max": "max", "a/memory.max": "1000", "a/memory.current": "900", "a/memory.stat": "anon 700\nactive_file 50\ninactive_file 150",
-		"memory/c/memory.limit_in_bytes": "500", "memory/c/memory.usage_in_bytes": "400", "memory/c/memory.stat": "inactive_file 1\ntotal_inactive_file 20",
-		"memory/memory.limit_in_bytes": "9223372036854771712",
-	} {
-		name = filepath.Join(root, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(text+"\n"), 0o600)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for groups, want := range map[string]int64{"0::/a/b\n": 300, "5:cpu:/a\n4:memory:/c\n": 120} {
-		if found := findLimits(root, groups, 2000); len(found) != 1 || found[0].free() != want {
-			t.Errorf("%q: got %+v, want one with %d free", groups, found, want)
-		}
-	}
-	for loadavg, want := range map[string]bool{"99.10 9 9 99/900 1": true, "99.10 9 9 2/900 1": false, "0.50 9 9 99/900 1": false, "": false} {
-		if minute, now := tooMany(loadavg, 2); (minute && now) != want {
-			t.Errorf("%q: want %v", loadavg, want)
-		}
 	}
 }

@@ -15,8 +15,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// tidy does what a cleanup does.
-func tidy(root string) {
+// cleanUp does what a cleanup does.
+func cleanUp(root string) {
 	runs, _ := Runs(root)
 	for _, r := range runs {
 		if !r.Claim() {
@@ -35,7 +35,7 @@ func TestARunThatDiedInBeginOrEndIsPruned(t *testing.T) {
 		must(t, os.Mkdir(newRun(root, id).dir, 0o700))
 	}
 	must(t, os.WriteFile(filepath.Join(newRun(root, "pending").dir, pendingLock), nil, 0o600))
-	tidy(root)
+	cleanUp(root)
 	if runs, _ := Runs(root); len(runs) != 1 || runs[0].ID != live.ID {
 		t.Errorf("%d runs are left", len(runs))
 	}
@@ -45,12 +45,12 @@ func TestARunThatDiedInBeginOrEndIsPruned(t *testing.T) {
 func TestCleanupsLeaveRunsThatBeginAlone(t *testing.T) {
 	root := t.TempDir()
 	ctx, stop := context.WithCancel(t.Context())
-	var tidying sync.WaitGroup
-	defer tidying.Wait()
+	var cleaning sync.WaitGroup
+	defer cleaning.Wait()
 	defer stop()
-	tidying.Go(func() {
+	cleaning.Go(func() {
 		for ctx.Err() == nil {
-			tidy(root)
+			cleanUp(root)
 		}
 	})
 	for range 300 {
