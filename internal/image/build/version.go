@@ -24,30 +24,31 @@ import (
 // of its context that are not ignored, and the engine's images that it starts from.
 // It reads only the metadata of the context's files, since it runs for each request.
 func (builder Builder) Version(ctx context.Context, box *spec.Box) string {
-	how := box.Build
+	settings := box.Build
 	sum := sha256.New()
-	text, ignoreFiles := how.Inline, []string{filepath.Join(how.Context, ".dockerignore")}
+	text := settings.Inline
+	ignoreFiles := []string{filepath.Join(settings.Context, ".dockerignore")}
 	if text == "" {
-		file := dockerfilePath(how)
-		content, _ := os.ReadFile(file) // the build reports a missing one
+		file := dockerfilePath(settings)
+		content, _ := os.ReadFile(file) // the build reports a missing Dockerfile
 		text = string(content)
 		if hasBuildx() {
 			ignoreFiles = slices.Insert(ignoreFiles, 0, file+".dockerignore")
 		}
 	}
 	fmt.Fprintf(sum, "%q", text)
-	describeContext(ctx, sum, how.Context, ignoreRules(ignoreFiles))
-	for _, id := range builder.localImages(ctx, baseImages(text, how.Args)) {
+	describeContext(ctx, sum, settings.Context, ignoreRules(ignoreFiles))
+	for _, id := range builder.localImages(ctx, baseImages(text, settings.Args)) {
 		fmt.Fprintln(sum, id)
 	}
 	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
-func dockerfilePath(how *spec.Build) string {
-	if filepath.IsAbs(how.Dockerfile) {
-		return how.Dockerfile
+func dockerfilePath(settings *spec.Build) string {
+	if filepath.IsAbs(settings.Dockerfile) {
+		return settings.Dockerfile
 	}
-	return filepath.Join(how.Context, cmp.Or(how.Dockerfile, "Dockerfile"))
+	return filepath.Join(settings.Context, cmp.Or(settings.Dockerfile, "Dockerfile"))
 }
 
 // ignoreRules reads the first of the files that exists. Rules that cannot be read ignore nothing.
@@ -83,7 +84,7 @@ func describeContext(ctx context.Context, w io.Writer, dir string, ignored *patt
 		var stat unix.Stat_t
 		_ = unix.Lstat(file, &stat) // a file that has just gone is described as empty
 		fmt.Fprintf(w, "%q %o", name, stat.Mode)
-		// A folder's times also change with the ignored files in it.
+		// A directory's times also change with the ignored files in it.
 		if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			fmt.Fprintln(w, stat.Ino, stat.Size, stat.Mtim, stat.Ctim)
 		}

@@ -34,8 +34,8 @@ func build(t *testing.T, layers ...[]byte) (listing []string, err error) {
 		t.Fatal(err)
 	}
 	if fsck, err := exec.LookPath("fsck.erofs"); err == nil {
-		if said, err := exec.Command(fsck, out.Name()).CombinedOutput(); err != nil {
-			t.Errorf("fsck.erofs: %v: %s", err, said)
+		if message, err := exec.Command(fsck, out.Name()).CombinedOutput(); err != nil {
+			t.Errorf("fsck.erofs: %v: %s", err, message)
 		}
 	}
 	image, err := reader.Open(out)
@@ -50,7 +50,8 @@ func build(t *testing.T, layers ...[]byte) (listing []string, err error) {
 		if err != nil {
 			return err
 		}
-		stat, content := info.Sys().(*reader.Stat), ""
+		stat := info.Sys().(*reader.Stat)
+		content := ""
 		if info.Mode().IsRegular() {
 			data, _ := fs.ReadFile(image, name)
 			content = fmt.Sprintf("%.20s x%d", bytes.Trim(data, "\x00"), stat.Nlink)
@@ -102,7 +103,8 @@ func TestWhiteouts(t *testing.T) {
 func TestNothingLeadsOutside(t *testing.T) {
 	outside := t.TempDir()
 	listing, err := build(t, Tar(t, Symlink("absolute", outside), Symlink("relative", "../../../../.."+outside),
-		File("absolute/a", 0o644, ""), File("relative/b", 0o644, ""), File("../../.."+outside+"/c", 0o644, ""), File(outside+"/d", 0o644, "")))
+		File("absolute/a", 0o644, ""), File("relative/b", 0o644, ""),
+		File("../../.."+outside+"/c", 0o644, ""), File(outside+"/d", 0o644, "")))
 	inside := slices.DeleteFunc(listing, func(line string) bool { return !strings.HasPrefix(line, outside[1:]+"/") })
 	if entries, _ := os.ReadDir(outside); err != nil || len(entries) > 0 || len(inside) != 4 {
 		t.Errorf("on the host: %v; in the image: %v; %v", entries, inside, err)
@@ -118,7 +120,7 @@ func TestNothingLeadsOutside(t *testing.T) {
 	}
 }
 
-func TestLargeFolder(t *testing.T) {
+func TestLargeDirectory(t *testing.T) {
 	var entries []Entry
 	for i := range 3000 {
 		entries = append(entries, File(fmt.Sprintf("%s%d", strings.Repeat("+x", i%100), i), 0o644, "y"))

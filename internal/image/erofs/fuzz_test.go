@@ -15,10 +15,12 @@ func FuzzLayer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, layer []byte) {
 		layer = Resealed(layer)
 		for entries := tar.NewReader(bytes.NewReader(layer)); ; {
-			if h, err := entries.Next(); err != nil {
+			h, err := entries.Next()
+			if err != nil {
 				break
-			} else if h.Size > 1<<20 {
-				t.Skip("an image may be of any size")
+			}
+			if h.Size > 1<<20 {
+				return // an image may be of any size, so a huge file is slow but not wrong
 			}
 		}
 		if listing, err := build(t, layer, layer); err != nil && listing != nil {

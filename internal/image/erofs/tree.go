@@ -27,14 +27,20 @@ const (
 	typeSymlink = 0o120000
 )
 
+// CapabilityRecord is where a tar header keeps a file's capabilities.
+const CapabilityRecord = "SCHILY.xattr.security.capability"
+
+// The names with which a layer deletes one entry, or all entries of a directory.
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
-	// CapabilityRecord is where a tar header keeps a file's capabilities.
-	CapabilityRecord = "SCHILY.xattr.security.capability"
-	maxName          = 255
-	maxPath          = 4096
-	maxSymlinks      = 40
+)
+
+// Linux's limits on paths.
+const (
+	maxName     = 255
+	maxPath     = 4096
+	maxSymlinks = 40
 )
 
 type inode struct {
@@ -43,16 +49,17 @@ type inode struct {
 	mtime        time.Time
 	size         int64
 	block        uint32 // where its content starts
-	target       string
+	target       string // of a symbolic link
 	capabilities string
 	children     map[string]*child
-	parent       *inode // of a folder
+	parent       *inode // of a directory
 
+	// These are set when the image is closed. A nid is an inode's position in the table.
 	nid   uint64
 	links uint32
 }
 
-// A child remembers the last layer to touch it, since a whiteout hides only
+// A child is an entry of a directory. It records the last layer to touch it, since a whiteout hides only
 // what lower layers made.
 type child struct {
 	*inode
@@ -73,7 +80,8 @@ func (w *Writer) AddLayer(layer io.Reader) error {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := w.add(h, archive); err != nil {
@@ -89,14 +97,14 @@ func (w *Writer) add(h *tar.Header, content io.Reader) error {
 	if len(h.Name) > maxPath || len(h.Linkname) >= maxPath {
 		return errors.New("the path is too long")
 	}
-	folder, name := path.Split(path.Clean("/" + h.Name))
+	dirPath, name := path.Split(path.Clean("/" + h.Name))
 	if name == "" {
 		if h.Typeflag == tar.TypeDir {
-			w.root.describe(typeDir, h)
+			w.root.setMetadata(typeDir, h)
 		}
 		return nil
 	}
-	dir, err := w.walk(folder, true)
+	dir, err := w.walk(dirPath, true)
 	if err != nil {
 		return err
 	}
@@ -116,40 +124,49 @@ func (w *Writer) add(h *tar.Header, content io.Reader) error {
 	return err
 }
 
-// inodeFor returns nil for a device, since a box gets only its runtime's devices.
+// inodeFor returns the inode for a tar entry in dir, where old has the same name or is nil.
+// It returns nil for a device, since a box gets only its runtime's devices.
 func (w *Writer) inodeFor(h *tar.Header, content io.Reader, dir *inode, old *child) (n *inode, err error) {
 	n = new(inode)
 	switch h.Typeflag {
 	case tar.TypeDir:
-		if n = newDir(dir, 0); old != nil && old.is(typeDir) {
+		n = newDir(dir, 0)
+		if old != nil && old.is(typeDir) {
 			n = old.inode
 		}
-		n.describe(typeDir, h)
+		n.setMetadata(typeDir, h)
 	case tar.TypeReg, tar.TypeGNUSparse:
-		n.describe(typeRegular, h)
+		n.setMetadata(typeRegular, h)
 		n.capabilities = h.PAXRecords[CapabilityRecord]
 		err = w.store(n, content)
 	case tar.TypeSymlink:
-		n.describe(typeSymlink|0o777, h)
+		n.setMetadata(typeSymlink|0o777, h)
 		n.target = h.Linkname
 		err = w.store(n, strings.NewReader(h.Linkname))
 	case tar.TypeFifo:
-		n.describe(typeFIFO, h)
+		n.setMetadata(typeFIFO, h)
 	case tar.TypeLink:
-		folder, name := path.Split(path.Clean("/" + h.Linkname))
-		from, err := w.walk(folder, false)
-		if err != nil || from.children[name] == nil || from.children[name].is(typeDir) {
-			return nil, fmt.Errorf("it is a hard link to %q, which is not a file in the image", h.Linkname)
-		}
-		return from.children[name].inode, nil
+		return w.hardLinkTarget(h.Linkname)
 	default:
 		return nil, nil
 	}
 	return n, err
 }
 
-func (n *inode) describe(kind uint16, h *tar.Header) {
-	n.mode, n.uid, n.gid, n.mtime = kind|uint16(h.Mode&0o7777), uint32(h.Uid), uint32(h.Gid), h.ModTime
+func (w *Writer) hardLinkTarget(target string) (*inode, error) {
+	dirPath, name := path.Split(path.Clean("/" + target))
+	dir, err := w.walk(dirPath, false)
+	if err != nil || dir.children[name] == nil || dir.children[name].is(typeDir) {
+		return nil, fmt.Errorf("it is a hard link to %q, which is not a file in the image", target)
+	}
+	return dir.children[name].inode, nil
+}
+
+func (n *inode) setMetadata(kind uint16, h *tar.Header) {
+	n.mode = kind | uint16(h.Mode&0o7777)
+	n.uid = uint32(h.Uid)
+	n.gid = uint32(h.Gid)
+	n.mtime = h.ModTime
 }
 
 // hide removes what lower layers put at or below the chosen names.
@@ -165,9 +182,11 @@ func (w *Writer) hide(dir *inode, chosen func(name string) bool) {
 	})
 }
 
-// walk returns the folder at p, following links as if the image were the root.
+// walk returns the directory at p, following links as if the image were the root.
+// With create, it makes the missing directories, and marks those on the way as touched by this layer.
 func (w *Writer) walk(p string, create bool) (*inode, error) {
-	dir, parts := w.root, strings.Split(p, "/")
+	dir := w.root
+	parts := strings.Split(p, "/")
 	for followed := 0; len(parts) > 0; {
 		name := parts[0]
 		parts = parts[1:]
@@ -178,14 +197,17 @@ func (w *Writer) walk(p string, create bool) (*inode, error) {
 			dir = dir.parent
 		case c == nil && create && len(name) <= maxName:
 			c = &child{newDir(dir, 0o755), w.layer}
-			dir.children[name], dir = c, c.inode
+			dir.children[name] = c
+			dir = c.inode
 		case c != nil && c.is(typeDir):
-			if dir = c.inode; create {
+			dir = c.inode
+			if create {
 				c.layer = w.layer
 			}
 		case c != nil && c.is(typeSymlink) && followed < maxSymlinks:
 			followed++
-			if parts = append(strings.Split(c.target, "/"), parts...); path.IsAbs(c.target) {
+			parts = append(strings.Split(c.target, "/"), parts...)
+			if path.IsAbs(c.target) {
 				dir = w.root
 			}
 		default:

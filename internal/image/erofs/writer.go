@@ -7,11 +7,12 @@ import (
 	"io"
 	"maps"
 	"math"
+	"math/bits"
 	"os"
 	"slices"
 )
 
-// The layout is the superblock, then contents as they arrive, then folders,
+// The layout is the superblock, then contents as they arrive, then directories,
 // then inodes. Everything is uncompressed and starts on a block, so that boxes
 // map files straight from the host's page cache and share them.
 const (
@@ -32,23 +33,29 @@ var (
 type Writer struct {
 	out       *os.File
 	blockSize int64
-	blocks    int64
+	blocks    int64 // how many are in use
 	buf       []byte
 	root      *inode
-	layer     int
+	layer     int // the number of the layer being applied, from 1
 }
 
 // NewWriter starts an image in the empty file out.
 func NewWriter(out *os.File) *Writer {
-	// gVisor needs blocks no smaller than the host's pages.
-	w := &Writer{out: out, blockSize: int64(os.Getpagesize()), blocks: 1, buf: make([]byte, len(zeros)), root: newDir(nil, 0o755)}
+	w := &Writer{
+		out:       out,
+		blockSize: int64(os.Getpagesize()), // gVisor needs blocks no smaller than the host's pages
+		blocks:    1,                       // the first holds the superblock
+		buf:       make([]byte, len(zeros)),
+		root:      newDir(nil, 0o755),
+	}
 	w.root.parent = w.root
 	return w
 }
 
-// store appends content as n's. Runs of zeros stay holes in the file.
+// store appends an inode's content to the image. Runs of zeros stay holes in the file.
 func (w *Writer) store(n *inode, content io.Reader) error {
-	n.block, n.size = uint32(w.blocks), 0
+	n.block = uint32(w.blocks)
+	n.size = 0
 	for {
 		count, err := content.Read(w.buf)
 		if data := w.buf[:count]; !bytes.Equal(data, zeros[:count]) {
@@ -59,11 +66,13 @@ func (w *Writer) store(n *inode, content io.Reader) error {
 		n.size += int64(count)
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
-	if w.blocks += (n.size + w.blockSize - 1) / w.blockSize; w.blocks > math.MaxUint32 {
+	w.blocks += (n.size + w.blockSize - 1) / w.blockSize
+	if w.blocks > math.MaxUint32 {
 		return errors.New("the image is too large")
 	}
 	return nil
@@ -75,10 +84,10 @@ func (w *Writer) Close() (capabilities map[string][]byte, err error) {
 	if w.root.children["tmp"] == nil {
 		w.root.children["tmp"] = &child{inode: newDir(w.root, 0o1777)}
 	}
-	inodes, capabilities := w.number()
+	inodes, capabilities := w.numberInodes()
 	for _, n := range inodes {
 		if n.is(typeDir) {
-			if err := w.store(n, bytes.NewReader(w.directory(n))); err != nil {
+			if err := w.store(n, bytes.NewReader(w.encodeDirectory(n))); err != nil {
 				return nil, err
 			}
 		}
@@ -91,39 +100,44 @@ func (w *Writer) Close() (capabilities map[string][]byte, err error) {
 	if err := w.store(&meta, bytes.NewReader(table)); err != nil {
 		return nil, err
 	}
-
-	var super [128]byte
-	le.PutUint32(super[0:], magic)
-	for size := w.blockSize; size > 1; size >>= 1 {
-		super[12]++
-	}
-	le.PutUint16(super[14:], uint16(w.root.nid))
-	le.PutUint64(super[16:], uint64(len(inodes)))
-	le.PutUint32(super[36:], uint32(w.blocks))
-	le.PutUint32(super[40:], meta.block)
-	if _, err := w.out.WriteAt(super[:], superblockOffset); err != nil {
+	if err := w.writeSuperblock(len(inodes), meta.block); err != nil {
 		return nil, err
 	}
 	return capabilities, w.out.Truncate(w.blocks * w.blockSize)
 }
 
-// number gives every reachable inode its place, root first, and counts links.
+// writeSuperblock writes an erofs_super_block. The comments give the kernel's names for its fields.
+func (w *Writer) writeSuperblock(inodes int, tableBlock uint32) error {
+	var super [128]byte
+	le.PutUint32(super[0:], magic)
+	super[12] = byte(bits.TrailingZeros64(uint64(w.blockSize))) // blkszbits
+	le.PutUint16(super[14:], uint16(w.root.nid))                // root_nid
+	le.PutUint64(super[16:], uint64(inodes))                    // inos
+	le.PutUint32(super[36:], uint32(w.blocks))                  // blocks
+	le.PutUint32(super[40:], tableBlock)                        // meta_blkaddr
+	_, err := w.out.WriteAt(super[:], superblockOffset)
+	return err
+}
+
+// numberInodes gives every reachable inode its place, root first, and counts links.
 // It leaves nid 0 unused, since programs skip an entry with that number.
-func (w *Writer) number() (inodes []*inode, capabilities map[string][]byte) {
+func (w *Writer) numberInodes() (inodes []*inode, capabilities map[string][]byte) {
 	capabilities = map[string][]byte{}
 	var visit func(n *inode, path string)
 	visit = func(n *inode, path string) {
 		if n.capabilities != "" {
 			capabilities[path] = []byte(n.capabilities)
 		}
-		if n.links++; n.nid != 0 {
-			return
+		n.links++
+		if n.nid != 0 {
+			return // another hard link to an inode that has its number
 		}
 		inodes = append(inodes, n)
 		n.nid = uint64(len(inodes)) * inodeSize / slotSize
 		if n.is(typeDir) {
-			if n.links++; n != w.root {
-				n.parent.links++
+			n.links++ // for "."
+			if n != w.root {
+				n.parent.links++ // for ".."
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(n.children)) {
@@ -134,9 +148,9 @@ func (w *Writer) number() (inodes []*inode, capabilities map[string][]byte) {
 	return inodes, capabilities
 }
 
-// directory encodes a folder. Each block has its entries and then their names,
+// encodeDirectory returns the content of a directory. Each block has its entries and then their names,
 // in byte order throughout.
-func (w *Writer) directory(dir *inode) (data []byte) {
+func (w *Writer) encodeDirectory(dir *inode) (data []byte) {
 	entries := map[string]*inode{".": dir, "..": dir.parent}
 	for name, c := range dir.children {
 		entries[name] = c.inode
@@ -150,14 +164,16 @@ func (w *Writer) directory(dir *inode) (data []byte) {
 		offset := count * direntSize
 		for _, name := range names[:count] {
 			n := entries[name]
-			data = le.AppendUint16(le.AppendUint64(data, n.nid), uint16(offset))
+			data = le.AppendUint64(data, n.nid)
+			data = le.AppendUint16(data, uint16(offset))
 			data = append(data, direntTypes[n.mode&typeMask], 0)
 			offset += len(name)
 		}
 		for _, name := range names[:count] {
 			data = append(data, name...)
 		}
-		if names = names[count:]; len(names) > 0 {
+		names = names[count:]
+		if len(names) > 0 {
 			data = append(data, zeros[:int(w.blockSize)-used]...)
 		}
 	}
@@ -166,6 +182,7 @@ func (w *Writer) directory(dir *inode) (data []byte) {
 
 var direntTypes = map[uint16]byte{typeRegular: 1, typeDir: 2, typeFIFO: 5, typeSymlink: 7}
 
+// encode writes the inode as an erofs_inode_extended.
 func (n *inode) encode(b []byte) {
 	le.PutUint16(b[0:], formatExtended)
 	le.PutUint16(b[4:], n.mode)

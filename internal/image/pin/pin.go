@@ -13,8 +13,8 @@ import (
 
 // A Set holds the images of one run. The zero value is ready for use.
 type Set struct {
-	// Strict keeps the first image of a build although its files change, and makes it
-	// an error if an image is lost and only one from other sources can be had.
+	// Strict keeps the first image of a build even if its files change. It also makes it an
+	// error when an image has been removed and its source has changed since.
 	Strict bool
 
 	entries sync.Map // of *entry, by key
@@ -24,7 +24,7 @@ type Set struct {
 }
 
 type entry struct {
-	turn    chan struct{} // held by the caller that uses the fields below
+	lock    chan struct{} // guards the fields below; a channel, so that the wait for it can be cancelled
 	image   any           // nil until one has been fetched
 	id      string
 	version string
@@ -45,7 +45,7 @@ func From(ctx context.Context) *Set {
 	return new(Set)
 }
 
-// OnClose has Close call release.
+// OnClose registers a function for Close to call.
 func (s *Set) OnClose(release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -85,16 +85,13 @@ type Source[T any] struct {
 func Get[T any](ctx context.Context, from Source[T], notify backend.Notify) (T, error) {
 	var none T
 	set := From(ctx)
-	found, _ := set.entries.LoadOrStore(from.Key, &entry{turn: make(chan struct{}, 1)})
+	found, _ := set.entries.LoadOrStore(from.Key, &entry{lock: make(chan struct{}, 1)})
 	e := found.(*entry)
 	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
+	case e.lock <- struct{}{}:
+		defer func() { <-e.lock }()
 	case <-ctx.Done():
 		return none, ctx.Err()
-	}
-	warn := func(format string, args ...any) {
-		notify(backend.Notice{Kind: backend.Warning, Text: fmt.Sprintf(format, args...)})
 	}
 	version := sync.OnceValue(func() string {
 		if from.Version == nil {
@@ -110,11 +107,7 @@ func Get[T any](ctx context.Context, from Source[T], notify backend.Notify) (T, 
 			return none, err
 		}
 		if present {
-			if from.Current != nil {
-				if now := from.Current(); now != "" && now != e.id {
-					warn("%s is now %s, and this run keeps %s; start a new run to use the new image", from.Name, short(now), short(e.id))
-				}
-			}
+			from.warnIfRetagged(e.id, notify)
 			return e.image.(T), nil
 		}
 	}
@@ -122,7 +115,7 @@ func Get[T any](ctx context.Context, from Source[T], notify backend.Notify) (T, 
 	// The version is read before the fetch, so that an edit during a build is not missed.
 	edited := version() != e.version
 	if known && set.Strict && edited {
-		return none, lost(from.Name, e.id)
+		return none, lostError(from.Name, e.id)
 	}
 	image, id, err := from.Fetch()
 	if err != nil {
@@ -131,26 +124,42 @@ func Get[T any](ctx context.Context, from Source[T], notify backend.Notify) (T, 
 	if known && id != e.id {
 		switch {
 		case edited:
-			warn("%s was built again, since its files changed: new sandboxes get %s, and earlier ones had %s",
-				from.Name, short(id), short(e.id))
+			warn(notify, "%s was built again, since its files changed: new sandboxes get %s, and earlier ones had %s",
+				from.Name, shortID(id), shortID(e.id))
 		case set.Strict && from.Version == nil:
-			return none, lost(from.Name, e.id)
+			return none, lostError(from.Name, e.id)
 		default:
-			warn("%s was removed, and has been made again: new sandboxes get %s, and earlier ones had %s",
-				from.Name, short(id), short(e.id))
+			warn(notify, "%s was removed, and has been made again: new sandboxes get %s, and earlier ones had %s",
+				from.Name, shortID(id), shortID(e.id))
 		}
 	}
-	e.image, e.id, e.version = image, id, version()
+	e.image = image
+	e.id = id
+	e.version = version()
 	return image, nil
 }
 
-func lost(name, id string) error {
-	return fmt.Errorf("%s was %s in this run, which has been removed, and its source has changed since; "+
-		"put that image back, or start a new run", name, short(id))
+// warnIfRetagged warns if the source's name now stands for another image than the pinned one.
+func (from Source[T]) warnIfRetagged(pinned string, notify backend.Notify) {
+	if from.Current == nil {
+		return
+	}
+	if now := from.Current(); now != "" && now != pinned {
+		warn(notify, "%s is now %s, and this run keeps %s; start a new run to use the new image", from.Name, shortID(now), shortID(pinned))
+	}
 }
 
-// short cuts an image's id as Docker does.
-func short(id string) string {
+func warn(notify backend.Notify, format string, args ...any) {
+	notify(backend.Notice{Kind: backend.Warning, Text: fmt.Sprintf(format, args...)})
+}
+
+func lostError(name, id string) error {
+	return fmt.Errorf("%s was %s in this run, which has been removed, and its source has changed since; "+
+		"put that image back, or start a new run", name, shortID(id))
+}
+
+// shortID cuts an image's id as Docker does.
+func shortID(id string) string {
 	_, digits, _ := strings.Cut(id, "sha256:")
 	if len(digits) < 12 {
 		return id

@@ -2,10 +2,8 @@ package store
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
 	"os"
 	"path/filepath"
@@ -31,41 +29,44 @@ var hostFiles = map[string]string{
 	"etc/login.defs":    "UID_MIN 1000\nGID_MIN 1000\n",
 	"etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n",
 	"etc/os-release":    "ID=paddock-host\nNAME=\"Paddock host image\"\n",
-	"etc/pam.d/other":   "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\nsession required pam_permit.so\n",
-	"etc/profile":       "",
-	"etc/shells":        "/bin/sh\n/bin/bash\n",
+	"etc/pam.d/other": "auth sufficient pam_rootok.so\nauth required pam_deny.so\n" +
+		"account required pam_permit.so\nsession required pam_permit.so\n",
+	"etc/profile": "",
+	"etc/shells":  "/bin/sh\n/bin/bash\n",
 }
 
 // Host returns the image called HostName.
 func (s *Store) Host(ctx context.Context) (*Image, error) {
-	layer, folders, err := hostLayer()
+	layer, hostDirs, err := hostLayer()
 	if err != nil {
 		return nil, err
 	}
 	settings := hostSettings("/")
-	// Reading all the settings is slow, so the cache notes which state of the machine its image shows.
-	note := struct{ Stamp, ID string }{}
+	// Reading all the settings is slow, so the cache records which state of the machine its image shows.
+	record := struct{ Stamp, ID string }{}
 	stamp := digestOf(layer) + settings.stamp()
 	var img *Image
-	if readJSON(s.path(hostNote), &note) == nil && note.Stamp == stamp {
-		img, _ = s.byID(note.ID)
+	if readJSON(s.path(hostRecordFile), &record) == nil && record.Stamp == stamp {
+		img, _ = s.byID(record.ID)
 	}
 	if img == nil {
 		if img, err = s.addHost(ctx, settings, layer); err != nil {
 			return nil, err
 		}
-		note.Stamp, note.ID = stamp, img.ID
-		text, _ := json.Marshal(note)
-		_ = state.WriteFile(s.path(hostNote), text) // without it the next run only takes longer
+		record.Stamp = stamp
+		record.ID = img.ID
+		text, _ := json.Marshal(record)
+		_ = state.WriteFile(s.path(hostRecordFile), text) // without it the next run only takes longer
 	}
-	img.HostFolders = folders
+	img.HostFolders = hostDirs
 	if named, err := s.Find(HostName); err == nil && named.ID == img.ID {
 		return img, nil
 	}
 	return img, s.setTag(HostName, img.ID)
 }
 
-const hostNote = "host.json"
+// hostRecordFile is the file that records which host image was made last, and from which state of the machine.
+const hostRecordFile = "host.json"
 
 // addHost makes the image of the machine's settings, with top laid over them.
 func (s *Store) addHost(ctx context.Context, settings hostSettings, top []byte) (*Image, error) {
@@ -86,47 +87,17 @@ func (s *Store) addHost(ctx context.Context, settings hostSettings, top []byte) 
 	}
 	return s.add(ctx, config, func(work string) ([]string, error) {
 		files := []string{filepath.Join(work, "bottom"), filepath.Join(work, "top")}
-		return files, errors.Join(os.WriteFile(files[0], bottom, 0o600), os.WriteFile(files[1], top, 0o600))
+		if err := os.WriteFile(files[0], bottom, 0o600); err != nil {
+			return nil, err
+		}
+		return files, os.WriteFile(files[1], top, 0o600)
 	})
 }
 
-// A layerWriter makes a layer in memory, and keeps its errors for finish.
-type layerWriter struct {
-	content bytes.Buffer
-	archive *tar.Writer
-	err     error
-}
-
-func newLayerWriter() *layerWriter {
-	w := new(layerWriter)
-	w.archive = tar.NewWriter(&w.content)
-	return w
-}
-
-func (w *layerWriter) add(h tar.Header, content []byte) {
-	h.Size = int64(len(content))
-	headerErr := w.archive.WriteHeader(&h)
-	_, writeErr := w.archive.Write(content)
-	w.err = errors.Join(w.err, headerErr, writeErr)
-}
-
-func (w *layerWriter) dir(name string, mode int64) {
-	w.add(tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: mode}, nil)
-}
-
-func (w *layerWriter) link(name, target string) {
-	w.add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}, nil)
-}
-
-func (w *layerWriter) finish() ([]byte, error) {
-	err := errors.Join(w.err, w.archive.Close())
-	return w.content.Bytes(), err
-}
-
-// hostLayer makes the folders and accounts around /usr. From the machine's /etc it takes
+// hostLayer makes the directories and accounts around /usr. From the machine's /etc it takes
 // two indexes of /usr, without which many programs there do not start: the
-// alternatives links and the dynamic linker's cache.
-func hostLayer() (layer []byte, folders []string, err error) {
+// alternatives links and the dynamic linker's cache. It also returns the directories of the machine to mount.
+func hostLayer() (layer []byte, hostDirs []string, err error) {
 	w := newLayerWriter()
 	for name := range strings.FieldsSeq("etc/skel home mnt opt run srv var/log var/mail") {
 		w.dir(name, 0o755)
@@ -139,7 +110,7 @@ func hostLayer() (layer []byte, folders []string, err error) {
 			w.link(name, target)
 		} else if info, err := os.Stat("/" + name); err == nil && info.IsDir() {
 			w.dir(name, 0o755)
-			folders = append(folders, "/"+name)
+			hostDirs = append(hostDirs, "/"+name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(hostFiles)) {
@@ -161,5 +132,5 @@ func hostLayer() (layer []byte, folders []string, err error) {
 		}
 	}
 	layer, err = w.finish()
-	return layer, folders, err
+	return layer, hostDirs, err
 }

@@ -19,13 +19,13 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Progress is told how many compressed bytes have arrived, from several goroutines.
+// Progress receives the number of compressed bytes that have arrived. Several goroutines call it.
 type Progress func(done, total int64)
 
-// stallTime is how long a registry may send nothing.
-const stallTime = 2 * time.Minute
+// stallTimeout is how long a registry may send nothing.
+const stallTimeout = 2 * time.Minute
 
-var errStalled = fmt.Errorf("the registry sent nothing for %s", stallTime)
+var errStalled = fmt.Errorf("the registry sent nothing for %s", stallTimeout)
 
 // Pull fetches an image with the user's Docker credentials. Layers that an
 // interrupted pull finished are not fetched again.
@@ -34,29 +34,29 @@ func (s *Store) Pull(ctx context.Context, text string, progress Progress) (*Imag
 	if err != nil {
 		return nil, err
 	}
-	network, cancel := context.WithCancelCause(ctx)
+	networkCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stall := time.AfterFunc(stallTime, func() { cancel(errStalled) })
+	stall := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer stall.Stop()
-	source, err := remote.Image(ref, remote.WithContext(network), remote.WithAuthFromKeychain(authn.DefaultKeychain),
+	source, err := remote.Image(ref, remote.WithContext(networkCtx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}), remote.WithUserAgent("paddock"))
 	if err != nil {
-		return nil, explain(err)
+		return nil, wrapRegistryError(err)
 	}
 	config, err := source.RawConfigFile()
 	if err != nil {
-		return nil, explain(err)
+		return nil, wrapRegistryError(err)
 	}
-	stall.Stop() // another process may be fetching the same image
+	stall.Stop() // waiting for another process that fetches the same image is no stall
 	img, err := s.add(ctx, config, func(work string) ([]string, error) {
-		stall.Reset(stallTime)
+		stall.Reset(stallTimeout)
 		defer stall.Stop()
 		files, err := download(source, work, func(done, total int64) {
-			stall.Reset(stallTime)
+			stall.Reset(stallTimeout)
 			progress(done, total)
 		})
-		if err != nil && network.Err() != nil {
-			err = context.Cause(network)
+		if err != nil && networkCtx.Err() != nil {
+			err = context.Cause(networkCtx)
 		}
 		return files, err
 	})
@@ -66,7 +66,8 @@ func (s *Store) Pull(ctx context.Context, text string, progress Progress) (*Imag
 	return img, s.setTag(text, img.ID)
 }
 
-func explain(err error) error {
+// wrapRegistryError turns a registry's refusal into ErrNotFound.
+func wrapRegistryError(err error) error {
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
 		switch refusal.StatusCode {
 		case http.StatusNotFound:
@@ -78,6 +79,7 @@ func explain(err error) error {
 	return err
 }
 
+// download fetches the layers that work lacks, and returns the files of all, lowest first.
 func download(source v1.Image, work string, progress Progress) ([]string, error) {
 	manifest, err := source.Manifest()
 	if err != nil {
@@ -92,7 +94,8 @@ func download(source v1.Image, work string, progress Progress) ([]string, error)
 		if _, repeated := wanted[file]; !repeated {
 			total += layer.Size
 		}
-		files, wanted[file] = append(files, file), layer
+		files = append(files, file)
+		wanted[file] = layer
 	}
 	count := counter(func(n int64) { progress(done.Add(n), total) })
 	var group errgroup.Group
@@ -124,14 +127,16 @@ func downloadLayer(source v1.Image, digest v1.Hash, file string, count counter) 
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(io.MultiWriter(out, count), in)
-	if err = errors.Join(err, out.Close()); err != nil {
+	_, copyErr := io.Copy(io.MultiWriter(out, count), in)
+	closeErr := out.Close()
+	if err := errors.Join(copyErr, closeErr); err != nil {
 		_ = os.Remove(out.Name())
 		return fmt.Errorf("fetching layer %s: %w", digest, err)
 	}
 	return os.Rename(out.Name(), file)
 }
 
+// A counter is a writer that only reports the size of each write.
 type counter func(int64)
 
 func (c counter) Write(p []byte) (int, error) {

@@ -19,7 +19,7 @@ import (
 // host image takes a file only if every user may read it, and only for one of two reasons:
 // it is exactly as a package shipped it, or it is on the list of essentials.
 
-// essentials are the files and folders without which common programs fail. They are
+// essentials are the files and directories without which common programs fail. They are
 // often generated or tuned on the machine, and are not where credentials are kept.
 var essentials = strings.Fields(`
 	etc/java*/jvm*.cfg etc/java*/logging.properties etc/java*/security/java.security etc/java*/security/*.policy
@@ -35,8 +35,9 @@ var essentials = strings.Fields(`
 	etc/R/Renviron etc/R/ldpaths etc/R/Makeconf etc/php/*/mods-available etc/php/*/cli/conf.d etc/texmf/web2c
 	var/lib/ghc/package.conf.d`)
 
-// linkFolders give only their symbolic links, since a file there may be the machine's own certificate.
-var linkFolders = []string{"etc/ssl/certs"}
+// linkOnlyDirs are directories of which only the symbolic links are taken,
+// since a file there may be the machine's own certificate.
+var linkOnlyDirs = []string{"etc/ssl/certs"}
 
 // systemSettings matches what is left out although a package shipped it: it is about booting,
 // logging in or administering the machine, and would only change how a box behaves.
@@ -53,7 +54,7 @@ const (
 	maxSettingSize  = 4 << 20
 )
 
-// hostSettings finds the public settings of the machine whose root folder it names.
+// hostSettings finds the public settings of the machine whose root directory it names.
 type hostSettings string
 
 func (root hostSettings) path(name string) string { return filepath.Join(string(root), name) }
@@ -76,11 +77,11 @@ func (root hostSettings) essentialFiles() (names []string) {
 	return names
 }
 
-// stamp changes when the layer would. It is much quicker than making that.
+// stamp returns text that changes when the layer of settings would. It is much quicker than making the layer.
 func (root hostSettings) stamp() string {
 	sum := sha256.New()
 	fmt.Fprintln(sum, essentials, systemSettings, credentialLine)
-	for _, name := range slices.Concat(root.essentialFiles(), linkFolders, []string{packageDatabase}) {
+	for _, name := range slices.Concat(root.essentialFiles(), linkOnlyDirs, []string{packageDatabase}) {
 		if info, err := os.Lstat(root.path(name)); err == nil {
 			fmt.Fprintln(sum, name, info.Mode(), info.Size(), info.ModTime().UnixNano())
 		}
@@ -100,7 +101,7 @@ func (root hostSettings) shippedDigests() map[string]string {
 	return digests
 }
 
-// public returns a file's metadata if any user may read it, and no folder above it is a link.
+// public returns a file's metadata if any user may read it, and no directory above it is a link.
 func (root hostSettings) public(name string) (fs.FileInfo, bool) {
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
 		if info, err := os.Lstat(root.path(dir)); err != nil || !info.IsDir() || info.Mode()&0o005 != 0o005 {
@@ -111,46 +112,54 @@ func (root hostSettings) public(name string) (fs.FileInfo, bool) {
 	return info, err == nil && info.Mode()&0o004 != 0
 }
 
-// addTo writes the settings to a layer. A link is copied as a link, so it shows nothing by itself.
+// addTo writes the settings to a layer.
 func (root hostSettings) addTo(layer *layerWriter) {
-	shipped, essential := root.shippedDigests(), map[string]bool{}
+	shipped := root.shippedDigests()
+	essential := map[string]bool{}
 	for _, name := range root.essentialFiles() {
 		essential[name] = true
 	}
 	names := slices.Concat(slices.Collect(maps.Keys(shipped)), slices.Collect(maps.Keys(essential)))
-	for _, folder := range linkFolders {
-		entries, _ := os.ReadDir(root.path(folder))
+	for _, dir := range linkOnlyDirs {
+		entries, _ := os.ReadDir(root.path(dir))
 		for _, entry := range entries {
-			names = append(names, path.Join(folder, entry.Name()))
+			names = append(names, path.Join(dir, entry.Name()))
 		}
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		info, public := root.public(name)
-		if !public || systemSettings.MatchString(name) {
-			continue
-		}
-		if target, err := os.Readlink(root.path(name)); err == nil {
-			if shipped[name] == "" {
-				layer.link(name, target)
-			}
-			continue
-		}
-		if !info.Mode().IsRegular() || info.Size() > maxSettingSize || shipped[name] == "" && !essential[name] {
-			continue
-		}
-		content, err := os.ReadFile(root.path(name))
-		if err != nil {
-			continue
-		}
-		if asShipped := shipped[name] == fmt.Sprintf("%x", md5.Sum(content)); !asShipped { //nolint:gosec // see the import
-			if !essential[name] {
-				continue
-			}
-			content = withoutCredentials(content)
-		}
-		layer.add(tar.Header{Name: name, Mode: int64(info.Mode().Perm() & 0o755)}, content)
+		root.addFile(layer, name, shipped[name], essential[name])
 	}
+}
+
+// addFile writes one file to a layer, if the image may have it. shippedDigest is empty unless a package shipped the file.
+// A link is copied as a link, so it shows nothing by itself.
+func (root hostSettings) addFile(layer *layerWriter, name, shippedDigest string, essential bool) {
+	info, public := root.public(name)
+	if !public || systemSettings.MatchString(name) {
+		return
+	}
+	if target, err := os.Readlink(root.path(name)); err == nil {
+		if shippedDigest == "" {
+			layer.link(name, target)
+		}
+		return
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxSettingSize || shippedDigest == "" && !essential {
+		return
+	}
+	content, err := os.ReadFile(root.path(name))
+	if err != nil {
+		return
+	}
+	digest := fmt.Sprintf("%x", md5.Sum(content)) //nolint:gosec // see the import
+	if digest != shippedDigest {
+		if !essential {
+			return
+		}
+		content = withoutCredentials(content)
+	}
+	layer.add(tar.Header{Name: name, Mode: int64(info.Mode().Perm() & 0o755)}, content)
 }
 
 // withoutCredentials empties the lines of a text file that look like credentials.

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,15 +20,14 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"paddock/internal/image/erofs"
-	"paddock/internal/run/state"
 )
 
-// A fetch gets an image's layers, lowest first, and returns their files. It
+// A fetchFunc gets an image's layers, lowest first, and returns their files. It
 // may keep them in work, where they survive until the image is complete.
-type fetch func(work string) ([]string, error)
+type fetchFunc func(work string) ([]string, error)
 
 // add makes the image with this configuration, unless it is there already.
-func (s *Store) add(ctx context.Context, rawConfig []byte, layers fetch) (*Image, error) {
+func (s *Store) add(ctx context.Context, rawConfig []byte, fetch fetchFunc) (*Image, error) {
 	id := digestOf(rawConfig)
 	if img, err := s.byID(id); err == nil {
 		return img, nil
@@ -38,8 +36,11 @@ func (s *Store) add(ctx context.Context, rawConfig []byte, layers fetch) (*Image
 	if err != nil {
 		return nil, fmt.Errorf("its configuration is damaged: %w", err)
 	}
-	if config.OS != "" && config.OS != "linux" || config.Architecture != "" && config.Architecture != runtime.GOARCH {
-		return nil, fmt.Errorf("it is for %s/%s, and this machine runs linux/%s; use an image for that", config.OS, config.Architecture, runtime.GOARCH)
+	otherOS := config.OS != "" && config.OS != "linux"
+	otherArch := config.Architecture != "" && config.Architecture != runtime.GOARCH
+	if otherOS || otherArch {
+		return nil, fmt.Errorf("it is for %s/%s, and this machine runs linux/%s; use an image for that",
+			config.OS, config.Architecture, runtime.GOARCH)
 	}
 	work, unlock, err := s.workspace(ctx, hexOf(id))
 	if err != nil {
@@ -49,17 +50,19 @@ func (s *Store) add(ctx context.Context, rawConfig []byte, layers fetch) (*Image
 	if img, err := s.byID(id); err == nil {
 		return img, os.RemoveAll(work)
 	}
-	files, err := layers(work)
+	files, err := fetch(work)
 	if err != nil {
 		return nil, err
 	}
 	img := &Image{ID: id, Created: config.Created.Time, Config: config.Config}
 	staged := filepath.Join(work, "image")
-	if err = flatten(ctx, staged, img, files, config.RootFS.DiffIDs); err == nil {
-		// What is in the way is an image too damaged to read.
+	err = flatten(ctx, staged, img, files, config.RootFS.DiffIDs)
+	if err == nil {
+		// Anything already at that path is an image too damaged to read.
 		_ = os.RemoveAll(s.path("images", hexOf(id)))
 		err = os.Rename(staged, s.path("images", hexOf(id)))
 	}
+	// An interrupted attempt keeps its layers for the next.
 	if ctx.Err() == nil {
 		_ = os.RemoveAll(work)
 	}
@@ -69,7 +72,7 @@ func (s *Store) add(ctx context.Context, rawConfig []byte, layers fetch) (*Image
 	return s.byID(id)
 }
 
-// workspace returns a folder that no other process is using, with whatever an
+// workspace returns a directory that no other process is using, with whatever an
 // interrupted one left in it.
 func (s *Store) workspace(ctx context.Context, name string) (dir string, unlock func(), err error) {
 	for _, sub := range []string{"images", "locks", "work"} {
@@ -89,16 +92,7 @@ func (s *Store) workspace(ctx context.Context, name string) (dir string, unlock 
 	return s.path("work", name), unlock, nil
 }
 
-// discard removes an image in one step.
-func (s *Store) discard(id string) error {
-	work, unlock, err := s.workspace(context.Background(), hexOf(id))
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	return errors.Join(os.Rename(s.path("images", hexOf(id)), filepath.Join(work, state.NewID())), os.RemoveAll(work))
-}
-
+// flatten writes an image's EROFS file and description to dir.
 func flatten(ctx context.Context, dir string, img *Image, layers []string, digests []v1.Hash) error {
 	if len(layers) != len(digests) {
 		return fmt.Errorf("it has %d layers, and its configuration lists %d", len(layers), len(digests))
@@ -124,7 +118,10 @@ func flatten(ctx context.Context, dir string, img *Image, layers []string, diges
 	if err != nil {
 		return err
 	}
-	return errors.Join(out.Sync(), os.WriteFile(filepath.Join(dir, "image.json"), description, 0o600))
+	if err := out.Sync(); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "image.json"), description, 0o600)
 }
 
 // applyLayer checks the layer against the configuration, whose digest names
@@ -135,7 +132,8 @@ func applyLayer(ctx context.Context, w *erofs.Writer, file string, want v1.Hash)
 		return err
 	}
 	defer f.Close()
-	defer context.AfterFunc(ctx, func() { f.Close() })()
+	stop := context.AfterFunc(ctx, func() { f.Close() })
+	defer stop()
 	plain, err := decompress(f)
 	if err != nil {
 		return err
@@ -155,7 +153,7 @@ func applyLayer(ctx context.Context, w *erofs.Writer, file string, want v1.Hash)
 	return nil
 }
 
-// decompress goes by content, since media types and file names often lie.
+// decompress detects the compression from the content, since media types and file names often lie.
 func decompress(r io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(r, 256<<10)
 	start, _ := buffered.Peek(4)

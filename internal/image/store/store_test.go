@@ -19,6 +19,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	reader "github.com/erofs/go-erofs"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -39,12 +40,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func sample(t *testing.T, word string) v1.Image {
+func sampleImage(t *testing.T, word string) v1.Image {
 	return testimage.New(t, v1.Config{Env: []string{"WORD=" + word}},
 		testimage.Tar(t, testimage.File("lower", 0o644, "lower")), testimage.Tar(t, testimage.File("word", 0o644, word)))
 }
 
-func holds(t *testing.T, s *Store, name, word string) {
+func checkImage(t *testing.T, s *Store, name, word string) {
 	t.Helper()
 	img, err := s.Find(name)
 	must(t, err)
@@ -60,7 +61,7 @@ func holds(t *testing.T, s *Store, name, word string) {
 	}
 }
 
-// A testRegistry has one image, and lets a test stand in front of its layers.
+// A testRegistry has one image, and lets a test intercept requests.
 type testRegistry struct {
 	name    string
 	layers  []string
@@ -70,7 +71,8 @@ type testRegistry struct {
 
 func serve(t *testing.T) *testRegistry {
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
-	img, r := sample(t, "pulled"), new(testRegistry)
+	img := sampleImage(t, "pulled")
+	r := new(testRegistry)
 	manifest, err := img.Manifest()
 	must(t, err)
 	for _, layer := range manifest.Layers {
@@ -104,7 +106,8 @@ func (r *testRegistry) intercept(f func(http.ResponseWriter, *http.Request, int)
 func quiet(_, _ int64) {}
 
 func TestConcurrentPullsFetchOnce(t *testing.T) {
-	r, dir := serve(t), t.TempDir()
+	r := serve(t)
+	dir := t.TempDir()
 	var finished atomic.Int32
 	var wg sync.WaitGroup
 	for range 8 {
@@ -119,18 +122,21 @@ func TestConcurrentPullsFetchOnce(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	holds(t, NewStore(dir), r.name, "pulled")
+	checkImage(t, NewStore(dir), r.name, "pulled")
 	if a, b := r.fetches[0].Load(), r.fetches[1].Load(); a != 1 || b != 1 || finished.Load() == 0 {
 		t.Errorf("layers fetched %d and %d times; progress finished %d times", a, b, finished.Load())
 	}
 }
 
 func TestInterruptedPullResumes(t *testing.T) {
-	r, s := serve(t), NewStore(t.TempDir())
+	r := serve(t)
+	s := NewStore(t.TempDir())
 	ctx, cancel := context.WithCancel(t.Context())
 	r.intercept(func(w http.ResponseWriter, _ *http.Request, layer int) bool {
 		if layer == 1 {
-			for done := []string(nil); len(done) == 0; {
+			// The pull is interrupted only once the first layer is complete.
+			for done := []string(nil); len(done) == 0 && ctx.Err() == nil; {
+				time.Sleep(time.Millisecond)
 				done, _ = filepath.Glob(s.path("work", "*", r.layers[0]))
 			}
 			_, _ = w.Write([]byte("\x1f"))
@@ -147,14 +153,15 @@ func TestInterruptedPullResumes(t *testing.T) {
 	r.before.Store(nil)
 	_, err := s.Pull(t.Context(), r.name, quiet)
 	must(t, err)
-	holds(t, s, r.name, "pulled")
+	checkImage(t, s, r.name, "pulled")
 	if left, _ := os.ReadDir(s.path("work")); r.fetches[0].Load() != 1 || len(left) > 0 {
 		t.Errorf("the finished layer was fetched %d times; left over: %v", r.fetches[0].Load(), left)
 	}
 }
 
 func TestPullUsesDockerCredentials(t *testing.T) {
-	r, s := serve(t), NewStore(t.TempDir())
+	r := serve(t)
+	s := NewStore(t.TempDir())
 	r.intercept(func(w http.ResponseWriter, request *http.Request, _ int) bool {
 		if user, password, _ := request.BasicAuth(); user+password == "usersecret" {
 			return false
@@ -179,8 +186,9 @@ func TestPullUsesDockerCredentials(t *testing.T) {
 func ociArchive(t *testing.T, img v1.Image, annotations map[string]string) *bytes.Buffer {
 	dir := t.TempDir()
 	// As buildx writes it: an index below the top, with another platform first.
+	otherPlatform := v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}
 	inner := mutate.AppendManifests(empty.Index,
-		mutate.IndexAddendum{Add: sample(t, "foreign"), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},
+		mutate.IndexAddendum{Add: sampleImage(t, "foreign"), Descriptor: otherPlatform},
 		mutate.IndexAddendum{Add: img})
 	path, err := layout.Write(dir, empty.Index)
 	must(t, err)
@@ -188,7 +196,9 @@ func ociArchive(t *testing.T, img v1.Image, annotations map[string]string) *byte
 	var buf bytes.Buffer
 	zipped := gzip.NewWriter(&buf)
 	w := tar.NewWriter(zipped)
-	must(t, errors.Join(w.AddFS(os.DirFS(dir)), w.Close(), zipped.Close()))
+	must(t, w.AddFS(os.DirFS(dir)))
+	must(t, w.Close())
+	must(t, zipped.Close())
 	return &buf
 }
 
@@ -199,12 +209,12 @@ func TestLoadListRemove(t *testing.T) {
 		_, err := s.Load(t.Context(), archive, name)
 		must(t, err)
 	}
-	load(testimage.Saved(t, "saved:latest", sample(t, "a")), "")
-	load(testimage.Saved(t, "saved:latest", sample(t, "a")), "alias:2")
-	load(ociArchive(t, sample(t, "b"), map[string]string{"org.opencontainers.image.ref.name": "registry.example/oci:1"}), "")
-	holds(t, s, "saved", "a")
-	holds(t, s, "library/alias:2", "a")
-	holds(t, s, "registry.example/oci:1", "b")
+	load(testimage.Saved(t, "saved:latest", sampleImage(t, "a")), "")
+	load(testimage.Saved(t, "saved:latest", sampleImage(t, "a")), "alias:2")
+	load(ociArchive(t, sampleImage(t, "b"), map[string]string{"org.opencontainers.image.ref.name": "registry.example/oci:1"}), "")
+	checkImage(t, s, "saved", "a")
+	checkImage(t, s, "library/alias:2", "a")
+	checkImage(t, s, "registry.example/oci:1", "b")
 
 	all, err := s.List()
 	must(t, err)
@@ -212,7 +222,7 @@ func TestLoadListRemove(t *testing.T) {
 		t.Fatalf("listed %+v", all)
 	}
 	must(t, s.Remove("saved"))
-	holds(t, s, "alias:2", "a")
+	checkImage(t, s, "alias:2", "a")
 	must(t, s.Remove("alias:2"))
 	must(t, s.Remove(hexOf(all[1].ID)[:12]))
 	if all, _ := s.List(); len(all) > 0 || !errors.Is(s.Remove("saved"), ErrNotFound) {
@@ -221,27 +231,27 @@ func TestLoadListRemove(t *testing.T) {
 }
 
 func TestBadArchives(t *testing.T) {
-	saved := testimage.Saved(t, "saved:1", sample(t, "a")).Bytes()
-	config, err := sample(t, "a").RawConfigFile()
+	saved := testimage.Saved(t, "saved:1", sampleImage(t, "a")).Bytes()
+	config, err := sampleImage(t, "a").RawConfigFile()
 	must(t, err)
 	manifest := func(layers string) []byte {
 		return testimage.Tar(t, testimage.File("c", 0o644, string(config)), testimage.Symlink("link", "/etc/passwd"),
 			testimage.File("l", 0o644, string(testimage.Tar(t, testimage.File("planted", 0o644, "")))),
 			testimage.File("manifest.json", 0o644, `[{"Config": "c", "RepoTags": ["x"], "Layers": [`+layers+`]}]`))
 	}
-	for said, archive := range map[string][]byte{
+	for message, archive := range map[string][]byte{
 		"not an image archive":  []byte("FROM scratch"),
 		"cut short":             saved[:len(saved)/2],
-		"--tag":                 ociArchive(t, sample(t, "a"), nil).Bytes(),
-		"reserved":              testimage.Saved(t, HostName, sample(t, "a")).Bytes(),
+		"--tag":                 ociArchive(t, sampleImage(t, "a"), nil).Bytes(),
+		"reserved":              testimage.Saved(t, HostName, sampleImage(t, "a")).Bytes(),
 		"that the image states": manifest(`"l", "l"`),
 		`lacks "link"`:          manifest(`"link", "l"`),
 		`lacks "/etc/passwd"`:   manifest(`"/etc/passwd", "l"`),
 	} {
 		s := NewStore(t.TempDir())
 		_, err := s.Load(t.Context(), bytes.NewReader(archive), "")
-		if all, _ := s.List(); err == nil || !strings.Contains(err.Error(), said) || len(all) > 0 {
-			t.Errorf("want an error that says %q; got %v, and images %v", said, err, all)
+		if all, _ := s.List(); err == nil || !strings.Contains(err.Error(), message) || len(all) > 0 {
+			t.Errorf("want an error that says %q; got %v, and images %v", message, err, all)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"math"
 	"os"
@@ -28,7 +27,7 @@ func (s *Store) Hold(img *Image) (*Held, error) {
 	return &Held{Image: img, store: s, root: root}, nil
 }
 
-// Close lets the image go.
+// Close closes the image's file.
 func (h *Held) Close() { h.root.Close() }
 
 // Restore puts the image back in the cache, without a name, unless it is still there.
@@ -70,6 +69,12 @@ func (h *Held) copyTo(dir string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(out, io.NewSectionReader(h.root, 0, math.MaxInt64))
-	return errors.Join(err, out.Sync(), out.Close())
+	defer out.Close()
+	if _, err := io.Copy(out, io.NewSectionReader(h.root, 0, math.MaxInt64)); err != nil {
+		return err
+	}
+	if err := out.Sync(); err != nil {
+		return err
+	}
+	return out.Close()
 }
