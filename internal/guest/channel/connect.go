@@ -81,7 +81,10 @@ func (g *Guest) dial(ctx context.Context) (io.ReadWriteCloser, error) {
 	stopClosing()
 	if ctx.Err() == nil {
 		g.attachHangs.Store(false)
-	} else if timerFired := !hangTimer.Stop(); timerFired {
+		return conn, err
+	}
+	timerFired := !hangTimer.Stop()
+	if timerFired {
 		// The timer may have blamed the runtime for a relay that was only slow to start.
 		g.attachHangs.Store(true)
 	}

@@ -1,4 +1,4 @@
-// Package socket gives the guest its sockets without package net, which would bring a resolver into every box.
+// Package socket gives the guest its sockets. On Linux it does without package net, which would bring a resolver into every box.
 //
 // A guest listens on an abstract Unix socket on Linux, and on a named pipe on Windows. Connections are
 // non-blocking files, so that waiting for one takes no thread and obeys deadlines.
