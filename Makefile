@@ -2,8 +2,8 @@ PYTHON ?= python3
 ASSETS := internal/assets/files
 HELPERS := $(foreach arch,amd64 arm64,$(ASSETS)/guest-$(arch).gz $(ASSETS)/gateway-$(arch).gz) $(ASSETS)/guest-windows-amd64.gz
 # sources_of gives the files of this module that a program is built from.
-folders_of = $(shell GOOS=linux go list -deps -f '{{with .Module}}{{if .Main}}{{$$.Dir}}{{end}}{{end}}' $1)
-sources_of = $(filter-out %_test.go,$(wildcard $(addsuffix /*.go,$(call folders_of,$1))))
+folders_of = $(shell GOOS=$2 go list -deps -f '{{with .Module}}{{if .Main}}{{$$.Dir}}{{end}}{{end}}' $1)
+sources_of = $(filter-out %_test.go,$(wildcard $(addsuffix /*.go,$(call folders_of,$1,linux))))
 GUEST_SOURCES := $(call sources_of,./cmd/paddock-guest)
 GATEWAY_SOURCES := $(call sources_of,./cmd/paddock-gateway)
 # GOOS and GOARCH choose the platform, as they do for go.
@@ -58,7 +58,7 @@ docs:
 test: test-go test-python
 
 test-go: bin/paddock
-	PADDOCK_TEST_TIER=quick scripts/gotest.py -race -timeout 20m ./...
+	PADDOCK_TEST_TIER=quick scripts/gotest.py -race -parallel 4 -timeout 20m ./...
 
 .cache/inspect-evals: docs/compatibility.md | .venv/installed
 	rm -rf $@
@@ -115,7 +115,7 @@ $(GOLANGCI):
 
 lint: $(GOLANGCI) .venv/installed
 	CGO_ENABLED=0 $(GOLANGCI) run
-	GOOS=windows $(GOLANGCI) run ./cmd/paddock-guest ./internal/guest/daemon
+	GOOS=windows $(GOLANGCI) run $(call folders_of,./cmd/paddock-guest,windows)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy python/src examples scripts

@@ -46,7 +46,6 @@ type fakeBox struct {
 }
 
 var (
-	_ backend.Reviewer              = (*fakeBackend)(nil)
 	_ optional.SnapshotNameReserver = (*fakeBackend)(nil)
 	_ optional.Reviver              = fakeBox{}
 )

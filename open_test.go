@@ -19,6 +19,8 @@ type slowBackend struct {
 func (slowBackend) Name() string           { return "slow" }
 func (slowBackend) Traits() backend.Traits { return backend.Traits{} }
 
+func (slowBackend) Review(context.Context, *spec.Spec) backend.Review { return backend.Review{} }
+
 func (b slowBackend) Available(ctx context.Context) error {
 	close(b.asked)
 	<-ctx.Done()

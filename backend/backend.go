@@ -24,8 +24,11 @@ type Backend interface {
 	// Available says why the backend cannot be used on this machine, and how to
 	// fix that, or returns nil.
 	Available(context.Context) error
-	// Check lists the settings that the backend cannot honour. It must not fetch or start
-	// anything. A Reviewer may leave out what its Review refuses, since a start asks both.
+	// Review says what follows from the spec alone. It reads no setting, contacts
+	// nothing, and gives the same answer on every machine.
+	Review(context.Context, *spec.Spec) Review
+	// Check lists the further settings that the backend cannot honour on this machine or
+	// server. It must not fetch or start anything. A start asks both Review and Check.
 	Check(context.Context, *spec.Spec) []spec.Problem
 	// Prepare fetches or builds the images of a spec that passed Check. It is
 	// called for every sandbox, and should be quick when there is nothing to

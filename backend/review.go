@@ -1,18 +1,6 @@
 package backend
 
-import (
-	"context"
-
-	"paddock/spec"
-)
-
-// A Reviewer is a Backend that can judge a spec with no server to ask.
-// A Backend that wraps one must pass Review on, or its refusals are lost.
-type Reviewer interface {
-	// Review says what follows from the spec alone. It reads no setting, contacts
-	// nothing, and gives the same answer on every machine.
-	Review(context.Context, *spec.Spec) Review
-}
+import "paddock/spec"
 
 // A Review is what a backend would make of a spec.
 type Review struct {

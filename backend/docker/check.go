@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 
 	"paddock/backend"
@@ -40,7 +39,7 @@ func (d *docker) Check(ctx context.Context, s *spec.Spec) []spec.Problem {
 	if err != nil {
 		return nil // Prepare reports the error
 	}
-	problems := slices.Concat(d.Review(ctx, s).Refused, container.UnsharedLocks(s, c.runtime))
+	problems := container.UnsharedLocks(s, c.runtime)
 	for i := range s.Boxes {
 		problems = append(problems, c.checkBox(s, &s.Boxes[i])...)
 	}

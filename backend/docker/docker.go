@@ -33,10 +33,7 @@ type docker struct {
 	runs    sync.Map // of *run, by id
 }
 
-var (
-	_ backend.Reviewer    = (*docker)(nil)
-	_ optional.FullKernel = (*docker)(nil)
-)
+var _ optional.FullKernel = (*docker)(nil)
 
 // New returns the backend. It touches nothing until it is used.
 func New(options Options) backend.Backend {

@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"paddock/backend"
+	"paddock/internal/gateway/topology"
 	"paddock/spec"
 )
 
@@ -22,6 +23,10 @@ func (absent) Name() string                               { return "embedded" }
 func (absent) Traits() backend.Traits                     { return backend.Traits{} }
 func (absent) Available(context.Context) error            { return errNeedsLinux }
 func (absent) Sweep(context.Context, backend.Owner) error { return nil }
+
+func (absent) Review(_ context.Context, s *spec.Spec) backend.Review {
+	return backend.Review{Online: topology.Online(s)}
+}
 
 func (absent) Check(context.Context, *spec.Spec) []spec.Problem {
 	return []spec.Problem{{Message: errNeedsLinux.Error()}}

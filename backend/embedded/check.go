@@ -27,8 +27,6 @@ const (
 
 var rlimitNames = strings.Fields("as core cpu data fsize locks memlock msgqueue nice nofile nproc rtprio rttime sigpending stack")
 
-var _ backend.Reviewer = (*embedded)(nil)
-
 // Review finds the problems that a spec has on any machine.
 func (*embedded) Review(_ context.Context, s *spec.Spec) backend.Review {
 	review := backend.Review{Online: topology.Online(s), OwnKernel: true}
@@ -91,8 +89,8 @@ func runsOn(b *spec.Box, architecture string) bool {
 }
 
 // Check adds the problems that depend on this machine and this user.
-func (e *embedded) Check(ctx context.Context, s *spec.Spec) []spec.Problem {
-	problems := e.Review(ctx, s).Refused
+func (e *embedded) Check(_ context.Context, s *spec.Spec) []spec.Problem {
+	var problems []spec.Problem
 	for i := range s.Boxes {
 		problems = append(problems, e.checkBox(s, &s.Boxes[i])...)
 	}

@@ -200,9 +200,10 @@ func (c *fakeCluster) handle(r *http.Request, key string) (body any) {
 			body = apierrors.NewNotFound(schema.GroupResource{Resource: resource}, name)
 		default:
 			body = c.objects[key]
-			if r.Method == http.MethodPatch {
+			switch r.Method {
+			case http.MethodPatch:
 				_ = json.Unmarshal(sent, body)
-			} else if r.Method == http.MethodDelete {
+			case http.MethodDelete:
 				c.deleteLocked(key)
 			}
 		}

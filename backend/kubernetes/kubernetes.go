@@ -51,10 +51,7 @@ type kubernetes struct {
 	runs map[runKey]*run
 }
 
-var (
-	_ backend.Reviewer = (*kubernetes)(nil)
-	_ optional.Claimer = (*kubernetes)(nil)
-)
+var _ optional.Claimer = (*kubernetes)(nil)
 
 // New returns the backend. It reads its settings, and connects, when it is first used.
 func New(options Options) backend.Backend {

@@ -14,7 +14,7 @@ import (
 	"paddock/spec"
 )
 
-// Review implements backend.Reviewer.
+// Review implements backend.Backend.
 func (*kubernetes) Review(ctx context.Context, s *spec.Spec) backend.Review {
 	r := backend.Review{Refused: unsupported(s)}
 	reviewTemplates(ctx, s, &r)

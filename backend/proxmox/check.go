@@ -22,8 +22,6 @@ const (
 	minMemory      = 64 << 20
 )
 
-var _ backend.Reviewer = (*proxmox)(nil)
-
 // Check implements backend.Backend. To what Review refuses, it adds what depends on this machine.
 func (p *proxmox) Check(_ context.Context, s *spec.Spec) []spec.Problem {
 	c := checker{spec: s}
@@ -38,7 +36,7 @@ func (p *proxmox) Check(_ context.Context, s *spec.Spec) []spec.Problem {
 	return c.problems
 }
 
-// Review implements backend.Reviewer.
+// Review implements backend.Backend.
 func (*proxmox) Review(_ context.Context, s *spec.Spec) backend.Review {
 	c := checker{spec: s}
 	c.checkSpec()

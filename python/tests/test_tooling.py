@@ -17,7 +17,7 @@ from inspect_ai.solver import solver, use_tools
 from inspect_ai.tool import ToolDef, bash, text_editor, web_search
 from inspect_ai.util import SandboxEnvironmentSpec, sandbox, span
 
-from inspect_paddock import PaddockConfig, _approver, trusted
+from inspect_paddock import PaddockConfig, _approver, _inspect_private, trusted
 from support import IMAGE, compose, evaluate, paddock, scripted, tool_messages
 
 
@@ -222,7 +222,7 @@ def test_nothing_starts_if_inspect_passes_by_the_approver(tmp_path, monkeypatch)
         return True, None
 
     _approver._install()
-    monkeypatch.setattr(_approver._apply, "apply_tool_approval", anything)
+    monkeypatch.setattr(_inspect_private.approval_module, "apply_tool_approval", anything)
     _approver._holds.cache_clear()
     try:
         log = evaluate(limited(profile="T1"), "echo ran")

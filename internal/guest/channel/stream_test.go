@@ -225,7 +225,8 @@ func TestAMalformedFrameLosesTheGuestAtOnce(t *testing.T) {
 			return wire.Frame(nil, tag, &wire.Reply{PIDs: make([]uint32, wire.MaxList+1)})
 		},
 		"bytes after the last field": func(tag uint64) []byte {
-			body := append(wire.Frame(nil, tag, new(wire.Reply))[len(rawFrame(0, 0)):], 0)
+			body := wire.Frame(nil, tag, new(wire.Reply))[len(rawFrame(0, 0)):]
+			body = append(body, 0)
 			return rawFrame(uint32(len(body)), tag, body...)
 		},
 	} {

@@ -99,7 +99,7 @@ func assess(ctx context.Context, s *spec.Spec, b backend.Backend, settings Setti
 	options := topology.Options{Private: private, Level: a.Required.N, Learn: settings.Learn, Gate: capped}
 	var badRules []spec.Problem
 	a.Topology, badRules = topology.Lay(s, options)
-	review := reviewOf(ctx, b, a.Spec())
+	review := b.Review(ctx, a.Spec())
 	a.Online = review.Online
 
 	a.examine(review)
@@ -132,14 +132,6 @@ func (a *assessor) adapt(original *spec.Spec) (s *spec.Spec, unsupported []spec.
 	a.Absent = s.Origin.Absent
 	s.Origin.Absent = nil
 	return s, s.Origin.Refused[refusedAnywhere:]
-}
-
-// reviewOf takes a backend that cannot review for one that gives a spec what it asks for.
-func reviewOf(ctx context.Context, b backend.Backend, s *spec.Spec) backend.Review {
-	if reviewer, ok := b.(backend.Reviewer); ok {
-		return reviewer.Review(ctx, s)
-	}
-	return backend.Review{Online: topology.Online(s)}
 }
 
 func (a *assessor) learning() bool { return a.settings.Learn && len(a.Topology.Rules) > 0 }

@@ -76,16 +76,17 @@ var (
 	_ optional.Poller         = poller{}
 )
 
-func (fakeBackend) Name() string                                     { return "lyingguest" }
-func (fakeBackend) Traits() backend.Traits                           { return backend.Traits{} }
-func (fakeBackend) Config() backend.Config                           { return backend.Config{Idle: true, WorkDir: "/"} }
-func (fakeBackend) Online() bool                                     { return false }
-func (fakeBackend) Memory() int64                                    { return 0 }
-func (fakeBackend) Logs(context.Context) ([]byte, error)             { return nil, nil }
-func (fakeBackend) Check(context.Context, *spec.Spec) []spec.Problem { return nil }
-func (fakeBackend) Available(context.Context) error                  { return nil }
-func (fakeBackend) Remove(context.Context) error                     { return nil }
-func (fakeBackend) Sweep(context.Context, backend.Owner) error       { return nil }
+func (fakeBackend) Name() string                                      { return "lyingguest" }
+func (fakeBackend) Review(context.Context, *spec.Spec) backend.Review { return backend.Review{} }
+func (fakeBackend) Traits() backend.Traits                            { return backend.Traits{} }
+func (fakeBackend) Config() backend.Config                            { return backend.Config{Idle: true, WorkDir: "/"} }
+func (fakeBackend) Online() bool                                      { return false }
+func (fakeBackend) Memory() int64                                     { return 0 }
+func (fakeBackend) Logs(context.Context) ([]byte, error)              { return nil, nil }
+func (fakeBackend) Check(context.Context, *spec.Spec) []spec.Problem  { return nil }
+func (fakeBackend) Available(context.Context) error                   { return nil }
+func (fakeBackend) Remove(context.Context) error                      { return nil }
+func (fakeBackend) Sweep(context.Context, backend.Owner) error        { return nil }
 
 func (s fakeBackend) Frozen(context.Context) bool { return s.Box.Frozen.Load() }
 

@@ -32,12 +32,6 @@ type faulty struct {
 	handles  sync.Map // of *handle, by id, until the sandbox is removed
 }
 
-var _ backend.Reviewer = (*faulty)(nil)
-
-func (f *faulty) Review(ctx context.Context, s *spec.Spec) backend.Review {
-	return f.Backend.(backend.Reviewer).Review(ctx, s)
-}
-
 func (f *faulty) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
 	p, err := f.Backend.Prepare(ctx, s, notify)
 	return faultyPlan{p, f, s.Boxes[0].Env[startVariable]}, err

@@ -75,15 +75,16 @@ type machine struct {
 	lose atomic.Int64
 }
 
-func (*machine) Name() string                                     { return "wine" }
-func (*machine) Traits() backend.Traits                           { return backend.Traits{Outage: time.Second} }
-func (*machine) Available(context.Context) error                  { return nil }
-func (*machine) Check(context.Context, *spec.Spec) []spec.Problem { return nil }
-func (*machine) Sweep(context.Context, backend.Owner) error       { return nil }
-func (*machine) Memory() int64                                    { return 0 }
-func (*machine) Online() bool                                     { return false }
-func (*machine) Remove(context.Context) error                     { return nil }
-func (*machine) Logs(context.Context) ([]byte, error)             { return nil, nil }
+func (*machine) Name() string                                      { return "wine" }
+func (*machine) Review(context.Context, *spec.Spec) backend.Review { return backend.Review{} }
+func (*machine) Traits() backend.Traits                            { return backend.Traits{Outage: time.Second} }
+func (*machine) Available(context.Context) error                   { return nil }
+func (*machine) Check(context.Context, *spec.Spec) []spec.Problem  { return nil }
+func (*machine) Sweep(context.Context, backend.Owner) error        { return nil }
+func (*machine) Memory() int64                                     { return 0 }
+func (*machine) Online() bool                                      { return false }
+func (*machine) Remove(context.Context) error                      { return nil }
+func (*machine) Logs(context.Context) ([]byte, error)              { return nil, nil }
 
 func (m *machine) Prepare(context.Context, *spec.Spec, backend.Notify) (backend.Plan, error) {
 	return m, nil

@@ -15,7 +15,6 @@ from inspect_ai.tool import ToolCall, ToolDef
 
 from paddock._errors import PaddockConfigError
 
-from ._inspect_private import approval_module as _apply
 from ._inspect_private import wrap_tool_approval
 from ._outside import runs_at_provider
 from ._sandbox import Sandbox
@@ -69,7 +68,7 @@ def _reject_unlisted(call: ToolCall) -> Approval | None:
 @functools.cache
 def _install() -> None:
     """A task or an agent can replace Inspect's list of approvers, so ours goes around the list."""
-    wrap_tool_approval(_apply, lambda: _limit() is not None, _reject_unlisted, _note_rejection)
+    wrap_tool_approval(lambda: _limit() is not None, _reject_unlisted, _note_rejection)
 
 
 async def _calls_that_pass() -> list[str]:

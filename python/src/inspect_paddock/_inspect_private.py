@@ -110,7 +110,6 @@ _record_approval = _optional("approval._call", "record_approval")
 
 
 def wrap_tool_approval(
-    module: Any,
     is_limited: Callable[[], bool],
     reject: Callable[[ToolCall], Approval | None],
     on_rejected: Callable[[ToolCall], Awaitable[None]],
@@ -119,8 +118,8 @@ def wrap_tool_approval(
 
     `reject` returns None to pass a call on to them.
     """
-    inspects_apply = module.apply_tool_approval
-    has_approvers = module.have_tool_approval
+    inspects_apply = approval_module.apply_tool_approval
+    has_approvers = approval_module.have_tool_approval
 
     async def apply(message: str, call: ToolCall, *rest: Any, **where: Any) -> Any:
         rejection = reject(call)
@@ -130,8 +129,8 @@ def wrap_tool_approval(
         await on_rejected(call)
         return False, rejection
 
-    module.apply_tool_approval = apply
-    module.have_tool_approval = lambda: is_limited() or has_approvers()
+    approval_module.apply_tool_approval = apply
+    approval_module.have_tool_approval = lambda: is_limited() or has_approvers()
 
 
 # Who is calling. Inspect gives a provider no way to ask, so these functions read the stack.
