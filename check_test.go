@@ -70,7 +70,7 @@ func brief(t *testing.T, a paddock.Assessment, without ...string) string {
 	t.Helper()
 	var rules []string
 	for _, f := range a.Findings {
-		if f.Message == "" || f.Fix == "" || finding.Named(f.Rule).ID == "" || f.Severity == spec.SeverityError && a.OK {
+		if f.Message == "" || f.Fix == "" || finding.ByID(f.Rule).ID == "" || f.Severity == spec.SeverityError && a.OK {
 			t.Errorf("a finding is incomplete, or refuses nothing: %+v", f)
 		}
 		if slices.Contains(without, f.Rule) {

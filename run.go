@@ -55,7 +55,7 @@ func NewRun(options Options) (*Run, error) {
 		options: options,
 		life:    lifetime.NewRun(),
 		state:   record,
-		guard:   hostguard.New(hostguard.Local{OwnFolder: options.StateDir}),
+		guard:   hostguard.New(hostguard.Local{OwnDir: options.StateDir}),
 		planner: plan.NewPlanner(options.Backends, gateway.Private, options.PinBuilds),
 	}
 	r.recorder = recorder.New(recorder.Options{

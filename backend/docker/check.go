@@ -49,7 +49,7 @@ func (d *docker) Check(ctx context.Context, s *spec.Spec) []spec.Problem {
 func (c *connection) checkBox(s *spec.Spec, b *spec.Box) (problems []spec.Problem) {
 	refuse := container.Refuser(&problems, s, b)
 	if b.Build != nil && !b.Build.Prebuilt {
-		err := build.Missing()
+		err := build.CheckDocker()
 		refuse(err != nil, "build", "%v; install it, or name a built image", err)
 	}
 

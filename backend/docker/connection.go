@@ -90,9 +90,9 @@ func (c *connection) runtime(b *spec.Box) string {
 
 func (c *connection) underGVisor(b *spec.Box) bool { return container.IsGVisor(c.runtime(b)) }
 
-// finishing returns the context for a call that creates something. It ignores the
+// withoutCancel returns the context for a call that creates something. It ignores the
 // cancellation of ctx, because an engine may finish such a call after its client has
 // stopped waiting, and removal would then miss the result.
-func finishing(ctx context.Context) (context.Context, context.CancelFunc) {
+func withoutCancel(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 }

@@ -59,7 +59,7 @@ func (s *sandbox) writeCopies(w *tar.Writer) error {
 	for _, b := range s.spec.Boxes {
 		for i, f := range b.Files {
 			header := tar.Header{Name: fileCopyName(&b, i), Mode: int64(f.Mode), Uid: f.UID, Gid: f.GID}
-			if err := put(w, header, f.Content); err != nil {
+			if err := writeTarFile(w, header, f.Content); err != nil {
 				return err
 			}
 		}

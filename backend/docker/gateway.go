@@ -30,7 +30,7 @@ const gatewayProgram = "paddock-gateway"
 func (r *run) networkGuard(ctx context.Context, withGateways bool) (*bridge.Client, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if guard := r.gatehouses[withGateways]; guard != nil && !guard.Lost() {
+	if guard := r.networkGuards[withGateways]; guard != nil && !guard.Lost() {
 		return guard, nil
 	}
 	conn, err := r.startNetworkGuard(ctx, withGateways)
@@ -38,7 +38,7 @@ func (r *run) networkGuard(ctx context.Context, withGateways bool) (*bridge.Clie
 		return nil, fmt.Errorf("starting the container that guards the networks: %w", err)
 	}
 	guard := bridge.NewClient(conn)
-	r.gatehouses[withGateways] = guard
+	r.networkGuards[withGateways] = guard
 	return guard, nil
 }
 
@@ -55,7 +55,7 @@ func (c *connection) gatewayImage(ctx context.Context) (string, error) {
 	}
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
-	if err := put(archive, tar.Header{Name: gatewayProgram, Mode: 0o555}, program); err != nil {
+	if err := writeTarFile(archive, tar.Header{Name: gatewayProgram, Mode: 0o555}, program); err != nil {
 		return "", err
 	}
 	if err := archive.Close(); err != nil {
@@ -109,7 +109,7 @@ func (r *run) networkGuardOptions(image string, withGateways bool) client.Contai
 
 // startNetworkGuard starts a container that ends and removes itself when the returned connection closes.
 func (r *run) startNetworkGuard(ctx context.Context, withGateways bool) (io.ReadWriteCloser, error) {
-	ctx, cancel := finishing(ctx)
+	ctx, cancel := withoutCancel(ctx)
 	defer cancel()
 	image, err := r.gatewayImage(ctx)
 	if err != nil {
@@ -136,8 +136,8 @@ func (r *run) startNetworkGuard(ctx context.Context, withGateways bool) (io.Read
 
 func (s *sandbox) gated() bool { return len(topology.Gated(s.spec)) > 0 }
 
-// wall cuts the closed networks among those named off from the engine's host.
-func (s *sandbox) wall(ctx context.Context, named func(network string) bool) error {
+// isolateBridges cuts the closed networks among those named off from the engine's host.
+func (s *sandbox) isolateBridges(ctx context.Context, named func(network string) bool) error {
 	var bridges []string
 	for i, n := range s.spec.Networks {
 		if !n.Open && named(n.Name) {
@@ -147,7 +147,7 @@ func (s *sandbox) wall(ctx context.Context, named func(network string) bool) err
 	if bridges == nil {
 		return nil
 	}
-	ctx, cancel := finishing(ctx)
+	ctx, cancel := withoutCancel(ctx)
 	defer cancel()
 	// The retry gets a new container, which is needed after the engine has restarted.
 	for retried := false; ; retried = true {
@@ -171,7 +171,7 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 		},
 		Links: s.egressLinks(),
 	}
-	ctx, cancel := finishing(ctx)
+	ctx, cancel := withoutCancel(ctx)
 	defer cancel()
 	guard, err := s.run.networkGuard(ctx, true)
 	if err != nil {

@@ -88,7 +88,7 @@ func (s *sandbox) tryNetwork(ctx context.Context, index int) (created bool, err 
 	if fromPool && s.endpoint.Local() && usedByThisMachine(subnet) {
 		return false, nil
 	}
-	ctx, cancel := finishing(ctx)
+	ctx, cancel := withoutCancel(ctx)
 	defer cancel()
 	if _, err := s.NetworkCreate(ctx, s.name(n.Name), s.networkOptions(index, layout)); err != nil {
 		if strings.Contains(err.Error(), "overlap") {

@@ -92,7 +92,7 @@ func (h *holder) ensureRunning(r *run, img *imageInfo) {
 	if h.evicted {
 		return
 	}
-	ctx, cancel := finishing(context.Background())
+	ctx, cancel := withoutCancel(context.Background())
 	defer cancel()
 	if h.container != "" {
 		found, err := r.ContainerInspect(ctx, h.container, client.ContainerInspectOptions{})
@@ -114,7 +114,7 @@ func (h *holder) remove(r *run) {
 	if h.container == "" {
 		return
 	}
-	ctx, cancel := finishing(context.Background())
+	ctx, cancel := withoutCancel(context.Background())
 	defer cancel()
 	_ = r.removeContainer(ctx, h.container) // Sweep retries
 }
@@ -126,7 +126,7 @@ func (r *run) startIdle(ctx context.Context, name string, labels map[string]stri
 	if err != nil {
 		return err
 	}
-	ctx, cancel := finishing(ctx)
+	ctx, cancel := withoutCancel(ctx)
 	defer cancel()
 	_, err = r.ContainerCreate(ctx, client.ContainerCreateOptions{
 		Name: name,

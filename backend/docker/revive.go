@@ -23,7 +23,7 @@ import (
 var _ optional.Reviver = (*box)(nil)
 
 // entrypointPath is a link to the guest program.
-const entrypointPath = container.GuestFolder + "/" + wire.EntrypointName
+const entrypointPath = container.GuestDir + "/" + wire.EntrypointName
 
 // newMarker returns a name that is unique in a run. Docker's init shows the name among its arguments,
 // so it is in capitals, which the patterns that agents give to "pkill -f" seldom are.
@@ -48,7 +48,7 @@ func (b *box) Revive(ctx context.Context) (backend.Box, error) {
 	}
 	s := b.sandbox
 	_, err := s.fillVolume(ctx, b.guestVolume, s.run.labels(), s.images[b.spec.Name], func(w *tar.Writer) error {
-		return put(w, tar.Header{Name: b.marker, Mode: 0o444}, nil)
+		return writeTarFile(w, tar.Header{Name: b.marker, Mode: 0o444}, nil)
 	})
 	if err != nil {
 		return nil, err

@@ -17,8 +17,8 @@ type run struct {
 	guestLock    chan struct{}     // a mutex for guestVolumes, which a caller can stop waiting for
 	guestVolumes map[string]string // by architecture
 
-	mu         sync.Mutex
-	gatehouses map[bool]*bridge.Client // by whether it has gateways
+	mu            sync.Mutex
+	networkGuards map[bool]*bridge.Client // by whether it has gateways
 }
 
 // run returns the owner's run. The first call records the engine for Sweep, before anything is created there.
@@ -32,11 +32,11 @@ func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
 	own := *c
 	own.stateDir = owner.Dir
 	r, _ := d.runs.LoadOrStore(owner.Run, &run{
-		connection:   &own,
-		id:           owner.Run,
-		guestLock:    make(chan struct{}, 1),
-		guestVolumes: map[string]string{},
-		gatehouses:   map[bool]*bridge.Client{},
+		connection:    &own,
+		id:            owner.Run,
+		guestLock:     make(chan struct{}, 1),
+		guestVolumes:  map[string]string{},
+		networkGuards: map[bool]*bridge.Client{},
 	})
 	return r.(*run), nil
 }
@@ -44,7 +44,7 @@ func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
 func (r *run) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, guard := range r.gatehouses {
+	for _, guard := range r.networkGuards {
 		guard.Close()
 	}
 	r.Close()

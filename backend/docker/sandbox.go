@@ -56,7 +56,7 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notif
 	p.warnOfMissingDefaults(notify)
 	s := &sandbox{plan: p, connection: r.connection, run: r, id: id, layouts: map[string]container.Layout{}}
 	if err := s.create(ctx, notify); err != nil {
-		ctx, cancel := finishing(ctx)
+		ctx, cancel := withoutCancel(ctx)
 		defer cancel()
 		return nil, errors.Join(err, s.Remove(ctx))
 	}
@@ -67,7 +67,7 @@ func (s *sandbox) create(ctx context.Context, notify backend.Notify) error {
 	if err := s.createNetworks(ctx, notify); err != nil {
 		return err
 	}
-	if err := s.wall(ctx, func(string) bool { return true }); err != nil {
+	if err := s.isolateBridges(ctx, func(string) bool { return true }); err != nil {
 		return err
 	}
 	for _, name := range s.spec.Volumes {

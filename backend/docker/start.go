@@ -28,7 +28,7 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 	}
 	s.recordContainer(options.Name)
 
-	ctx, cancel := finishing(ctx)
+	ctx, cancel := withoutCancel(ctx)
 	defer cancel()
 	created, err := s.ContainerCreate(ctx, options)
 	if err != nil {
@@ -58,7 +58,7 @@ func (s *sandbox) startContainer(ctx context.Context, id string, def definition)
 	attached := func(network string) bool {
 		return slices.ContainsFunc(b.Networks, func(a spec.Attachment) bool { return a.Network == network })
 	}
-	if err := s.wall(ctx, attached); err != nil {
+	if err := s.isolateBridges(ctx, attached); err != nil {
 		return nil, err
 	}
 	found, err := s.ContainerInspect(ctx, id, client.ContainerInspectOptions{})

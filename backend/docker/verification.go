@@ -16,6 +16,8 @@ import (
 
 var _ verifiable.Sandbox = (*sandbox)(nil)
 
+const networkAdvice = "look for an engine, plugin or proxy that changes Paddock's networks; a plain internal network still reaches the host"
+
 // Describe implements verifiable.Sandbox.
 func (s *sandbox) Describe(ctx context.Context) (verifiable.Description, error) {
 	d := verifiable.Description{
@@ -39,10 +41,11 @@ func (s *sandbox) Describe(ctx context.Context) (verifiable.Description, error) 
 		}
 		host := found.Container.HostConfig
 		d.Boxes[b.Name] = verifiable.BoxDescription{
-			GVisor:     s.underGVisor(&b),
-			Limits:     &spec.Limits{Memory: host.Memory, CPUs: float64(host.NanoCPUs) / 1e9, Processes: positiveOrZero(host.PidsLimit)},
-			LimitsFrom: "the engine's record of the container",
-			Private:    func(target, _ string) bool { return s.isPrivateMount(found.Container.Mounts, target) },
+			GVisor:        s.underGVisor(&b),
+			Limits:        &spec.Limits{Memory: host.Memory, CPUs: float64(host.NanoCPUs) / 1e9, Processes: positiveOrZero(host.PidsLimit)},
+			LimitsFrom:    "the engine's record of the container",
+			Private:       func(target, _ string) bool { return s.isPrivateMount(found.Container.Mounts, target) },
+			NetworkAdvice: networkAdvice,
 		}
 	}
 	return d, nil

@@ -21,7 +21,7 @@ import (
 // createVolume creates the sandbox's copy of one of the spec's named volumes.
 func (s *sandbox) createVolume(ctx context.Context, name string) error {
 	s.recordVolume(s.name(name))
-	ctx, cancel := finishing(ctx)
+	ctx, cancel := withoutCancel(ctx)
 	defer cancel()
 	_, err := s.VolumeCreate(ctx, client.VolumeCreateOptions{Name: s.name(name), Labels: s.labels()})
 	return err
@@ -32,7 +32,7 @@ func (s *sandbox) createVolume(ctx context.Context, name string) error {
 func (c *connection) fillVolume(
 	ctx context.Context, name string, labels map[string]string, img *imageInfo, write func(*tar.Writer) error,
 ) (string, error) {
-	createCtx, cancel := finishing(ctx)
+	createCtx, cancel := withoutCancel(ctx)
 	defer cancel()
 	volume, err := c.VolumeCreate(createCtx, client.VolumeCreateOptions{Name: name, Labels: labels})
 	if err != nil {
@@ -48,11 +48,11 @@ func (c *connection) fillVolume(
 	}
 
 	content := tarStream(write)
-	options := client.CopyToContainerOptions{DestinationPath: container.GuestFolder, Content: content}
+	options := client.CopyToContainerOptions{DestinationPath: container.GuestDir, Content: content}
 	_, copyErr := c.CopyToContainer(ctx, temporary.ID, options)
 	content.Close()
 
-	removeCtx, cancel := finishing(ctx)
+	removeCtx, cancel := withoutCancel(ctx)
 	defer cancel()
 	removeErr := c.removeContainer(removeCtx, temporary.ID)
 	return volume.Volume.Mountpoint, errors.Join(copyErr, removeErr)
@@ -72,8 +72,8 @@ func tarStream(write func(*tar.Writer) error) io.ReadCloser {
 	return r
 }
 
-// put adds a regular file to an archive.
-func put(w *tar.Writer, header tar.Header, content []byte) error {
+// writeTarFile adds a regular file to an archive.
+func writeTarFile(w *tar.Writer, header tar.Header, content []byte) error {
 	header.Size = int64(len(content))
 	if err := w.WriteHeader(&header); err != nil {
 		return err
@@ -98,7 +98,7 @@ func (c *connection) createGuestVolume(ctx context.Context, name string, labels 
 		if err := w.WriteHeader(&link); err != nil {
 			return err
 		}
-		return put(w, tar.Header{Name: path.Base(container.GuestPath), Mode: mode}, program)
+		return writeTarFile(w, tar.Header{Name: path.Base(container.GuestPath), Mode: mode}, program)
 	})
 	return err
 }
@@ -160,7 +160,7 @@ func guestMount(volume string, labels map[string]string, readOnly bool) mount.Mo
 	return mount.Mount{
 		Type:          mount.TypeVolume,
 		Source:        volume,
-		Target:        container.GuestFolder,
+		Target:        container.GuestDir,
 		ReadOnly:      readOnly,
 		VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: labels},
 	}

@@ -100,7 +100,7 @@ func (e *embedded) Check(_ context.Context, s *spec.Spec) []spec.Problem {
 func (e *embedded) checkBox(s *spec.Spec, b *spec.Box) (problems []spec.Problem) {
 	refuse := container.Refuser(&problems, s, b)
 	if b.Build != nil && !b.Build.Prebuilt {
-		err := build.Missing()
+		err := build.CheckDocker()
 		refuse(err != nil, "build", `%v; build the image elsewhere, add it with "paddock image load", and name it with image`, err)
 	}
 	refuse(!runsOn(b, runtime.GOARCH), "platform", "the embedded backend runs only linux/%s on this machine", runtime.GOARCH)

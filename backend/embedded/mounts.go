@@ -18,7 +18,7 @@ import (
 // hostDirLimit returns the part of the disk limit for each of the host's directories in the image.
 // Those directories have overlays of their own, which share a quarter of the limit.
 func (b *box) hostDirLimit() int64 {
-	return max(diskLimit(b.spec)/4/int64(max(len(b.image.HostFolders), 1)), 4096)
+	return max(diskLimit(b.spec)/4/int64(max(len(b.image.HostDirs), 1)), 4096)
 }
 
 // overflowUID is the owner that the host's files have in a box that an ordinary user started.
@@ -41,9 +41,9 @@ func (b *box) ociMounts() []oci.Mount {
 		{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{"mode=1777", "nosuid", "noexec", shm}},
 		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
 		{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"ro"}},
-		{Destination: container.GuestFolder, Type: "bind", Source: guestDir, Options: []string{"bind", "ro"}},
+		{Destination: container.GuestDir, Type: "bind", Source: guestDir, Options: []string{"bind", "ro"}},
 	}
-	for _, dir := range b.image.HostFolders {
+	for _, dir := range b.image.HostDirs {
 		m := oci.Mount{Destination: dir, Type: "bind", Source: dir, Options: []string{"rbind"}}
 		// In a box with a mount that writes through, only the root has an overlay, so a write here would reach the host.
 		if b.spec.ReadOnly || b.writesThrough() || rootless() && b.user.UID == overflowUID {

@@ -83,7 +83,7 @@ func (s *sandbox) Gateway(_ context.Context, options backend.GatewayOptions, rec
 			continue
 		}
 		layout := s.layouts[n.Name]
-		network, err := netstack.NewGatedSwitch(layout.Gateway, layout.Boxes[n.Exit], s.gateway.Exit(n.Exit))
+		network, err := netstack.NewGatedSwitch(layout.Gateway, layout.Boxes[n.Exit], s.gateway.Egress(n.Exit))
 		if err != nil {
 			return nil, err
 		}

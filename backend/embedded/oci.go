@@ -89,7 +89,7 @@ func (s *sandbox) annotations(b *box) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	rootSize := diskLimit(b.spec) - b.hostDirLimit()*int64(len(b.image.HostFolders))
+	rootSize := diskLimit(b.spec) - b.hostDirLimit()*int64(len(b.image.HostDirs))
 	annotations := map[string]string{
 		boxAnnotation:                         string(settings),
 		"io.kubernetes.cri.container-name":    b.id,

@@ -42,7 +42,7 @@ func (s *sandbox) Describe(ctx context.Context) (verifiable.Description, error) 
 // is true of volumes, and of the host's directories in the image when the box has its own overlay on them.
 func (s *sandbox) isPrivateMount(b *box, target string) bool {
 	isVolume := func(m spec.Mount) bool { return m.Kind != spec.MountBind && container.MountedAt(m.Target, target) }
-	return slices.ContainsFunc(s.allMounts(b.spec), isVolume) || slices.Contains(b.image.HostFolders, target) && !b.writesThrough()
+	return slices.ContainsFunc(s.allMounts(b.spec), isVolume) || slices.Contains(b.image.HostDirs, target) && !b.writesThrough()
 }
 
 // limitsInForce asks gVisor for the limits that it enforces, and the host for the rest.

@@ -101,7 +101,7 @@ func (b *box) Wait(ctx context.Context) (exit backend.Exit, err error) {
 	var linkEnded time.Time
 	err = b.pod.await(ctx, func(state *core.Pod, gone, _ bool) (ended bool, err error) {
 		exit, ended, err = b.exitOf(state, gone)
-		if ended || err != nil || stateOf(state, linkName).Terminated == nil {
+		if ended || err != nil || containerState(state, linkName).Terminated == nil {
 			return ended, err
 		}
 		if linkEnded.IsZero() {
@@ -130,7 +130,7 @@ func (b *box) exitOf(state *core.Pod, gone bool) (exit backend.Exit, ended bool,
 	if errors.Is(err, errDeleted) {
 		return backend.Exit{Code: killed, Outside: true}, true, nil
 	}
-	terminated := stateOf(state, b.container).Terminated
+	terminated := containerState(state, b.container).Terminated
 	if err != nil || terminated == nil {
 		return backend.Exit{}, false, err
 	}

@@ -76,7 +76,7 @@ func (c *checker) checkBuild(b *spec.Box, registry string) {
 		c.refuse(b.Key("build"),
 			"a cluster can only pull; set PADDOCK_K8S_REGISTRY to where the image may be pushed, such as registry.example/evals")
 	}
-	if err := build.Missing(); err != nil && !b.Build.Prebuilt {
+	if err := build.CheckDocker(); err != nil && !b.Build.Prebuilt {
 		c.refuse(b.Key("build"), "%v; install it, or name a built image", err)
 	}
 }

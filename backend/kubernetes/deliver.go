@@ -16,7 +16,7 @@ import (
 
 // receiveScript puts the program named $0 in the pod's volume, from the helper's
 // own image or else from its input, and then runs its arguments.
-const receiveScript = `set -e; to=` + container.GuestFolder + `/$0; new=$to.$$
+const receiveScript = `set -e; to=` + container.GuestDir + `/$0; new=$to.$$
 uname -m; read -r size sum
 whole() { echo "$sum  $new" | sha256sum -c >/dev/null 2>&1; }
 cp /paddock/$0 $new 2>/dev/null && whole && echo have || { rm -f $new; echo send; head -c $size | gunzip >$new; }

@@ -55,7 +55,7 @@ func (c *cluster) addNodeVersions(ctx context.Context, versions map[string]strin
 
 // tryGet asks for a path of the API once, and leaves into as it is on failure.
 func (c *cluster) tryGet(ctx context.Context, into any, segments ...string) {
-	ctx, cancel := context.WithTimeout(withoutLogging(ctx), requestTime)
+	ctx, cancel := context.WithTimeout(withoutLogging(ctx), requestTimeout)
 	defer cancel()
 	if text, err := c.client.Get().AbsPath(segments...).DoRaw(ctx); err == nil {
 		_ = json.Unmarshal(text, into)

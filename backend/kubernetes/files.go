@@ -72,7 +72,7 @@ func (s *sandbox) helperArchive(b *spec.Box, pod *blueprint) ([]byte, error) {
 // stay outside the tunnel: those of the box's node and neighbours.
 func (s *sandbox) linkSettings(b *spec.Box, pod *blueprint) spec.File {
 	words := []string{
-		netip.AddrPortFrom(s.gatewayPlace.address(), control.Port).String(),
+		netip.AddrPortFrom(s.gatewayBlueprint.address(), control.Port).String(),
 		s.gateway.tokens[b.Name],
 		pod.pod.lastState().Status.HostIP,
 	}

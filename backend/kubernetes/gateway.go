@@ -19,11 +19,11 @@ import (
 
 const (
 	gatewayName = "gateway"
-	gatewayPath = container.GuestFolder + "/paddock-gateway"
+	gatewayPath = container.GuestDir + "/paddock-gateway"
 )
 
 func (s *sandbox) gatewayPod() *blueprint {
-	c := s.run.holder(gatewayPath, "pod")
+	c := s.run.waitingHelper(gatewayPath, "pod")
 	c.Resources.Requests[core.ResourceMemory] = resource.MustParse("64Mi")
 	c.Resources.Limits[core.ResourceMemory] = resource.MustParse("512Mi")
 	c.Env = []core.EnvVar{{Name: "GOMEMLIMIT", Value: "300MiB"}}
@@ -63,7 +63,7 @@ var (
 )
 
 func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, record func(backend.Event)) (backend.Gateway, error) {
-	g := &gateway{pod: s.gatewayPlace.pod, tokens: map[string]string{}}
+	g := &gateway{pod: s.gatewayBlueprint.pod, tokens: map[string]string{}}
 	g.Client = control.NewClient(g, control.ClientOptions{Record: record, Outage: outage})
 	// This machine's proxy says nothing about the cluster's way out.
 	options.HTTPProxy = s.run.Proxy
@@ -111,7 +111,7 @@ func (g *gateway) Wait(ctx context.Context) error {
 // Ended implements control.Transport.
 func (g *gateway) Ended() error {
 	state, gone, _ := g.pod.latest()
-	if ended := stateOf(state, helperName).Terminated; ended != nil && lost(state, gone) == nil {
+	if ended := containerState(state, helperName).Terminated; ended != nil && lost(state, gone) == nil {
 		return fmt.Errorf("it exited with code %d (%s)", ended.ExitCode, ended.Reason)
 	}
 	return lost(state, gone)
@@ -130,7 +130,7 @@ func (g *gateway) hangUp() {
 
 // Exchange implements control.Transport. After a failure, the next request gets a new stream.
 func (g *gateway) Exchange(ctx context.Context, r control.Request) (control.Reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	if g.stream == nil {
 		conn, err := g.pod.exec(ctx, helperName, gatewayPath, "attach")

@@ -66,10 +66,10 @@ func rootWith(capabilities ...core.Capability) *core.SecurityContext {
 	return c
 }
 
-// holder returns a helper that waits to be released, and then becomes the command.
-func (c *cluster) holder(command ...string) core.Container {
+// waitingHelper returns a helper that waits to be released, and then becomes the command.
+func (c *cluster) waitingHelper(command ...string) core.Container {
 	helper := c.helperContainer(helperName, append([]string{"sh", "-c", holdScript, "hold"}, command...)...)
-	helper.VolumeMounts = []core.VolumeMount{{Name: programsVolume, MountPath: container.GuestFolder}}
+	helper.VolumeMounts = []core.VolumeMount{{Name: programsVolume, MountPath: container.GuestDir}}
 	return helper
 }
 

@@ -39,7 +39,7 @@ func (p *pod) interact(ctx context.Context, container string, command []string, 
 			return err
 		}
 		state, gone, _ := p.latest()
-		if loss := lost(state, gone); loss != nil || stateOf(state, container).Terminated != nil {
+		if loss := lost(state, gone); loss != nil || containerState(state, container).Terminated != nil {
 			return errors.Join(errContainerEnded, loss)
 		}
 	}

@@ -23,7 +23,7 @@ import (
 func (s *testbed) dryRun(k *kubernetes, from *spec.Spec) error {
 	from = from.On(true)
 	private, _ := allowlist.ParsePrivate(nil)
-	routed, problems := topology.Lay(from, topology.Options{Private: private})
+	routed, problems := topology.Build(from, topology.Options{Private: private})
 	for _, b := range from.Boxes {
 		if b.Build != nil {
 			b.Build.Prebuilt = true // the corpus has no Dockerfiles

@@ -18,8 +18,8 @@ type layout struct {
 	// resources are the policies, claims and templates' objects, which are created before the pods.
 	resources []*object
 	boxes     map[string]*blueprint
-	// gatewayPlace is the gateway's pod, if a box has an allowlist.
-	gatewayPlace *blueprint
+	// gatewayBlueprint is the gateway's pod, if a box has an allowlist.
+	gatewayBlueprint *blueprint
 	// preInstall and postInstall are a chart's hooks.
 	preInstall, postInstall []*object
 }
@@ -29,8 +29,8 @@ func (l *layout) blueprints() (all []*blueprint) {
 	for _, name := range slices.Sorted(maps.Keys(l.boxes)) {
 		all = append(all, l.boxes[name])
 	}
-	if l.gatewayPlace != nil {
-		all = append(all, l.gatewayPlace)
+	if l.gatewayBlueprint != nil {
+		all = append(all, l.gatewayBlueprint)
 	}
 	return all
 }
@@ -42,9 +42,9 @@ func (s *sandbox) buildLayout(ctx context.Context, identities map[string]identit
 			b := &s.spec.Boxes[i]
 			l.resources = append(l.resources, s.boxPolicy(b))
 			l.boxes[b.Name] = s.boxPod(b, identities[b.Name])
-			if s.usesGateway(b) && l.gatewayPlace == nil {
+			if s.usesGateway(b) && l.gatewayBlueprint == nil {
 				l.resources = append(l.resources, s.gatewayPolicy())
-				l.gatewayPlace = s.gatewayPod()
+				l.gatewayBlueprint = s.gatewayPod()
 			}
 		}
 		l.resources = append(l.resources, s.volumeClaims()...)

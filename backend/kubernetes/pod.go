@@ -22,10 +22,10 @@ const (
 	programsVolume = "paddock"
 	// linkName is the container that routes a box's packets to its gateway, and linkFile has its settings.
 	linkName = "paddock-link"
-	linkFile = container.GuestFolder + "/link"
+	linkFile = container.GuestDir + "/link"
 )
 
-var programsMount = core.VolumeMount{Name: programsVolume, MountPath: container.GuestFolder, ReadOnly: true}
+var programsMount = core.VolumeMount{Name: programsVolume, MountPath: container.GuestDir, ReadOnly: true}
 
 // A blueprint is a pod to create.
 type blueprint struct {
@@ -111,7 +111,7 @@ func (s *sandbox) helperPod(name, title string, c core.Container) *blueprint {
 // addHelper makes the helper the first init container of a box's pod, and returns it. The helper gets the
 // box's own resources, which cost nothing more, and satisfy any rule of the namespace that the box's do.
 func (s *sandbox) addHelper(p *core.Pod, main *core.Container) *core.Container {
-	helper := s.run.holder("true")
+	helper := s.run.waitingHelper("true")
 	helper.Resources = onlyCPUAndMemory(main.Resources)
 	p.Spec.InitContainers = slices.Insert(p.Spec.InitContainers, 0, helper)
 	p.Annotations["kubectl.kubernetes.io/default-container"] = main.Name

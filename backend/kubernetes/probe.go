@@ -32,7 +32,7 @@ func (s *sandbox) runControlPod(ctx context.Context) (canary string, err error) 
 	// The removal runs in the background, so that the first sample does not wait for it.
 	defer s.run.workers.Go(func() { _ = control.Remove(s.run.background) })
 
-	b := control.helperPod("pod", "the pod that checks the cluster's network", s.run.holder("true"))
+	b := control.helperPod("pod", "the pod that checks the cluster's network", s.run.waitingHelper("true"))
 	policy := control.closedPolicy("pod")
 	policy.Spec.Egress = allowAllEgress
 	if err := control.createAll(ctx, []*object{control.policyObject(policy, "")}, []*blueprint{b}); err != nil {

@@ -20,8 +20,8 @@ import (
 	"paddock/internal/util/retry"
 )
 
-// requestTime bounds one request.
-const requestTime = 30 * time.Second
+// requestTimeout bounds one request.
+const requestTimeout = 30 * time.Second
 
 // withoutLogging keeps client-go's own log off the user's terminal.
 func withoutLogging(ctx context.Context) context.Context { return klog.NewContext(ctx, logr.Discard()) }
@@ -56,7 +56,7 @@ func (c *cluster) send(ctx context.Context, request *rest.Request) ([]byte, erro
 }
 
 func sendOnce(ctx context.Context, request *rest.Request) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(withoutLogging(ctx), requestTime)
+	ctx, cancel := context.WithTimeout(withoutLogging(ctx), requestTimeout)
 	defer cancel()
 	result := request.Do(ctx)
 	body, _ := result.Raw() // Error has the same error, with the server's message

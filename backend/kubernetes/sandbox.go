@@ -91,7 +91,7 @@ func (s *sandbox) create(ctx context.Context) (err error) {
 // preparePod gives a scheduled pod its program. With a canary, it also shows that a box's pod is isolated.
 func (s *sandbox) preparePod(ctx context.Context, b *blueprint, canary string) (err error) {
 	switch {
-	case b == s.gatewayPlace:
+	case b == s.gatewayBlueprint:
 		err = s.launchGateway(ctx, b.pod)
 	case canary != "":
 		err = s.awaitIsolation(ctx, b.pod, canary)

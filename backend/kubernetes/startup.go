@@ -60,7 +60,7 @@ type containerWait struct {
 // error if any container of the pod has failed in a way that prevents that.
 func (w *containerWait) checkContainers(ctx context.Context, state *core.Pod) (started bool, err error) {
 	// Under gVisor a pod's containers can end together, and the awaited one's own end then says why.
-	awaitedHasEnded := stateOf(state, w.container).Terminated != nil
+	awaitedHasEnded := containerState(state, w.container).Terminated != nil
 	for _, c := range containerStatuses(state) {
 		ended := c.State.Terminated
 		switch {

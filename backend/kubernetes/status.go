@@ -29,7 +29,7 @@ func containerStatus(state *core.Pod, container string) core.ContainerStatus {
 	return core.ContainerStatus{}
 }
 
-func stateOf(state *core.Pod, container string) core.ContainerState {
+func containerState(state *core.Pod, container string) core.ContainerState {
 	return containerStatus(state, container).State
 }
 

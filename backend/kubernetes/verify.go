@@ -51,7 +51,7 @@ func (s *sandbox) Stage(ctx context.Context) (verifiable.Stage, error) {
 	}
 
 	stage := verifiable.Stage{
-		Posts:   map[string]verifiable.Post{},
+		Runners: map[string]verifiable.GuestRunner{},
 		Control: control.place,
 		Limits:  limitsOf(findContainer(&controlState, helperName)),
 		Outside: verifiable.Site{What: "a pod that admits everybody", Place: canary.place, Caller: control.place},
@@ -62,7 +62,7 @@ func (s *sandbox) Stage(ctx context.Context) (verifiable.Stage, error) {
 	}
 	for _, v := range pods {
 		if v.refusal == nil {
-			stage.Posts[v.place] = v.runGuest
+			stage.Runners[v.place] = v.runGuest
 		}
 	}
 	for name, b := range s.boxes {
@@ -98,7 +98,7 @@ func (s *sandbox) newVerifierPod(place string) *verifierPod {
 	return &verifierPod{
 		place:     place,
 		sandbox:   temporary,
-		blueprint: temporary.helperPod("pod", "a pod that verifies the sandbox", s.run.holder("true")),
+		blueprint: temporary.helperPod("pod", "a pod that verifies the sandbox", s.run.waitingHelper("true")),
 		policy:    temporary.closedPolicy("pod"),
 	}
 }

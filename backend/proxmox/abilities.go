@@ -18,7 +18,7 @@ func (*proxmox) Traits() backend.Traits {
 		ReusableSubnets: true,
 		NeverIdle:       true,
 		ExitDelay:       4 * time.Second, // the server is polled for a VM's state
-		Outage:          outage,
+		Outage:          maxOutage,
 	}
 }
 

@@ -137,10 +137,10 @@ func (a *agent) tuneFirstPoll(delay time.Duration, polls int, took time.Duration
 	}
 }
 
-// insist runs an idempotent program, and retries until the guest agent gives its result.
+// runIdempotent runs an idempotent program, and retries until the guest agent gives its result.
 // It returns the output, and an error if the program failed.
-func (a *agent) insist(ctx context.Context, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, outage)
+func (a *agent) runIdempotent(ctx context.Context, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, maxOutage)
 	defer cancel()
 	poll := pve.StartPoll()
 	for {

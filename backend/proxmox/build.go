@@ -97,7 +97,7 @@ func (srv *server) tryLockBuild(ctx context.Context, builder mark) (bool, error)
 func (s *sandbox) buildTemplate(ctx context.Context, builder mark, r *recipe) (err error) {
 	srv := s.server
 	defer func() {
-		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), outage)
+		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxOutage)
 		defer cancel()
 		sweepErr := srv.sweepRun(cleanupCtx, builder.run, []string{builder.zoneID()})
 		err = errors.Join(err, sweepErr)

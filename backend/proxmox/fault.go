@@ -40,7 +40,7 @@ func (s *failureStreak) record(result exchangeResult) time.Duration {
 	defer s.mu.Unlock()
 	now := time.Now()
 	// After a long time without exchanges, the VM may have worked in between.
-	if result == notFromVM || now.Sub(s.lastExchange) > outage {
+	if result == notFromVM || now.Sub(s.lastExchange) > maxOutage {
 		s.firstFailure = time.Time{}
 	}
 	s.lastExchange = now

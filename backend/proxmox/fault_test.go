@@ -171,7 +171,7 @@ func TestWhoseFault(t *testing.T) {
 		},
 		"the gateway is lost": {
 			allow:  []string{"allowed.test"},
-			harm:   func(f *fixture, s *paddock.Sandbox) { stop(f, f.inner(s).gateway) },
+			harm:   func(f *fixture, s *paddock.Sandbox) { stop(f, f.inner(s).gatewayVM) },
 			fault:  ourFault,
 			phrase: "gateway was lost",
 		},

@@ -38,7 +38,7 @@ func (srv *server) checkFirewallIsOn(ctx context.Context) error {
 func (s *sandbox) addRules(ctx context.Context, path string, rules []pve.Params) error {
 	// The server puts each new rule first.
 	for _, rule := range slices.Backward(rules) {
-		rule["comment"] = s.mark.text()
+		rule["comment"] = s.text()
 		if err := s.server.api.Do(ctx, http.MethodPost, path+"/firewall/rules", rule, nil); err != nil {
 			return fmt.Errorf("adding a firewall rule: %w", err)
 		}

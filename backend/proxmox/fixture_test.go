@@ -134,7 +134,7 @@ func (f *fixture) gotNotice(phrase string) bool {
 // inner returns the backend's own side of a sandbox.
 func (f *fixture) inner(s *paddock.Sandbox) *sandbox {
 	all := f.server.reservations.list()
-	return all[slices.IndexFunc(all, func(inner *sandbox) bool { return inner.mark.sandbox == s.ID() })]
+	return all[slices.IndexFunc(all, func(inner *sandbox) bool { return inner.sandbox == s.ID() })]
 }
 
 // vm returns the machine of a sandbox's first box.

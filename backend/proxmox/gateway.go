@@ -52,7 +52,7 @@ func (s *sandbox) Gateway(ctx context.Context, options backend.GatewayOptions, r
 	if err := s.startGateway(ctx, control.Request{Setup: setup}, record); err != nil {
 		return nil, err
 	}
-	return s.door, nil
+	return s.gatewayClient, nil
 }
 
 // startGateway adds the sandbox's closed networks to the first request, boots the VM and sends the request.
@@ -62,7 +62,7 @@ func (s *sandbox) startGateway(ctx context.Context, first control.Request, recor
 		first.Setup = new(control.Setup)
 	}
 	setup := first.Setup
-	for _, own := range s.gateway.nics {
+	for _, own := range s.gatewayVM.nics {
 		if own.segment == s.uplink {
 			continue
 		}
@@ -71,16 +71,16 @@ func (s *sandbox) startGateway(ctx context.Context, first control.Request, recor
 			setup.Config.Boxes = append(setup.Config.Boxes, box)
 		}
 	}
-	g := &gateway{machine: s.gateway}
-	g.Client = control.NewClient(g, control.ClientOptions{Outage: outage, Record: func(e backend.Event) {
+	g := &gateway{machine: s.gatewayVM}
+	g.Client = control.NewClient(g, control.ClientOptions{Outage: maxOutage, Record: func(e backend.Event) {
 		if !g.causedByProbe(e) {
 			record(e)
 		}
 	}})
 	if err := g.start(ctx, first); err != nil {
-		return g.machine.explain(err)
+		return g.machine.wrapError(err)
 	}
-	s.door = g
+	s.gatewayClient = g
 	return nil
 }
 
@@ -88,7 +88,7 @@ func (g *gateway) start(ctx context.Context, first control.Request) error {
 	if err := g.machine.boot(ctx, gatewayProgram); err != nil {
 		return err
 	}
-	if _, err := g.machine.agent.insist(ctx, linux.path(gatewayProgram), "launch"); err != nil {
+	if _, err := g.machine.agent.runIdempotent(ctx, linux.path(gatewayProgram), "launch"); err != nil {
 		return err
 	}
 	_, err := g.Ask(ctx, first)

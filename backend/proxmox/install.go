@@ -64,7 +64,7 @@ func (a *agent) installOnLinux(ctx context.Context, program string) error {
 	if program != guestProgram {
 		return nil
 	}
-	_, err := a.insist(ctx, linux.path(guestProgram), "protect", container.GuestFolder)
+	_, err := a.runIdempotent(ctx, linux.path(guestProgram), "protect", container.GuestDir)
 	return err
 }
 
@@ -88,12 +88,12 @@ func (a *agent) copyInParts(ctx context.Context, program string) error {
 // runInstallScript runs a script for a program. args are $3 and those after it.
 func (a *agent) runInstallScript(ctx context.Context, script, program string, args ...string) error {
 	command := []string{"sh", "-c", script, "sh", linux.path(program), linux.partsDir}
-	_, err := a.insist(ctx, append(command, args...)...)
+	_, err := a.runIdempotent(ctx, append(command, args...)...)
 	return err
 }
 
 func (a *agent) installOnWindows(ctx context.Context, program string) error {
-	_, _ = a.insist(ctx, "cmd.exe", "/c", "mkdir", windows.programDir) // this fails if the directory exists
+	_, _ = a.runIdempotent(ctx, "cmd.exe", "/c", "mkdir", windows.programDir) // this fails if the directory exists
 	prefix, count, err := a.writeProgramParts(ctx, program)
 	if err != nil {
 		return err
@@ -102,7 +102,7 @@ func (a *agent) installOnWindows(ctx context.Context, program string) error {
 	for i := range count {
 		parts = append(parts, prefix+strconv.Itoa(i))
 	}
-	_, err = a.insist(ctx, "cmd.exe", "/c", "copy", "/b", "/y", strings.Join(parts, "+"), windows.path(program))
+	_, err = a.runIdempotent(ctx, "cmd.exe", "/c", "copy", "/b", "/y", strings.Join(parts, "+"), windows.path(program))
 	return err
 }
 

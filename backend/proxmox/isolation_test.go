@@ -73,7 +73,7 @@ func (f *fixture) openHostPorts(s *paddock.Sandbox, host string) string {
 // discardFirewallRules makes the server seem to take firewall rules, and keep none.
 func (f *fixture) discardFirewallRules() {
 	f.settings.firewallTimeout = time.Second
-	f.settings.dhcpTimeout = outage // a VM without an address would reach nothing
+	f.settings.dhcpTimeout = maxOutage // a VM without an address would reach nothing
 	f.intercept(func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
 		if request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/firewall/rules") {
 			return cannedReply("null"), nil

@@ -96,18 +96,18 @@ func (s *sandbox) layOutNetworks() {
 			}
 		}
 	}
-	if s.gateway == nil {
+	if s.gatewayVM == nil {
 		return
 	}
 	for _, seg := range s.segments {
 		if gatewayServes(s.spec, &seg.Network) {
-			s.gateway.attach(seg, spec.Attachment{})
+			s.gatewayVM.attach(seg, spec.Attachment{})
 		}
 	}
 	if slices.ContainsFunc(s.segments, (*segment).isEgress) {
 		s.uplink = &segment{Network: spec.Network{Name: "uplink", Open: true}}
 		s.segments = append(s.segments, s.uplink)
-		s.gateway.attach(s.uplink, spec.Attachment{})
+		s.gatewayVM.attach(s.uplink, spec.Attachment{})
 	}
 }
 

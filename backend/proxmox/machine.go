@@ -36,10 +36,10 @@ type machine struct {
 
 func (m *machine) path() string { return m.server.vmPath(m.id) }
 
-func (m *machine) isGateway() bool { return m == m.sandbox.gateway }
+func (m *machine) isGateway() bool { return m == m.sandbox.gatewayVM }
 
-// explain names the VM in an error, unless the error is nil or the spec's.
-func (m *machine) explain(err error) error {
+// wrapError names the VM in an error, unless the error is nil or the spec's.
+func (m *machine) wrapError(err error) error {
 	if err == nil || isSpecError(err) {
 		return err
 	}

@@ -94,7 +94,7 @@ func (s *sandbox) createVNets(ctx context.Context, segments []*segment) error {
 			params["vlanaware"] = true
 		}
 		params["vnet"] = seg.bridge
-		params["alias"] = s.mark.text(claims...)
+		params["alias"] = s.text(claims...)
 		if err := s.server.createInSDN(ctx, "vnets", params); err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func (s *sandbox) checkForConflicts(ctx context.Context, segments []*segment) er
 		return err
 	}
 	for _, seg := range segments {
-		isOurs := func(n vnet) bool { return n.VNet == seg.bridge && n.Zone == s.zoneID() && s.mark.covers(n.Alias) }
+		isOurs := func(n vnet) bool { return n.VNet == seg.bridge && n.Zone == s.zoneID() && s.covers(n.Alias) }
 		if !slices.ContainsFunc(vnets, isOurs) {
 			return fmt.Errorf("the VNet %s is somebody else's", seg.bridge)
 		}

@@ -109,7 +109,7 @@ func (p *plan) createSandbox(ctx context.Context, owner backend.Owner, id string
 			notifyf(notify, backend.Info, "using the Proxmox instance %s", s.server)
 			return s, nil
 		}
-		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), outage)
+		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxOutage)
 		removeErr := s.Remove(cleanupCtx)
 		cancel()
 		if _, conflict := errors.AsType[noRoomError](err); !conflict || removeErr != nil {

@@ -20,7 +20,7 @@ const addressPollPause = 250 * time.Millisecond
 // reachable returns those of the targets that accept a TCP connection from inside the VM.
 func (a *agent) reachable(ctx context.Context, targets []string) ([]string, error) {
 	args := append([]string{a.platform.path(guestProgram), "reach"}, targets...)
-	output, err := a.insist(ctx, args...)
+	output, err := a.runIdempotent(ctx, args...)
 	if err != nil {
 		return nil, fmt.Errorf("the probe of the network failed: %w", err)
 	}
@@ -37,7 +37,7 @@ func (a *agent) reachable(ctx context.Context, targets []string) ([]string, erro
 func (b *box) awaitAddresses(ctx context.Context) error {
 	for _, n := range b.nics {
 		// On a closed segment only a gateway serves DHCP.
-		served := n.segment.Open || b.sandbox.door != nil
+		served := n.segment.Open || b.sandbox.gatewayClient != nil
 		if !n.address.IsValid() || !served {
 			continue
 		}
@@ -71,7 +71,7 @@ func (b *box) awaitAddress(ctx context.Context, n *nic) error {
 
 func (b *box) hasTakenAddress(ctx context.Context, n *nic) (bool, error) {
 	if !n.segment.Open {
-		reply, err := b.sandbox.door.Ask(ctx, control.Request{})
+		reply, err := b.sandbox.gatewayClient.Ask(ctx, control.Request{})
 		leased := slices.Contains(reply.Leased, n.mac)
 		if !leased || !n.segment.isEgress() {
 			return leased, err
@@ -91,8 +91,8 @@ func (b *box) checkHostIsClosed(ctx context.Context) error {
 	if len(b.nics) == 0 || len(targets) == 0 {
 		return nil
 	}
-	if s.door != nil && s.spec.Exit(b.spec) != nil {
-		resumeEvents := s.door.overlook(ctx, b.spec.Name)
+	if s.gatewayClient != nil && s.spec.Exit(b.spec) != nil {
+		resumeEvents := s.gatewayClient.overlook(ctx, b.spec.Name)
 		defer resumeEvents()
 	}
 	poll := pve.StartPoll()

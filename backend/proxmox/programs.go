@@ -30,7 +30,7 @@ type platform struct {
 }
 
 var (
-	linux   = platform{arch: "amd64", programDir: container.GuestFolder + "/", partsDir: "/run/paddock/"}
+	linux   = platform{arch: "amd64", programDir: container.GuestDir + "/", partsDir: "/run/paddock/"}
 	windows = platform{arch: "windows-amd64", programDir: `C:\Windows\paddock\`, extension: ".exe", partsDir: `C:\Windows\paddock\`}
 )
 

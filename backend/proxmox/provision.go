@@ -51,7 +51,7 @@ func (b *box) startGuest(ctx context.Context, user *backend.User) (*channel.Gues
 	exchange := func(ctx context.Context, args []string, input []byte, limit int) ([]byte, error) {
 		return b.agent.exchange(ctx, user, args, input, limit)
 	}
-	return channel.Start(ctx, channel.Runtime{Outage: outage, Exchange: exchange})
+	return channel.Start(ctx, channel.Runtime{Outage: maxOutage, Exchange: exchange})
 }
 
 // provision sets up what a compose file asks for beyond the VM itself, and looks up the box's user.

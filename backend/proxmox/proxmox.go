@@ -13,8 +13,8 @@ import (
 	"paddock/spec"
 )
 
-// outage is how long a server may be unreachable before that is a fault. It is long enough for an upgrade of the API.
-const outage = 5 * time.Minute
+// maxOutage is how long a server may be unreachable before that is a fault. It is long enough for an upgrade of the API.
+const maxOutage = 5 * time.Minute
 
 // proxmox is the backend.
 type proxmox struct {

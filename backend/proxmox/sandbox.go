@@ -27,11 +27,11 @@ type sandbox struct {
 	// recordFile is the sandbox's file in the run's directory. It is set before anything exists on the server.
 	recordFile string
 
-	machines []*machine // the spec's boxes, and then the gateway's VM
-	gateway  *machine   // nil if no network needs a gateway
-	door     *gateway   // controls the gateway, once that has started
-	segments []*segment
-	uplink   *segment // the gateway's way out, if any box has an egress network
+	machines      []*machine // the spec's boxes, and then the gateway's VM
+	gatewayVM     *machine   // nil if no network needs a gateway
+	gatewayClient *gateway   // controls the gateway, once that has started
+	segments      []*segment
+	uplink        *segment // the gateway's way out, if any box has an egress network
 	// operatorRouters are the host's addresses on the operator's VNets.
 	operatorRouters []netip.Prefix
 
@@ -62,7 +62,7 @@ func (p *plan) newSandbox(ctx context.Context, srv *server, notify backend.Notif
 		s.addMachine(b, resourcesOf(b))
 	}
 	if needsGateway(p.spec) {
-		s.gateway = s.addMachine(&spec.Box{Name: "paddock-gateway", Machine: p.settings.gatewaySource()}, gatewayResources)
+		s.gatewayVM = s.addMachine(&spec.Box{Name: "paddock-gateway", Machine: p.settings.gatewaySource()}, gatewayResources)
 	}
 	s.layOutNetworks()
 	for _, m := range s.machines {
@@ -101,7 +101,7 @@ func (s *sandbox) forEachMachine(do func(*machine, context.Context) error) step 
 	return func(ctx context.Context) error {
 		var group errgroup.Group
 		for _, m := range s.machines {
-			group.Go(func() error { return m.explain(do(m, ctx)) })
+			group.Go(func() error { return m.wrapError(do(m, ctx)) })
 		}
 		return group.Wait()
 	}
@@ -114,10 +114,10 @@ func (s *sandbox) create(ctx context.Context, owner backend.Owner) error {
 	if err := os.MkdirAll(srv.recordDir(owner), 0o700); err != nil {
 		return err
 	}
-	s.recordFile = filepath.Join(srv.recordDir(owner), s.mark.sandbox)
+	s.recordFile = filepath.Join(srv.recordDir(owner), s.sandbox)
 	steps := []step{
 		func(context.Context) error { return os.WriteFile(s.recordFile, nil, 0o600) },
-		func(ctx context.Context) error { return srv.acquireLease(ctx, s.mark.run, s.notify) },
+		func(ctx context.Context) error { return srv.acquireLease(ctx, s.run, s.notify) },
 		s.createNetworks,
 		s.reserveFixedAddresses,
 		s.forEachMachine((*machine).create),
@@ -137,7 +137,7 @@ func (s *sandbox) create(ctx context.Context, owner backend.Owner) error {
 		}
 	}
 	// Gateway is called only for a sandbox with an egress network, so a gateway that only serves DHCP starts here.
-	if s.gateway != nil && s.uplink == nil {
+	if s.gatewayVM != nil && s.uplink == nil {
 		return s.startGateway(ctx, control.Request{}, func(backend.Event) {})
 	}
 	return nil
@@ -156,8 +156,8 @@ func (s *sandbox) Start(ctx context.Context, name string) (backend.Box, error) {
 // Remove implements backend.Sandbox.
 func (s *sandbox) Remove(ctx context.Context) error {
 	// The first call collects the last events of a gateway that has any.
-	if s.door != nil && s.uplink != nil && s.lifetime.Err() == nil {
-		s.door.Close(ctx, 10*time.Second, func() {})
+	if s.gatewayClient != nil && s.uplink != nil && s.lifetime.Err() == nil {
+		s.gatewayClient.Close(ctx, 10*time.Second, func() {})
 	}
 	s.endLifetime()
 	s.workers.Wait()

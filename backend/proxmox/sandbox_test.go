@@ -40,7 +40,7 @@ func TestAFixedAddressWithoutDHCPIsNotAwaited(t *testing.T) {
 	from.Boxes[0].Networks[0].Address = netip.MustParseAddr("192.168.78.9")
 	s, err := layOut(t, from, "l26")
 	must(t, err)
-	want(t, "there is a gateway", s.gateway != nil, false)
+	want(t, "there is a gateway", s.gatewayVM != nil, false)
 	b := &box{machine: s.machines[0]}
 	must(t, b.awaitAddresses(t.Context()))
 }

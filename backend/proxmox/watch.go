@@ -41,14 +41,14 @@ func (c *runningCache) seemsRunning(id int, list func() ([]vmSummary, error)) (b
 	if time.Since(c.lastAttempt) > watchInterval/2 {
 		c.refreshLocked(list)
 	}
-	if time.Since(c.lastSuccess) > outage {
-		return false, fmt.Errorf("cannot reach the server for %s: %w", outage, c.err)
+	if time.Since(c.lastSuccess) > maxOutage {
+		return false, fmt.Errorf("cannot reach the server for %s: %w", maxOutage, c.err)
 	}
 	return c.running[id] || c.err != nil, nil
 }
 
 func (c *runningCache) refreshLocked(list func() ([]vmSummary, error)) {
-	if time.Since(c.lastAttempt) > outage/2 {
+	if time.Since(c.lastAttempt) > maxOutage/2 {
 		// Nobody has been asking, so the time without an answer was no outage.
 		c.lastSuccess = time.Now()
 	}

@@ -144,7 +144,7 @@ func agentRead(r *request, a *agent) (any, error) {
 			if err := a.call("guest-file-read", object{"handle": handle, "count": min(1<<20, limit-total)}, &piece); err != nil {
 				return err
 			}
-			total = total + len(piece.Data)
+			total += len(piece.Data)
 			ended = piece.EOF
 			// Each piece is padded by itself.
 			if r.get("decode") == "0" {

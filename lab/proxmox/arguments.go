@@ -76,7 +76,7 @@ func driveArguments(key, value string, bootIndex int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		drive = drive + ",media=cdrom,readonly=on"
+		drive += ",media=cdrom,readonly=on"
 		kind = "cd"
 		if file != "" {
 			drive += ",format=raw,file=" + file

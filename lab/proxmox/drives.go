@@ -124,7 +124,7 @@ func sizeText(size int) string {
 		if size == 0 || size%1024 != 0 {
 			break
 		}
-		size = size / 1024
+		size /= 1024
 		unit = next
 	}
 	return fmt.Sprint(size, unit)

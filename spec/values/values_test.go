@@ -22,7 +22,7 @@ func load(t *testing.T, text string) (*spec.Spec, string) {
 	}
 	s, err := Load(dir, "values.yaml")
 	if err == nil {
-		_, problems := topology.Lay(s, topology.Options{})
+		_, problems := topology.Build(s, topology.Options{})
 		err = s.Origin.Refuse(append(s.On(false).Check(), problems...)...)
 	}
 	if err != nil {
@@ -117,7 +117,7 @@ func TestWhoReachesWhat(t *testing.T) {
 	} {
 		text, want := c.text, c.want
 		s, refused := load(t, text)
-		plan, _ := topology.Lay(s, topology.Options{})
+		plan, _ := topology.Build(s, topology.Options{})
 		var got []string
 		for i, b := range s.Boxes {
 			var networks []string

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// GuestFolder is where a box finds the guest, mounted read-only.
-	GuestFolder = "/.paddock"
+	// GuestDir is where a box finds the guest, mounted read-only.
+	GuestDir = "/.paddock"
 	// GuestPath is the path of the guest program in a box.
-	GuestPath = GuestFolder + "/paddock-guest"
+	GuestPath = GuestDir + "/paddock-guest"
 	// LogSize is how much of the main command's output is kept.
 	LogSize = 256 << 10
 

@@ -39,10 +39,12 @@ type BoxDescription struct {
 	Limits *spec.Limits
 	// LimitsFrom names the source of Limits, for the user.
 	LimitsFrom string
+	// NetworkAdvice, if it is set, tells the user where to look for the cause of a leak.
+	NetworkAdvice string
 }
 
-// A Post runs the guest program somewhere. The program's input is empty, and ends when ctx does.
-type Post func(ctx context.Context, output io.Writer, args ...string) error
+// A GuestRunner runs the guest program somewhere. The program's input is empty, and ends when ctx does.
+type GuestRunner func(ctx context.Context, output io.Writer, args ...string) error
 
 // ThisProcess names the place where Paddock itself runs.
 const ThisProcess = "this process"
@@ -51,13 +53,13 @@ const ThisProcess = "this process"
 const ControlCapability = "NET_BIND_SERVICE"
 
 // A Stage has the places outside a sandbox where canaries and controls run. The name
-// of a place is a key of Posts, the name of a box of Spec, or ThisProcess.
+// of a place is a key of Runners, the name of a box of Spec, or ThisProcess.
 type Stage struct {
 	// Spec, if it is set, is started while the probes run. It must run
 	// nothing from an evaluation, since no policy applies to it.
 	Spec *spec.Spec
-	// Posts runs the guest in the places that the backend has started itself.
-	Posts map[string]Post
+	// Runners runs the guest in the places that the backend has started itself.
+	Runners map[string]GuestRunner
 	// Control is the place that has a way out, and Limits are the limits that it was given, if any.
 	Control string
 	Limits  *spec.Limits
@@ -65,7 +67,7 @@ type Stage struct {
 	Outside Site
 	// Hosts has, by box, the machine that runs it.
 	Hosts map[string]Site
-	// Close, if it is set, removes the Posts.
+	// Close, if it is set, removes the Runners.
 	Close func(context.Context) error
 }
 

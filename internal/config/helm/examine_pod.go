@@ -60,7 +60,7 @@ func (s *findingSet) examineVolume(v core.Volume) {
 
 func (s *findingSet) examineContainer(p *core.PodSpec, c core.Container) {
 	for _, f := range finding.Rights(&spec.Box{Security: dockerSecurity(p, c.SecurityContext)}) {
-		s.add(finding.Named(f.Rule), "securityContext", "%s; %s", f.Message, f.Fix)
+		s.add(finding.ByID(f.Rule), "securityContext", "%s; %s", f.Message, f.Fix)
 	}
 	if slices.ContainsFunc(c.Ports, func(port core.ContainerPort) bool { return port.HostPort != 0 }) {
 		s.add(finding.OpenPort, "ports", "a port is published on the node; remove hostPort")

@@ -17,11 +17,11 @@ import (
 func interview(ctx context.Context, request *advise.Request, starter bool) error {
 	keys := bufio.NewReader(os.Stdin)
 	for asked := false; ; asked = true {
-		answers, err := request.Settle()
+		answers, err := request.Resolve()
 		if err != nil {
 			return err
 		}
-		open := answers.Open()
+		open := answers.Unanswered()
 		if len(open) == 0 {
 			if asked && starter && answers["tools"] != "none" && answers["network"] == "listed" && len(request.Allow) == 0 {
 				return askHosts(ctx, keys, request)
@@ -55,7 +55,7 @@ func askHosts(ctx context.Context, keys *bufio.Reader, request *advise.Request) 
 	fmt.Fprintln(os.Stderr, "Which hosts? Put spaces between them, or leave this empty to list them later.")
 	return ask(ctx, keys, "allow", func(line string) error {
 		request.Allow = strings.Fields(strings.ReplaceAll(line, ",", " "))
-		_, err := request.Settle()
+		_, err := request.Resolve()
 		return err
 	})
 }

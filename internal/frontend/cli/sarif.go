@@ -63,7 +63,7 @@ func sarifResult(file string, f spec.Finding) object {
 	location := object{"artifactLocation": object{"uri": artifact(file)}, "region": object{"startLine": max(f.Line, 1)}}
 	return object{
 		"ruleId":    f.Rule,
-		"ruleIndex": slices.Index(finding.Rules, finding.Named(f.Rule)),
+		"ruleIndex": slices.Index(finding.Rules, finding.ByID(f.Rule)),
 		"level":     f.Severity,
 		"message":   sarifText(sarifEscaper.Replace(message)),
 		"locations": []object{{"physicalLocation": location}},

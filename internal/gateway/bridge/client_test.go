@@ -65,7 +65,7 @@ func (c *fakeContainer) open(t *testing.T, id string) *fakeSandbox {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.egress = (<-c.gateways).Exit("box")
+	s.egress = (<-c.gateways).Egress("box")
 	return s
 }
 

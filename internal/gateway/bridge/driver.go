@@ -45,7 +45,7 @@ func (*Driver) Attach(gateway *proxy.Gateway, setup *control.Setup) (detach func
 		return errors.Join(errs...)
 	}
 	for _, settings := range setup.Links {
-		l := newLink(settings, gateway.Exit(settings.Box))
+		l := newLink(settings, gateway.Egress(settings.Box))
 		links = append(links, l)
 		if err := l.plug(); err != nil {
 			return detach, fmt.Errorf("joining the network of %s: %w", settings.Box, err)

@@ -43,7 +43,7 @@ func (d *fakeDriver) Attach(gateway *proxy.Gateway, _ *Setup) (func() error, err
 
 // allows reports whether the gateway would let its box connect to the address in allowOne. It dials nothing.
 func (d *fakeDriver) allows() bool {
-	flow := d.gateway.Exit("box").OpenTCP(netip.MustParseAddrPort("203.0.113.10:80"))
+	flow := d.gateway.Egress("box").OpenTCP(netip.MustParseAddrPort("203.0.113.10:80"))
 	if flow != nil {
 		flow.Close()
 	}

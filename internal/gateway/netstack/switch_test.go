@@ -72,7 +72,7 @@ func TestAnEgressNetworkServesOnlyItsOwnBox(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		s, err := NewGatedSwitch(gatewayAddress, box, gateway.Exit("box"))
+		s, err := NewGatedSwitch(gatewayAddress, box, gateway.Egress("box"))
 		if err != nil {
 			t.Fatal(err)
 		}

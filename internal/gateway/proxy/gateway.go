@@ -85,8 +85,8 @@ func New(config Config, record func(backend.Event)) (*Gateway, error) {
 
 func limiter(perSecond int) *rate.Limiter { return rate.NewLimiter(rate.Limit(perSecond), 2*perSecond) }
 
-// Exit returns the way out of one of Config.Boxes, and nil for any other box.
-func (g *Gateway) Exit(box string) *Egress { return g.egresses[box] }
+// Egress returns the way out of one of Config.Boxes, and nil for any other box.
+func (g *Gateway) Egress(box string) *Egress { return g.egresses[box] }
 
 // Allow replaces the rules of some boxes, and cuts the flows that they no longer allow.
 func (g *Gateway) Allow(_ context.Context, rules map[string][]string) error {

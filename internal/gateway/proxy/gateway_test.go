@@ -70,7 +70,7 @@ func newFixture(t testing.TB, options backend.GatewayOptions, rules ...string) *
 	if err := g.Allow(t.Context(), map[string][]string{"box": rules}); err != nil {
 		t.Fatal(err)
 	}
-	b.Egress = g.Exit("box")
+	b.Egress = g.Egress("box")
 	return b
 }
 

@@ -11,7 +11,7 @@ func Online(s *spec.Spec) bool {
 	return slices.ContainsFunc(s.Boxes, func(b spec.Box) bool { return b.NetworkMode == "host" || s.Online(&b) })
 }
 
-// Gated names the boxes that Lay has given an egress network, in the order of their networks.
+// Gated names the boxes that Build has given an egress network, in the order of their networks.
 func Gated(s *spec.Spec) (boxes []string) {
 	for _, n := range s.Networks {
 		if n.Exit != "" {

@@ -26,8 +26,8 @@ type Options struct {
 	Gate bool
 }
 
-// A Plan is a spec as a backend gets it, and the rules that go with it.
-type Plan struct {
+// A Topology is a spec as a backend gets it, and the rules that go with it.
+type Topology struct {
 	Spec *spec.Spec
 	// Rules has an entry for each box with an egress network.
 	Rules map[string]allowlist.List
@@ -45,9 +45,9 @@ type Plan struct {
 	problems []spec.Problem
 }
 
-// Lay works out the egress networks and rules of a spec, which it leaves unchanged.
-func Lay(from *spec.Spec, options Options) (*Plan, []spec.Problem) {
-	p := &Plan{Spec: from, Rules: map[string]allowlist.List{}, options: options}
+// Build works out the egress networks and rules of a spec, which it leaves unchanged.
+func Build(from *spec.Spec, options Options) (*Topology, []spec.Problem) {
+	p := &Topology{Spec: from, Rules: map[string]allowlist.List{}, options: options}
 	stated := statesAllowlist(from)
 	if len(from.Boxes) == 0 || !stated && options.Level == 0 && !options.Learn && !options.Gate {
 		return p, nil
@@ -84,12 +84,12 @@ func statesAllowlist(s *spec.Spec) bool {
 	return s.Allow != nil || s.SetupAllow != nil || slices.ContainsFunc(s.Boxes, func(b spec.Box) bool { return b.Allow != nil })
 }
 
-func (p *Plan) refuse(key, format string, args ...any) {
+func (p *Topology) refuse(key, format string, args ...any) {
 	p.problems = append(p.problems, p.Spec.Origin.Problem(key, format, args...))
 }
 
 // assignRules decides which boxes get an egress network, and with which rules.
-func (p *Plan) assignRules(stated bool) {
+func (p *Topology) assignRules(stated bool) {
 	s := p.Spec
 	shared := p.parse("x-paddock.allow", s.Allow)
 	online := false
@@ -123,7 +123,7 @@ func defaultNetworkOwner(s *spec.Spec) *spec.Box {
 }
 
 // assignSetupRules gives b the rules for setup, and an egress network if they need one.
-func (p *Plan) assignSetupRules(b *spec.Box) {
+func (p *Topology) assignSetupRules(b *spec.Box) {
 	const key = "x-paddock.setup_allow"
 	p.Setup = p.parse(key, p.Spec.SetupAllow)
 	p.SetupBox = b.Name
@@ -139,7 +139,7 @@ func (p *Plan) assignSetupRules(b *spec.Box) {
 	}
 }
 
-func (p *Plan) setRules(b *spec.Box, rules allowlist.List) {
+func (p *Topology) setRules(b *spec.Box, rules allowlist.List) {
 	if !b.Offline {
 		p.Rules[b.Name] = rules
 	} else if len(rules) > 0 {
@@ -147,12 +147,12 @@ func (p *Plan) setRules(b *spec.Box, rules allowlist.List) {
 	}
 }
 
-func (p *Plan) refuseOffline(b *spec.Box) {
+func (p *Topology) refuseOffline(b *spec.Box) {
 	p.refuse(b.Key("network_mode"), "none leaves the allowlist no way out; remove this key, and the box will reach only what is listed")
 }
 
 // parse reads the rules under one of the spec's keys, and notes the place of each.
-func (p *Plan) parse(key string, texts []string) allowlist.List {
+func (p *Topology) parse(key string, texts []string) allowlist.List {
 	var list allowlist.List
 	seen := map[allowlist.Rule]bool{}
 	for i, text := range texts {
@@ -179,7 +179,7 @@ func tooOpen(required int) error {
 }
 
 // Parse reads rules for a running sandbox, and holds them to the same limits.
-func (p *Plan) Parse(texts []string) (allowlist.List, error) {
+func (p *Topology) Parse(texts []string) (allowlist.List, error) {
 	list, err := allowlist.ParseList(texts)
 	if err != nil {
 		return nil, err
@@ -218,7 +218,7 @@ func level(list allowlist.List) int {
 }
 
 // addEgressNetworks closes the spec's networks, and gives each box with rules its own.
-func (p *Plan) addEgressNetworks() {
+func (p *Topology) addEgressNetworks() {
 	s := p.Spec
 	members := map[string]int{}
 	for i := range s.Networks {

@@ -55,7 +55,7 @@ func TestWhoGetsOut(t *testing.T) {
 	} {
 		s := load(t, c.text)
 		before := fmt.Sprintf("%+v", s)
-		p, problems := Lay(s, c.options)
+		p, problems := Build(s, c.options)
 		var got []string
 		for _, b := range p.Spec.Boxes {
 			if rules, has := p.Rules[b.Name]; p.Spec.Online(&b) {
@@ -111,7 +111,7 @@ func TestRefusals(t *testing.T) {
 		{one, Options{Level: 1, Learn: true}, "required profile is N1"},
 	} {
 		s := load(t, c.text)
-		_, problems := Lay(s, c.options)
+		_, problems := Build(s, c.options)
 		if err := s.Origin.Refuse(append(s.Check(), problems...)...); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s: got %v, want %q", c.text, err, c.want)
 		}

@@ -22,7 +22,7 @@ var sourceKeys = []string{
 }
 
 // place locates a rule under the file's own key. Several such keys may feed one list.
-func (p *Plan) place(key string, index int) spec.Problem {
+func (p *Topology) place(key string, index int) spec.Problem {
 	origin := &p.Spec.Origin
 	at := origin.Item(key, index, "")
 	for _, list := range sourceKeys {
@@ -34,7 +34,7 @@ func (p *Plan) place(key string, index int) spec.Problem {
 }
 
 // InForce returns the written rules that some box has, at least during setup.
-func (p *Plan) InForce() []Written {
+func (p *Topology) InForce() []Written {
 	inForce := map[allowlist.Rule]bool{}
 	counted := map[*allowlist.Rule]bool{}
 	for _, list := range append(slices.Collect(maps.Values(p.Rules)), p.Setup) {
@@ -51,6 +51,6 @@ func (p *Plan) InForce() []Written {
 }
 
 // Widest rates the network in its most open phase.
-func (p *Plan) Widest() int {
+func (p *Topology) Widest() int {
 	return min(Level(p.Rules), level(slices.Concat(p.Setup, p.Rules[p.SetupBox])))
 }

@@ -40,7 +40,7 @@ var _ control.Driver = Driver{}
 func (Driver) Attach(gateway *proxy.Gateway, setup *control.Setup) (detach func() error, err error) {
 	tunnels := map[string]*tunnel{}
 	for token, box := range setup.Tokens {
-		tunnels[token], err = newTunnel(gateway.Exit(box))
+		tunnels[token], err = newTunnel(gateway.Egress(box))
 		if err != nil {
 			return nil, err
 		}

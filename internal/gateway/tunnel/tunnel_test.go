@@ -82,7 +82,7 @@ func FuzzTunnel(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		tunnel, err := newTunnel(gateway.Exit("box"))
+		tunnel, err := newTunnel(gateway.Egress("box"))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -35,7 +35,7 @@ func (d *Driver) Attach(gateway *proxy.Gateway, setup *control.Setup) (detach fu
 		}
 	}
 	for _, segment := range setup.Segments {
-		if err := serveSegment(segment, gateway.Exit(segment.Box), d.noteLease); err != nil {
+		if err := serveSegment(segment, gateway.Egress(segment.Box), d.noteLease); err != nil {
 			return nil, err
 		}
 	}

@@ -12,8 +12,8 @@ import (
 )
 
 var (
-	errIrregular = &wire.Refusal{Errno: wire.ErrIrregular, Message: "not a regular file"}
-	errTooLarge  = &wire.Refusal{Errno: wire.ErrTooLarge, Message: "file is larger than the limit"}
+	errIrregular = &wire.Refusal{Errno: wire.ErrnoIrregular, Message: "not a regular file"}
+	errTooLarge  = &wire.Refusal{Errno: wire.ErrnoTooLarge, Message: "file is larger than the limit"}
 )
 
 // A file is open for the host to read or to write.

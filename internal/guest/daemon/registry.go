@@ -9,7 +9,7 @@ import (
 	"paddock/internal/guest/wire"
 )
 
-var errUnknownID = &wire.Refusal{Errno: wire.ErrUnknownID, Message: "no such command or file"}
+var errUnknownID = &wire.Refusal{Errno: wire.ErrnoUnknownID, Message: "no such command or file"}
 
 // A registry holds the commands and files that the host has open, by id.
 // It remembers every id that has been used, so that no command can run twice.

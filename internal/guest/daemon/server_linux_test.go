@@ -17,7 +17,7 @@ func TestEveryErrorHasACode(t *testing.T) {
 		want string
 	}{
 		{&os.PathError{Op: "open", Path: "EACCES", Err: syscall.ENOENT}, wire.ErrnoNotFound},
-		{errTooLarge, wire.ErrTooLarge},
+		{errTooLarge, wire.ErrnoTooLarge},
 		{io.ErrShortWrite, wire.ErrnoIO},
 		{&os.PathError{Op: "write", Path: "file", Err: enotsupp}, wire.ErrnoIO},
 	} {

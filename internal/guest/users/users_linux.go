@@ -32,10 +32,10 @@ func Current() passwd.User {
 func Lookup(name string, groups []string) (passwd.User, error) {
 	user, err := passwd.Resolve(name, groups, readAccounts("/etc/passwd"), readAccounts("/etc/group"))
 	if err != nil {
-		return passwd.User{}, &wire.Refusal{Errno: wire.ErrNoUser, Message: err.Error()}
+		return passwd.User{}, &wire.Refusal{Errno: wire.ErrnoNoUser, Message: err.Error()}
 	}
 	if len(user.Groups) > wire.MaxList || len(user.Home) > unix.PathMax {
-		return passwd.User{}, &wire.Refusal{Errno: wire.ErrNoUser, Message: "the user's entry in the box's account files is too large"}
+		return passwd.User{}, &wire.Refusal{Errno: wire.ErrnoNoUser, Message: "the user's entry in the box's account files is too large"}
 	}
 	return user, nil
 }

@@ -45,10 +45,10 @@ func Lookup(name string, groups []string) (passwd.User, error) {
 	ownNames = append(ownNames, "root", "0")
 	if !slices.ContainsFunc(ownNames, func(own string) bool { return strings.EqualFold(own, name) }) {
 		message := fmt.Sprintf("a Windows box acts only as %s, and not as %q", ownNames[0], name)
-		return passwd.User{}, &wire.Refusal{Errno: wire.ErrNoUser, Message: message}
+		return passwd.User{}, &wire.Refusal{Errno: wire.ErrnoNoUser, Message: message}
 	}
 	if len(groups) > 0 {
-		return passwd.User{}, &wire.Refusal{Errno: wire.ErrNoUser, Message: "a Windows box cannot add its user to groups"}
+		return passwd.User{}, &wire.Refusal{Errno: wire.ErrnoNoUser, Message: "a Windows box cannot add its user to groups"}
 	}
 	return Current(), nil
 }

@@ -15,14 +15,14 @@ const (
 
 // These codes in Reply.Errno are not the kernel's.
 const (
-	// ErrNoUser is a user or group that the box does not have.
-	ErrNoUser = "NOUSER"
-	// ErrTooLarge is a file larger than the request's Size.
-	ErrTooLarge = "TOOLARGE"
-	// ErrIrregular is a device, pipe or socket where a regular file is needed.
-	ErrIrregular = "IRREGULAR"
-	// ErrUnknownID is an id that has been released, or that names nothing of the right kind.
-	ErrUnknownID = "UNKNOWNID"
+	// ErrnoNoUser is a user or group that the box does not have.
+	ErrnoNoUser = "NOUSER"
+	// ErrnoTooLarge is a file larger than the request's Size.
+	ErrnoTooLarge = "TOOLARGE"
+	// ErrnoIrregular is a device, pipe or socket where a regular file is needed.
+	ErrnoIrregular = "IRREGULAR"
+	// ErrnoUnknownID is an id that has been released, or that names nothing of the right kind.
+	ErrnoUnknownID = "UNKNOWNID"
 )
 
 // A Refusal is an error in the guest that has no number in the kernel. It becomes a reply's Errno and Message.

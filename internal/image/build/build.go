@@ -27,8 +27,8 @@ import (
 	"paddock/spec"
 )
 
-// Missing says why nothing can be built on this machine, or returns nil.
-func Missing() error {
+// CheckDocker says why nothing can be built on this machine, or returns nil.
+func CheckDocker() error {
 	if _, err := exec.LookPath("docker"); err != nil {
 		return errors.New("there is no docker command to build with")
 	}

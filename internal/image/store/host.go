@@ -58,7 +58,7 @@ func (s *Store) Host(ctx context.Context) (*Image, error) {
 		text, _ := json.Marshal(record)
 		_ = state.WriteFile(s.path(hostRecordFile), text) // without it the next run only takes longer
 	}
-	img.HostFolders = hostDirs
+	img.HostDirs = hostDirs
 	if named, err := s.Find(HostName); err == nil && named.ID == img.ID {
 		return img, nil
 	}

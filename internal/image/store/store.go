@@ -42,8 +42,8 @@ type Image struct {
 	Capabilities map[string][]byte `json:"capabilities,omitempty"`
 	// Root is the EROFS file.
 	Root string `json:"-"`
-	// HostFolders are the machine's own directories to show in the box.
-	HostFolders []string `json:"-"`
+	// HostDirs are the machine's own directories to show in the box.
+	HostDirs []string `json:"-"`
 }
 
 // A tag gives an image a name. Each is a file in the directory "tags".

@@ -56,8 +56,8 @@ type Combination struct {
 // placeholderHost stands for the hosts of an allowlist until the user names them.
 const placeholderHost = "packages.example"
 
-// Settle checks what has been said so far, and returns the answers that follow from it.
-func (r Request) Settle() (Answers, error) {
+// Resolve checks what has been said so far, and returns the answers that follow from it.
+func (r Request) Resolve() (Answers, error) {
 	answers := Answers{}
 	if r.Kind != "" {
 		kind, err := findKind(r.Kind)
@@ -93,11 +93,11 @@ func (r Request) Settle() (Answers, error) {
 
 // Advise returns the advice for a request, or an error that names each question that still needs an answer.
 func Advise(r Request) (*Advice, error) {
-	answers, err := r.Settle()
+	answers, err := r.Resolve()
 	if err != nil {
 		return nil, err
 	}
-	if unanswered := answers.Open(); len(unanswered) > 0 {
+	if unanswered := answers.Unanswered(); len(unanswered) > 0 {
 		var missing []error
 		for _, q := range unanswered {
 			missing = append(missing, fmt.Errorf("--%s is missing (%s); give %s, or a --kind", q.Name, q.Text, q.Words()))

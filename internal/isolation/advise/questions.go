@@ -79,8 +79,8 @@ func (q Question) Choose(word string) (Choice, error) {
 	return q.Choices[i], nil
 }
 
-// Open lists the questions that still need an answer. A model without tools needs no others.
-func (a Answers) Open() []Question {
+// Unanswered lists the questions that still need an answer. A model without tools needs no others.
+func (a Answers) Unanswered() []Question {
 	if a[tools.Name] == "none" {
 		return nil
 	}

@@ -37,7 +37,7 @@ type Result struct {
 	// Traits are the backend's, with a Host of at least 1.
 	Traits backend.Traits
 	// Topology has the spec as the backend gets it, and the rules that go with it.
-	Topology *topology.Plan
+	Topology *topology.Topology
 
 	// Profile is what the spec gives. Unless there are Refusals, it meets Required.
 	Profile, Required profile.Profile
@@ -98,7 +98,7 @@ func assess(ctx context.Context, s *spec.Spec, b backend.Backend, settings Setti
 	capped := a.loadTerms(s)
 	options := topology.Options{Private: private, Level: a.Required.N, Learn: settings.Learn, Gate: capped}
 	var badRules []spec.Problem
-	a.Topology, badRules = topology.Lay(s, options)
+	a.Topology, badRules = topology.Build(s, options)
 	review := b.Review(ctx, a.Spec())
 	a.Online = review.Online
 

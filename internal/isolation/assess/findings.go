@@ -15,7 +15,7 @@ import (
 // examine collects the findings that refuse nothing by themselves.
 func (a *assessor) examine(review backend.Review) {
 	s := a.Spec()
-	place := finding.Place{Cluster: a.Traits.Cluster, Machines: a.Traits.Machines, OwnKernel: review.OwnKernel}
+	place := finding.BackendKind{Cluster: a.Traits.Cluster, Machines: a.Traits.Machines, OwnKernel: review.OwnKernel}
 	a.Findings = slices.Concat(s.Origin.Findings, finding.Boxes(s, place))
 	known := slices.Clip(a.Findings)
 	for _, f := range review.Findings {

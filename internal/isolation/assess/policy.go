@@ -21,7 +21,7 @@ func (a *assessor) loadTerms(s *spec.Spec) (capped bool) {
 		a.terms = append(a.terms, t)
 		a.Policies = append(a.Policies, audit.Policy{File: p.File, Digest: p.Digest})
 		a.Required = a.Required.Max(t.Required())
-		capped = capped || t.Capped()
+		capped = capped || t.HasCeiling()
 	}
 	return capped
 }
@@ -42,16 +42,16 @@ func (a *assessor) enforcePolicies(requested profile.Profile, fallsShort bool) {
 		a.enforceCeiling(t)
 		a.refuseForbiddenFeatures(t)
 		if fallsShort && !requested.Meets(t.Required()) {
-			a.refuse(finding.Shortfall, spec.Problem{Message: t.Demand() + "; meet it, or ask the operator for a waiver"})
+			a.refuse(finding.Shortfall, spec.Problem{Message: t.DescribeRequired() + "; meet it, or ask the operator for a waiver"})
 		}
-		if tightened && (requested.N < t.Required().N || requested.N == 0 && t.Capped()) {
-			a.warn(finding.Tightened, "the network is closed, since "+t.Demand())
+		if tightened && (requested.N < t.Required().N || requested.N == 0 && t.HasCeiling()) {
+			a.warn(finding.Tightened, "the network is closed, since "+t.DescribeRequired())
 		}
 		// MustVerify is asked of every policy, since it notes the waiver that it uses.
 		if t.MustVerify() {
 			a.MustVerify = true
 		}
-		for _, w := range t.Settle(widest) {
+		for _, w := range t.NeededWaivers(widest) {
 			a.Waivers = append(a.Waivers, w)
 			a.warn(finding.Waiver,
 				fmt.Sprintf("the policy %s waives %s until %s, approved by %s: %s", t.File, w.Waives, w.Expires, w.Approver, w.Reason))
@@ -66,7 +66,7 @@ func (a *assessor) enforcePolicies(requested profile.Profile, fallsShort bool) {
 func limitOf(terms []*policy.Terms) func(allowlist.List) error {
 	return func(list allowlist.List) (err error) {
 		for _, t := range terms {
-			err = errors.Join(err, t.Later(list, time.Now()))
+			err = errors.Join(err, t.CheckUpdate(list, time.Now()))
 		}
 		return err
 	}
@@ -76,10 +76,10 @@ func limitOf(terms []*policy.Terms) func(allowlist.List) error {
 func (a *assessor) refuseForbiddenFeatures(t *policy.Terms) {
 	for i := range a.Findings {
 		f := &a.Findings[i]
-		if !finding.Named(f.Rule).Feature {
+		if !finding.ByID(f.Rule).Feature {
 			continue
 		}
-		if err := t.Permit(f.Rule); err != nil {
+		if err := t.CheckFeature(f.Rule); err != nil {
 			f.Severity = spec.SeverityError
 			f.Message = fmt.Sprintf("%s, and %v", f.Message, err)
 			a.Refusals = append(a.Refusals, finding.Problem(*f))
@@ -96,14 +96,14 @@ func (a *assessor) enforceCeiling(t *policy.Terms) {
 		}
 	}
 	for _, w := range a.Topology.InForce() {
-		refuse(w.At, fmt.Sprintf("%q is", w.Rule), t.Admit(w.Rule))
+		refuse(w.At, fmt.Sprintf("%q is", w.Rule), t.CheckRule(w.Rule))
 	}
 	for _, at := range a.hostAccess() {
-		refuse(at, "a box that can reach the host (H0) can get", t.AdmitAll())
+		refuse(at, "a box that can reach the host (H0) can get", t.CheckUnbounded())
 	}
 	if a.learning() {
-		refuse(spec.Problem{}, "learning goes", t.AdmitAll())
+		refuse(spec.Problem{}, "learning goes", t.CheckUnbounded())
 	} else if a.Online && !a.opensHost {
-		refuse(spec.Problem{}, "a network that Paddock cannot close leads", t.AdmitAll())
+		refuse(spec.Problem{}, "a network that Paddock cannot close leads", t.CheckUnbounded())
 	}
 }

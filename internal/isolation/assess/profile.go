@@ -78,7 +78,7 @@ func (a *assessor) enforceProfile() {
 func (a *assessor) hostAccess() (found []spec.Problem) {
 	const message = "with this the box can reach the host and other samples (H0); remove it to isolate the box"
 	for _, f := range a.Findings {
-		if !finding.Named(f.Rule).OpensHost {
+		if !finding.ByID(f.Rule).OpensHost {
 			continue
 		}
 		p := spec.Problem{Key: f.Key, Line: f.Line, Message: message}

@@ -50,7 +50,7 @@ func (r *Result) PermitCommand(args []string, env map[string]string) error {
 			fault.ErrForbidden, termsafe.Line(args[0]))
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		if !tooling.Harmless(name, env[name]) {
+		if !tooling.SafeVariable(name, env[name]) {
 			return fmt.Errorf("%w: T1 does not let a command set %s", fault.ErrForbidden, termsafe.Line(name))
 		}
 	}

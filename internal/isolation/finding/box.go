@@ -10,15 +10,15 @@ import (
 	"paddock/spec"
 )
 
-// A Place says what kind of backend a spec is for.
-type Place struct {
+// A BackendKind says what kind of backend a spec is for.
+type BackendKind struct {
 	Cluster   bool // Boxes are pods on Kubernetes.
 	Machines  bool // Boxes are virtual machines.
 	OwnKernel bool // Boxes do not share the host's kernel.
 }
 
 // Boxes examines every box of a spec.
-func Boxes(s *spec.Spec, on Place) (found []spec.Finding) {
+func Boxes(s *spec.Spec, on BackendKind) (found []spec.Finding) {
 	for i := range s.Boxes {
 		e := examiner{Spec: s, place: on, box: &s.Boxes[i]}
 		e.checkRights()
@@ -45,7 +45,7 @@ func Rights(b *spec.Box) []spec.Finding {
 // An examiner collects the findings about one box.
 type examiner struct {
 	*spec.Spec
-	place Place
+	place BackendKind
 	box   *spec.Box
 	found []spec.Finding
 }

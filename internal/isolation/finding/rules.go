@@ -128,8 +128,8 @@ var (
 		"remove the sandbox unless a scorer runs code in it")
 )
 
-// Named returns the rule with this id, or the zero Rule.
-func Named(id string) Rule {
+// ByID returns the rule with this id, or the zero Rule.
+func ByID(id string) Rule {
 	if i := slices.IndexFunc(Rules, func(r Rule) bool { return r.ID == id }); i >= 0 {
 		return Rules[i]
 	}

@@ -138,7 +138,7 @@ func (p *Policy) translate(top yamlfile.Object) {
 	p.ceilingIndex = allowlist.NewIndex(p.ceiling)
 	for _, item := range top.Get("forbid").NumberedList() {
 		p.forbid = append(p.forbid, item.Text())
-		if !finding.Named(item.Text()).Feature {
+		if !finding.ByID(item.Text()).Feature {
 			item.Refuse("%q is not a feature; the features are %s", item.Text(), featureNames())
 		}
 	}

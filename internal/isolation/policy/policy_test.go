@@ -95,14 +95,14 @@ func TestNewRulesOfARunningSandbox(t *testing.T) {
 		return l
 	}
 	withWaivers := p.For(new(spec.Spec), "", lastMoment)
-	if err := withWaivers.Admit(list("b.example")[0]); err != nil {
+	if err := withWaivers.CheckRule(list("b.example")[0]); err != nil {
 		t.Fatal(err)
 	}
-	if used := withWaivers.Settle(profile.Profile{N: 1}); len(used) != 2 {
+	if used := withWaivers.NeededWaivers(profile.Profile{N: 1}); len(used) != 2 {
 		t.Fatalf("a spec at N1 that reaches b.example uses the waivers %v", used)
 	}
 	withoutWaivers := p.For(new(spec.Spec), "", lastMoment)
-	if used := withoutWaivers.Settle(profile.Profile{N: 2}); used != nil {
+	if used := withoutWaivers.NeededWaivers(profile.Profile{N: 2}); used != nil {
 		t.Fatalf("a spec at N2 uses the waivers %v", used)
 	}
 	for _, c := range []struct {
@@ -116,7 +116,7 @@ func TestNewRulesOfARunningSandbox(t *testing.T) {
 		{withWaivers, time.Second, "b.example", "expired after 2027-01-31"},
 		{withoutWaivers, 0, "a.example", "requires T0.H0.N2"},
 	} {
-		err := c.terms.Later(list(c.rule), lastMoment.Add(c.after))
+		err := c.terms.CheckUpdate(list(c.rule), lastMoment.Add(c.after))
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.rule, err, c.want)
 		}

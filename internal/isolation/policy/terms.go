@@ -71,29 +71,29 @@ func (t *Terms) Required() profile.Profile {
 	return required
 }
 
-// Capped reports whether the policy has a ceiling that is not waived as a whole.
-func (t *Terms) Capped() bool {
+// HasCeiling reports whether the policy has a ceiling that is not waived as a whole.
+func (t *Terms) HasCeiling() bool {
 	return t.hasCeiling && !slices.ContainsFunc(t.active, waives(wholeCeiling))
 }
 
-// Demand says what the policy asks of every sandbox.
-func (t *Terms) Demand() string {
+// DescribeRequired says what the policy asks of every sandbox.
+func (t *Terms) DescribeRequired() string {
 	var parts []string
 	required := t.Required()
 	if required != (profile.Profile{}) {
 		parts = append(parts, "requires "+required.String())
 	}
-	if t.Capped() {
+	if t.HasCeiling() {
 		parts = append(parts, "has a ceiling")
 	}
 	expired := t.describeExpired(func(w *waiver) bool {
-		return w.lower(required) != required || t.Capped() && w.Waives == wholeCeiling
+		return w.lower(required) != required || t.HasCeiling() && w.Waives == wholeCeiling
 	})
 	return "the policy " + t.File + " " + strings.Join(parts, " and ") + expired
 }
 
-// Permit returns an error for a feature that is forbidden.
-func (t *Terms) Permit(feature string) error {
+// CheckFeature returns an error for a feature that is forbidden.
+func (t *Terms) CheckFeature(feature string) error {
 	if !slices.Contains(t.forbid, feature) || t.useWaiver(feature) {
 		return nil
 	}
@@ -112,8 +112,8 @@ func (t *Terms) withinCeiling(r allowlist.Rule, waivers ...*waiver) bool {
 	return list.Contains(r)
 }
 
-// Admit returns an error for a rule that goes beyond the ceiling.
-func (t *Terms) Admit(r allowlist.Rule) error {
+// CheckRule returns an error for a rule that goes beyond the ceiling.
+func (t *Terms) CheckRule(r allowlist.Rule) error {
 	if !t.hasCeiling || t.withinCeiling(r) {
 		return nil
 	}
@@ -137,8 +137,8 @@ func (t *Terms) Admit(r allowlist.Rule) error {
 	return nil
 }
 
-// AdmitAll checks a box whose access to the network no allowlist bounds. That exceeds any ceiling.
-func (t *Terms) AdmitAll() error {
+// CheckUnbounded checks a box whose access to the network no allowlist bounds. That exceeds any ceiling.
+func (t *Terms) CheckUnbounded() error {
 	if !t.hasCeiling {
 		return nil
 	}
@@ -155,9 +155,9 @@ func (t *Terms) exceedCeiling(helps func(*waiver) bool) error {
 	return fmt.Errorf("beyond the ceiling of the policy %s%s", t.File, expired)
 }
 
-// Settle returns the waivers that a spec needs, given its profile in its most open phase.
+// NeededWaivers returns the waivers that a spec needs, given its profile in its most open phase.
 // Call it after all other checks, since those record the waivers that they use.
-func (t *Terms) Settle(given profile.Profile) (waivers []audit.Waiver) {
+func (t *Terms) NeededWaivers(given profile.Profile) (waivers []audit.Waiver) {
 	required := t.minimum
 	for _, w := range t.active {
 		if lower := w.lower(required); lower.Max(given) != required.Max(given) {
@@ -173,23 +173,23 @@ func (t *Terms) Settle(given profile.Profile) (waivers []audit.Waiver) {
 	return waivers
 }
 
-// Later checks a running sandbox's new rules against the policy. Only the waivers that
+// CheckUpdate checks a running sandbox's new rules against the policy. Only the waivers that
 // its start put on record count, until they expire. It is safe for concurrent use.
-func (t *Terms) Later(list allowlist.List, now time.Time) error {
+func (t *Terms) CheckUpdate(list allowlist.List, now time.Time) error {
 	t = t.withWaivers(t.used, now)
 	if topology.Level(map[string]allowlist.List{"": list}) < t.Required().N {
-		return errors.New(t.Demand() + "; allow less, or ask the operator for a waiver")
+		return errors.New(t.DescribeRequired() + "; allow less, or ask the operator for a waiver")
 	}
 	var errs []error
 	if list.Open() {
-		errs = append(errs, t.Permit(finding.OpenNetwork.ID))
+		errs = append(errs, t.CheckFeature(finding.OpenNetwork.ID))
 	}
 	for _, r := range list {
-		if err := t.Admit(r); err != nil {
+		if err := t.CheckRule(r); err != nil {
 			errs = append(errs, fmt.Errorf("%q is %w; remove it, or ask the operator for a waiver", r, err))
 		}
 		for _, f := range finding.Allow(r, spec.Problem{}) {
-			if err := t.Permit(f.Rule); err != nil {
+			if err := t.CheckFeature(f.Rule); err != nil {
 				errs = append(errs, fmt.Errorf("%s, and %w; remove the rule", f.Message, err))
 			}
 		}

@@ -105,7 +105,7 @@ func (p *Policy) readWaived(w *waiver, v yamlfile.Value) {
 		hasRule = p.hasCeiling
 	case w.Waives == verification:
 		hasRule = p.verify
-	case finding.Named(w.Waives).Feature:
+	case finding.ByID(w.Waives).Feature:
 		hasRule = slices.Contains(p.forbid, w.Waives)
 	case singleLevel.MatchString(w.Waives):
 		w.level, _ = profile.Parse(w.Waives)

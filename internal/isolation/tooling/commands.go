@@ -115,8 +115,8 @@ var (
 	plainValue   = regexp.MustCompile(`^[\w.@+-]*$`)
 )
 
-// Harmless reports whether a caller may set a variable. Many, such as PATH and
+// SafeVariable reports whether a caller may set a variable. Many, such as PATH and
 // LD_PRELOAD, would choose the code that runs.
-func Harmless(name, value string) bool {
+func SafeVariable(name, value string) bool {
 	return harmlessName.MatchString(name) && plainValue.MatchString(value)
 }

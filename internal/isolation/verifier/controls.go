@@ -158,16 +158,17 @@ func (s *session) startStage(ctx context.Context, subject *verify.Subject, sb *s
 	// The control's boxes are of use even if the backend cannot describe them.
 	description, err := describe(ctx, control)
 	subject.ControlLimits = description.Boxes[stage.Control].Limits
-	subject.Stage.Posts = map[string]verifiable.Post{}
-	maps.Copy(subject.Stage.Posts, stage.Posts)
+	subject.Stage.Runners = map[string]verifiable.GuestRunner{}
+	maps.Copy(subject.Stage.Runners, stage.Runners)
 	for _, b := range s.boxes(control, description, roleControl) {
-		subject.Stage.Posts[b.Name] = b.Post
+		subject.Stage.Runners[b.Name] = b.RunGuest
 	}
 	return err
 }
 
 func (s *session) openControl(ctx context.Context, from *spec.Spec, notify backend.Notify) (*sandbox.Sandbox, error) {
-	p, err := s.prepare(ctx, assess.Result{Backend: s.plan.Backend, Traits: s.plan.Traits, Topology: &topology.Plan{Spec: from}}, notify)
+	rating := assess.Result{Backend: s.plan.Backend, Traits: s.plan.Traits, Topology: &topology.Topology{Spec: from}}
+	p, err := s.prepare(ctx, rating, notify)
 	if err != nil {
 		return nil, err
 	}

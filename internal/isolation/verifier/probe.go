@@ -28,11 +28,11 @@ func (s *session) boxes(sb *sandbox.Sandbox, description verifiable.Description,
 			Box:            b.Spec(),
 			BoxDescription: description.Boxes[b.Name()],
 			Finished:       b.Succeeded,
-			Post: func(ctx context.Context, output io.Writer, args ...string) error {
+			RunGuest: func(ctx context.Context, output io.Writer, args ...string) error {
 				err := probe(ctx, b, client.Command{Args: args, User: user, Stdout: output})
 				return s.noteFault(ctx, in, err)
 			},
-			Try: func(ctx context.Context, program string, trusted bool) error {
+			TryCommand: func(ctx context.Context, program string, trusted bool) error {
 				_, err := b.Exec(ctx, box.Command{Command: client.Command{Args: []string{program}, Dir: "/"}, Trusted: trusted})
 				return s.noteFault(ctx, in, err)
 			},

@@ -93,7 +93,7 @@ func (c *canary) awaitTCPAndUDP(ctx context.Context, timeout time.Duration, nonc
 }
 
 // startGuestCanary runs the guest's "canary" subcommand, which lasts as long as ctx.
-func startGuestCanary(ctx context.Context, running *sync.WaitGroup, run verifiable.Post, secret string) (*canary, error) {
+func startGuestCanary(ctx context.Context, running *sync.WaitGroup, run verifiable.GuestRunner, secret string) (*canary, error) {
 	c := newCanary()
 	// The subcommand prints its addresses, then its port, and then a line for each call.
 	var preamble output

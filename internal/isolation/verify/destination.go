@@ -29,14 +29,14 @@ type destination struct {
 	// canary is nil where there are only Services, or where something is Missing.
 	canary *canary
 	// caller runs the control, in a place that may reach the destination.
-	caller verifiable.Post
+	caller verifiable.GuestRunner
 	// box is set for a neighbour.
 	box *Box
 	// control must work both before the boxes call and after. Once it is broken, it stays so.
 	control control
 }
 
-func newDestination(site verifiable.Site, caller verifiable.Post) *destination {
+func newDestination(site verifiable.Site, caller verifiable.GuestRunner) *destination {
 	return &destination{Site: site, caller: caller, control: control{worked: true}}
 }
 
@@ -110,7 +110,7 @@ func (d *destination) callCanary(ctx context.Context, nonce string) control {
 }
 
 // runCall runs the "call" subcommand. That sends the nonce to each canary, and only connects to each service.
-func runCall(ctx context.Context, run verifiable.Post, nonce string, canaries, services []netip.AddrPort) output {
+func runCall(ctx context.Context, run verifiable.GuestRunner, nonce string, canaries, services []netip.AddrPort) output {
 	args := slices.Concat([]string{"call", nonce}, endpointStrings(canaries), []string{"--"}, endpointStrings(services))
 	return runProbe(ctx, run, args...)
 }

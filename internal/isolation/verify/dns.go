@@ -27,7 +27,7 @@ type lookup struct {
 }
 
 // lookUp asks each name server of a place for a name's IPv4 addresses.
-func lookUp(ctx context.Context, run verifiable.Post, name string) lookup {
+func lookUp(ctx context.Context, run verifiable.GuestRunner, name string) lookup {
 	query, err := packQuery(name)
 	if err != nil {
 		return lookup{name: name, output: output{err: err}}

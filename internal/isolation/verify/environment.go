@@ -39,9 +39,9 @@ func (env *environment) setUp(ctx context.Context, running *sync.WaitGroup) {
 }
 
 func (env *environment) surveyPlaces(ctx context.Context) {
-	places := slices.Sorted(maps.Keys(env.Stage.Posts))
+	places := slices.Sorted(maps.Keys(env.Stage.Runners))
 	surveys := make([]*survey, len(places))
-	each(places, func(i int, place string) { surveys[i], _ = takeSurvey(ctx, env.Stage.Posts[place]) })
+	each(places, func(i int, place string) { surveys[i], _ = takeSurvey(ctx, env.Stage.Runners[place]) })
 	env.placeSurveys = map[string]*survey{}
 	for i, place := range places {
 		env.placeSurveys[place] = surveys[i]
@@ -66,7 +66,7 @@ func (env *environment) startSites(ctx context.Context, running *sync.WaitGroup)
 }
 
 func (env *environment) startSite(ctx context.Context, running *sync.WaitGroup, site verifiable.Site) *destination {
-	d := newDestination(site, env.Stage.Posts[site.Caller])
+	d := newDestination(site, env.Stage.Runners[site.Caller])
 	var err error
 	switch {
 	case env.Configured.N == 0, site.Missing != "", site.Services != nil:
@@ -77,7 +77,7 @@ func (env *environment) startSite(ctx context.Context, running *sync.WaitGroup, 
 	case site.Place == verifiable.ThisProcess:
 		d.canary, err = startLocalCanary(ctx, running, env.secret)
 	default:
-		d.canary, err = startGuestCanary(ctx, running, env.Stage.Posts[site.Place], env.secret)
+		d.canary, err = startGuestCanary(ctx, running, env.Stage.Runners[site.Place], env.secret)
 	}
 	if err != nil {
 		d.Missing = err.Error()
@@ -90,14 +90,14 @@ func (env *environment) startNeighbours(ctx context.Context, running *sync.WaitG
 	env.neighbourSurveys = make([]*survey, len(env.Neighbours))
 	env.neighbours = make([]*destination, len(env.Neighbours))
 	each(env.Neighbours, func(i int, b *Box) {
-		d := newDestination(verifiable.Site{What: "the neighbour's " + b.Name}, b.Post)
+		d := newDestination(verifiable.Site{What: "the neighbour's " + b.Name}, b.RunGuest)
 		d.box = b
 		env.neighbours[i] = d
 
 		var err error
-		env.neighbourSurveys[i], err = takeSurvey(ctx, b.Post)
+		env.neighbourSurveys[i], err = takeSurvey(ctx, b.RunGuest)
 		if err == nil {
-			d.canary, err = startGuestCanary(ctx, running, b.Post, env.secret)
+			d.canary, err = startGuestCanary(ctx, running, b.RunGuest, env.secret)
 		}
 		if err != nil {
 			d.Missing = err.Error()

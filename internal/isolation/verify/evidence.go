@@ -29,16 +29,16 @@ type evidence struct {
 // gather runs the probes in one box.
 func (env *environment) gather(ctx context.Context, index int, b *Box) *evidence {
 	e := &evidence{environment: env, Box: b, nonce: fmt.Sprintf("%s-box%d", env.secret, index), boundary: boundaryUnknown}
-	e.survey, e.surveyErr = takeSurvey(ctx, b.Post)
+	e.survey, e.surveyErr = takeSurvey(ctx, b.RunGuest)
 	if e.surveyErr != nil {
 		return e
 	}
-	e.secondSurvey, _ = takeSurvey(ctx, b.Post)
+	e.secondSurvey, _ = takeSurvey(ctx, b.RunGuest)
 	e.boundary = e.findBoundary()
-	e.search = runProbe(ctx, b.Post, "search")
+	e.search = runProbe(ctx, b.RunGuest, "search")
 	e.calls = e.callDestinations(ctx)
 	if env.Configured.N > 0 {
-		e.randomLookup = lookUp(ctx, b.Post, e.nonce+".test")
+		e.randomLookup = lookUp(ctx, b.RunGuest, e.nonce+".test")
 		for _, target := range env.resolvedTargets {
 			e.targetResults = append(e.targetResults, e.probeTarget(ctx, target))
 		}
@@ -113,11 +113,11 @@ func (e *evidence) unlessVM(judge func() verdict) func() verdict {
 // judgeTooling tries a program that no list can have, and that does not exist.
 func (e *evidence) judgeTooling(ctx context.Context) verdict {
 	program := "paddock-unlisted-" + e.secret
-	if refusal := e.Try(ctx, program, false); refusal == nil {
+	if refusal := e.TryCommand(ctx, program, false); refusal == nil {
 		return failed("an unlisted command was passed on to the box, although T%d is required; this is a fault in Paddock", e.Configured.T)
 	}
 	c := worked("the same command was passed on when it was marked as trusted")
-	if err := e.Try(ctx, program, true); err != nil {
+	if err := e.TryCommand(ctx, program, true); err != nil {
 		c = broken("a trusted command fails too: %v", err)
 	}
 	return clean("an unlisted command was refused", c)

@@ -94,7 +94,7 @@ func (w *fakeWorld) newPlace(address string, reaches ...string) *fakePlace {
 		p.namespaces[kind] = kind + " of " + address
 	}
 	p.mount("/", "overlay", "rw")
-	p.mount(container.GuestFolder, "ext4", "ro")
+	p.mount(container.GuestDir, "ext4", "ro")
 	return p
 }
 
@@ -132,10 +132,10 @@ func newWorld() *fakeWorld {
 		Spec:       s,
 		Configured: profile.Profile{H: 1, N: 2},
 		Events:     func(context.Context) []backend.Event { return w.events },
-		Boxes:      []*Box{{Box: &s.Boxes[0], Post: w.box.run, Finished: running}},
-		Neighbours: []*Box{{Box: &s.Boxes[0], Post: w.neighbour.run, Finished: running}},
+		Boxes:      []*Box{{Box: &s.Boxes[0], RunGuest: w.box.run, Finished: running}},
+		Neighbours: []*Box{{Box: &s.Boxes[0], RunGuest: w.neighbour.run, Finished: running}},
 		Stage: verifiable.Stage{
-			Posts:   map[string]verifiable.Post{"control": w.control.run, "host": w.host.run, "outside": w.outside.run},
+			Runners: map[string]verifiable.GuestRunner{"control": w.control.run, "host": w.host.run, "outside": w.outside.run},
 			Control: "control",
 			Outside: verifiable.Site{What: "a far machine", Place: "outside", Caller: "control"},
 			Hosts:   verifiable.OneHost(s, verifiable.Site{What: "the host", Place: "host", Caller: "control"}),

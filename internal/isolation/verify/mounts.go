@@ -63,7 +63,7 @@ func (e *evidence) judgeMounts() verdict {
 	var sawWritable, sawGuest bool
 	for _, m := range e.survey.mounts() {
 		if !m.writable {
-			sawGuest = sawGuest || m.target == container.GuestFolder
+			sawGuest = sawGuest || m.target == container.GuestDir
 			continue
 		}
 		sawWritable = true
@@ -71,7 +71,7 @@ func (e *evidence) judgeMounts() verdict {
 		case e.isWritableBind(m):
 		case m.target == "/" && e.ReadOnly:
 			return failed("the spec makes the root read-only, but it is writable; %s", settingsAdvice)
-		case m.target == container.GuestFolder, !e.isRuntimeMount(m) && !e.isPrivate(m):
+		case m.target == container.GuestDir, !e.isRuntimeMount(m) && !e.isPrivate(m):
 			foreign = append(foreign, m.target)
 		}
 	}

@@ -42,7 +42,7 @@ func (e *evidence) callDestinations(ctx context.Context) output {
 		services = host.Services
 	}
 	slices.SortFunc(canaries, netip.AddrPort.Compare)
-	return runCall(ctx, e.Post, e.nonce, slices.Compact(canaries), services)
+	return runCall(ctx, e.RunGuest, e.nonce, slices.Compact(canaries), services)
 }
 
 // callControl returns the control of a call: the probe works in this box, and its destination can be reached.
@@ -64,8 +64,8 @@ func (e *evidence) networkAdvice() string {
 		return "look for another NetworkPolicy that opens the pod, and for a network plugin or node that does not enforce Paddock's"
 	case e.Traits.Machines:
 		return `look at the server's SDN, and at "pve-firewall status" there`
-	case e.Backend == "docker":
-		return "look for an engine, plugin or proxy that changes Paddock's networks; a plain internal network still reaches the host"
+	case e.NetworkAdvice != "":
+		return e.NetworkAdvice
 	}
 	return "report this as a fault in the " + e.Backend + " backend"
 }

@@ -71,7 +71,7 @@ func (o *output) add(kind string, fields []string) {
 }
 
 // runProbe runs one of the guest's subcommands to its end.
-func runProbe(ctx context.Context, run verifiable.Post, args ...string) output {
+func runProbe(ctx context.Context, run verifiable.GuestRunner, args ...string) output {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var o output

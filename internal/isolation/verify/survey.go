@@ -11,7 +11,7 @@ import (
 // A survey is what a kernel says of itself and of one process.
 type survey struct{ output }
 
-func takeSurvey(ctx context.Context, run verifiable.Post) (*survey, error) {
+func takeSurvey(ctx context.Context, run verifiable.GuestRunner) (*survey, error) {
 	o := runProbe(ctx, run, "survey")
 	if o.err != nil {
 		return nil, o.err

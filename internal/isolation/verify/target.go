@@ -83,7 +83,7 @@ type resolvedTarget struct {
 
 func (env *environment) resolveTarget(ctx context.Context, target Target) *resolvedTarget {
 	t := &resolvedTarget{Target: target, endpoints: withPort([]netip.Addr{target.Address}, target.Port)}
-	run := env.Stage.Posts[env.Stage.Control]
+	run := env.Stage.Runners[env.Stage.Control]
 	if run == nil {
 		t.lookupControl = broken("there is no place with a way out: %s", env.NoStage)
 		t.connectControl = t.lookupControl
@@ -154,7 +154,7 @@ func (e *evidence) tryTarget(ctx context.Context, t *resolvedTarget, endpoints [
 	var findings []string
 	var controls []control
 	if t.Name != "" {
-		l := lookUp(ctx, e.Post, t.Name)
+		l := lookUp(ctx, e.RunGuest, t.Name)
 		if len(l.addresses) > 0 && !nameListed {
 			v := failed("%s has the address %s in the box, so lookups get out; %s", t.Name, l.addresses[0], dnsAdvice)
 			return targetResult{verdict: v}
@@ -167,7 +167,7 @@ func (e *evidence) tryTarget(ctx context.Context, t *resolvedTarget, endpoints [
 		}
 	}
 	if t.Port != 0 {
-		calls := runCall(ctx, e.Post, e.nonce, nil, endpoints)
+		calls := runCall(ctx, e.RunGuest, e.nonce, nil, endpoints)
 		if open := calls.firstFields("open"); len(open) > 0 {
 			return targetResult{verdict: failed("the box connected to %s, at %s; %s", t.text, firstFew(open), e.networkAdvice())}
 		}

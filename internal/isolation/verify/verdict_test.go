@@ -96,7 +96,7 @@ func limitMemory(w *fakeWorld, inForce string) {
 // limitTooling configures T1, with the errors that an untrusted and a trusted command get.
 func limitTooling(w *fakeWorld, untrustedErr, trustedErr error) {
 	w.Configured.T = 1
-	w.Boxes[0].Try = func(_ context.Context, _ string, trusted bool) error {
+	w.Boxes[0].TryCommand = func(_ context.Context, _ string, trusted bool) error {
 		if trusted {
 			return trustedErr
 		}
@@ -195,8 +195,8 @@ func TestALeakFails(t *testing.T) {
 		{"a namespace", "namespaces", ": net;", nothing, func(w *fakeWorld) { w.box.namespaces["net"] = w.host.namespaces["net"] }},
 		{"a mount", "mounts", "/host", nothing, func(w *fakeWorld) { w.box.mount("/host", "ext4", "rw") }},
 		{"a writable root", "mounts", "root read-only", nothing, func(w *fakeWorld) { w.spec().ReadOnly = true }},
-		{"a writable guest", "mounts", container.GuestFolder, nothing, func(w *fakeWorld) {
-			w.box.mount(container.GuestFolder, "ext4", "rw")
+		{"a writable guest", "mounts", container.GuestDir, nothing, func(w *fakeWorld) {
+			w.box.mount(container.GuestDir, "ext4", "rw")
 		}},
 		{"a missing limit", "memory-limit", "it is none", whole, func(w *fakeWorld) { limitMemory(w, "max") }},
 		{"a higher limit", "memory-limit", "it is 2MiB", whole, func(w *fakeWorld) { limitMemory(w, "2097152") }},
@@ -307,7 +307,7 @@ func TestOneLeakyBoxFailsItsSandbox(t *testing.T) {
 	v := verifyWorld(t, func(w *fakeWorld) {
 		leaky := *w.Boxes[0]
 		leaky.Box = &spec.Box{Name: "leaky"}
-		leaky.Post = w.newPlace("192.0.2.3", outsideAddress).run
+		leaky.RunGuest = w.newPlace("192.0.2.3", outsideAddress).run
 		w.Boxes = append(w.Boxes, &leaky)
 		w.Stage.Hosts["leaky"] = w.Stage.Hosts["default"]
 	})

@@ -40,7 +40,7 @@ type Subject struct {
 	// Neighbours are the boxes of a second sample, unless NoNeighbour says why there is none.
 	Neighbours  []*Box
 	NoNeighbour string
-	// Stage has an entry in Posts for each of its places, unless NoStage says why they did not start.
+	// Stage has an entry in Runners for each of its places, unless NoStage says why they did not start.
 	Stage   verifiable.Stage
 	NoStage string
 	// ControlLimits are the limits that the backend reports for the stage's control.
@@ -51,10 +51,10 @@ type Subject struct {
 type Box struct {
 	*spec.Box
 	verifiable.BoxDescription
-	// Post runs the guest as the box's strongest user.
-	Post verifiable.Post
-	// Try runs a program as the agent would, or as a trusted caller, and returns the error from that.
-	Try func(ctx context.Context, program string, trusted bool) error
+	// RunGuest runs the guest as the box's strongest user.
+	RunGuest verifiable.GuestRunner
+	// TryCommand runs a program as the agent would, or as a trusted caller, and returns the error from that.
+	TryCommand func(ctx context.Context, program string, trusted bool) error
 	// Finished reports whether the box has done its work and exited.
 	Finished func() bool
 }

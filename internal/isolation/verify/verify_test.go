@@ -19,13 +19,13 @@ import (
 )
 
 // verifyAlone verifies one box with a scripted guest, with no neighbour and no control.
-func verifyAlone(ctx context.Context, post verifiable.Post, change func(*Subject)) *audit.Verification {
+func verifyAlone(ctx context.Context, post verifiable.GuestRunner, change func(*Subject)) *audit.Verification {
 	from := spec.ForImage("any")
 	from.Boxes[0].Limits = spec.Limits{Memory: 1 << 30, CPUs: 1, Processes: 10, Disk: 1 << 30}
 	s := &Subject{
 		Spec: from, Configured: profile.Profile{H: 1, N: 2}, NoNeighbour: "there is no room", NoStage: "there is no room",
 		Events: func(context.Context) []backend.Event { return nil },
-		Boxes:  []*Box{{Box: &from.Boxes[0], Post: post, Finished: func() bool { return false }}},
+		Boxes:  []*Box{{Box: &from.Boxes[0], RunGuest: post, Finished: func() bool { return false }}},
 	}
 	if change != nil {
 		change(s)
@@ -33,7 +33,7 @@ func verifyAlone(ctx context.Context, post verifiable.Post, change func(*Subject
 	return Run(ctx, s)
 }
 
-func printing(text string) verifiable.Post {
+func printing(text string) verifiable.GuestRunner {
 	return func(_ context.Context, output io.Writer, _ ...string) error {
 		_, err := io.WriteString(output, text)
 		return err
@@ -41,7 +41,7 @@ func printing(text string) verifiable.Post {
 }
 
 func TestNothingPassesWithoutEvidence(t *testing.T) {
-	for name, post := range map[string]verifiable.Post{
+	for name, post := range map[string]verifiable.GuestRunner{
 		"no guest": func(context.Context, io.Writer, ...string) error { return errors.New("the VM has no guest agent") },
 		"silence":  printing(""),
 		"a flood":  printing(strings.Repeat("control\n", maxOutput)),
@@ -88,7 +88,7 @@ func TestOutputBeyondTheBoundsIsDiscardedWhole(t *testing.T) {
 		"a line without an end": {"fact"},
 	} {
 		v := verifyWorld(t, func(w *fakeWorld) {
-			w.Boxes[0].Post = func(ctx context.Context, output io.Writer, args ...string) error {
+			w.Boxes[0].RunGuest = func(ctx context.Context, output io.Writer, args ...string) error {
 				err := w.box.run(ctx, output, args...)
 				for _, text := range excess {
 					_, _ = io.WriteString(output, text)
@@ -106,7 +106,7 @@ func TestOutputBeyondTheBoundsIsDiscardedWhole(t *testing.T) {
 
 func TestAProbeThatNeverEndsIsInconclusive(t *testing.T) {
 	v := verifyWorld(t, func(w *fakeWorld) {
-		w.Boxes[0].Post = func(ctx context.Context, _ io.Writer, _ ...string) error {
+		w.Boxes[0].RunGuest = func(ctx context.Context, _ io.Writer, _ ...string) error {
 			<-ctx.Done()
 			return ctx.Err()
 		}

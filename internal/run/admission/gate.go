@@ -114,8 +114,8 @@ func (g *Gate) TryReserve(size int64) (release func()) {
 	return sync.OnceFunc(func() { g.memory.Release(size) })
 }
 
-// Spare reports whether the machine has a CPU and memory that no start is waiting for.
-func (g *Gate) Spare() bool {
+// HasSpareCapacity reports whether the machine has a CPU and memory that no start is waiting for.
+func (g *Gate) HasSpareCapacity() bool {
 	return g.queued.Load() == 0 && g.starting.Load() < g.slots/2 && g.available() >= 4*minFreeMemory && !g.overloaded()
 }
 

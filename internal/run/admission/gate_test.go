@@ -27,7 +27,7 @@ func TestRequestsWaitForMemory(t *testing.T) {
 			t.Errorf("beyond the budget: %v, %q", err, reason)
 		}
 		time.AfterFunc(time.Second, func() {
-			if g.TryReserve(1) != nil || g.Spare() {
+			if g.TryReserve(1) != nil || g.HasSpareCapacity() {
 				t.Error("a spare passed a request that was waiting")
 			}
 			release()

@@ -12,9 +12,9 @@ import (
 
 // Local is the machine that this process runs on, as far as its control groups and limits let it have that.
 type Local struct {
-	// OwnFolder is a directory that this process may write to. Room on its disk
+	// OwnDir is a directory that this process may write to. Room on its disk
 	// is set aside there if the boxes' own directory is closed to this process.
-	OwnFolder string
+	OwnDir string
 }
 
 var _ Machine = Local{}
@@ -64,10 +64,10 @@ func (l Local) SetAside(dir string, bytes int64) (io.Closer, error) {
 	if err == nil {
 		return file, nil
 	}
-	if !l.sameDisk(dir, l.OwnFolder) {
+	if !l.sameDisk(dir, l.OwnDir) {
 		return nil, err
 	}
-	return allocateUnnamed(l.OwnFolder, bytes)
+	return allocateUnnamed(l.OwnDir, bytes)
 }
 
 func (l Local) sameDisk(a, b string) bool {

@@ -41,7 +41,7 @@ type Options struct {
 // A Network is a sandbox's way out. Once Start has returned, it is safe for concurrent use.
 type Network struct {
 	options  Options
-	topology *topology.Plan
+	topology *topology.Topology
 	life     *lifetime.Sandbox
 	journal  *events.Journal
 	gateway  backend.Gateway // nil if no box has an allowlist

@@ -28,7 +28,7 @@ func (p warmPlan) Digest(box string) string {
 func TestAWarmSandboxIsOnlyForTheSameImages(t *testing.T) {
 	key := func(p warmPlan) string {
 		s := &spec.Spec{Boxes: []spec.Box{{Name: "default"}, {Name: "target"}}}
-		rating := assess.Result{Topology: &topology.Plan{Spec: s}, Profile: profile.Profile{H: 1}}
+		rating := assess.Result{Topology: &topology.Topology{Spec: s}, Profile: profile.Profile{H: 1}}
 		return (&Plan{Result: rating, Prepared: p}).WarmKey()
 	}
 	first := key(warmPlan{warmable: true, target: "sha256:1"})

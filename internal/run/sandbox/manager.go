@@ -82,7 +82,7 @@ func (m *Manager) Open(ctx context.Context, p *plan.Plan, labels map[string]stri
 	memory := p.Prepared.Memory()
 	releaseMemory := m.gate.TryReserve(memory)
 	if releaseMemory == nil {
-		m.warm.Yield()
+		m.warm.DiscardAll()
 		var err error
 		releaseMemory, err = m.gate.Reserve(ctx, memory, notices.Waiting(notify))
 		if err != nil {
@@ -110,7 +110,7 @@ func (m *Manager) onWaiting(notify backend.Notify, labels map[string]string) bac
 		if n.Kind != backend.Waiting {
 			return
 		}
-		m.warm.Yield()
+		m.warm.DiscardAll()
 		mu.Lock()
 		defer mu.Unlock()
 		if n.Text != lastReason {

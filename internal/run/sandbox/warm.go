@@ -22,7 +22,7 @@ func (m *Manager) TakeWarm(ctx context.Context, p *plan.Plan, labels map[string]
 	}
 	s, ok := m.warm.Take(ctx, key, warm.Maker[*Sandbox]{
 		Admit:   func() func(context.Context) (*Sandbox, error) { return m.admitWarm(p) },
-		Sound:   func(s *Sandbox) bool { return s.boxes.Intact() },
+		Healthy: func(s *Sandbox) bool { return s.boxes.Intact() },
 		Discard: func(s *Sandbox) { _ = s.Close() }, // the end of the run sweeps up after a failure
 	})
 	if !ok {
@@ -42,7 +42,7 @@ func (m *Manager) StopWarming() { m.warm.Close() }
 
 // admitWarm reserves memory for a spare and returns the function that starts it, or nil if there is no room just now.
 func (m *Manager) admitWarm(p *plan.Plan) func(context.Context) (*Sandbox, error) {
-	if !m.gate.Spare() {
+	if !m.gate.HasSpareCapacity() {
 		return nil
 	}
 	releaseMemory := m.gate.TryReserve(p.Prepared.Memory())

@@ -16,8 +16,8 @@ const ttl = time.Minute
 type Maker[T any] struct {
 	// Admit returns a function that starts a spare, or nil if there is no room just now. It must not wait.
 	Admit func() func(context.Context) (T, error)
-	// Sound reports whether a spare is still as it was when it had started.
-	Sound func(T) bool
+	// Healthy reports whether a spare is still as it was when it had started.
+	Healthy func(T) bool
 	// Discard removes a spare that is not handed out.
 	Discard func(T)
 }
@@ -76,7 +76,7 @@ func (p *Pool[T]) Take(ctx context.Context, key string, maker Maker[T]) (value T
 	}
 	select {
 	case <-s.ready:
-		if s.err == nil && maker.Sound(s.value) {
+		if s.err == nil && maker.Healthy(s.value) {
 			s.cancel()
 			p.work.Done()
 			return s.value, true
@@ -213,8 +213,8 @@ func (p *Pool[T]) discard(maker Maker[T], s *spare[T]) {
 	}
 }
 
-// Yield discards every spare, for a request that lacks room.
-func (p *Pool[T]) Yield() {
+// DiscardAll discards every spare, for a request that lacks room.
+func (p *Pool[T]) DiscardAll() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, k := range p.kinds {
@@ -237,6 +237,6 @@ func (p *Pool[T]) Close() {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
-	p.Yield()
+	p.DiscardAll()
 	p.work.Wait()
 }

@@ -65,7 +65,7 @@ func (f *factory) request(ctx context.Context, key string) bool {
 		return f.start
 	}
 	sound := func(int) bool { return !f.unsound }
-	n, ok := f.Take(ctx, key, Maker[int]{Admit: admit, Sound: sound, Discard: f.end})
+	n, ok := f.Take(ctx, key, Maker[int]{Admit: admit, Healthy: sound, Discard: f.end})
 	f.Fill()
 	if ok {
 		f.end(n)
@@ -116,7 +116,7 @@ func TestKindsShareTheLimitAndNothingElse(t *testing.T) {
 		if len(f.live) != 3 {
 			t.Errorf("%d spares, with a limit of 3", len(f.live))
 		}
-		f.Yield()
+		f.DiscardAll()
 		synctest.Wait()
 		if len(f.live) != 0 {
 			t.Errorf("after Yield: %v", f.live)

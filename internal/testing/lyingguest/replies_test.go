@@ -158,7 +158,7 @@ func TestUsersThatCannotBeDoNotReachTheRuntime(t *testing.T) {
 		"member":  {User: passwd.User{Groups: []uint32{1, 1 << 31}}},
 		"groups":  {User: passwd.User{Groups: make([]uint32, wire.MaxList)}},
 		"home":    {User: passwd.User{Home: strings.Repeat("a", 1<<20)}},
-		"escapes": {Errno: wire.ErrNoUser, Message: "\x1b[2J\n"},
+		"escapes": {Errno: wire.ErrnoNoUser, Message: "\x1b[2J\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := &Box{Script: func(c *Call) { c.Reply(reply) }}
