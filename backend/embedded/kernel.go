@@ -72,10 +72,9 @@ func (k *kernel) hostLimits() cgroup.Limits {
 func (k *kernel) startInGroup(cmd *exec.Cmd) (<-chan struct{}, error) {
 	started := make(chan error)
 	exited := make(chan struct{})
-	go func() {
-		// The parent-death signal is sent when the thread that started cmd ends,
-		// so this goroutine keeps its thread for as long as cmd runs.
-		runtime.LockOSThread()
+	// The parent-death signal is sent when the thread that started cmd ends,
+	// so this goroutine keeps its thread for as long as cmd runs.
+	cgroup.GoOnThread(func() (threadIsReusable bool) {
 		err := k.group.Start(cmd)
 		running := cmd.Process != nil
 		started <- err
@@ -83,11 +82,9 @@ func (k *kernel) startInGroup(cmd *exec.Cmd) (<-chan struct{}, error) {
 			_ = cmd.Wait() // callers read cmd.ProcessState
 			close(exited)
 		}
-		// After an error the thread may still be in the group. It then stays locked, so that it ends with the goroutine.
-		if err == nil {
-			runtime.UnlockOSThread()
-		}
-	}()
+		// After an error the thread may still be in the group.
+		return err == nil
+	})
 	err := <-started
 	if cmd.Process == nil {
 		return nil, err

@@ -56,7 +56,7 @@ func (g Group) Has(controller string) bool { return g.Dirs[controller] != "" }
 func (g Group) dirs() []string { return slices.Compact(slices.Sorted(maps.Values(g.Dirs))) }
 
 // Start starts cmd inside the group, so that it never runs outside. The caller
-// must have locked its thread, and cmd must have a SysProcAttr.
+// must be on a thread from [GoOnThread], and cmd must have a SysProcAttr.
 //
 // Under version 1, an error may mean that the thread is still in the group, and cmd may then have started.
 func (g Group) Start(cmd *exec.Cmd) error {
