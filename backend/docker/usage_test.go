@@ -33,16 +33,17 @@ func TestUsageFollowsWhatABoxTakes(t *testing.T) {
 	const holdDeletedFile = "exec 3>/gone; rm /gone; head -c 8M /dev/zero >&3; sleep 600 >/dev/null 2>&1 &"
 	const holdMemory = `python3 -c 'import time; b = b"x" * (64 << 20); open("/tmp/held", "w"); time.sleep(600)' >/dev/null 2>&1 &
 		until [ -e /tmp/held ]; do sleep 0.05; done`
+	// The bounds are loose because a file system may free a block of an earlier file meanwhile.
 	for _, test := range []struct {
 		what, script string
 		resource     optional.Resource
 		least, most  int64
 	}{
-		{"the layer", "head -c 8M /dev/zero >/file; ln /file /link", optional.Disk, 8 * mib, 9 * mib},
-		{"a named volume", "mkdir -p /named/a/b; head -c 8M /dev/zero >/named/a/b/file", optional.Disk, 8 * mib, 9 * mib},
-		{"an anonymous volume", "head -c 8M /dev/zero >/anonymous/file", optional.Disk, 8 * mib, 9 * mib},
-		{"a deleted file", holdDeletedFile, optional.Disk, 8 * mib, 9 * mib},
-		{"holes, links and pipes", "truncate -s 1T /sparse; ln -s /usr /named/usr; mkfifo /named/pipe", optional.Disk, 0, mib},
+		{"the layer", "head -c 8M /dev/zero >/file; ln /file /link", optional.Disk, 7 * mib, 9 * mib},
+		{"a named volume", "mkdir -p /named/a/b; head -c 8M /dev/zero >/named/a/b/file", optional.Disk, 7 * mib, 9 * mib},
+		{"an anonymous volume", "head -c 8M /dev/zero >/anonymous/file", optional.Disk, 7 * mib, 9 * mib},
+		{"a deleted file", holdDeletedFile, optional.Disk, 7 * mib, 9 * mib},
+		{"holes, links and pipes", "truncate -s 1T /sparse; ln -s /usr /named/usr; mkfifo /named/pipe", optional.Disk, -mib, mib},
 		{"empty files", "touch /named/{1..300}", optional.Inodes, 300, 310},
 		{"processes", "for i in {1..50}; do sleep 600 >/dev/null 2>&1 & done", optional.Processes, 45, 60},
 		{"memory", holdMemory, optional.Memory, 60 * mib, 90 * mib},
