@@ -65,7 +65,7 @@ test-go: bin/paddock
 	.venv/bin/pip install --quiet --target $@ --no-deps inspect-evals==$(shell sed -n 's/.*with inspect-evals \([0-9.]*[0-9]\).*/\1/p' $<)
 
 test-python: build .cache/inspect-evals
-	PADDOCK_TEST_TIER=quick .venv/bin/pytest python/tests --quiet --durations=10 --numprocesses 3
+	PADDOCK_TEST_TIER=quick .venv/bin/pytest python/tests --quiet --durations=10 --numprocesses 4
 
 test-install: build
 	scripts/test-install

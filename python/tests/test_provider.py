@@ -45,15 +45,17 @@ async def test_cancelling_ends_the_command_before_it_returns(box):
 async def test_a_cancelled_start_leaves_nothing(tmp_path):
     config = compose(tmp_path, healthcheck={"test": ["CMD", "false"], "start_period": "10m"})
     await Provider.task_init("test", config)
-    with anyio.move_on_after(1) as scope:
-        await Provider.sample_init("test", config, {})
-    assert scope.cancelled_caught
-    assert list(tmp_path.glob("state/*/*/backends/embedded/*")) == []
-    assert (
-        not ON_DOCKER
-        or subprocess.check_output(["docker", "ps", "-aq", "-f", "label=paddock.sandbox"]) == b""
-    )
-    await Provider.task_cleanup("test", config, True)
+    try:
+        with anyio.move_on_after(1) as scope:
+            await Provider.sample_init("test", config, {})
+        assert scope.cancelled_caught
+        assert list(tmp_path.glob("state/*/*/backends/embedded/*")) == []
+        if ON_DOCKER:
+            (run,) = tmp_path.glob("state/runs-v1/*")
+            ours = ["--filter=label=paddock.sandbox", f"--filter=label=paddock.run={run.name}"]
+            assert subprocess.check_output(["docker", "ps", "-aq", *ours]) == b""
+    finally:
+        await Provider.task_cleanup("test", config, True)
 
 
 async def test_a_timeout_carries_the_output_so_far(box):
