@@ -118,9 +118,11 @@ class Box(SandboxEnvironment):
     async def _file(self, method: str, file: str, user: str | None, body: bytes = b"", **more: Any) -> bytes:
         if user == "":
             raise SandboxUserUnsupportedError("the user must not be empty")
-        query = urlencode(
-            {"path": as_bytes(str(file)), "user": user or "", "scoring": self._is_scoring(), **more}
-        )
+        if user:
+            more["user"] = user
+        if self._is_scoring():
+            more["scoring"] = "true"
+        query = urlencode({"path": as_bytes(str(file)), **more})
         return await self._call(method, f"{self._route}/file?{query}", body, file)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:

@@ -7,7 +7,6 @@ PADDOCK_REPLACE it would then run the task on Docker. The name is listed in `mis
 
 import importlib
 import sys
-import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from logging import Logger
 from pathlib import Path
@@ -151,11 +150,16 @@ _INSPECTS_OWN = [
 
 def _frames() -> Iterator[FrameType]:
     """The stack, innermost frame first."""
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    # traceback.walk_stack would also work out each line number, which every write would wait for.
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
 def _called_from(function: Any) -> bool:
-    return any(frame.f_code is function.__code__ for frame in _frames())
+    code = function.__code__
+    return any(frame.f_code is code for frame in _frames())
 
 
 def in_setup_script() -> bool:

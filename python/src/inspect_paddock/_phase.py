@@ -50,11 +50,13 @@ def all_spans() -> dict[str, SpanBeginEvent]:
 def _current_lineage() -> Iterator[tuple[str | None, str | None]]:
     """The lineage of the current span. It reads only the events that are new since the last call."""
     span = current_span_id()
+    if not span:
+        return lineage(span, {})
     log = transcript()
-    index = _indexes.setdefault(log, _SpanIndex())
+    index = _indexes.get(log) or _indexes.setdefault(log, _SpanIndex())
     # A transcript that drops or restores old events moves the rest, so a miss reads it all.
     for start in (index.events_read, 0):
-        if span and span not in index.spans:
+        if span not in index.spans:
             index.read(log.events, start)
     return lineage(span, index.spans)
 

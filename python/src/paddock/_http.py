@@ -8,6 +8,7 @@ import contextlib
 import io
 import json
 import re
+import functools
 import resource
 import socket
 import threading
@@ -100,7 +101,11 @@ class _Queue:
 
     def __init__(self) -> None:
         self.length = 0
-        self.slots = anyio.Semaphore(_MAX_TRANSFERS, fast_acquire=True)
+
+    @functools.cached_property
+    def slots(self) -> anyio.Semaphore:
+        """For those that find another under way. A lone transfer is faster without them."""
+        return anyio.Semaphore(_MAX_TRANSFERS - 1, fast_acquire=True)
 
 
 def _connection_limit() -> int:
@@ -163,7 +168,7 @@ class Client:
         queue = self._queues.get(key) or self._queues.setdefault(key, _Queue())
         queue.length += 1
         try:
-            async with queue.slots:
+            async with queue.slots if queue.length > 1 else contextlib.nullcontext():
                 yield
         finally:
             queue.length -= 1
