@@ -5,10 +5,10 @@ holds plain sockets, which belong to no event loop and so outlive one.
 """
 
 import contextlib
+import functools
 import io
 import json
 import re
-import functools
 import resource
 import socket
 import threading
