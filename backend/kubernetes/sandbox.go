@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"paddock/backend"
+	"paddock/internal/util/contexts"
 	"paddock/spec"
 )
 
@@ -45,7 +45,7 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notif
 
 // cleanUp removes the sandbox even if ctx has ended. It returns cause, joined with any error of the removal.
 func (s *sandbox) cleanUp(ctx context.Context, cause error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+	ctx, cancel := contexts.ForCleanup(ctx)
 	defer cancel()
 	if err := s.Remove(ctx); err != nil {
 		return errors.Join(cause, err)
