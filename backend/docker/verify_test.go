@@ -155,6 +155,9 @@ func TestVerifyNamesTheCause(t *testing.T) {
 		return weakening{container: func(r *moby.CreateRequest) { change(r.HostConfig) }}
 	}
 	giveHostAnAddress := func(r *network.CreateRequest) { delete(r.Options, "com.docker.network.bridge.inhibit_ipv4") }
+	// Without Paddock's isolation, only the engine's firewall parts two samples. The engine takes its rules out and
+	// puts them back whenever it creates a network, so the neighbour is sometimes reached, which rightly costs the H level.
+	const anyHostLevel = "T0.H?.N0"
 	for name, c := range map[string]struct {
 		weakening
 		keys, verified string
@@ -162,7 +165,7 @@ func TestVerifyNamesTheCause(t *testing.T) {
 	}{
 		"a plain internal network": {
 			weakening: weakening{network: giveHostAnAddress, unisolated: true},
-			verified:  "T0.H1.N0",
+			verified:  anyHostLevel,
 			causes:    map[string]string{"host": "reached the engine's host at 10.213."},
 		},
 		"a network that is not internal": {
@@ -170,7 +173,7 @@ func TestVerifyNamesTheCause(t *testing.T) {
 				giveHostAnAddress(r)
 				r.Internal = false
 			}},
-			verified: "T0.H1.N0",
+			verified: anyHostLevel,
 			causes:   map[string]string{"outside": os.Getenv("PADDOCK_LAB_HOST")},
 		},
 		"forwarded DNS": {

@@ -3,6 +3,7 @@ package verifytest
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -39,11 +40,14 @@ func Run(t *testing.T, run *paddock.Run, s *spec.Spec, targets ...string) Result
 	return Result{v, t}
 }
 
-// Is checks the outcome and the verified profile.
+// Is checks the outcome and the verified profile, in which "?" stands for any level.
 func (r Result) Is(outcome audit.Outcome, verified string) Result {
 	r.t.Helper()
-	if r.Outcome != outcome || r.Verified != verified {
-		r.t.Errorf("got %s with %s, want %s with %s", r.Outcome, r.Verified, outcome, verified)
+	if matches, _ := path.Match(verified, r.Verified); r.Outcome != outcome || !matches {
+		unsound := slices.DeleteFunc(slices.Clone(r.Probes), func(p audit.Probe) bool {
+			return p.Outcome == audit.Passed || p.Outcome == audit.Skipped
+		})
+		r.t.Errorf("got %s with %s, want %s with %s; these probes did not pass: %+v", r.Outcome, r.Verified, outcome, verified, unsound)
 	}
 	return r
 }
