@@ -13,6 +13,8 @@ GOLANGCI := .cache/golangci-lint-v2.15.0
 RELEASE := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 VERSION := $(RELEASE)$(addprefix +,$(shell git describe --always --dirty --exclude '*' 2>/dev/null))
 PROGRAM ?= bin/paddock
+# Without paths in them, compiled packages serve the program, its helpers and the tests, in any checkout.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 .PHONY: build assets demo dist docs test test-go test-python test-install test-lab test-all test-proxmox test-cgroup2 parity lint bench soak fuzz clean $(PROGRAM)
 .DELETE_ON_ERROR:
@@ -22,15 +24,15 @@ build: bin/paddock .venv/installed
 assets: $(HELPERS) $(if $(filter linux,$(PLATFORM)),$(GVISOR)/version)
 
 $(ASSETS)/guest-%.gz: $(GUEST_SOURCES) go.mod
-	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
+	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
 	gzip -nf $(@:.gz=)
 
 $(ASSETS)/guest-windows-%.gz: $(GUEST_SOURCES) go.mod
-	CGO_ENABLED=0 GOOS=windows GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
+	CGO_ENABLED=0 GOOS=windows GOARCH=$* go build -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-guest
 	gzip -nf $(@:.gz=)
 
 $(ASSETS)/gateway-%.gz: $(GATEWAY_SOURCES) go.mod
-	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-gateway
+	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -buildvcs=false -ldflags '-s -w' -o $(@:.gz=) ./cmd/paddock-gateway
 	gzip -nf $(@:.gz=)
 
 $(GVISOR)/version: $(shell find third_party/gvisor -type f) scripts/build-gvisor
@@ -58,7 +60,7 @@ docs:
 test: test-go test-python
 
 test-go: bin/paddock
-	PADDOCK_TEST_TIER=quick scripts/gotest.py -race -parallel 4 -timeout 20m ./...
+	PADDOCK_TEST_TIER=quick scripts/gotest.py -count=1 -race -parallel 4 -timeout 20m ./...
 
 .cache/inspect-evals: docs/compatibility.md | .venv/installed
 	rm -rf $@
