@@ -1,4 +1,4 @@
-"""Inspect's private names are used in one module, and a release of Inspect that changes them is caught."""
+"""Inspect's private names are used in one package, and a release of Inspect that changes them is caught."""
 
 import ast
 import contextlib
@@ -21,11 +21,11 @@ import inspect_paddock
 from inspect_paddock import PaddockConfigError, _approver, _inspect_private, _provider, _self_test
 
 PLUGIN = Path(inspect_paddock.__file__).parent
-SOURCES = sorted([*PLUGIN.glob("*.py"), *PLUGIN.with_name("paddock").glob("*.py")])
+SOURCES = sorted([*PLUGIN.rglob("*.py"), *PLUGIN.with_name("paddock").glob("*.py")])
 
 STACK_MODULES = {"inspect", "traceback"}
 STACK_ATTRIBUTES = {"f_back", "f_code", "f_globals", "f_locals", "co_name", "co_varnames"}
-ORDINARY_DUNDERS = {"__init__", "__mro__", "__name__"}
+ORDINARY_DUNDERS = {"__init__", "__mro__", "__name__", "__version__"}
 
 
 def is_assignment_to_self(node):
@@ -67,10 +67,10 @@ def private_uses(text, own):
     return found
 
 
-def test_only_one_module_uses_private_names():
+def test_only_one_package_uses_private_names():
     own = own_names()
-    users = {source.name: uses for source in SOURCES if (uses := private_uses(source.read_text(), own))}
-    assert list(users) == ["_inspect_private.py"], users
+    users = {source: uses for source in SOURCES if (uses := private_uses(source.read_text(), own))}
+    assert {source.parent.name for source in users} == {"_inspect_private"}, users
 
 
 @pytest.mark.parametrize(

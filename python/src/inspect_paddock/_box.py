@@ -19,6 +19,7 @@ from paddock._errors import PaddockConfigError, PaddockFault, ServerError
 from paddock._requests import as_bytes, exec_request
 from paddock._server import command_line
 
+from . import _shortcuts
 from ._errors import ContainerRestartedError, StoppedFromOutside, for_inspect
 from ._inspect_private import in_sample_files, in_setup_script
 from ._phase import in_scorer, in_tool_call, is_trusted
@@ -98,14 +99,18 @@ class Box(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         # A command never runs twice and needs no subprocess, so timeout_retry and concurrency are ignored.
-        request = exec_request(cmd, input, cwd, env) | {
-            "user": str(user or self._paddock.default_user or ""),
-            "timeout": timeout or 0,
+        return await _shortcuts.run(self, _shortcuts.Command(cmd, input, cwd, env, user, timeout), self._send)
+
+    async def _send(self, command: _shortcuts.Command) -> ExecResult[str]:
+        request = exec_request(command.cmd, command.input, command.cwd, command.env) | {
+            **command.extra,
+            "user": str(command.user or self._paddock.default_user or ""),
+            "timeout": command.timeout or 0,
             "output_limit": SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
             "trusted": self._paddock.limited and is_trusted(self._paddock.setup),
             "scoring": self._is_scoring(),
         }
-        program = str(cmd[0]) if cmd else ""
+        program = str(command.cmd[0]) if command.cmd else ""
         sandbox = self._paddock
         async with sandbox.setting_up() if sandbox.gated and in_setup_script() else nullcontext():
             body = json.dumps(request).encode()

@@ -3,6 +3,8 @@
 Inspect may change any of this in any release, so `_self_test` tries it before a sandbox starts.
 A missing name does not fail the import: Inspect ignores an error from a plugin's import, and with
 PADDOCK_REPLACE it would then run the task on Docker. The name is listed in `missing` instead.
+
+Each shortcut keeps its own names in a submodule, and looks them up with `optional`.
 """
 
 import importlib
@@ -27,7 +29,7 @@ missing: list[str] = []
 """The required names that the installed Inspect lacks. No sandbox starts unless this is empty."""
 
 
-def _optional(module: str, name: str) -> Any:
+def optional(module: str, name: str) -> Any:
     """A name in a module of Inspect, or None."""
     try:
         return getattr(importlib.import_module(f"inspect_ai.{module}"), name)
@@ -37,7 +39,7 @@ def _optional(module: str, name: str) -> Any:
 
 def _required(module: str, name: str) -> Any:
     """A name in a module of Inspect, or a function that raises an error about its absence."""
-    if (found := _optional(module, name)) is not None:
+    if (found := optional(module, name)) is not None:
         return found
     full_name = f"inspect_ai.{module}.{name}"
     missing.append(full_name)
@@ -58,10 +60,10 @@ def unsupported(problem: str) -> str:
 
 # Conveniences. Each has an ordinary substitute.
 
-PrerequisiteError: type[Exception] = _optional("_util.error", "PrerequisiteError") or PaddockConfigError
+PrerequisiteError: type[Exception] = optional("_util.error", "PrerequisiteError") or PaddockConfigError
 """The exception that Inspect prints without a traceback."""
 
-warn_once: Callable[[Logger, str], None] = _optional("_util.logger", "warn_once") or Logger.warning
+warn_once: Callable[[Logger, str], None] = optional("_util.logger", "warn_once") or Logger.warning
 
 
 # What a sample's environment and score depend on.
@@ -72,7 +74,7 @@ task_run_dir: Callable[[Task], str] = _required("_eval.task.util", "task_run_dir
 inspect_data_dir: Callable[[str], Path] = _required("_util.appdirs", "inspect_data_dir")
 
 # The last release of Inspect for Python 3.10 does not export this class.
-_timeout_class = _optional("util", "SandboxTimeoutError") or _required(
+_timeout_class = optional("util", "SandboxTimeoutError") or _required(
     "util._sandbox.events", "SandboxTimeoutError"
 )
 
@@ -104,8 +106,8 @@ def is_providers_tool(tool: ToolInfo) -> bool:
 
 # Tool approval. Only T1 and T2 need it, and `_approver` tests it before such a sample starts.
 
-approval_module: Any = _optional("approval", "_apply")
-_record_approval = _optional("approval._call", "record_approval")
+approval_module: Any = optional("approval", "_apply")
+_record_approval = optional("approval._call", "record_approval")
 
 
 def wrap_tool_approval(
