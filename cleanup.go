@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"paddock/backend"
 	"paddock/internal/run/plan"
 	"paddock/internal/run/state"
 )
@@ -37,7 +36,7 @@ func Cleanup(ctx context.Context, options Options) ([]Info, error) {
 			continue
 		}
 		records := state.Records[Info](run)
-		if sweepErr := sweep(ctx, options.Backends, run); sweepErr != nil {
+		if sweepErr := sweep(ctx, run, plan.Backends(options.Backends).Attach(run)); sweepErr != nil {
 			err = errors.Join(err, sweepErr)
 		} else {
 			removed = append(removed, records...)
@@ -55,16 +54,16 @@ func allRuns(options *Options) ([]*state.Run, error) {
 }
 
 // sweep ends a run that the caller holds, or leaves it on record if anything survives.
-func sweep(ctx context.Context, backends plan.Backends, run *state.Run) error {
+func sweep(ctx context.Context, run *state.Run, handles plan.BackendRuns) error {
 	names, err := run.Backends()
 	settled := true
 	for _, name := range names {
-		b, unknown := backends.Find(name)
-		if unknown != nil {
+		handle, known := handles[name]
+		if !known {
 			err = errors.Join(err, fmt.Errorf("this program lacks the %s backend", name))
 			continue
 		}
-		sweepErr := b.Sweep(ctx, backend.Owner{Run: run.ID, Dir: run.BackendDir(name)})
+		sweepErr := handle.Sweep(ctx)
 		if errors.Is(sweepErr, state.ErrUnsettled) {
 			settled = false
 		} else {

@@ -67,11 +67,13 @@ func (f *fakeBackend) Check(context.Context, *spec.Spec) []spec.Problem {
 	return nil
 }
 
+func (f *fakeBackend) Attach(backend.Owner) backend.Run { return f }
+
 func (f *fakeBackend) Prepare(context.Context, *spec.Spec, backend.Notify) (backend.Plan, error) {
 	return f, nil
 }
 
-func (f *fakeBackend) Create(context.Context, backend.Owner, string, backend.Notify) (backend.Sandbox, error) {
+func (f *fakeBackend) Create(context.Context, string, backend.Notify) (backend.Sandbox, error) {
 	return f, nil
 }
 
@@ -83,7 +85,7 @@ func (f *fakeBackend) Start(_ context.Context, name string) (backend.Box, error)
 	return fakeBox{f, f.ends[name]}, nil
 }
 
-func (f *fakeBackend) Sweep(ctx context.Context, _ backend.Owner) error { return f.Remove(ctx) }
+func (f *fakeBackend) Sweep(ctx context.Context) error { return f.Remove(ctx) }
 
 func (f *fakeBackend) Remove(context.Context) error {
 	if f.stuck.Load() {

@@ -19,6 +19,7 @@ type slowBackend struct {
 func (slowBackend) Name() string           { return "slow" }
 func (slowBackend) Traits() backend.Traits { return backend.Traits{} }
 
+func (slowBackend) Attach(backend.Owner) backend.Run                  { return nil }
 func (slowBackend) Review(context.Context, *spec.Spec) backend.Review { return backend.Review{} }
 
 func (b slowBackend) Available(ctx context.Context) error {

@@ -32,6 +32,7 @@ type Run struct {
 	options   Options
 	life      *lifetime.Run
 	state     *state.Run
+	handles   plan.BackendRuns
 	recorder  *recorder.Run
 	guard     *hostguard.Guard
 	planner   *plan.Planner
@@ -51,12 +52,14 @@ func NewRun(options Options) (*Run, error) {
 		return nil, err
 	}
 	gateway := options.gatewayOptions()
+	handles := plan.Backends(options.Backends).Attach(record)
 	r := &Run{
 		options: options,
 		life:    lifetime.NewRun(),
 		state:   record,
+		handles: handles,
 		guard:   hostguard.New(hostguard.Local{OwnDir: options.StateDir}),
-		planner: plan.NewPlanner(options.Backends, gateway.Private, options.PinBuilds),
+		planner: plan.NewPlanner(options.Backends, handles, gateway.Private, options.PinBuilds),
 	}
 	r.recorder = recorder.New(recorder.Options{
 		Run:     record.ID,
@@ -82,7 +85,7 @@ func NewRun(options Options) (*Run, error) {
 		LearnFile: options.LearnFile,
 		OneShot:   options.OneShot,
 	})
-	r.verifier = verifier.New(options.Backends, r.sandboxes, r.recorder)
+	r.verifier = verifier.New(handles, r.sandboxes, r.recorder)
 	r.closeOnce = sync.OnceValue(r.shutDown)
 	return r, nil
 }
@@ -118,7 +121,7 @@ func (r *Run) shutDown() error {
 
 	ctx, cancel := contexts.ForCleanup(context.Background())
 	defer cancel()
-	sweepErr := sweep(ctx, r.options.Backends, r.state)
+	sweepErr := sweep(ctx, r.state, r.handles)
 	if sweepErr != nil {
 		r.recorder.Fault(sweepErr)
 	} else if !errors.Is(removalErr, events.ErrNotWritten) {

@@ -30,31 +30,39 @@ type Backend interface {
 	// Check lists the further settings that the backend cannot honour on this machine or
 	// server. It must not fetch or start anything. A start asks both Review and Check.
 	Check(context.Context, *spec.Spec) []spec.Problem
+	// Attach returns the backend's handle on a run, and touches nothing. It is called once when
+	// a run begins, and once by each process that cleans up after a run that has died.
+	Attach(Owner) Run
+}
+
+// A Run is a backend's handle on one run. It holds what the run's sandboxes share, such as a lease.
+type Run interface {
 	// Prepare fetches or builds the images of a spec that passed Check. It is
 	// called for every sandbox, and should be quick when there is nothing to
-	// do. A missing image is a *spec.Error.
+	// do. A missing image is a *spec.Error. It leaves nothing for Sweep to remove.
 	Prepare(context.Context, *spec.Spec, Notify) (Plan, error)
-	// Sweep removes everything that a run left. The run has ended. Sweep goes
-	// by the owner's marks and never by names, and may be repeated.
-	Sweep(context.Context, Owner) error
+	// Sweep stops what the handle is doing, and removes everything that the run left. The
+	// run has ended, perhaps in another process. Sweep goes by the owner's marks and never
+	// by names, and may be repeated. It is called only if the owner's Dir exists.
+	Sweep(context.Context) error
 }
 
 // An Owner is the run that a sandbox belongs to.
 type Owner struct {
 	Run string
-	// Dir is a private directory for this backend and run. It outlives a crash,
-	// and is deleted once Sweep succeeds.
+	// Dir is a private directory for this backend and run. It is made before the
+	// first Plan.Create, outlives a crash, and is deleted once Sweep succeeds.
 	Dir string
 }
 
-// A Plan can create sandboxes for one spec.
+// A Plan can create sandboxes for one spec, in the run that prepared it.
 type Plan interface {
 	// Memory is how much of this machine's memory to set aside for one sandbox.
 	Memory() int64
 	// Online reports whether any box can reach outside its sandbox other than through a gateway.
 	Online() bool
 	// Create makes what the boxes share. When it fails it leaves nothing.
-	Create(ctx context.Context, owner Owner, id string, notify Notify) (Sandbox, error)
+	Create(ctx context.Context, id string, notify Notify) (Sandbox, error)
 }
 
 // A Sandbox is one running copy of a spec.

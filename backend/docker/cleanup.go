@@ -3,18 +3,14 @@ package docker
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
 
-	"paddock/backend"
 	"paddock/internal/run/state"
 	"paddock/internal/util/parallel"
 	"paddock/internal/util/retry"
@@ -26,28 +22,15 @@ const endpointFile = "engine.json"
 // parallelRemovals bounds the calls that one removal makes at once.
 const parallelRemovals = 8
 
-func (c *connection) saveEndpoint(owner backend.Owner) error {
-	data, err := json.Marshal(c.endpoint)
-	if err != nil {
-		return err
-	}
-	return state.WriteFile(filepath.Join(owner.Dir, endpointFile), data)
-}
-
 // Sweep cleans up on the engine that the run used, which may not be the one that this process would choose.
-func (d *docker) Sweep(ctx context.Context, owner backend.Owner) error {
-	if r, ok := d.runs.LoadAndDelete(owner.Run); ok {
-		r.(*run).close()
-	}
-	data, err := os.ReadFile(filepath.Join(owner.Dir, endpointFile))
+func (r *run) Sweep(ctx context.Context) error {
+	r.disconnect()
+	c := &connection{pendingDir: r.records}
+	err := r.records.ReadJSON(endpointFile, &c.endpoint)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
-		return err
-	}
-	c := &connection{stateDir: owner.Dir}
-	if err := json.Unmarshal(data, &c.endpoint); err != nil {
 		return err
 	}
 	if c.Client, err = c.endpoint.Client(); err != nil {
@@ -57,7 +40,7 @@ func (d *docker) Sweep(ctx context.Context, owner backend.Owner) error {
 
 	// What exists is removed even if the pending calls cannot be checked.
 	settled, pendingErr := c.awaitPending(ctx)
-	removeErr := c.removeLabelled(ctx, runLabel+"="+owner.Run)
+	removeErr := c.removeLabelled(ctx, runLabel+"="+r.id)
 	if err := cmp.Or(removeErr, pendingErr); err != nil {
 		return fmt.Errorf("on the Docker engine at %s: %w", c.endpoint.Host, err)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"paddock/internal/backendkit/container"
 	"paddock/internal/backendkit/engine"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 
@@ -32,8 +33,8 @@ type connection struct {
 	pool     netip.Prefix // where subnets come from
 	// dataDir is the engine's data directory, or empty if that is not on this machine.
 	dataDir string
-	// stateDir is the run's state directory. Only a run's copy of the connection has one, and so can create things.
-	stateDir string
+	// pendingDir has the records of unanswered calls. Only a run's copy of the connection has one, and so can create things.
+	pendingDir state.RecordDir
 }
 
 // connect returns the backend's connection, which the first successful call makes.

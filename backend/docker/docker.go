@@ -5,7 +5,6 @@ package docker
 import (
 	"context"
 	"os"
-	"sync"
 
 	"paddock/backend"
 	"paddock/internal/backendkit/optional"
@@ -30,7 +29,6 @@ const (
 type docker struct {
 	options Options
 	engines once.Map[*connection]
-	runs    sync.Map // of *run, by id
 }
 
 var _ optional.FullKernel = (*docker)(nil)

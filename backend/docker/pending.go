@@ -3,8 +3,6 @@ package docker
 import (
 	"context"
 	"net/http/httptrace"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -26,9 +24,8 @@ const pendingWait = 15 * time.Second
 
 // recordPending calls create, and leaves a record of the call unless it was answered or never sent.
 func recordPending[T any](ctx context.Context, c *connection, kind, name string, create func(context.Context) (T, error)) (T, error) {
-	record := filepath.Join(c.stateDir, pendingPrefix+state.NewID())
-	if err := os.WriteFile(record, []byte(kind+" "+name), 0o600); err != nil {
-		_ = os.Remove(record)
+	record := pendingPrefix + state.NewID()
+	if err := c.pendingDir.Write(record, []byte(kind+" "+name)); err != nil {
 		var none T
 		return none, err
 	}
@@ -38,7 +35,7 @@ func recordPending[T any](ctx context.Context, c *connection, kind, name string,
 		GotFirstResponseByte: func() { unanswered.Store(false) },
 	}))
 	if !unanswered.Load() {
-		_ = os.Remove(record)
+		c.pendingDir.Remove(record)
 	}
 	return result, err
 }
@@ -68,22 +65,21 @@ func (c *connection) VolumeCreate(ctx context.Context, options client.VolumeCrea
 // awaitPending waits for the objects of the calls that were never answered, and
 // reports whether the engine can be assumed to have finished all those calls.
 func (c *connection) awaitPending(ctx context.Context) (settled bool, err error) {
-	entries, err := os.ReadDir(c.stateDir)
+	records, err := c.pendingDir.Records()
 	if err != nil {
 		return false, err
 	}
 	settled = true
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), pendingPrefix) {
+	for _, record := range records {
+		if !strings.HasPrefix(record, pendingPrefix) {
 			continue
 		}
-		record := filepath.Join(c.stateDir, entry.Name())
 		finished, err := c.awaitCall(ctx, record)
 		if err != nil {
 			return false, err
 		}
 		if finished {
-			_ = os.Remove(record)
+			c.pendingDir.Remove(record)
 		} else {
 			settled = false
 		}
@@ -93,16 +89,11 @@ func (c *connection) awaitPending(ctx context.Context) (settled bool, err error)
 
 // awaitCall waits for the object that a record names, and reports whether the engine has finished that call.
 func (c *connection) awaitCall(ctx context.Context, record string) (finished bool, err error) {
-	info, err := os.Stat(record)
-	if err != nil {
-		return false, err
-	}
-	text, err := os.ReadFile(record)
+	text, age, err := c.pendingDir.Read(record)
 	if err != nil {
 		return false, err
 	}
 	kind, name, complete := strings.Cut(string(text), " ")
-	age := time.Since(info.ModTime())
 	// A record is written before its call, so an incomplete one means that no call was made.
 	if !complete || age >= callTimeout {
 		return true, nil

@@ -21,9 +21,9 @@ const idleMemory = 16 << 20
 // A plan is a spec whose images are on the engine.
 type plan struct {
 	*connection
-	backend *docker
-	spec    *spec.Spec
-	images  map[string]*imageInfo // by box
+	run    *run
+	spec   *spec.Spec
+	images map[string]*imageInfo // by box
 }
 
 var (
@@ -31,12 +31,12 @@ var (
 	_ optional.Warmer   = (*plan)(nil)
 )
 
-func (d *docker) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
-	c, err := d.connect(ctx)
+func (r *run) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	c, err := r.backend.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	images, err := d.images(ctx, c, s, notify)
+	images, err := r.backend.images(ctx, c, s, notify)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (d *docker) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notif
 			"ignored for the default service: a restart would hide from the agent that its work is lost")
 		notify(backend.Notice{Kind: backend.Warning, Text: s.Origin.Describe(problem)})
 	}
-	return &plan{connection: c, backend: d, spec: c.withGVisorResolvers(s), images: images}, nil
+	return &plan{connection: c, run: r, spec: c.withGVisorResolvers(s), images: images}, nil
 }
 
 // images gets the images of all boxes, several at a time, and returns them by box.

@@ -11,7 +11,6 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
-	"paddock/backend"
 	"paddock/internal/backendkit/container"
 	"paddock/internal/backendkit/optional"
 	"paddock/internal/run/state"
@@ -44,11 +43,8 @@ type holder struct {
 
 // HoldImages implements optional.ImageHolder. It ignores failures: the next call
 // retries, and an image that is pruned in between is fetched again.
-func (p *plan) HoldImages(owner backend.Owner) {
-	r, err := p.backend.run(p.connection, owner)
-	if err != nil {
-		return
-	}
+func (p *plan) HoldImages() {
+	r := p.run
 	var working sync.WaitGroup
 	for _, img := range p.images {
 		h, evicted := r.holders.touch(img.id)

@@ -5,13 +5,19 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/gateway/bridge"
+	"paddock/internal/run/state"
 )
 
-// A run holds what its sandboxes share on the engine: a volume with the guest, the containers
-// that hold images, and the containers that guard networks. Sweep removes them.
+// A run is the backend.Run. It holds what its sandboxes share on the engine: a volume with the guest,
+// the containers that hold images, and the containers that guard networks. Sweep removes them.
 type run struct {
+	// connection is nil until begin has succeeded.
 	*connection
+	beginMu sync.Mutex
+
+	backend *docker
 	id      string
+	records state.RecordDir
 	holders holderCache
 
 	guestLock    chan struct{}     // a mutex for guestVolumes, which a caller can stop waiting for
@@ -21,32 +27,46 @@ type run struct {
 	networkGuards map[bool]*bridge.Client // by whether it has gateways
 }
 
-// run returns the owner's run. The first call records the engine for Sweep, before anything is created there.
-func (d *docker) run(c *connection, owner backend.Owner) (*run, error) {
-	if r, ok := d.runs.Load(owner.Run); ok {
-		return r.(*run), nil
-	}
-	if err := c.saveEndpoint(owner); err != nil {
-		return nil, err
-	}
-	own := *c
-	own.stateDir = owner.Dir
-	r, _ := d.runs.LoadOrStore(owner.Run, &run{
-		connection:    &own,
+func (d *docker) Attach(owner backend.Owner) backend.Run {
+	return &run{
+		backend:       d,
 		id:            owner.Run,
+		records:       state.RecordDir(owner.Dir),
 		guestLock:     make(chan struct{}, 1),
 		guestVolumes:  map[string]string{},
 		networkGuards: map[bool]*bridge.Client{},
-	})
-	return r.(*run), nil
+	}
 }
 
-func (r *run) close() {
+// begin lets the run create things on an engine. The first call records that engine for Sweep.
+func (r *run) begin(c *connection) error {
+	r.beginMu.Lock()
+	defer r.beginMu.Unlock()
+	if r.connection != nil {
+		return nil
+	}
+	if err := r.records.WriteJSON(endpointFile, c.endpoint); err != nil {
+		return err
+	}
+	own := *c
+	own.pendingDir = r.records
+	r.connection = &own
+	return nil
+}
+
+// disconnect closes the run's streams and connections, if it has any.
+func (r *run) disconnect() {
+	r.beginMu.Lock()
+	defer r.beginMu.Unlock()
+	if r.connection == nil {
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, guard := range r.networkGuards {
 		guard.Close()
 	}
+	clear(r.networkGuards)
 	r.Close()
 }
 

@@ -17,7 +17,6 @@ type sandbox struct {
 	*plan
 	*connection // the run's copy, which shadows the plan's
 
-	run     *run
 	id      string
 	layouts map[string]container.Layout
 	gateway *bridge.Gateway
@@ -48,13 +47,12 @@ func (s *sandbox) record(list *[]string, name string) {
 	*list = append(*list, name)
 }
 
-func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
-	r, err := p.backend.run(p.connection, owner)
-	if err != nil {
+func (p *plan) Create(ctx context.Context, id string, notify backend.Notify) (backend.Sandbox, error) {
+	if err := p.run.begin(p.connection); err != nil {
 		return nil, err
 	}
 	p.warnOfMissingDefaults(notify)
-	s := &sandbox{plan: p, connection: r.connection, run: r, id: id, layouts: map[string]container.Layout{}}
+	s := &sandbox{plan: p, connection: p.run.connection, id: id, layouts: map[string]container.Layout{}}
 	if err := s.create(ctx, notify); err != nil {
 		ctx, cancel := withoutCancel(ctx)
 		defer cancel()

@@ -19,10 +19,11 @@ type absent struct{}
 // New returns a backend that is never available, and says what to use instead.
 func New(Options) backend.Backend { return absent{} }
 
-func (absent) Name() string                               { return "embedded" }
-func (absent) Traits() backend.Traits                     { return backend.Traits{} }
-func (absent) Available(context.Context) error            { return errNeedsLinux }
-func (absent) Sweep(context.Context, backend.Owner) error { return nil }
+func (absent) Name() string                     { return "embedded" }
+func (absent) Traits() backend.Traits           { return backend.Traits{} }
+func (absent) Available(context.Context) error  { return errNeedsLinux }
+func (absent) Attach(backend.Owner) backend.Run { return absent{} }
+func (absent) Sweep(context.Context) error      { return nil }
 
 func (absent) Review(_ context.Context, s *spec.Spec) backend.Review {
 	return backend.Review{Online: topology.Online(s)}

@@ -12,6 +12,7 @@ import (
 	"paddock/backend"
 	"paddock/internal/backendkit/container"
 	"paddock/internal/guest/passwd"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 
@@ -38,23 +39,19 @@ func (s *sandbox) writeBundle(b *box) error {
 	if err != nil {
 		return err
 	}
-	return b.writeJSON("config.json", b.runtimeSpec(main, annotations))
+	config, err := json.Marshal(b.runtimeSpec(main, annotations))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(b.dir, "config.json"), config, 0o600)
 }
 
 // createCgroup creates the control group of the kernel that the box boots. It records the group first, so that Sweep can find it.
 func (b *box) createCgroup() error {
-	if err := b.writeJSON(cgroupFile, b.kernel.group); err != nil {
+	if err := state.RecordDir(b.dir).WriteJSON(cgroupFile, b.kernel.group); err != nil {
 		return err
 	}
 	return b.kernel.group.Create(b.kernel.hostLimits())
-}
-
-func (b *box) writeJSON(name string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(b.dir, name), data, 0o600)
 }
 
 // writeUpper writes the first content of the box's writable layer. It also resolves

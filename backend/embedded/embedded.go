@@ -43,6 +43,16 @@ func (e *embedded) Name() string { return "embedded" }
 
 func (e *embedded) Available(context.Context) error { return e.setUp() }
 
+// A run is the backend.Run. Its sandboxes share only a directory, which has a subdirectory for each.
+type run struct {
+	*embedded
+	records state.RecordDir
+}
+
+func (e *embedded) Attach(owner backend.Owner) backend.Run {
+	return &run{embedded: e, records: state.RecordDir(owner.Dir)}
+}
+
 // install checks the options and the machine, and unpacks gVisor and the guest into the cache.
 func (e *embedded) install() (err error) {
 	for _, name := range e.options.WaiveLimits {

@@ -23,7 +23,7 @@ func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
 	sameForAnyUser(t)
 	cache := t.TempDir()
 	images := store.NewStore(cache)
-	e := New(Options{CacheDir: cache})
+	r := New(Options{CacheDir: cache}).Attach(backend.Owner{})
 	load := func(version string) {
 		img, err := mutate.Config(testimage.Bare(t), v1.Config{Env: []string{"VERSION=" + version}})
 		must(t, err)
@@ -34,7 +34,7 @@ func TestARunKeepsAnImageThatIsReplaced(t *testing.T) {
 	defer pins.Close()
 	notices := ""
 	prepare := func() *store.Image {
-		p, err := e.Prepare(pin.With(t.Context(), &pins), spec.ForImage("moving:1"), func(n backend.Notice) { notices += n.Text })
+		p, err := r.Prepare(pin.With(t.Context(), &pins), spec.ForImage("moving:1"), func(n backend.Notice) { notices += n.Text })
 		must(t, err)
 		return p.(*plan).images["default"]
 	}

@@ -37,7 +37,7 @@ func TestASweepEndsOrphansOfItsRunOnly(t *testing.T) {
 	others := start("runsc-sandbox", dir+"2")
 	reader := start("grep", dir)
 	must(t, syscall.Mkdir(filepath.Join(dir, "sandbox"), 0o700))
-	must(t, newBackend().Sweep(t.Context(), backend.Owner{Dir: dir}))
+	must(t, newBackend().Attach(backend.Owner{Dir: dir}).Sweep(t.Context()))
 	want(t, "its own", ours(), "signal: killed")
 	want(t, "another run's", others(), "exit status 1")
 	want(t, "another program", reader(), "exit status 1")

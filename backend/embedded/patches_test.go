@@ -91,18 +91,24 @@ func TestVmstatHasItsFile(t *testing.T) {
 // A boxSpy keeps the last box that its backend started.
 type boxSpy struct {
 	backend.Backend
+	backend.Run
 	backend.Plan
 	backend.Sandbox
 	box backend.Box
 }
 
+func (s *boxSpy) Attach(owner backend.Owner) backend.Run {
+	s.Run = s.Backend.Attach(owner)
+	return s
+}
+
 func (s *boxSpy) Prepare(ctx context.Context, from *spec.Spec, notify backend.Notify) (_ backend.Plan, err error) {
-	s.Plan, err = s.Backend.Prepare(ctx, from, notify)
+	s.Plan, err = s.Run.Prepare(ctx, from, notify)
 	return s, err
 }
 
-func (s *boxSpy) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (_ backend.Sandbox, err error) {
-	s.Sandbox, err = s.Plan.Create(ctx, owner, id, notify)
+func (s *boxSpy) Create(ctx context.Context, id string, notify backend.Notify) (_ backend.Sandbox, err error) {
+	s.Sandbox, err = s.Plan.Create(ctx, id, notify)
 	return s, err
 }
 

@@ -21,7 +21,7 @@ const idleMemory = 32 << 20
 
 // A plan is a spec whose images are in the cache.
 type plan struct {
-	*embedded
+	*run
 	spec   *spec.Spec
 	images map[string]*store.Image // by box
 }
@@ -31,15 +31,15 @@ var (
 	_ optional.Warmer   = (*plan)(nil)
 )
 
-func (e *embedded) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
-	if err := e.setUp(); err != nil {
+func (r *run) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	if err := r.setUp(); err != nil {
 		return nil, err
 	}
-	p := &plan{embedded: e, spec: s, images: map[string]*store.Image{}}
+	p := &plan{run: r, spec: s, images: map[string]*store.Image{}}
 	for _, round := range build.Rounds(s) {
 		for _, i := range round {
 			b := &s.Boxes[i]
-			img, err := e.image(ctx, s, b, notify)
+			img, err := r.image(ctx, s, b, notify)
 			if err != nil {
 				return nil, err
 			}

@@ -4,7 +4,6 @@ package embedded
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,8 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"paddock/backend"
 	"paddock/internal/backendkit/cgroup"
+	"paddock/internal/run/state"
 )
 
 func (s *sandbox) Remove(ctx context.Context) error {
@@ -34,7 +33,7 @@ func (s *sandbox) Remove(ctx context.Context) error {
 		network.Close()
 		delete(s.networks, name)
 	}
-	return removeSandbox(s.dir)
+	return removeSandbox(state.RecordDir(s.dir))
 }
 
 // awaitEnd returns once all of gVisor's processes for the box have gone.
@@ -63,38 +62,34 @@ func (b *box) awaitEnd(ctx context.Context) error {
 }
 
 // Sweep usually finds only directories and empty control groups, since gVisor dies with the process that started it.
-func (e *embedded) Sweep(_ context.Context, owner backend.Owner) error {
-	sandboxes, err := os.ReadDir(owner.Dir)
+func (r *run) Sweep(context.Context) error {
+	sandboxes, err := r.records.Subdirs()
 	if len(sandboxes) > 0 {
-		killOrphans(owner.Dir)
+		killOrphans(string(r.records))
 	}
-	for _, s := range sandboxes {
-		err = errors.Join(err, removeSandbox(filepath.Join(owner.Dir, s.Name())))
+	for _, id := range sandboxes {
+		err = errors.Join(err, removeSandbox(r.records.Subdir(id)))
 	}
 	return err
 }
 
 // removeSandbox removes a sandbox's control groups, and then its directory, which is the only record of them.
-func removeSandbox(dir string) error {
-	boxes, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, b := range boxes {
-		if b.Name() == volumesDir {
+func removeSandbox(dir state.RecordDir) error {
+	boxes, err := dir.Subdirs()
+	for _, name := range boxes {
+		if name == volumesDir {
 			continue // version 0.1.0 kept files there that a box could write, so none is trusted
 		}
 		// The file is written before the group is created, so an incomplete file means that there is no group.
-		data, _ := os.ReadFile(filepath.Join(dir, b.Name(), cgroupFile))
 		var group cgroup.Group
-		if json.Unmarshal(data, &group) == nil {
+		if dir.Subdir(name).ReadJSON(cgroupFile, &group) == nil {
 			err = errors.Join(err, group.Remove())
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return removeAll(dir)
+	return removeAll(string(dir))
 }
 
 // removeAll also removes directories that are unreadable, as those in the volumes of a

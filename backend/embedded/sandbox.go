@@ -40,14 +40,14 @@ const (
 	panicLog   = "panic.log"
 )
 
-func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, _ backend.Notify) (backend.Sandbox, error) {
-	if strings.ContainsAny(owner.Dir, ",%") {
-		return nil, fmt.Errorf("gVisor cannot use the folder %s; set PADDOCK_STATE_DIR to a path without a comma or %%", owner.Dir)
+func (p *plan) Create(ctx context.Context, id string, _ backend.Notify) (backend.Sandbox, error) {
+	if strings.ContainsAny(string(p.records), ",%") {
+		return nil, fmt.Errorf("gVisor cannot use the folder %s; set PADDOCK_STATE_DIR to a path without a comma or %%", p.records)
 	}
 	s := &sandbox{
 		plan:     p,
 		id:       id,
-		dir:      filepath.Join(owner.Dir, id),
+		dir:      p.records.Path(id),
 		layouts:  map[string]container.Layout{},
 		networks: map[string]*netstack.Switch{},
 		kernels:  assignKernels(p.spec),

@@ -91,29 +91,38 @@ type careless struct {
 	starts atomic.Int32
 }
 
+type carelessRun struct {
+	backend.Run
+	*careless
+}
+
 type carelessPlan struct {
 	backend.Plan
 	*careless
 	online bool
 }
 
-func (c *careless) Prepare(ctx context.Context, from *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+func (c *careless) Attach(owner backend.Owner) backend.Run {
+	return carelessRun{c.Backend.Attach(owner), c}
+}
+
+func (r carelessRun) Prepare(ctx context.Context, from *spec.Spec, notify backend.Notify) (backend.Plan, error) {
 	if from.Boxes[0].Name == "control" {
-		return c.Backend.Prepare(ctx, from, notify)
+		return r.Run.Prepare(ctx, from, notify)
 	}
 	s := *from
 	s.Boxes = slices.Clone(s.Boxes)
 	s.Networks = slices.Clone(s.Networks)
-	c.change(&s)
-	p, err := c.Backend.Prepare(ctx, &s, notify)
-	return carelessPlan{p, c, from.Online(&from.Boxes[0])}, err
+	r.change(&s)
+	p, err := r.Run.Prepare(ctx, &s, notify)
+	return carelessPlan{p, r.careless, from.Online(&from.Boxes[0])}, err
 }
 
 func (p carelessPlan) Online() bool { return p.online }
 
-func (p carelessPlan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
+func (p carelessPlan) Create(ctx context.Context, id string, notify backend.Notify) (backend.Sandbox, error) {
 	p.starts.Add(1)
-	return p.Plan.Create(ctx, owner, id, notify)
+	return p.Plan.Create(ctx, id, notify)
 }
 
 func TestVerifyFindsWhatWasNotAskedFor(t *testing.T) {

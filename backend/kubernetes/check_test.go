@@ -74,7 +74,7 @@ func TestTheRuntimeClass(t *testing.T) {
 		b := &c.spec.Boxes[0]
 		want(t, name+", as it is checked", orEmpty(chooseRuntimeClass(c.spec, b, "operators")), c.class)
 		operator := &cluster{settings: &settings{Options: Options{RuntimeClass: "operators"}}}
-		s := &sandbox{plan: &plan{spec: c.spec}, run: &run{cluster: operator}}
+		s := &sandbox{plan: &plan{spec: c.spec}, run: &clusterRun{cluster: operator}}
 		want(t, name+", as it starts", s.boxPod(b, identity{}).runtimeClass(), c.class)
 	}
 }

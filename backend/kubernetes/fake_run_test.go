@@ -35,6 +35,7 @@ type fakeRun struct {
 	backend  *kubernetes
 	settings *settings
 	owner    backend.Owner
+	handle   *run
 
 	mu      sync.Mutex
 	notices []string
@@ -58,13 +59,14 @@ func newFakeRun(t *testing.T, cluster *fakeCluster, id string) *fakeRun {
 		StartTime:    10 * time.Minute,
 	}
 	f := &fakeRun{t: t, cluster: cluster, backend: New(options).(*kubernetes), owner: backend.Owner{Run: id, Dir: t.TempDir()}}
+	f.handle = f.backend.Attach(f.owner).(*run)
 	var err error
 	f.settings, err = f.backend.settings()
 	must(t, err)
 	f.settings.dial = cluster.dial
 	t.Cleanup(func() {
 		cluster.setHooks(fakeHooks{})
-		must(t, f.backend.Sweep(context.Background(), f.owner))
+		must(t, f.handle.Sweep(context.Background()))
 		cluster.change(func() {
 			for key, o := range cluster.objects {
 				if o.GetLabels()[runLabel] == id {
@@ -96,11 +98,11 @@ type started struct {
 
 // try starts a sandbox as the root package would, and removes it if a box fails to start.
 func (f *fakeRun) try(ctx context.Context, id string, s *spec.Spec) (*started, error) {
-	plan, err := f.backend.Prepare(ctx, s, f.notify)
+	plan, err := f.handle.Prepare(ctx, s, f.notify)
 	if err != nil {
 		return nil, err
 	}
-	created, err := plan.Create(ctx, f.owner, id, f.notify)
+	created, err := plan.Create(ctx, id, f.notify)
 	if err != nil {
 		return nil, err
 	}

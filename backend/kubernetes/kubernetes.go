@@ -46,19 +46,13 @@ type Options struct {
 type kubernetes struct {
 	settings func() (*settings, error)
 	clusters once.Map[*cluster] // by kubeconfig context
-
-	mu   sync.Mutex
-	runs map[runKey]*run
 }
 
 var _ optional.Claimer = (*kubernetes)(nil)
 
 // New returns the backend. It reads its settings, and connects, when it is first used.
 func New(options Options) backend.Backend {
-	return &kubernetes{
-		settings: sync.OnceValues(func() (*settings, error) { return readSettings(options) }),
-		runs:     map[runKey]*run{},
-	}
+	return &kubernetes{settings: sync.OnceValues(func() (*settings, error) { return readSettings(options) })}
 }
 
 func (*kubernetes) Name() string { return "kubernetes" }

@@ -32,12 +32,12 @@ func (s *testbed) dryRun(k *kubernetes, from *spec.Spec) error {
 	if err := from.Origin.Refuse(slices.Concat(from.Check(), problems, k.Check(s.Context(), routed.Spec))...); err != nil {
 		return err
 	}
-	prepared, err := k.Prepare(s.Context(), routed.Spec, func(backend.Notice) {})
+	prepared, err := k.Attach(backend.Owner{}).Prepare(s.Context(), routed.Spec, func(backend.Notice) {})
 	if err != nil {
 		return err
 	}
 	p := prepared.(*plan)
-	trial := &sandbox{plan: p, run: &run{cluster: p.cluster}, id: "0123456789ab"}
+	trial := &sandbox{plan: p, run: &clusterRun{cluster: p.cluster}, id: "0123456789ab"}
 	identities := map[string]identity{}
 	for _, b := range from.Boxes {
 		identities[b.Name], _ = parseIdentity(b.User, b.Groups)

@@ -3,7 +3,6 @@ package kubernetes
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -12,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"paddock/internal/run/state"
 )
 
 // A lease is a Job that runs no pod, and owns all that a run creates. The run keeps
@@ -116,10 +117,10 @@ func isJobFailure(c batch.JobCondition) bool {
 	return c.Status == core.ConditionTrue && (c.Type == batch.JobFailed || c.Type == batch.JobFailureTarget)
 }
 
-// keepAlive renews the lease until ctx ends. The modification time of the run's record shows when it last tried.
-func (l *lease) keepAlive(ctx context.Context, recordFile string) {
+// keepAlive renews the lease until ctx ends. The age of the run's record shows when it last tried.
+func (l *lease) keepAlive(ctx context.Context, dir state.RecordDir, recordName string) {
 	for sleepAbout(ctx, l.Lease/5) == nil {
-		_ = os.Chtimes(recordFile, time.Time{}, time.Now())
+		dir.Touch(recordName)
 		l.lock <- struct{}{}
 		if l.job != nil {
 			_ = l.renewLocked(ctx) // there are more attempts before the lease runs out

@@ -44,7 +44,7 @@ func TestASilentRunExpiresAfterOneLease(t *testing.T) {
 		silent.open("silent")
 		f.open("live")
 		time.Sleep(3 * lease)
-		for _, r := range silent.backend.runs {
+		for _, r := range silent.handle.clusters.Values() {
 			r.cancel() // as if the process had been killed
 		}
 

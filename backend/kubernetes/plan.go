@@ -14,7 +14,7 @@ import (
 
 // A plan is the backend.Plan for one spec in one cluster.
 type plan struct {
-	backend *kubernetes
+	owner   *run
 	cluster *cluster
 	spec    *spec.Spec
 	images  map[string]string // by box
@@ -22,8 +22,8 @@ type plan struct {
 	online bool
 }
 
-func (k *kubernetes) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
-	c, err := k.connect(ctx, s.Cluster.Context)
+func (r *run) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	c, err := r.backend.connect(ctx, s.Cluster.Context)
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func (k *kubernetes) Prepare(ctx context.Context, s *spec.Spec, notify backend.N
 	if _, err := c.collectionOf(ctx, emptyManifest("v1", "Pod")); err != nil {
 		return nil, err
 	}
-	p := &plan{backend: k, cluster: c, spec: s, images: map[string]string{}}
+	p := &plan{owner: r, cluster: c, spec: s, images: map[string]string{}}
 	if err := p.checkTemplates(ctx); err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (p *plan) prepareImage(ctx context.Context, b *spec.Box, notify backend.Not
 	}
 	var builder build.Builder
 	return pin.Get(ctx, pin.Source[string]{
-		Key:     fmt.Sprintln(p.backend.Name(), pushed.Image),
+		Key:     fmt.Sprintln(p.owner.backend.Name(), pushed.Image),
 		Name:    build.Title(b),
 		Version: func() string { return builder.Version(ctx, b) },
 		Present: func(string) (bool, error) { return true, nil }, // the registry has it, by digest

@@ -10,16 +10,25 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"paddock/backend"
+	"paddock/internal/run/state"
+	"paddock/internal/util/lockedmap"
 	"paddock/internal/util/once"
 )
 
-type runKey struct {
-	id      string
-	cluster *cluster
+// A run is the backend.Run. Its specs may name several clusters.
+type run struct {
+	backend  *kubernetes
+	id       string
+	records  state.RecordDir
+	clusters lockedmap.Map[*cluster, *clusterRun]
 }
 
-// A run is what one owner's sandboxes share in one cluster.
-type run struct {
+func (k *kubernetes) Attach(owner backend.Owner) backend.Run {
+	return &run{backend: k, id: owner.Run, records: state.RecordDir(owner.Dir)}
+}
+
+// A clusterRun is what a run's sandboxes share in one cluster.
+type clusterRun struct {
 	*cluster
 	id    string
 	lease *lease
@@ -32,28 +41,23 @@ type run struct {
 	workers    sync.WaitGroup
 }
 
-// run returns the owner's run in a cluster, ready for sandboxes.
-func (k *kubernetes) run(ctx context.Context, c *cluster, owner backend.Owner) (*run, error) {
-	key := runKey{owner.Run, c}
-	k.mu.Lock()
-	r := k.runs[key]
-	if r == nil {
-		r = &run{cluster: c, id: owner.Run, lease: newLease(c, owner.Run)}
-		r.background, r.cancel = context.WithCancel(withoutLogging(context.Background()))
-		k.runs[key] = r
-	}
-	k.mu.Unlock()
-	return r, r.once(ctx, "start", func() error { return r.start(ctx, owner.Dir) })
+// join returns the run's part in a cluster, ready for sandboxes.
+func (r *run) join(ctx context.Context, c *cluster) (*clusterRun, error) {
+	part := r.clusters.GetOrAdd(c, func() *clusterRun {
+		background, cancel := context.WithCancel(withoutLogging(context.Background()))
+		return &clusterRun{cluster: c, id: r.id, lease: newLease(c, r.id), background: background, cancel: cancel}
+	})
+	return part, part.once(ctx, "start", func() error { return part.start(ctx, r.records) })
 }
 
 // once calls do unless the named step has already succeeded in this run.
-func (r *run) once(ctx context.Context, step string, do func() error) error {
+func (r *clusterRun) once(ctx context.Context, step string, do func() error) error {
 	_, err := r.steps.Get(ctx, step, func() (struct{}, error) { return struct{}{}, do() })
 	return err
 }
 
 // start prepares the namespace, records the run in dir, and starts its workers.
-func (r *run) start(ctx context.Context, dir string) error {
+func (r *clusterRun) start(ctx context.Context, dir state.RecordDir) error {
 	if r.createNamespace {
 		namespace := &core.Namespace{ObjectMeta: meta.ObjectMeta{Name: r.namespace}}
 		_, err := r.create(ctx, &object{manifest: namespace, collection: "/api/v1/namespaces"})
@@ -68,29 +72,21 @@ func (r *run) start(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	recordFile, err := r.writeRecord(dir)
+	recordName, err := r.writeRecord(dir)
 	if err != nil {
 		return err
 	}
-	r.workers.Go(func() { r.lease.keepAlive(r.background, recordFile) })
+	r.workers.Go(func() { r.lease.keepAlive(r.background, dir, recordName) })
 	r.workers.Go(r.watchPods)
 	return nil
 }
 
-// stopRuns forgets an owner's runs, ends their workers, and returns them.
-func (k *kubernetes) stopRuns(id string) []*run {
-	var stopped []*run
-	k.mu.Lock()
-	for key, r := range k.runs {
-		if key.id == id {
-			stopped = append(stopped, r)
-			delete(k.runs, key)
-		}
+// stop ends the run's workers in every cluster, and returns its parts there.
+func (r *run) stop() []*clusterRun {
+	parts := r.clusters.Values()
+	for _, part := range parts {
+		part.cancel()
+		part.workers.Wait()
 	}
-	k.mu.Unlock()
-	for _, r := range stopped {
-		r.cancel()
-		r.workers.Wait()
-	}
-	return stopped
+	return parts
 }

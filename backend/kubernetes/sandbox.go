@@ -19,7 +19,7 @@ import (
 // address is known, and every policy is shown to hold, before Start lets the first box run.
 type sandbox struct {
 	*plan
-	run    *run
+	run    *clusterRun
 	id     string
 	notify backend.Notify
 	layout
@@ -31,8 +31,8 @@ type sandbox struct {
 	startedBoxes atomic.Int32
 }
 
-func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
-	r, err := p.backend.run(ctx, p.cluster, owner)
+func (p *plan) Create(ctx context.Context, id string, notify backend.Notify) (backend.Sandbox, error) {
+	r, err := p.owner.join(ctx, p.cluster)
 	if err != nil {
 		return nil, err
 	}

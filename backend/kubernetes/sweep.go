@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"paddock/backend"
 	"paddock/internal/run/state"
 	"paddock/internal/util/retry"
 )
@@ -29,8 +27,8 @@ type record struct {
 	Lease              time.Duration
 }
 
-// writeRecord saves the record for this cluster in a run's directory, and returns the file's path.
-func (c *cluster) writeRecord(dir string) (string, error) {
+// writeRecord saves the record for this cluster in a run's directory, and returns its name.
+func (c *cluster) writeRecord(dir state.RecordDir) (string, error) {
 	rec := record{Context: c.context, Namespace: c.namespace, Server: c.config.Host, Lease: c.Lease}
 	for _, file := range c.kubeconfigLoader("").ConfigAccess().GetLoadingPrecedence() {
 		file, _ = filepath.Abs(file)
@@ -38,12 +36,12 @@ func (c *cluster) writeRecord(dir string) (string, error) {
 	}
 	text, _ := json.Marshal(rec)
 	sum := sha256.Sum256(text)
-	file := filepath.Join(dir, fmt.Sprintf("%x.json", sum[:8]))
-	return file, state.WriteFile(file, text)
+	name := fmt.Sprintf("%x.json", sum[:8])
+	return name, dir.Write(name, text)
 }
 
 // connect returns the recorded cluster, whatever the current context is now.
-func (rec *record) connect(connected []*run) (*cluster, error) {
+func (rec *record) connect(connected []*clusterRun) (*cluster, error) {
 	for _, r := range connected {
 		if r.config.Host == rec.Server && r.namespace == rec.Namespace {
 			return r.cluster, nil
@@ -61,23 +59,21 @@ func (rec *record) connect(connected []*run) (*cluster, error) {
 		rec.Context, rec.Server, strings.Join(allFiles, ", "))
 }
 
-func (k *kubernetes) Sweep(ctx context.Context, owner backend.Owner) error {
-	connected := k.stopRuns(owner.Run)
-	files, _ := filepath.Glob(filepath.Join(owner.Dir, "*.json"))
-	var errs []error
-	for _, file := range files {
-		errs = append(errs, sweepRecord(ctx, file, owner.Run, connected))
+func (r *run) Sweep(ctx context.Context) error {
+	connected := r.stop()
+	names, err := r.records.Records()
+	for _, name := range names {
+		if strings.HasSuffix(name, ".json") {
+			err = errors.Join(err, r.sweepRecord(ctx, name, connected))
+		}
 	}
-	return errors.Join(errs...)
+	return err
 }
 
-// sweepRecord removes a run's objects from the cluster that one record names.
-func sweepRecord(ctx context.Context, file, runID string, connected []*run) error {
-	text, err := os.ReadFile(file)
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", file, err)
-	}
-	info, err := os.Stat(file)
+// sweepRecord removes the run's objects from the cluster that one record names.
+func (r *run) sweepRecord(ctx context.Context, name string, connected []*clusterRun) error {
+	file := r.records.Path(name)
+	text, age, err := r.records.Read(name)
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", file, err)
 	}
@@ -92,12 +88,12 @@ func sweepRecord(ctx context.Context, file, runID string, connected []*run) erro
 
 	c, err := rec.connect(connected)
 	if err == nil {
-		err = c.sweep(ctx, runID)
+		err = c.sweep(ctx, r.id)
 	}
 	// A day after the lease ran out, a cluster that is out of reach has either
 	// removed the objects itself or ceased to exist.
 	unreachable := c == nil || !c.reached.Load()
-	if unreachable && time.Since(info.ModTime()) > rec.Lease+24*time.Hour {
+	if unreachable && age > rec.Lease+24*time.Hour {
 		return nil
 	}
 	return err

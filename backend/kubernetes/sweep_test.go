@@ -16,7 +16,7 @@ func TestSweepRemovesOneRunOnly(t *testing.T) {
 		swept := newFakeRun(t, f.cluster, "swept")
 		swept.open("swept")
 		f.open("live")
-		must(t, swept.backend.Sweep(t.Context(), swept.owner))
+		must(t, swept.handle.Sweep(t.Context()))
 		want(t, "left of the swept run", f.cluster.names("swept"), "")
 		contains(t, f.cluster.names("live"), "networkpolicies/", "pods/")
 		must(t, os.RemoveAll(swept.owner.Dir)) // as Paddock does after a sweep
@@ -30,7 +30,7 @@ func TestSweepNamesAPodThatDoesNotStop(t *testing.T) {
 		f.cluster.setHooks(fakeHooks{nodeDown: true})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		contains(t, stuck.backend.Sweep(ctx, stuck.owner), boxPodKey("stuck")+" is still there", "namespace evals")
+		contains(t, stuck.handle.Sweep(ctx), boxPodKey("stuck")+" is still there", "namespace evals")
 
 		f.cluster.setHooks(fakeHooks{})
 		time.Sleep(time.Minute)
@@ -41,7 +41,7 @@ func TestSweepNamesAPodThatDoesNotStop(t *testing.T) {
 func TestSweepPassesOverARecordThatWasCutShort(t *testing.T) {
 	for _, text := range []string{"", `{"Kubeconfigs":["/ho`} {
 		dir := writeFiles(t, "0123456789abcdef.json", text)
-		must(t, New(Options{}).Sweep(t.Context(), backend.Owner{Run: "dead", Dir: dir}))
+		must(t, New(Options{}).Attach(backend.Owner{Run: "dead", Dir: dir}).Sweep(t.Context()))
 	}
 }
 
@@ -52,7 +52,7 @@ func TestSweepGivesUpOnALostClusterADayAfterTheLease(t *testing.T) {
 	owner := backend.Owner{Run: "dead", Dir: writeFiles(t, "record.json", string(text))}
 	sweepAtAge := func(age time.Duration) error {
 		must(t, os.Chtimes(filepath.Join(owner.Dir, "record.json"), time.Time{}, time.Now().Add(-age)))
-		return New(Options{}).Sweep(t.Context(), owner)
+		return New(Options{}).Attach(owner).Sweep(t.Context())
 	}
 	contains(t, sweepAtAge(24*time.Hour), `no context "lost" leads to https://cluster.test`)
 	must(t, sweepAtAge(26*time.Hour))

@@ -13,7 +13,7 @@ import (
 )
 
 // watchPods follows all of the run's pods with one request, until the run ends.
-func (r *run) watchPods() {
+func (r *clusterRun) watchPods() {
 	selectRun := func(o *meta.ListOptions) { o.LabelSelector = runLabel + "=" + r.id }
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType:    new(core.Pod),
@@ -39,7 +39,7 @@ func trimPod(item any) (any, error) {
 }
 
 // observe passes an event of the watch to the pod that it is about.
-func (r *run) observe(item any, gone bool) {
+func (r *clusterRun) observe(item any, gone bool) {
 	if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
 		item = tombstone.Obj
 	}
@@ -55,7 +55,7 @@ func (r *run) observe(item any, gone bool) {
 // A pod is one that has been requested, with its latest known state.
 type pod struct {
 	*object
-	run *run
+	run *clusterRun
 	// title names the pod to the user, as in "service web".
 	title string
 
@@ -66,7 +66,7 @@ type pod struct {
 }
 
 // track has the run's watch follow a pod. It returns nil if another sandbox of the run has a pod of that name.
-func (r *run) track(o *object, title string) *pod {
+func (r *clusterRun) track(o *object, title string) *pod {
 	p := &pod{object: o, run: r, title: title, state: new(core.Pod), changed: make(chan struct{})}
 	if _, taken := r.pods.LoadOrStore(o.GetName(), p); taken {
 		return nil
@@ -74,7 +74,7 @@ func (r *run) track(o *object, title string) *pod {
 	return p
 }
 
-func (r *run) untrack(p *pod) { r.pods.CompareAndDelete(p.GetName(), p) }
+func (r *clusterRun) untrack(p *pod) { r.pods.CompareAndDelete(p.GetName(), p) }
 
 func (p *pod) update(state *core.Pod, gone bool) {
 	p.mu.Lock()
@@ -137,7 +137,7 @@ func (p *pod) await(ctx context.Context, done func(state *core.Pod, gone, poll b
 
 // removePods deletes pods, and waits until their processes have ended. It never
 // forces a deletion, because a pod that the cluster has forgotten is under no policy.
-func (r *run) removePods(ctx context.Context, pods []*pod) error {
+func (r *clusterRun) removePods(ctx context.Context, pods []*pod) error {
 	var errs []error
 	var terminating []*pod
 	for _, p := range pods {

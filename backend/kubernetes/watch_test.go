@@ -8,7 +8,7 @@ import (
 )
 
 func TestAPodWithATakenNameLeavesTheFirstWatched(t *testing.T) {
-	r := new(run)
+	r := new(clusterRun)
 	track := func() *pod {
 		return r.track(&object{manifest: &core.Pod{ObjectMeta: meta.ObjectMeta{Name: "fixed"}}}, "")
 	}

@@ -96,10 +96,11 @@ func (srv *server) tryLockBuild(ctx context.Context, builder mark) (bool, error)
 // buildTemplate builds a template under the builder's lock. Whatever happens, it removes all else that it made, and the lock.
 func (s *sandbox) buildTemplate(ctx context.Context, builder mark, r *recipe) (err error) {
 	srv := s.server
+	buildRun := &run{backend: s.owner.backend, id: builder.run}
 	defer func() {
 		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxOutage)
 		defer cancel()
-		sweepErr := srv.sweepRun(cleanupCtx, builder.run, []string{builder.zoneID()})
+		sweepErr := buildRun.sweepServer(cleanupCtx, srv, []string{builder.zoneID()})
 		err = errors.Join(err, sweepErr)
 	}()
 	recordDir, err := os.MkdirTemp("", "paddock-")
@@ -107,7 +108,8 @@ func (s *sandbox) buildTemplate(ctx context.Context, builder mark, r *recipe) (e
 		return err
 	}
 	defer os.RemoveAll(recordDir)
-	if err := srv.acquireLease(ctx, builder.run, s.notify); err != nil {
+	buildRun.records = state.RecordDir(recordDir)
+	if err := buildRun.acquireLease(ctx, srv, s.notify); err != nil {
 		return err
 	}
 	// The lock's last holder may have just finished.
@@ -115,11 +117,11 @@ func (s *sandbox) buildTemplate(ctx context.Context, builder mark, r *recipe) (e
 		return err
 	}
 	notifyf(s.notify, backend.Info, "making a template of %s on the Proxmox instance %s; this is done once", r.name, srv.ID)
-	buildPlan, err := s.prepareBuild(ctx, builder.run, r)
+	buildPlan, err := s.prepareBuild(ctx, buildRun, r)
 	if err != nil {
 		return err
 	}
-	build, err := buildPlan.createSandbox(ctx, backend.Owner{Run: builder.run, Dir: recordDir}, builder.sandbox, s.notify)
+	build, err := buildPlan.createSandbox(ctx, builder.sandbox, s.notify)
 	if err != nil {
 		return err
 	}
@@ -131,10 +133,10 @@ func (s *sandbox) buildTemplate(ctx context.Context, builder mark, r *recipe) (e
 }
 
 // prepareBuild puts the recipe's files on the server, and returns the plan of a sandbox whose one VM imports them.
-func (s *sandbox) prepareBuild(ctx context.Context, run string, r *recipe) (*plan, error) {
+func (s *sandbox) prepareBuild(ctx context.Context, buildRun *run, r *recipe) (*plan, error) {
 	srv := s.server
 	// The files have a mark of their own, so that they stay if the sandbox is removed to try again.
-	filePrefix := mark{run: run, sandbox: "source"}.tag()
+	filePrefix := mark{run: buildRun.id, sandbox: "source"}.tag()
 	disks, err := r.fetchDisks(ctx, filePrefix)
 	if err != nil {
 		return nil, err
@@ -159,7 +161,7 @@ func (s *sandbox) prepareBuild(ctx context.Context, run string, r *recipe) (*pla
 		buildSpec.Networks = []spec.Network{{Name: "build", Open: true}}
 		buildSpec.Boxes[0].Networks = []spec.Attachment{{Network: "build"}}
 	}
-	return &plan{backend: s.backend, settings: s.settings, spec: buildSpec, servers: []*server{srv}, buildParams: params}, nil
+	return &plan{owner: buildRun, settings: s.settings, spec: buildSpec, servers: []*server{srv}, buildParams: params}, nil
 }
 
 func (m *machine) convertToTemplate(ctx context.Context, r *recipe) error {

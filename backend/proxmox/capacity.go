@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"sync"
 
 	"github.com/docker/go-units"
 
@@ -53,53 +51,20 @@ func (p *plan) demand() resources {
 	return total
 }
 
-// reservations has this process's sandboxes on one server, from their admission to their removal.
-type reservations struct {
-	mu     sync.Mutex
-	byMark map[mark]*sandbox
-}
-
-func (r *reservations) add(s *sandbox) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.byMark == nil {
-		r.byMark = map[mark]*sandbox{}
-	}
-	r.byMark[s.mark] = s
-}
-
-func (r *reservations) remove(s *sandbox) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.byMark, s.mark)
-}
-
-func (r *reservations) list() []*sandbox {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Values(r.byMark))
-}
-
-func (r *reservations) count() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return len(r.byMark)
-}
-
 // reserve sets aside memory, CPUs and subnets on the sandbox's server, or returns a noRoomError.
 // This process counts the sandbox from here on. Other runs count it once its VMs exist.
 func (s *sandbox) reserve(ctx context.Context) error {
 	srv := s.server
 	srv.admissionMu.Lock()
 	defer srv.admissionMu.Unlock()
-	others := srv.reservations.list()
+	others := srv.reservations.Values()
 	if err := s.checkCapacity(ctx, append(slices.Clone(others), s)); err != nil {
 		return err
 	}
 	if err := s.chooseSubnets(ctx, others); err != nil {
 		return err
 	}
-	srv.reservations.add(s)
+	srv.reservations.Set(s.mark, s)
 	return nil
 }
 

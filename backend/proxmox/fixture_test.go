@@ -133,7 +133,7 @@ func (f *fixture) gotNotice(phrase string) bool {
 
 // inner returns the backend's own side of a sandbox.
 func (f *fixture) inner(s *paddock.Sandbox) *sandbox {
-	all := f.server.reservations.list()
+	all := f.server.reservations.Values()
 	return all[slices.IndexFunc(all, func(inner *sandbox) bool { return inner.sandbox == s.ID() })]
 }
 

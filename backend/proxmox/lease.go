@@ -20,39 +20,6 @@ type lease struct {
 	stopRenewing func()     // nil until then
 }
 
-// A leaseTable has the leases that this process holds on one server.
-type leaseTable struct {
-	mu    sync.Mutex
-	byRun map[string]*lease
-}
-
-func (t *leaseTable) getOrAdd(run string) *lease {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byRun == nil {
-		t.byRun = map[string]*lease{}
-	}
-	if t.byRun[run] == nil {
-		t.byRun[run] = new(lease)
-	}
-	return t.byRun[run]
-}
-
-func (t *leaseTable) has(run string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.byRun[run] != nil
-}
-
-// remove returns the run's lease, or nil if there was none.
-func (t *leaseTable) remove(run string) *lease {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	l := t.byRun[run]
-	delete(t.byRun, run)
-	return l
-}
-
 type resourcePool struct{ PoolID, Comment string }
 
 func (srv *server) listPools(ctx context.Context) ([]resourcePool, error) {
@@ -79,23 +46,24 @@ func (srv *server) renewLease(ctx context.Context, run string) error {
 	return err
 }
 
-// acquireLease makes sure that the run has a lease, and renews it until releaseLease.
-// A run's first call also removes what expired runs left.
-func (srv *server) acquireLease(ctx context.Context, run string, notify backend.Notify) error {
-	l := srv.leases.getOrAdd(run)
+// acquireLease makes sure that the run has a lease on a server, and renews it until releaseLease.
+// The first call for a server also removes what expired runs left.
+func (r *run) acquireLease(ctx context.Context, srv *server, notify backend.Notify) error {
+	srv.localRuns.Set(r.id, true)
+	l := r.leases.GetOrAdd(srv, func() *lease { return new(lease) })
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.stopRenewing != nil {
 		return nil
 	}
-	if err := srv.renewLease(ctx, run); err != nil {
+	if err := srv.renewLease(ctx, r.id); err != nil {
 		return fmt.Errorf("recording the run's lease: %w", err)
 	}
 	renewCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
 		for retry.Sleep(renewCtx, srv.settings.Lease/5) == nil {
-			_ = srv.renewLease(renewCtx, run) // there are more attempts before it expires
+			_ = srv.renewLease(renewCtx, r.id) // there are more attempts before it expires
 		}
 	})
 	l.stopRenewing = func() {
@@ -107,8 +75,9 @@ func (srv *server) acquireLease(ctx context.Context, run string, notify backend.
 }
 
 // releaseLease stops renewing a lease, and reports whether this process held it. The pool stays until deleteLease.
-func (srv *server) releaseLease(run string) bool {
-	l := srv.leases.remove(run)
+func (r *run) releaseLease(srv *server) bool {
+	srv.localRuns.Remove(r.id)
+	l := r.leases.Remove(srv)
 	if l == nil {
 		return false
 	}
@@ -126,7 +95,7 @@ func (srv *server) deleteLease(ctx context.Context, run string) error {
 func (srv *server) expiredRun(p resourcePool) (run string, expired bool) {
 	holder, extra := parseMark(p.Comment)
 	expiry, err := strconv.ParseInt(strings.Join(extra, " "), 10, 64)
-	if err != nil || srv.leases.has(holder.run) || p.PoolID != srv.leasePoolID(holder.run) {
+	if err != nil || srv.localRuns.Get(holder.run) || p.PoolID != srv.leasePoolID(holder.run) {
 		return "", false
 	}
 	return holder.run, srv.api.Now().Unix() > expiry
@@ -140,7 +109,7 @@ func (srv *server) reapExpiredRuns(ctx context.Context, notify backend.Notify) {
 		if !expired {
 			continue
 		}
-		if err := srv.sweepRun(ctx, run, nil); err != nil {
+		if err := srv.sweepDeadRun(ctx, run, nil); err != nil {
 			notifyf(notify, backend.Warning, "run %s has died, and not all that it left can be removed: %v", run, err)
 		} else {
 			notifyf(notify, backend.Info, "removed what run %s left on the Proxmox instance %s", run, srv.ID)

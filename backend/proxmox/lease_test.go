@@ -68,11 +68,12 @@ func TestALeaseLastsAsLongAsItIsRenewed(t *testing.T) {
 			return len(pve.pools()) > 0
 		}
 
-		must(t, holder.acquireLease(t.Context(), "run", ignoreNotice))
+		r := &run{id: "run"}
+		must(t, r.acquireLease(t.Context(), holder, ignoreNotice))
 		want(t, "the lease", pve.pools()["paddock-run-pve"], fmt.Sprint("paddock-v1 run lease ", time.Now().Add(ttl).Unix()))
 		time.Sleep(3*ttl + time.Second)
 		want(t, "it survives while it is renewed", survivesReaping(), true)
-		holder.releaseLease("run")
+		r.releaseLease(holder)
 		time.Sleep(ttl - time.Minute)
 		want(t, "it survives until it expires", survivesReaping(), true)
 		time.Sleep(2 * time.Minute)
@@ -95,4 +96,21 @@ func TestReapingSparesOtherPools(t *testing.T) {
 	if left := pve.pools(); !maps.Equal(left, spared) {
 		t.Errorf("got the pools %v, want %v", left, spared)
 	}
+}
+
+func TestAProcessSparesItsOwnRunsWhoseLeasesHaveExpired(t *testing.T) {
+	tier.Declare(t, tier.Quick)
+	synctest.Test(t, func(t *testing.T) {
+		pve := &poolServer{comments: map[string]string{}}
+		srv := fakeServer(t, &settings{Options: Options{Lease: time.Hour}}, pve)
+		r := &run{id: "run"}
+		must(t, r.acquireLease(t.Context(), srv, ignoreNotice))
+		pve.comments["paddock-run-pve"] = "paddock-v1 run lease 1" // as after an outage
+
+		srv.reapExpiredRuns(t.Context(), ignoreNotice)
+		want(t, "leases while the run lives", len(pve.pools()), 1)
+		r.releaseLease(srv)
+		srv.reapExpiredRuns(t.Context(), ignoreNotice)
+		want(t, "leases once it has ended", len(pve.pools()), 0)
+	})
 }

@@ -32,7 +32,7 @@ func (s *sandbox) ovaRecipe(ctx context.Context, from *spec.Machine) (*recipe, e
 		return nil, err
 	}
 	cacheKey := fmt.Sprint(from.OVA, stat.Size(), stat.ModTime())
-	ova, err := s.backend.ovas.Get(ctx, cacheKey, func() (*ovaInfo, error) { return readOVA(from.OVA) })
+	ova, err := s.owner.backend.ovas.Get(ctx, cacheKey, func() (*ovaInfo, error) { return readOVA(from.OVA) })
 	if err != nil {
 		return nil, fmt.Errorf("%s is not an OVA that Proxmox can import: %w", from.OVA, err)
 	}

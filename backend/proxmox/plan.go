@@ -21,7 +21,7 @@ import (
 
 // A plan places sandboxes of one spec on the servers of its pool.
 type plan struct {
-	backend  *proxmox
+	owner    *run
 	settings *settings
 	spec     *spec.Spec
 	servers  []*server
@@ -38,9 +38,9 @@ func notifyf(notify backend.Notify, kind backend.NoticeKind, format string, args
 	notify(backend.Notice{Kind: kind, Text: fmt.Sprintf(format, args...)})
 }
 
-// Prepare implements backend.Backend.
-func (p *proxmox) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
-	settings, err := p.settings()
+// Prepare implements backend.Run.
+func (r *run) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	settings, err := r.backend.settings()
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func (p *proxmox) Prepare(ctx context.Context, s *spec.Spec, notify backend.Noti
 		}
 	}
 	// One server that can run the spec is enough. The others get their templates when they are needed.
-	plan := &plan{backend: p, settings: settings, spec: s, servers: settings.serversFor(s)}
+	plan := &plan{owner: r, settings: settings, spec: s, servers: settings.serversFor(s)}
 	var failures []error
 	for _, srv := range plan.rankServers(inListedOrder) {
 		_, err := plan.newSandbox(ctx, srv, notify)
@@ -72,7 +72,7 @@ func (p *plan) Online() bool { return topology.Online(p.spec) }
 
 func inListedOrder(*server) int { return 0 }
 
-func leastUsedFirst(srv *server) int { return srv.reservations.count() }
+func leastUsedFirst(srv *server) int { return srv.reservations.Len() }
 
 // rankServers sorts the servers by a cost, except that those that failed recently come last.
 func (p *plan) rankServers(cost func(*server) int) []*server {
@@ -87,8 +87,8 @@ func (p *plan) rankServers(cost func(*server) int) []*server {
 }
 
 // Create implements backend.Plan.
-func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
-	s, err := p.createSandbox(ctx, owner, id, notify)
+func (p *plan) Create(ctx context.Context, id string, notify backend.Notify) (backend.Sandbox, error) {
+	s, err := p.createSandbox(ctx, id, notify)
 	if err != nil {
 		return nil, err
 	}
@@ -98,13 +98,13 @@ func (p *plan) Create(ctx context.Context, owner backend.Owner, id string, notif
 // maxConflictPause bounds the random pause of a sandbox that took the same room as another run's.
 const maxConflictPause = 5 * time.Second
 
-func (p *plan) createSandbox(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (*sandbox, error) {
+func (p *plan) createSandbox(ctx context.Context, id string, notify backend.Notify) (*sandbox, error) {
 	for {
-		s, err := p.admit(ctx, mark{run: owner.Run, sandbox: id}, notify)
+		s, err := p.admit(ctx, mark{run: p.owner.id, sandbox: id}, notify)
 		if err != nil {
 			return nil, err
 		}
-		err = s.create(ctx, owner)
+		err = s.create(ctx)
 		if err == nil {
 			notifyf(notify, backend.Info, "using the Proxmox instance %s", s.server)
 			return s, nil
@@ -153,7 +153,7 @@ func waitForOtherRuns(ctx context.Context, poll pve.Poll) error {
 
 func (p *plan) admissionQueue() *semaphore.Weighted {
 	needs := fmt.Sprint(p.servers, p.demand(), p.statedOpenSubnets(), p.buildParams != nil)
-	queue, _ := p.backend.admissionQueues.LoadOrStore(needs, semaphore.NewWeighted(1))
+	queue, _ := p.owner.backend.admissionQueues.LoadOrStore(needs, semaphore.NewWeighted(1))
 	return queue.(*semaphore.Weighted)
 }
 

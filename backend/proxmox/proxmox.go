@@ -9,6 +9,8 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/backendkit/optional"
+	"paddock/internal/run/state"
+	"paddock/internal/util/lockedmap"
 	"paddock/internal/util/once"
 	"paddock/spec"
 )
@@ -44,4 +46,18 @@ func (*proxmox) Claims(s *spec.Spec) bool {
 func (p *proxmox) Available(context.Context) error {
 	_, err := p.settings()
 	return err
+}
+
+// A run is the backend.Run. A template's build has one of its own.
+type run struct {
+	backend *proxmox
+	id      string
+	// records has a subdirectory for each server that the run has used. See server.recordDirName.
+	records state.RecordDir
+	leases  lockedmap.Map[*server, *lease]
+}
+
+// Attach implements backend.Backend.
+func (p *proxmox) Attach(owner backend.Owner) backend.Run {
+	return &run{backend: p, id: owner.Run, records: state.RecordDir(owner.Dir)}
 }

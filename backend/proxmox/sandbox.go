@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +12,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/gateway/control"
+	"paddock/internal/run/state"
 	"paddock/spec"
 )
 
@@ -24,8 +23,8 @@ type sandbox struct {
 	server *server
 	facts  *facts
 	notify backend.Notify
-	// recordFile is the sandbox's file in the run's directory. It is set before anything exists on the server.
-	recordFile string
+	// recordDir is where the sandbox's record goes. It is set before anything exists on the server.
+	recordDir state.RecordDir
 
 	machines      []*machine // the spec's boxes, and then the gateway's VM
 	gatewayVM     *machine   // nil if no network needs a gateway
@@ -108,16 +107,17 @@ func (s *sandbox) forEachMachine(do func(*machine, context.Context) error) step 
 }
 
 // create makes the networks and the VMs, with their firewall rules. It starts no box.
-func (s *sandbox) create(ctx context.Context, owner backend.Owner) error {
+func (s *sandbox) create(ctx context.Context) error {
 	srv := s.server
 	s.lifetime, s.endLifetime = context.WithCancel(context.WithoutCancel(ctx))
-	if err := os.MkdirAll(srv.recordDir(owner), 0o700); err != nil {
+	recordDir := s.owner.records.Subdir(srv.recordDirName())
+	if err := recordDir.Create(); err != nil {
 		return err
 	}
-	s.recordFile = filepath.Join(srv.recordDir(owner), s.sandbox)
+	s.recordDir = recordDir
 	steps := []step{
-		func(context.Context) error { return os.WriteFile(s.recordFile, nil, 0o600) },
-		func(ctx context.Context) error { return srv.acquireLease(ctx, s.run, s.notify) },
+		func(context.Context) error { return recordDir.Write(s.sandbox, nil) },
+		func(ctx context.Context) error { return s.owner.acquireLease(ctx, srv, s.notify) },
 		s.createNetworks,
 		s.reserveFixedAddresses,
 		s.forEachMachine((*machine).create),
@@ -161,13 +161,13 @@ func (s *sandbox) Remove(ctx context.Context) error {
 	}
 	s.endLifetime()
 	s.workers.Wait()
-	defer s.server.reservations.remove(s)
-	if s.recordFile == "" {
+	defer s.server.reservations.Remove(s.mark)
+	if s.recordDir == "" {
 		return nil
 	}
 	if err := s.server.removeMarked(ctx, s.mark, []string{s.zoneID()}); err != nil {
 		return fmt.Errorf("on the Proxmox instance %s: %w", s.server, err)
 	}
-	_ = os.Remove(s.recordFile) // a record that stays only makes the sweep look again
+	s.recordDir.Remove(s.sandbox)
 	return nil
 }

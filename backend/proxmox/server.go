@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"paddock/backend/proxmox/internal/pve"
+	"paddock/internal/util/lockedmap"
 	"paddock/internal/util/once"
 	"paddock/spec"
 )
@@ -30,10 +31,13 @@ type server struct {
 	templates  once.Map[*template] // by tag
 	programCDs once.Map[*programCD]
 
-	reservations reservations
-	leases       leaseTable
-	applies      applyBatcher
-	running      runningCache
+	// reservations has this process's sandboxes, from their admission to their removal.
+	reservations lockedmap.Map[mark, *sandbox]
+	// localRuns has the ids of this process's runs that hold a lease. They are alive even if an outage has let the lease expire.
+	localRuns lockedmap.Map[string, bool]
+
+	applies applyBatcher
+	running runningCache
 
 	// admissionMu is held while a sandbox looks for room and reserves it.
 	admissionMu sync.Mutex

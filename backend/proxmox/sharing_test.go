@@ -88,7 +88,7 @@ func TestAStrangerTakesTheVMID(t *testing.T) {
 		if strangersID != 0 {
 			return
 		}
-		strangersID = f.server.reservations.list()[0].machines[0].id
+		strangersID = f.server.reservations.Values()[0].machines[0].id
 		err := operator().api.Task(t.Context(), http.MethodPost, f.server.nodePath+"/qemu", pve.Params{"vmid": strangersID})
 		if err != nil {
 			t.Error(err)

@@ -6,15 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"paddock/backend"
 	"paddock/backend/proxmox/internal/pve"
 )
 
@@ -24,62 +21,68 @@ const (
 	maxParallelDestroys = 8
 )
 
-// recordDir returns the directory that has an empty file for each sandbox that a run may have on this server.
-func (srv *server) recordDir(owner backend.Owner) string {
-	return filepath.Join(owner.Dir, url.QueryEscape(fmt.Sprintf("%s %d %s", srv.Host, srv.Port, srv.Node)))
+// recordDirName names the directory that has an empty record for each sandbox that a run may have on this server.
+func (srv *server) recordDirName() string {
+	return url.QueryEscape(fmt.Sprintf("%s %d %s", srv.Host, srv.Port, srv.Node))
 }
 
-// Sweep implements backend.Backend. It visits only the servers that the run has records for.
-func (p *proxmox) Sweep(ctx context.Context, owner backend.Owner) error {
-	entries, err := os.ReadDir(owner.Dir)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
-	if len(entries) == 0 {
+// Sweep implements backend.Run. It visits only the servers that the run has records for.
+func (r *run) Sweep(ctx context.Context) error {
+	used, err := r.records.Subdirs()
+	if len(used) == 0 {
 		return err
 	}
-	settings, err := p.settings()
+	settings, err := r.backend.settings()
 	if err != nil {
 		return err
 	}
 	var failures []error
-	for _, entry := range entries {
-		dir := filepath.Join(owner.Dir, entry.Name())
-		i := slices.IndexFunc(settings.servers, func(srv *server) bool { return srv.recordDir(owner) == dir })
+	for _, name := range used {
+		i := slices.IndexFunc(settings.servers, func(srv *server) bool { return srv.recordDirName() == name })
 		if i < 0 {
-			where, _ := url.QueryUnescape(entry.Name())
+			where, _ := url.QueryUnescape(name)
 			failures = append(failures,
 				fmt.Errorf("it used the Proxmox host, port and node %q; name that instance in the environment again", where))
 			continue
 		}
-		failures = append(failures, settings.servers[i].sweepRecorded(ctx, owner))
+		failures = append(failures, r.sweepRecorded(ctx, settings.servers[i]))
 	}
 	return errors.Join(failures...)
 }
 
-// sweepRecorded is sweepRun for a run of this machine, whose records also give the zones that have no VNet.
-func (srv *server) sweepRecorded(ctx context.Context, owner backend.Owner) error {
+// sweepRecorded is sweepServer with the zones that the run's records give. Only those find a zone that has no VNet.
+func (r *run) sweepRecorded(ctx context.Context, srv *server) error {
 	// What has a mark is removed even if the records cannot be read.
-	records, readErr := os.ReadDir(srv.recordDir(owner))
+	sandboxes, readErr := r.records.Subdir(srv.recordDirName()).Records()
 	var zones []string
-	for _, record := range records {
-		zones = append(zones, mark{run: owner.Run, sandbox: record.Name()}.zoneID())
+	for _, id := range sandboxes {
+		zones = append(zones, mark{run: r.id, sandbox: id}.zoneID())
 	}
-	sweepErr := srv.sweepRun(ctx, owner.Run, zones)
+	sweepErr := r.sweepServer(ctx, srv, zones)
 	if err := errors.Join(readErr, sweepErr); err != nil {
 		return fmt.Errorf("on the Proxmox instance %s: %w", srv, err)
 	}
 	return nil
 }
 
-// sweepRun removes all that a run has on the server, and the zones given. The lease goes last.
-func (srv *server) sweepRun(ctx context.Context, run string, zones []string) error {
-	heldHere := srv.releaseLease(run)
-	if !heldHere {
-		if err := srv.awaitUnfinishedVMs(ctx); err != nil {
-			return err
-		}
+// sweepServer stops renewing the run's lease on a server. It then removes all that the run has there, and the zones given.
+func (r *run) sweepServer(ctx context.Context, srv *server, zones []string) error {
+	if heldHere := r.releaseLease(srv); !heldHere {
+		return srv.sweepDeadRun(ctx, r.id, zones)
 	}
+	return srv.removeRun(ctx, r.id, zones)
+}
+
+// sweepDeadRun is removeRun for a run that may have died while the server was creating a VM for it.
+func (srv *server) sweepDeadRun(ctx context.Context, run string, zones []string) error {
+	if err := srv.awaitUnfinishedVMs(ctx); err != nil {
+		return err
+	}
+	return srv.removeRun(ctx, run, zones)
+}
+
+// removeRun removes all that a run has on the server, and the zones given. The lease goes last.
+func (srv *server) removeRun(ctx context.Context, run string, zones []string) error {
 	if err := srv.removeMarked(ctx, mark{run: run}, zones); err != nil {
 		return err
 	}

@@ -23,6 +23,10 @@ type (
 		backend.Backend
 		change func(backend.Box) backend.Box
 	}
+	wrappedRun struct {
+		backend.Run
+		change func(backend.Box) backend.Box
+	}
 	wrappedPlan struct {
 		backend.Plan
 		change func(backend.Box) backend.Box
@@ -33,13 +37,17 @@ type (
 	}
 )
 
-func (w wrappedBackend) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
-	plan, err := w.Backend.Prepare(ctx, s, notify)
+func (w wrappedBackend) Attach(owner backend.Owner) backend.Run {
+	return wrappedRun{w.Backend.Attach(owner), w.change}
+}
+
+func (w wrappedRun) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	plan, err := w.Run.Prepare(ctx, s, notify)
 	return wrappedPlan{plan, w.change}, err
 }
 
-func (w wrappedPlan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
-	sandbox, err := w.Plan.Create(ctx, owner, id, notify)
+func (w wrappedPlan) Create(ctx context.Context, id string, notify backend.Notify) (backend.Sandbox, error) {
+	sandbox, err := w.Plan.Create(ctx, id, notify)
 	return wrappedSandbox{sandbox, w.change}, err
 }
 

@@ -1,12 +1,10 @@
 package optional
 
-import "paddock/backend"
-
 // An ImageHolder is a Plan whose images others can remove while no sandbox uses them.
 type ImageHolder interface {
-	// HoldImages keeps the plan's images until the owner is swept, as far as it can.
+	// HoldImages keeps the plan's images until its run is swept, as far as it can.
 	// It is called before each removal of a sandbox, and should be quick if they are held already.
-	HoldImages(backend.Owner)
+	HoldImages()
 }
 
 // A PruneDetector is a Plan whose networks and containers others can remove before they are in use.

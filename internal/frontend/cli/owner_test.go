@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"os"
 	"testing"
 	"testing/synctest"
 
@@ -14,12 +13,15 @@ import (
 // A stuckBackend never finishes a sweep, as a cluster with a pod that stays Terminating.
 type stuckBackend struct {
 	backend.Backend
+	backend.Run
 	sweeping bool
 }
 
 func (*stuckBackend) Name() string { return "stuck" }
 
-func (b *stuckBackend) Sweep(ctx context.Context, _ backend.Owner) error {
+func (b *stuckBackend) Attach(backend.Owner) backend.Run { return b }
+
+func (b *stuckBackend) Sweep(ctx context.Context) error {
 	b.sweeping = true
 	<-ctx.Done()
 	return ctx.Err()
@@ -29,7 +31,7 @@ func TestAStuckCleanupDoesNotHoldUpTheExit(t *testing.T) {
 	dir := t.TempDir()
 	dead, err := state.Begin(dir)
 	if err == nil {
-		err = os.MkdirAll(dead.BackendDir("stuck"), 0o700)
+		err = dead.BackendDir("stuck").Create()
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -62,11 +62,7 @@ func (unreserved) Memory() int64 { return 0 }
 
 // prepare plans a spec of Paddock's own making, which no policy applies to.
 func (s *session) prepare(ctx context.Context, rating assess.Result, notify backend.Notify) (*plan.Plan, error) {
-	b, err := s.verifier.backends.Find(rating.Backend)
-	if err != nil {
-		return nil, err
-	}
-	prepared, err := b.Prepare(ctx, rating.Spec(), notify)
+	prepared, err := s.verifier.handles[rating.Backend].Prepare(ctx, rating.Spec(), notify)
 	if err != nil {
 		return nil, err
 	}

@@ -27,15 +27,15 @@ import (
 
 // A Verifier verifies the plans of one run. It is safe for concurrent use.
 type Verifier struct {
-	backends  plan.Backends
+	handles   plan.BackendRuns
 	sandboxes *sandbox.Manager
 	recorder  *recorder.Run
 	verdicts  once.Map[*audit.Verification]
 }
 
 // New returns a verifier that starts its sandboxes with the run's manager.
-func New(backends plan.Backends, sandboxes *sandbox.Manager, r *recorder.Run) *Verifier {
-	return &Verifier{backends: backends, sandboxes: sandboxes, recorder: r}
+func New(handles plan.BackendRuns, sandboxes *sandbox.Manager, r *recorder.Run) *Verifier {
+	return &Verifier{handles: handles, sandboxes: sandboxes, recorder: r}
 }
 
 // Targets are further places that a verification should find closed.

@@ -34,6 +34,7 @@ type Request struct {
 // A Planner makes the plans of one run. It is safe for concurrent use.
 type Planner struct {
 	backends Backends
+	handles  BackendRuns
 	private  []string
 	images   pin.Set
 	// automatic is the backend for requests that name none.
@@ -41,8 +42,8 @@ type Planner struct {
 }
 
 // NewPlanner returns a planner. Private and pinBuilds are AllowPrivate and PinBuilds of paddock.Options.
-func NewPlanner(backends Backends, private []string, pinBuilds bool) *Planner {
-	p := &Planner{backends: backends, private: private}
+func NewPlanner(backends Backends, handles BackendRuns, private []string, pinBuilds bool) *Planner {
+	p := &Planner{backends: backends, handles: handles, private: private}
 	p.images.Strict = pinBuilds
 	return p
 }
@@ -76,7 +77,7 @@ func (p *Planner) Plan(ctx context.Context, s *spec.Spec, request Request, notif
 		}
 	}
 	warn(s.Origin.Notes)
-	prepared, err := b.Prepare(pin.With(ctx, &p.images), s, notify)
+	prepared, err := p.handles[b.Name()].Prepare(pin.With(ctx, &p.images), s, notify)
 	if err != nil {
 		return nil, fault.Wrap(ctx, err)
 	}

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"paddock/backend"
@@ -17,6 +18,7 @@ import (
 	"paddock/internal/run/plan"
 	"paddock/internal/run/state"
 	"paddock/internal/run/warm"
+	"paddock/internal/util/lockedmap"
 	"paddock/internal/util/parallel"
 )
 
@@ -47,7 +49,8 @@ type Manager struct {
 	warm      *warm.Pool[*Sandbox]
 	learnFile *events.LearnFile // nil unless the run learns
 	discards  chan struct{}     // has an element for each removal in the background
-	live      registry
+	// live has the sandboxes that have been handed over and not yet removed, by id.
+	live lockedmap.Map[string, *Sandbox]
 }
 
 // NewManager returns a manager without sandboxes.
@@ -65,13 +68,17 @@ func NewManager(options Options) *Manager {
 }
 
 // Find returns the sandbox with this id, or nil.
-func (m *Manager) Find(id string) *Sandbox { return m.live.find(id) }
+func (m *Manager) Find(id string) *Sandbox { return m.live.Get(id) }
 
 // All returns the sandboxes that have been handed over and not yet removed, oldest first.
-func (m *Manager) All() []*Sandbox { return m.live.all() }
+func (m *Manager) All() []*Sandbox {
+	all := m.live.Values()
+	slices.SortFunc(all, func(a, b *Sandbox) int { return a.handedOver.Compare(b.handedOver) })
+	return all
+}
 
 // Live counts the sandboxes that All would return.
-func (m *Manager) Live() int { return m.live.count() }
+func (m *Manager) Live() int { return m.live.Len() }
 
 // Queued counts the starts that wait for this machine's memory or CPUs.
 func (m *Manager) Queued() int { return int(m.gate.Queued()) }

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os"
 	"time"
 
 	"paddock/backend"
@@ -112,19 +111,12 @@ func (s *Sandbox) Keep() error {
 	return s.listing.update(func(info *Info) { info.Kept = true })
 }
 
-// owner is what the backend marks the sandbox with.
-func (s *Sandbox) owner() backend.Owner {
-	run := s.manager.options.State
-	return backend.Owner{Run: run.ID, Dir: run.BackendDir(s.plan.Backend)}
-}
-
 // create returns when the boxes are ready. Close must follow, even after an error.
 func (s *Sandbox) create(ctx context.Context, notify backend.Notify) error {
-	owner := s.owner()
-	if err := os.MkdirAll(owner.Dir, 0o700); err != nil {
+	if err := s.manager.options.State.BackendDir(s.plan.Backend).Create(); err != nil {
 		return err
 	}
-	created, err := s.plan.Prepared.Create(ctx, owner, s.id, notify)
+	created, err := s.plan.Prepared.Create(ctx, s.id, notify)
 	if err != nil {
 		return err
 	}
@@ -150,7 +142,7 @@ func (s *Sandbox) handOver(labels map[string]string, failure error) (*Sandbox, e
 		}
 		return nil, err
 	}
-	s.manager.live.add(s)
+	s.manager.live.Set(s.id, s)
 	return s, nil
 }
 
@@ -213,7 +205,7 @@ func (s *Sandbox) remove() error {
 	_ = s.recorder.Record(closing) // the sandbox is gone either way, and the run reports at its end what the log lacks
 	s.removed = true
 	s.listing.withdraw()
-	s.manager.live.remove(s)
+	s.manager.live.Remove(s.id)
 	s.manager.warm.Fill()
 	return learnErr
 }
@@ -224,6 +216,6 @@ func (s *Sandbox) holdImages() {
 	options := &s.manager.options
 	holder, ok := s.plan.Prepared.(optional.ImageHolder)
 	if ok && !options.OneShot && !options.Life.Ended() {
-		holder.HoldImages(s.owner())
+		holder.HoldImages()
 	}
 }

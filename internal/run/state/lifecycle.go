@@ -48,7 +48,7 @@ func (r *Run) begin() error {
 	if err := os.Rename(pending, filepath.Join(r.dir, lockFile)); err != nil {
 		return err
 	}
-	return os.Mkdir(r.recordsDir(), 0o700)
+	return os.Mkdir(string(r.sandboxRecords()), 0o700)
 }
 
 // Prune removes the directory of a run that has no lock, as when its process died
@@ -90,7 +90,7 @@ var ErrUnsettled = errors.New("something that the run asked for may still be on 
 // Shelve is Abandon for a run whose sandboxes are gone, after ErrUnsettled.
 func (r *Run) Shelve() error {
 	defer r.Abandon()
-	return os.RemoveAll(r.recordsDir())
+	return os.RemoveAll(string(r.sandboxRecords()))
 }
 
 // End deletes the run. The lock goes last, so that an interrupted End can be claimed.

@@ -1,54 +1,27 @@
 package state
 
-import (
-	"encoding/json"
-	"os"
-	"path/filepath"
-	"strings"
-)
+import "strings"
 
-func (r *Run) recordsDir() string { return filepath.Join(r.dir, "sandboxes") }
-
-func (r *Run) recordPath(id string) string { return filepath.Join(r.recordsDir(), id+".json") }
+// sandboxRecords has a record of each sandbox that the run has handed over.
+func (r *Run) sandboxRecords() RecordDir { return RecordDir(r.dir).Subdir("sandboxes") }
 
 // Save records a sandbox.
 func (r *Run) Save(id string, record any) error {
-	data, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	return WriteFile(r.recordPath(id), data)
+	return r.sandboxRecords().WriteJSON(id+".json", record)
 }
 
 // Forget deletes a sandbox's record.
-func (r *Run) Forget(id string) { _ = os.Remove(r.recordPath(id)) }
+func (r *Run) Forget(id string) { r.sandboxRecords().Remove(id + ".json") }
 
-// Records returns the readable records of a run.
+// Records returns the readable records of a run's sandboxes.
 func Records[T any](r *Run) (records []T) {
-	entries, _ := os.ReadDir(r.recordsDir())
-	for _, e := range entries {
-		id, ok := strings.CutSuffix(e.Name(), ".json")
-		if !ok {
-			continue
-		}
-		data, err := os.ReadFile(r.recordPath(id))
+	dir := r.sandboxRecords()
+	names, _ := dir.Records()
+	for _, name := range names {
 		var record T
-		if err == nil && json.Unmarshal(data, &record) == nil {
+		if strings.HasSuffix(name, ".json") && dir.ReadJSON(name, &record) == nil {
 			records = append(records, record)
 		}
 	}
 	return records
-}
-
-// WriteFile replaces a file so that no reader sees half of it.
-func WriteFile(name string, data []byte) error {
-	temp := name + "." + NewID()
-	err := os.WriteFile(temp, data, 0o600)
-	if err == nil {
-		err = os.Rename(temp, name)
-	}
-	if err != nil {
-		_ = os.Remove(temp)
-	}
-	return err
 }

@@ -61,17 +61,10 @@ func (r *Run) Socket() string { return Socket(filepath.Dir(filepath.Dir(r.dir)),
 // Socket is Run.Socket by the run's id.
 func Socket(root, id string) string { return filepath.Join(root, runsDir, id, "api.sock") }
 
+func (r *Run) backendDirs() RecordDir { return RecordDir(r.dir).Subdir("backends") }
+
 // BackendDir is the directory that a backend may fill for this run.
-func (r *Run) BackendDir(name string) string { return filepath.Join(r.dir, "backends", name) }
+func (r *Run) BackendDir(name string) RecordDir { return r.backendDirs().Subdir(name) }
 
 // Backends lists the backends that have a directory.
-func (r *Run) Backends() (names []string, err error) {
-	entries, err := os.ReadDir(r.BackendDir(""))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, e := range entries {
-		names = append(names, e.Name())
-	}
-	return names, err
-}
+func (r *Run) Backends() ([]string, error) { return r.backendDirs().Subdirs() }

@@ -86,7 +86,7 @@ func (fakeBackend) Logs(context.Context) ([]byte, error)              { return n
 func (fakeBackend) Check(context.Context, *spec.Spec) []spec.Problem  { return nil }
 func (fakeBackend) Available(context.Context) error                   { return nil }
 func (fakeBackend) Remove(context.Context) error                      { return nil }
-func (fakeBackend) Sweep(context.Context, backend.Owner) error        { return nil }
+func (fakeBackend) Sweep(context.Context) error                       { return nil }
 
 func (s fakeBackend) Frozen(context.Context) bool { return s.Box.Frozen.Load() }
 
@@ -108,6 +108,8 @@ func (fakeBackend) Gateway(context.Context, backend.GatewayOptions, func(backend
 	return nil, errors.ErrUnsupported
 }
 
+func (s fakeBackend) Attach(backend.Owner) backend.Run { return s }
+
 func (s fakeBackend) Prepare(context.Context, *spec.Spec, backend.Notify) (backend.Plan, error) {
 	return s, nil
 }
@@ -119,7 +121,7 @@ func (s fakeBackend) Start(context.Context, string) (backend.Box, error) {
 	return s, nil
 }
 
-func (s fakeBackend) Create(context.Context, backend.Owner, string, backend.Notify) (backend.Sandbox, error) {
+func (s fakeBackend) Create(context.Context, string, backend.Notify) (backend.Sandbox, error) {
 	return s, nil
 }
 

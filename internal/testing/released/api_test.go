@@ -1,4 +1,3 @@
-// Package released tests that the Go API of the last release is still whole.
 package released
 
 import (

@@ -32,16 +32,25 @@ type faulty struct {
 	handles  sync.Map // of *handle, by id, until the sandbox is removed
 }
 
-func (f *faulty) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
-	p, err := f.Backend.Prepare(ctx, s, notify)
-	return faultyPlan{p, f, s.Boxes[0].Env[startVariable]}, err
+func (f *faulty) Attach(owner backend.Owner) backend.Run {
+	return faultyRun{f.Backend.Attach(owner), f}
 }
 
-func (f *faulty) Sweep(ctx context.Context, owner backend.Owner) error {
-	if f.sweeping != nil {
-		f.sweeping()
+type faultyRun struct {
+	backend.Run
+	backend *faulty
+}
+
+func (r faultyRun) Prepare(ctx context.Context, s *spec.Spec, notify backend.Notify) (backend.Plan, error) {
+	p, err := r.Run.Prepare(ctx, s, notify)
+	return faultyPlan{p, r.backend, s.Boxes[0].Env[startVariable]}, err
+}
+
+func (r faultyRun) Sweep(ctx context.Context) error {
+	if r.backend.sweeping != nil {
+		r.backend.sweeping()
 	}
-	return f.Backend.Sweep(ctx, owner)
+	return r.Run.Sweep(ctx)
 }
 
 type faultyPlan struct {
@@ -50,12 +59,12 @@ type faultyPlan struct {
 	start   string
 }
 
-func (p faultyPlan) Create(ctx context.Context, owner backend.Owner, id string, notify backend.Notify) (backend.Sandbox, error) {
+func (p faultyPlan) Create(ctx context.Context, id string, notify backend.Notify) (backend.Sandbox, error) {
 	p.backend.created(id)
 	if p.start == failCreate {
 		return nil, errInjected
 	}
-	inner, err := p.Plan.Create(ctx, owner, id, notify)
+	inner, err := p.Plan.Create(ctx, id, notify)
 	if err != nil {
 		return nil, err
 	}

@@ -80,17 +80,19 @@ func (*machine) Review(context.Context, *spec.Spec) backend.Review { return back
 func (*machine) Traits() backend.Traits                            { return backend.Traits{Outage: time.Second} }
 func (*machine) Available(context.Context) error                   { return nil }
 func (*machine) Check(context.Context, *spec.Spec) []spec.Problem  { return nil }
-func (*machine) Sweep(context.Context, backend.Owner) error        { return nil }
+func (*machine) Sweep(context.Context) error                       { return nil }
 func (*machine) Memory() int64                                     { return 0 }
 func (*machine) Online() bool                                      { return false }
 func (*machine) Remove(context.Context) error                      { return nil }
 func (*machine) Logs(context.Context) ([]byte, error)              { return nil, nil }
 
+func (m *machine) Attach(backend.Owner) backend.Run { return m }
+
 func (m *machine) Prepare(context.Context, *spec.Spec, backend.Notify) (backend.Plan, error) {
 	return m, nil
 }
 
-func (m *machine) Create(context.Context, backend.Owner, string, backend.Notify) (backend.Sandbox, error) {
+func (m *machine) Create(context.Context, string, backend.Notify) (backend.Sandbox, error) {
 	return m, nil
 }
 
