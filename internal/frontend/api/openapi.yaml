@@ -361,6 +361,30 @@ paths:
       responses:
         "204": {description: All of it was written.}
         default: {$ref: "#/components/responses/Error"}
+  /v1/sandboxes/{id}/boxes/{box}/queue:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/box"
+      - $ref: "#/components/parameters/path"
+      - $ref: "#/components/parameters/user"
+    get:
+      operationId: watchQueue
+      summary: Follow a folder in which programs leave requests, each a JSON object in a regular file named *.json.
+      description: |
+        A line comes at once, and another after each change. The response ends when the folder or the box can no longer
+        be reached. A box on Proxmox or with Windows refuses the request as `invalid`.
+      responses:
+        "200":
+          description: One line for each state of the folder.
+          content:
+            application/x-ndjson:
+              schema:
+                type: object
+                required: [incomplete]
+                properties:
+                  complete: {type: array, items: {type: string}, description: The names of the files that hold a whole object.}
+                  incomplete: {type: boolean, description: "There may be other requests, such as one that is still being written."}
+        default: {$ref: "#/components/responses/Error"}
   /v1/sandboxes/{id}/boxes/{box}/logs:
     parameters:
       - $ref: "#/components/parameters/id"

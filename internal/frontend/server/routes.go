@@ -38,6 +38,7 @@ func (s *Server) routes() map[string]handler {
 		"PUT" + box + "file":               s.withBox(writeFile),
 		"GET" + box + "tree":               s.withBox(readTree),
 		"PUT" + box + "tree":               s.withBox(writeTree),
+		"GET" + box + "queue":              s.withBox(watchQueue),
 		"GET" + box + "logs":               s.withBox(logs),
 	}
 }

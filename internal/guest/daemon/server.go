@@ -76,6 +76,8 @@ func (s *server) dispatch(r *wire.Request) (*wire.Reply, error) {
 		return &wire.Reply{PIDs: sweep(r)}, nil
 	case wire.OpRead, wire.OpWrite:
 		return withFileTimeout(r, s.handleFile)
+	case wire.OpWatch:
+		return withFileTimeout(r, watchQueue)
 	default:
 		return s.handleCommand(r)
 	}

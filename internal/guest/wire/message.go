@@ -81,6 +81,8 @@ const (
 	// OpWrite puts Data in the file ID at Offset, and closes it after EOF.
 	// The first request creates or empties Path.
 	OpWrite
+	// OpWatch waits up to Wait for the Queue in the folder Path to differ from the one in Data, and returns it in Output[0].
+	OpWatch
 )
 
 // A Request goes from host to guest.

@@ -114,6 +114,13 @@ def _connection_limit() -> int:
     return _MAX_CONNECTIONS if soft == resource.RLIM_INFINITY else min(soft // 16, _MAX_CONNECTIONS)
 
 
+def _head(method: str, target: str, size: int, events: bool) -> bytes:
+    if not _TARGET.fullmatch(target):
+        raise PaddockFault(f"sandbox fault: {target!r} is not a route")
+    accept = "Accept: application/x-ndjson\r\n" if events else ""
+    return f"{method} {target} HTTP/1.1\r\nHost: paddock\r\nContent-Length: {size}\r\n{accept}\r\n".encode()
+
+
 class Client:
     """Sends each request once. Any trouble on the way is a `PaddockFault`.
 
@@ -149,17 +156,28 @@ class Client:
                     if notice := json.loads(line).get("notice"):
                         await notify(notice)
 
-        if not _TARGET.fullmatch(target):
-            raise PaddockFault(f"sandbox fault: {target!r} is not a route")
-        accept = "Accept: application/x-ndjson\r\n" if notify else ""
-        head = f"{method} {target} HTTP/1.1\r\nHost: paddock\r\nContent-Length: {len(body)}\r\n{accept}\r\n"
+        head = _head(method, target, len(body), events=notify is not None)
         box, is_transfer, _ = target.partition("/file?")
         async with self._transfer_slot(box) if is_transfer else contextlib.nullcontext():
-            status = await self._exchange(head.encode(), body, on_data)
+            status = await self._exchange(head, body, on_data)
         content = b"".join(chunks)
         if status >= 400:
             raise ServerError(json.loads(content))
         return content
+
+    async def follow(self, target: str, on_event: Callable[[dict[str, Any]], None]) -> None:
+        """Pass on each line of a response as it comes, until the response ends."""
+        unread = b""
+
+        async def on_data(data: bytes) -> None:
+            nonlocal unread
+            *lines, unread = (unread + data).split(b"\n")
+            for event in map(json.loads, lines):
+                if "kind" in event:  # only an error has one
+                    raise ServerError(event)
+                on_event(event)
+
+        await self._exchange(_head("GET", target, 0, events=True), b"", on_data)
 
     @contextlib.asynccontextmanager
     async def _transfer_slot(self, box: str) -> AsyncIterator[None]:

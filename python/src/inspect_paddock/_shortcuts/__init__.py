@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from inspect_ai.util import ExecResult
 
+from . import service
 from ._shortcut import Command, OnExec, Send, Shortcut
 
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["ALL", "Command", "Send", "Shortcut", "run"]
 
-ALL: list[Shortcut] = []
+ALL: list[Shortcut] = [service.SHORTCUT]
 """Every shortcut, in the order in which they see a command."""
 
 
