@@ -75,9 +75,6 @@ func (b *box) Guest(ctx context.Context, user *backend.User, args ...string) (io
 		}
 	}
 	stream, err := b.startGuest(ctx, "Start", *user, args...)
-	if errors.Is(err, errBoxFull) {
-		return nil, backend.ErrObstructed
-	}
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +110,12 @@ func (b *box) startGuest(ctx context.Context, method string, user backend.User, 
 	}
 	defer theirs.Close()
 	request := boxRequest{Process: b.process(user, args...), files: []*os.File{theirs, theirs, stderr}}
-	if err := b.call(ctx, method, request, nil); err != nil {
+	var result startResult
+	err = b.call(ctx, method, request, &result)
+	if err == nil && result.Full {
+		err = backend.ErrObstructed
+	}
+	if err != nil {
 		ours.Close()
 		return nil, err
 	}

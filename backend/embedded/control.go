@@ -64,15 +64,18 @@ type boxState struct {
 	OutOfMemory bool
 }
 
+// A startResult is the result of Start.
+type startResult struct {
+	// Full says that nothing was started, because the box has no room for another process.
+	Full bool
+}
+
 // A boxUsage is the result of Measure.
 type boxUsage struct {
 	Memory, Disk, Tasks    int64
 	MemoryLimit, TaskLimit int64
 	CPULimit               float64
 }
-
-// errBoxFull is the kernel's answer when a box has no room for another process.
-var errBoxFull = errors.New("EAGAIN")
 
 // maxAnswer bounds what is read from a kernel, which an agent may have taken over.
 const maxAnswer = 64 << 10
@@ -104,8 +107,6 @@ func (b *box) call(ctx context.Context, method string, request boxRequest, resul
 	switch {
 	case err != nil:
 		return fmt.Errorf("gVisor did not answer: %w", err)
-	case answer.Err == errBoxFull.Error():
-		return errBoxFull
 	case !answer.Success:
 		return errors.New("gVisor: " + termsafe.Line(answer.Err))
 	}
