@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/internal/run/fault"
 	"paddock/internal/util/termsafe"
 )
 
@@ -105,7 +106,7 @@ func (b *box) bootFailure(ctx context.Context) error {
 		return ctx.Err()
 	}
 	output := termsafe.Tail(append(b.logs.bytes(), b.kernel.panicMessage()...))
-	return fmt.Errorf("gVisor did not start; \"paddock doctor\" checks this machine\n%s", output)
+	return fault.Quoting(fmt.Errorf("gVisor did not start; \"paddock doctor\" checks this machine\n%s", output), output)
 }
 
 // configure plugs the box into its switches, and makes those mounts read-only that had to start writable.

@@ -10,6 +10,7 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"paddock/backend"
+	"paddock/internal/run/fault"
 	"paddock/internal/util/termsafe"
 )
 
@@ -70,8 +71,9 @@ func (w *containerWait) checkContainers(ctx context.Context, state *core.Pod) (s
 			started = true
 		case ended != nil && ended.ExitCode != 0 && !awaitedHasEnded:
 			logs, _ := w.pod.logs(ctx, c.Name)
-			return false, fmt.Errorf("container %s exited with code %d (%s)\n%s",
-				c.Name, ended.ExitCode, termsafe.Line(ended.Reason), termsafe.Tail(logs))
+			output := termsafe.Tail(logs)
+			err := fmt.Errorf("container %s exited with code %d (%s)\n%s", c.Name, ended.ExitCode, termsafe.Line(ended.Reason), output)
+			return false, fault.Quoting(err, output)
 		case c.State.Waiting != nil:
 			if err := w.checkWaiting(c); err != nil {
 				return false, err

@@ -1,12 +1,14 @@
 package kubernetes
 
 import (
+	"strings"
 	"testing"
 	"time"
 
 	core "k8s.io/api/core/v1"
 
 	"paddock/backend"
+	"paddock/internal/run/fault"
 	"paddock/spec"
 )
 
@@ -176,6 +178,7 @@ func TestWhyAContainerDoesNotStart(t *testing.T) {
 				f.cluster.addEvent("paddock-failing-default-0", "Failed", c.event)
 				took, err := f.fail(loadCompose(t, "services: {default: *box}"))
 				contains(t, err, c.message)
+				want(t, "the output is left after redaction", strings.Contains(fault.Redacted(err), "last words"), false)
 				want(t, "blamed on the spec", isSpecError(err), c.specError)
 				wantBetween(t, took, c.after, c.after+2*pollInterval)
 			})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"paddock/internal/audit"
+	"paddock/internal/run/fault"
 )
 
 // maxHashed is the largest transfer that gets a digest. Hashing can be slower than moving.
@@ -44,7 +45,7 @@ func (b *Box) Begin(record audit.Record) (uint64, error) {
 // finish records how something has ended. It returns outcome, unless the record cannot be written.
 func (b *Box) finish(record audit.Record, outcome error) error {
 	record.Box = b.name
-	record.Error = redact(outcome)
+	record.Error = fault.Redacted(outcome)
 	err := b.sandbox.Record(record)
 	return b.Fault(cmp.Or(err, outcome))
 }
@@ -66,7 +67,7 @@ func (b *Box) Exec(command *audit.Exec, run func() (exitCode int, err error)) er
 
 // Forbidden records a command that may not run. It returns refusal, unless the record cannot be written.
 func (b *Box) Forbidden(command *audit.Exec, refusal error) error {
-	_, err := b.Begin(audit.Record{Kind: audit.KindExec, Exec: command, Error: redact(refusal)})
+	_, err := b.Begin(audit.Record{Kind: audit.KindExec, Exec: command, Error: fault.Redacted(refusal)})
 	return cmp.Or(err, refusal)
 }
 

@@ -6,13 +6,10 @@ package recorder
 
 import (
 	"cmp"
-	"errors"
 	"log/slog"
 	"os"
 	"os/user"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	"paddock/internal/audit"
@@ -81,7 +78,7 @@ func (r *Run) Record(record audit.Record) error {
 
 // Fault records a failure that is about no one sandbox.
 func (r *Run) Fault(err error) {
-	_ = r.Record(audit.Record{Kind: audit.KindFault, Error: redact(err)})
+	_ = r.Record(audit.Record{Kind: audit.KindFault, Error: fault.Redacted(err)})
 }
 
 // Refused records why a request did not get as far as a sandbox.
@@ -89,7 +86,7 @@ func (r *Run) Refused(start *audit.Start, why error) {
 	if fault.IsFailure(why) {
 		r.Fault(why)
 	}
-	_ = r.Record(audit.Record{Kind: audit.KindRefused, Error: redact(why), Start: start})
+	_ = r.Record(audit.Record{Kind: audit.KindRefused, Error: fault.Redacted(why), Start: start})
 }
 
 // append returns the record's number, or zero if the log's limit left it out.
@@ -127,20 +124,4 @@ func (r *Run) open() (*audit.Writer, error) {
 	}
 	r.writer = w
 	return w, nil
-}
-
-// quoteMark starts each line of output that termsafe.Tail has put into a message.
-const quoteMark = "| "
-
-// redact returns an error's text without the output that it quotes, which may hold secrets.
-func redact(err error) string {
-	if err == nil {
-		return ""
-	}
-	if failed, ok := errors.AsType[*fault.StartError](err); ok {
-		return failed.Redacted
-	}
-	lines := strings.Split(err.Error(), "\n")
-	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, quoteMark) })
-	return strings.Join(lines, "\n")
 }

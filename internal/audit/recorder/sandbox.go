@@ -52,7 +52,7 @@ func (s *Sandbox) Fault(box string, err error) error {
 	if !fault.IsFailure(err) {
 		return err
 	}
-	text := redact(err)
+	text := fault.Redacted(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.faults[text] {
@@ -72,7 +72,7 @@ func (s *Sandbox) Opened(start *audit.Start, open *audit.Open, failure error) er
 		return err
 	}
 	_ = s.Fault("", failure)
-	_ = s.Record(audit.Record{Kind: audit.KindRefused, Error: redact(failure), Start: start})
+	_ = s.Record(audit.Record{Kind: audit.KindRefused, Error: fault.Redacted(failure), Start: start})
 	return failure
 }
 
@@ -82,7 +82,7 @@ func (s *Sandbox) BoxEnded(box string, why error) {
 		_ = s.Fault(box, why)
 		return
 	}
-	_ = s.Record(audit.Record{Kind: audit.KindStopped, Box: box, Error: redact(why)})
+	_ = s.Record(audit.Record{Kind: audit.KindStopped, Box: box, Error: fault.Redacted(why)})
 }
 
 // AddMeter has a box's peak of memory measured for the closing record.
@@ -111,7 +111,7 @@ func (s *Sandbox) PrepareClose(ctx context.Context, flush func(context.Context) 
 		ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 		defer cancel()
 		if err := flush(ctx); err != nil {
-			record.Error = "the last network events may be missing: " + redact(err)
+			record.Error = "the last network events may be missing: " + fault.Redacted(err)
 		}
 	}
 	measuring.Wait()

@@ -22,6 +22,7 @@ import (
 
 	"paddock/backend"
 	"paddock/internal/backendkit/engine"
+	"paddock/internal/run/fault"
 	"paddock/internal/util/ringbuf"
 	"paddock/internal/util/termsafe"
 	"paddock/spec"
@@ -131,7 +132,8 @@ func (builder Builder) Image(ctx context.Context, s *spec.Spec, b *spec.Box, not
 		return "", context.Cause(ctx)
 	}
 	if err != nil {
-		return "", s.Origin.Refuse(s.Origin.Problem(b.Key("build"), "the build failed (%v):\n%s", err, termsafe.Tail(log.Bytes())))
+		tail := termsafe.Tail(log.Bytes())
+		return "", fault.Quoting(s.Origin.Refuse(s.Origin.Problem(b.Key("build"), "the build failed (%v):\n%s", err, tail)), tail)
 	}
 	id, err := os.ReadFile(filepath.Join(dir, "id"))
 	return string(bytes.TrimSpace(id)), err

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"regexp"
 
+	"paddock/internal/run/fault"
 	"paddock/internal/util/termsafe"
 )
 
@@ -16,7 +17,8 @@ func Push(ctx context.Context, image string) (string, error) {
 	output, err := exec.CommandContext(ctx, "docker", "push", "--", image).CombinedOutput()
 	digest := pushedDigest.FindSubmatch(output)
 	if err != nil || digest == nil {
-		return "", fmt.Errorf("cannot push %s; check the registry's name, and \"docker login\":\n%s", image, termsafe.Tail(output))
+		tail := termsafe.Tail(output)
+		return "", fault.Quoting(fmt.Errorf("cannot push %s; check the registry's name, and \"docker login\":\n%s", image, tail), tail)
 	}
 	return image + "@" + string(digest[1]), nil
 }

@@ -59,7 +59,8 @@ func JSON(body []byte) []byte {
 }
 
 // Tail is Text for the last few lines of a log, each set off by a bar so that
-// it cannot pass for a line of Paddock's own.
+// it cannot pass for a line of Paddock's own. An error that quotes the result
+// must be marked with fault.Quoting, which keeps the quote out of the audit log.
 func Tail(log []byte) string {
 	const maxBytes, maxLines = 4096, 20
 	log = log[max(len(log)-maxBytes, 0):]
