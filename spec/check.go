@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -13,14 +14,23 @@ var validName = regexp.MustCompile(`^[a-zA-Z0-9_][a-zA-Z0-9_.-]*$`)
 // MaxBoxes is the most boxes that a sandbox may have.
 const MaxBoxes = 500
 
+// CheckBoxCount returns what to say about the key "services" if a file has more than MaxBoxes, and otherwise nil.
+// A loader calls it before it does any work for each box.
+func CheckBoxCount(count int) error {
+	if count > MaxBoxes {
+		return fmt.Errorf("there are %d, and the limit is %d; remove some", count, MaxBoxes)
+	}
+	return nil
+}
+
 // Check returns the problems that would stop the spec from starting on any backend.
 func (s *Spec) Check() []Problem {
 	c := checker{Spec: s, problems: slices.Concat(s.Origin.Refused, s.Origin.Absent)}
 	if len(s.Boxes) == 0 {
 		c.add("services", "there is no service; add one with an image")
 	}
-	if len(s.Boxes) > MaxBoxes {
-		c.add("services", "there are %d, and the limit is %d; remove some", len(s.Boxes), MaxBoxes)
+	if err := CheckBoxCount(len(s.Boxes)); err != nil {
+		c.add("services", "%v", err)
 		return c.problems
 	}
 	c.names = map[string]bool{}

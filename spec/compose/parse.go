@@ -42,8 +42,9 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 	if err != nil {
 		return nil, err
 	}
-	if services, _ := model["services"].(map[string]any); len(services) > spec.MaxBoxes {
-		return nil, fmt.Errorf("services: there are %d, and the limit is %d; remove some", len(services), spec.MaxBoxes)
+	services, _ := model["services"].(map[string]any)
+	if err := spec.CheckBoxCount(len(services)); err != nil {
+		return nil, fmt.Errorf("services: %w", err)
 	}
 	if err := checkEnvFiles(model, details.Environment); err != nil {
 		return nil, err

@@ -57,12 +57,9 @@ func (t *translator) readCluster(top object, name string) {
 	})
 }
 
-// readPlacement reads on which nodes, and in which runtime, a box of this service runs.
+// readPlacement reads on which nodes a box of this service runs.
 func (t *translator) readPlacement(b *spec.Box, service object) {
 	pod := t.Cluster.Pods[b.Name].Spec
-	if class := service.Get("runtimeClassName"); class.Stated() {
-		pod["runtimeClassName"] = class.Text()
-	}
 	service.CopyTo(pod, "tolerations", "nodeSelector")
 	t.offCluster(func() { service.Ignore(clusterOnly, "tolerations", "nodeSelector") })
 }

@@ -1,7 +1,6 @@
 package values
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"regexp"
@@ -20,13 +19,7 @@ func (t *translator) readService(name string, service object) {
 	if !service.Get("resources").Stated() {
 		b.Limits = spec.Limits{CPUs: 0.5, Memory: 2 << 30} // These are the chart's defaults.
 	}
-	switch class := cmp.Or(service.Get("runtimeClassName").Text(), "gvisor"); class {
-	case "gvisor":
-		b.Security.Runtime = "runsc"
-	case "CLUSTER_DEFAULT":
-	default:
-		b.Security.Runtime = class
-	}
+	t.readRuntime(&b, service)
 	b.Hostname = t.prefix + "-" + name + "-0"
 	if len(b.Hostname) > maxHostname {
 		b.Hostname = name
@@ -46,6 +39,31 @@ func (t *translator) readService(name string, service object) {
 	t.Boxes = slices.Concat(t.Boxes, []spec.Box{b}, initBoxes)
 }
 
+// readRuntime reads a service's runtime class. A cluster gets the class, and other backends the runtime that it stands for.
+func (t *translator) readRuntime(b *spec.Box, service object) {
+	value := service.Get("runtimeClassName")
+	class := value.Text()
+	if value.Stated() {
+		t.Cluster.Pods[b.Name].Spec["runtimeClassName"] = class
+	}
+	switch class {
+	case "", "gvisor":
+		b.Security.Runtime = "runsc"
+	case "CLUSTER_DEFAULT":
+	default:
+		b.Security.Runtime = class
+	}
+}
+
+// copyRuntime gives the box of an init container the runtime of its service's box.
+func (t *translator) copyRuntime(step, b *spec.Box) {
+	step.Security.Runtime = b.Security.Runtime
+	if class, stated := t.Cluster.Pods[b.Name].Spec["runtimeClassName"]; stated {
+		t.Cluster.Pods[step.Name].Spec["runtimeClassName"] = class
+	}
+	t.Origin.Keys[step.Key("runtime")] = b.Key("runtimeClassName")
+}
+
 // readInitContainers returns a box for each init container. They share nothing with their service but its
 // networks and nodes, so each is a box that the next waits for, and b waits for the last.
 func (t *translator) readInitContainers(b *spec.Box, service object) (boxes []spec.Box) {
@@ -53,11 +71,10 @@ func (t *translator) readInitContainers(b *spec.Box, service object) (boxes []sp
 		o := item.Object()
 		step := t.readContainer(b.Name+"-init-"+o.Get("name").Text(), o, nil)
 		o.RefuseUnread(unknownKey)
-		step.Security.Runtime = b.Security.Runtime
+		t.copyRuntime(&step, b)
 		step.Offline = b.Offline
 		step.DependsOn = b.DependsOn
 		t.readPlacement(&step, service)
-		t.Origin.Keys[step.Key("runtime")] = b.Key("runtimeClassName")
 		for _, a := range b.Networks {
 			step.Networks = append(step.Networks, spec.Attachment{Network: a.Network})
 		}

@@ -112,8 +112,8 @@ func (t *translator) readServices(services object) {
 	names := append([]string{"default"}, slices.DeleteFunc(services.Names(), func(name string) bool {
 		return name == "default" || services.Fields[name] == nil // Helm drops a key that is null.
 	})...)
-	if len(names) > spec.MaxBoxes {
-		services.Refuse("there are %d, and the limit is %d; remove some", len(names), spec.MaxBoxes)
+	if err := spec.CheckBoxCount(len(names)); err != nil {
+		services.Refuse("%v", err)
 		names = names[:1]
 	}
 	t.serviceCount = len(names)
