@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/compose-spec/compose-go/v2/dotenv"
 	"github.com/compose-spec/compose-go/v2/types"
 
 	"paddock/internal/config/yamlfile"
@@ -72,7 +71,7 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 	}
 	env, err := readEnvironment(dir, src.Env)
 	if err != nil {
-		return nil, fail(err)
+		return nil, s.Origin.Refuse(spec.Problem{Message: explainEncoding(err.Error())})
 	}
 	if err := checkSize(file, dir, content, env); err != nil {
 		return nil, fail(err)
@@ -111,11 +110,8 @@ func readEnvironment(dir string, given map[string]string) (map[string]string, er
 	env := map[string]string{}
 	// A directory called .env is usually a Python environment.
 	if name := filepath.Join(dir, ".env"); isRegular(name) {
-		_, err := measureEnvFile(name, given)
-		if err != nil {
-			return nil, err
-		}
-		if env, err = dotenv.GetEnvFromFile(given, []string{name}); err != nil {
+		var err error
+		if env, err = readEnvFile(name, given); err != nil {
 			return nil, err
 		}
 	}

@@ -2,13 +2,67 @@ package compose
 
 import (
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/compose-spec/compose-go/v2/dotenv"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"paddock/internal/config/yamlfile"
 )
+
+// toUTF8 decodes text by its byte order mark, as the YAML library does. Windows PowerShell saves files as UTF-16 with one.
+func toUTF8() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
+
+// decodedFormat is compose-go's own format of env files, read through toUTF8.
+const decodedFormat = "paddock-decoded"
+
+func init() { dotenv.RegisterFormat(decodedFormat, parseEnvFile) }
+
+// parseEnvFile adds the variables of an env file to vars.
+func parseEnvFile(r io.Reader, name string, vars map[string]string, lookup func(string) (string, bool)) error {
+	return dotenv.ParseWithFormat(transform.NewReader(r, toUTF8()), name, vars, lookup, dotenv.DotEnv)
+}
+
+// readEnvFile returns the variables of an env file. Its values may refer to those given, and to its earlier ones.
+func readEnvFile(name string, given map[string]string) (map[string]string, error) {
+	if _, err := measureEnvFile(name, given); err != nil {
+		return nil, err
+	}
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	vars := map[string]string{}
+	err = parseEnvFile(f, name, vars, func(variable string) (string, bool) {
+		value, ok := given[variable]
+		if !ok {
+			value, ok = vars[variable]
+		}
+		return value, ok
+	})
+	return vars, err
+}
+
+// useDecodedFormat has compose-go read the services' env files with parseEnvFile, unless they state a format.
+func useDecodedFormat(model map[string]any) {
+	services, _ := model["services"].(map[string]any)
+	for _, service := range services {
+		settings, _ := service.(map[string]any)
+		files, _ := settings["env_file"].([]any)
+		for _, item := range files {
+			if file, ok := item.(map[string]any); ok && file["format"] == nil {
+				file["format"] = decodedFormat
+			}
+		}
+	}
+}
 
 var envAssignment = regexp.MustCompile(`^\s*(?:export\s+)?([\w.\[\]-]+)\s*[=:]`)
 
@@ -19,6 +73,10 @@ func measureEnvFile(file string, env map[string]string) (int, error) {
 		return 0, nil
 	}
 	content, err := yamlfile.ReadFile(file)
+	if err != nil {
+		return 0, err
+	}
+	content, _, err = transform.Bytes(toUTF8(), content)
 	if err != nil {
 		return 0, err
 	}

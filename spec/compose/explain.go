@@ -13,6 +13,8 @@ var (
 	namedResource = regexp.MustCompile(`(service|network|volume|secret|config) "([^"]+)"`)
 	listIndex     = regexp.MustCompile(`\[([^\]]+)\]`)
 	unknownKeys   = regexp.MustCompile(`^(\S*) (?:false schema|additional properties (.*) not allowed)`)
+	// misencoded matches the complaint about an env file whose bytes are not text in UTF-8.
+	misencoded    = regexp.MustCompile(`unexpected character "(?:\\x00|\x{FFFD})" in variable name .*`)
 	quotedKeyName = regexp.MustCompile(`'([^']*)'`)
 )
 
@@ -31,6 +33,7 @@ func (t *translator) explain(err error, file string) error {
 		t.checkWrittenKeys()
 		return t.Origin.Refuse(t.Origin.Refused...)
 	}
+	message = explainEncoding(message)
 	line := t.guessLine(message)
 	// The notes so far are of unset variables, which are often the real cause.
 	const maxNotes = 100
@@ -38,6 +41,11 @@ func (t *translator) explain(err error, file string) error {
 		message += "\n  " + note.Message
 	}
 	return t.Origin.Refuse(spec.Problem{Line: line, Message: message})
+}
+
+// explainEncoding names the cause, if a message of compose-go is about an env file that it could not decode.
+func explainEncoding(message string) string {
+	return misencoded.ReplaceAllString(message, "this line is not UTF-8 text; save the file as UTF-8")
 }
 
 // guessLine returns the line of the longest key that a message mentions, or 0. The errors of

@@ -53,6 +53,7 @@ func (t *translator) parse(ctx context.Context, details types.ConfigDetails) (mo
 	adjusted := deepCopy(model).(map[string]any)
 	addPlaceholderImages(adjusted)
 	t.makeMissingEnvFilesOptional(adjusted)
+	useDecodedFormat(adjusted)
 	dependencies := takeDependencies(adjusted)
 	t.project, err = loader.ModelToProject(adjusted, loader.ToOptions(&details, options), details)
 	if err != nil {
