@@ -40,8 +40,16 @@ func isIdle(all []process.Info) bool {
 	}
 	// Process 1 is an init, so the main command must be among its children. A process's state is that of one thread,
 	// so the guest program's init may look asleep while it is about to start the main command, or to follow it in exiting.
-	// Under Docker's init, the guest program's entrypoint may look asleep before it becomes the main command.
-	return slices.ContainsFunc(all, func(p process.Info) bool { return p.Parent == 1 && p.Name != self.Name && !p.Dead() })
+	return slices.ContainsFunc(all, func(p process.Info) bool { return isMainCommand(p, all[i]) })
+}
+
+// isMainCommand reports whether p is the living main command of an init.
+//
+// Orphans are the init's children too, but only the main command leads a process group in the init's session.
+// Under Docker's init, the guest program's entrypoint is in that place until it becomes the main command.
+func isMainCommand(p, first process.Info) bool {
+	leadsGroup := p.Group == p.PID && p.Session == first.Session
+	return p.Parent == first.PID && leadsGroup && p.Name != self.Name && !p.Dead()
 }
 
 // initTasks counts the threads, beyond one, of the box's first process if that is this program.

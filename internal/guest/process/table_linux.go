@@ -11,7 +11,7 @@ import (
 
 // Info is what /proc/PID/stat says about a process.
 type Info struct {
-	PID, Parent, Session int
+	PID, Parent, Group, Session int
 	// State is the state of the process's first thread, such as 'R' or 'S'.
 	State   byte
 	Threads int
@@ -57,13 +57,14 @@ func Read(pid int) (Info, bool) {
 	// The name is in parentheses, and may itself hold anything, parentheses too.
 	afterName := bytes.LastIndexByte(stat, ')') + 1
 	fields := strings.Fields(string(stat[afterName:]))
-	const state, parent, session, threads = 0, 1, 3, 17
+	const state, parent, group, session, threads = 0, 1, 2, 3, 17
 	if len(fields) <= threads {
 		return Info{}, false
 	}
 	p := Info{PID: pid, State: fields[state][0]}
 	_, p.Name, _ = strings.Cut(string(stat[:max(afterName-1, 0)]), "(")
 	p.Parent, _ = strconv.Atoi(fields[parent])
+	p.Group, _ = strconv.Atoi(fields[group])
 	p.Session, _ = strconv.Atoi(fields[session])
 	p.Threads, _ = strconv.Atoi(fields[threads])
 	return p, true
