@@ -74,17 +74,24 @@ func (b *box) exit(ctx context.Context, state *moby.State) (backend.Exit, error)
 	if b.halted.Load() {
 		return exit, nil
 	}
-	signalled, err := b.signalledByEngine(ctx, state.StartedAt)
+	// The engine sends a signal for "docker stop" and when it shuts down. The exit code does not show who sent one.
+	var err error
+	exit.Outside, err = b.hadEvent(ctx, "kill", state.StartedAt)
+	if err == nil && exit.Code == exitKilled && !exit.Outside && !exit.OutOfMemory {
+		// The engine leaves OOMKilled unset if it hears of the exit before it hears of the kill.
+		exit.OutOfMemory, err = b.hadEvent(ctx, "oom", state.StartedAt)
+	}
 	if err != nil {
 		return exit, fmt.Errorf("cannot ask the Docker engine why it stopped: %w", err)
 	}
-	exit.Outside = signalled
 	return exit, nil
 }
 
-// signalledByEngine reports whether the engine sent the container a signal, as it does for
-// "docker stop" and when it shuts down. The exit code does not show who sent a signal.
-func (b *box) signalledByEngine(ctx context.Context, since string) (bool, error) {
+// exitKilled is the exit code after SIGKILL.
+const exitKilled = 137
+
+// hadEvent reports whether the engine has recorded an event of this kind for the container.
+func (b *box) hadEvent(ctx context.Context, kind, since string) (bool, error) {
 	info, err := b.Info(ctx, client.InfoOptions{})
 	if err != nil {
 		return false, err
@@ -94,7 +101,7 @@ func (b *box) signalledByEngine(ctx context.Context, since string) (bool, error)
 	events := b.Events(ctx, client.EventsListOptions{
 		Since:   since,
 		Until:   info.Info.SystemTime,
-		Filters: client.Filters{}.Add("container", b.id).Add("event", "kill"),
+		Filters: client.Filters{}.Add("container", b.id).Add("event", kind),
 	})
 	select {
 	case <-events.Messages:
