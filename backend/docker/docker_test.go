@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"paddock"
 	"paddock/backend"
@@ -91,6 +92,20 @@ func runOf(t *testing.T, b backend.Backend) *paddock.Run {
 	return run
 }
 
+// An impatient backend gives up on its engine after a few seconds, so that a test need not wait for the usual half minute.
+type impatient struct{ *docker }
+
+func (b impatient) Traits() backend.Traits {
+	traits := b.docker.Traits()
+	traits.Outage = 4 * time.Second
+	return traits
+}
+
+func newImpatientRun(t *testing.T, options Options) *paddock.Run {
+	inLab(t)
+	return runOf(t, impatient{New(options).(*docker)})
+}
+
 // load writes files, given as names and contents in turn, and loads the first.
 func load(t *testing.T, files ...string) *spec.Spec {
 	t.Helper()
@@ -135,15 +150,15 @@ func says(t *testing.T, err error, part string) {
 }
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	inLab(t)
 	cli(t, testimage.Saved(t, testimage.BareName, testimage.Bare(t)), "load")
 	conformance.Run(t, conformance.Config{
-		Backend:     New(Options{}),
-		Image:       labImage,
-		BareImage:   testimage.BareName,
-		BareCommand: testimage.BareCommand,
-		PolledTier:  tier.Full,
-		Freeze:      func(t *testing.T, s *paddock.Sandbox) { cli(t, nil, "pause", s.Info().Boxes[0].Container) },
+		Backend:         New(Options{}),
+		Image:           labImage,
+		BareImage:       testimage.BareName,
+		BareCommand:     testimage.BareCommand,
+		PolledTier:      tier.Full,
+		FirewallHasGaps: true,
+		Freeze:          func(t *testing.T, s *paddock.Sandbox) { cli(t, nil, "pause", s.Info().Boxes[0].Container) },
 	})
 }

@@ -3,6 +3,11 @@ package docker
 import (
 	"context"
 	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
 	"sync"
@@ -11,6 +16,7 @@ import (
 
 	"paddock"
 	"paddock/backend"
+	"paddock/internal/testing/tier"
 	"paddock/spec"
 )
 
@@ -94,7 +100,36 @@ func TestALostGatewayClosesTheNetworkAndIsAFault(t *testing.T) {
 
 func TestOutOfMemoryIsNotHiddenByARestart(t *testing.T) {
 	t.Parallel()
-	s := open(t, newRun(t, Options{}), load(t, "c.yaml", `
+	checkOutOfMemory(t, newRun(t, Options{}))
+}
+
+// An engine leaves OOMKilled unset if it hears of the exit before it hears of the kill.
+func TestOutOfMemoryIsSeenWhenTheEngineHearsOfItLate(t *testing.T) {
+	t.Parallel()
+	p := newEngineProxy(t, nil)
+	next := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: strings.TrimPrefix(p.host, "tcp://")})
+	next.FlushInterval = -1
+	next.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+	next.ModifyResponse = func(r *http.Response) error {
+		if !strings.HasSuffix(r.Request.URL.Path, "/json") {
+			return nil
+		}
+		defer r.Body.Close()
+		body, err := io.ReadAll(r.Body)
+		// The two texts have the same length.
+		r.Body = io.NopCloser(strings.NewReader(strings.ReplaceAll(string(body), `"OOMKilled":true`, `"OOMKilled":null`)))
+		return err
+	}
+	front := httptest.NewServer(next)
+	t.Cleanup(func() {
+		p.cut()
+		front.Close()
+	})
+	checkOutOfMemory(t, newRun(t, Options{Host: "tcp://" + front.Listener.Addr().String()}))
+}
+
+func checkOutOfMemory(t *testing.T, run *paddock.Run) {
+	s := open(t, run, load(t, "c.yaml", `
 services:
   default:
     image: paddock-lab
@@ -137,8 +172,18 @@ func TestABriefOutageCostsNothing(t *testing.T) {
 
 func TestALongOutageIsAFault(t *testing.T) {
 	t.Parallel()
+	checkLongOutage(t, newImpatientRun)
+}
+
+func TestAnOutageOfHalfAMinuteIsAFault(t *testing.T) {
+	tier.Declare(t, tier.Full)
+	t.Parallel()
+	checkLongOutage(t, newRun)
+}
+
+func checkLongOutage(t *testing.T, begin func(*testing.T, Options) *paddock.Run) {
 	p := newEngineProxy(t, nil)
-	s := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
+	s := open(t, begin(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
 	p.goDown()
 	if err := try(t, s, "true"); !isFault(err) {
 		t.Errorf("got %v", err)
@@ -149,7 +194,7 @@ func TestALongOutageIsAFault(t *testing.T) {
 func TestAnEngineThatNeverAnswersIsAFault(t *testing.T) {
 	t.Parallel()
 	p := newEngineProxy(t, nil)
-	s := open(t, newRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
+	s := open(t, newImpatientRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
 	p.on("/start ", func() bool {
 		<-t.Context().Done()
 		return false

@@ -90,7 +90,7 @@ func TestDefaultsThatCannotBeEnforcedOnlyWarn(t *testing.T) {
 
 func TestWhoKeptAGuestFromStarting(t *testing.T) {
 	t.Parallel()
-	run := newRun(t, Options{})
+	run := newImpatientRun(t, Options{})
 	startAnotherGuest := func(s *paddock.Sandbox) error {
 		_, err := s.Default().Exec(t.Context(), paddock.Command{Args: []string{"true"}, User: "1234"})
 		return err

@@ -97,6 +97,7 @@ func TestAnOpenNetworkWarnsOnceAndPublishesOnLoopback(t *testing.T) {
 
 func TestGVisorAsTheEnginesRuntime(t *testing.T) {
 	tier.Declare(t, tier.Lab)
+	t.Parallel()
 	s := load(t, "c.yaml", twoServices)
 	s.Boxes[0].Security.Runtime = "runsc"
 	s.Boxes[0].Allow = []string{"allowed.test"}
@@ -112,6 +113,7 @@ func TestGVisorAsTheEnginesRuntime(t *testing.T) {
 // A box that may mount can make its guest writable, so it must not share one.
 func TestAPowerfulBoxCannotChangeAnotherSamplesGuest(t *testing.T) {
 	tier.Declare(t, tier.Lab)
+	t.Parallel()
 	run := newRun(t, Options{})
 	powerful := load(t, "c.yaml", idleBox)
 	powerful.Boxes[0].Security = spec.Security{CapAdd: []string{"SYS_ADMIN"}, Options: []string{"apparmor=unconfined"}}
@@ -129,6 +131,7 @@ func TestAPowerfulBoxCannotChangeAnotherSamplesGuest(t *testing.T) {
 // The lab has no GPU, so this goes only as far as the engine's own refusal.
 func TestGPUsAreRequested(t *testing.T) {
 	tier.Declare(t, tier.Lab)
+	t.Parallel()
 	_, err := newRun(t, Options{}).Open(t.Context(), load(t, "c.yaml", `services:
   default:
     image: paddock-lab

@@ -60,9 +60,9 @@ func TestUsageFollowsWhatABoxTakes(t *testing.T) {
 	}
 }
 
-// The engine is asked when Paddock's user may not read its directories.
+// The engine is asked when Paddock's user may not read its directories. The test
+// runs alone, since the engine then measures all that it has, and may fail on what is being removed.
 func TestTheEngineMeasuresVolumesToo(t *testing.T) {
-	t.Parallel()
 	b, run := gaugedBox(t)
 	run("for file in /file /named/file /anonymous/file; do head -c 8M /dev/zero >$file; done")
 	size, err := b.engineDiskUsage(t.Context())

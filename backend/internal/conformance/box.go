@@ -28,6 +28,17 @@ func (b *box) run(c paddock.Command) *paddock.Result {
 	return result
 }
 
+// start is run in the background. It returns a function that waits for the result.
+func (b *box) start(c paddock.Command) func() *paddock.Result {
+	outcome := background(func() (*paddock.Result, error) { return b.try(c) })
+	return func() *paddock.Result {
+		b.f.Helper()
+		result, err := outcome()
+		b.f.must(err)
+		return result
+	}
+}
+
 // output runs a command that must succeed.
 func (b *box) output(c paddock.Command) string {
 	b.f.Helper()
@@ -62,7 +73,13 @@ func (b *box) sleepers(seconds int) string {
 // await waits for a file that a command in flight will create.
 func (b *box) await(file string) {
 	b.f.Helper()
-	c := bash("until [ -e " + file + " ]; do sleep 0.02; done")
+	b.awaitThat("[ -e " + file + " ]")
+}
+
+// awaitThat waits until a shell's condition holds.
+func (b *box) awaitThat(condition string) {
+	b.f.Helper()
+	c := bash("until " + condition + "; do sleep 0.02; done")
 	c.Timeout = 3 * time.Minute
 	b.output(c)
 }

@@ -37,6 +37,9 @@ type Config struct {
 	Essentials bool
 	// StreamsOnly leaves out the second pass, for a backend on which each exchange is slow.
 	StreamsOnly bool
+	// FirewallHasGaps is for a runtime whose firewall lets packets through for a moment whenever anyone creates a network.
+	// Run then begins with the checks that rely on that firewall, and makes its test parallel only after them.
+	FirewallHasGaps bool
 	// Unseal is for a backend on which no network is open. It lets a sandbox reach
 	// everything, so that it can be the control of an isolation check.
 	Unseal func(t *testing.T, sandbox string)
@@ -71,10 +74,17 @@ type checks map[string]check
 // Run runs the suite over the backend's own transport, and again over polled
 // exchanges of which some are lost.
 func Run(t *testing.T, config Config) {
-	t.Run("direct", func(t *testing.T) {
-		runPass(t, config, execChecks, fileChecks, damageChecks, lifeChecks, roughChecks, streamChecks, footprintChecks,
-			scoringChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks, snapshotChecks, auditChecks)
-	})
+	direct := []checks{
+		execChecks, fileChecks, damageChecks, lifeChecks, roughChecks, streamChecks, footprintChecks,
+		scoringChecks, serviceChecks, isolationChecks, allowlistChecks, valuesChecks, snapshotChecks, auditChecks,
+	}
+	if config.FirewallHasGaps {
+		t.Run("alone", func(t *testing.T) { runPass(t, config, firewallChecks) })
+		t.Parallel()
+	} else {
+		direct = append(direct, firewallChecks)
+	}
+	t.Run("direct", func(t *testing.T) { runPass(t, config, direct...) })
 	if config.StreamsOnly {
 		return
 	}

@@ -40,9 +40,14 @@ var damageChecks = checks{
 		equal(f, "user", b.sh("id -un"), "nobody")
 	}},
 	"a guest killed while idle costs no call": {class: guestOnly, run: func(f *fixture) {
+		watcher := &closeWatcher{closed: make(chan struct{})}
+		f.wrapBoxes(watcher.wrap)
 		b := f.open(asNobody)
 		pid := b.sh("echo $PPID")
-		b.shAs("root", "kill -KILL "+pid+"; while [ -e /proc/"+pid+"/fd/0 ]; do sleep 0.02; done; sleep 0.5")
+		b.shAs("root", "true")
+		watcher.watching.Store(true)
+		b.shAs("root", "kill -KILL "+pid+"; while [ -e /proc/"+pid+"/fd/0 ]; do sleep 0.02; done")
+		watcher.await(f)
 		equal(f, "a new guest", b.sh("echo $PPID") != pid, true)
 	}},
 	"the guest is out of the agent's reach": {class: isolation, run: func(f *fixture) {

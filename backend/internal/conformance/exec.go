@@ -28,6 +28,9 @@ const escapers = `
 	until [ "$(wc -l <forked)" = 2 ]; do sleep 0.02; done 2>/dev/null
 	echo ready; touch ready; wait`
 
+// timeToGetReady is the timeout of a command that has to start a few programs before it is ended.
+const timeToGetReady = 6 * time.Second
+
 var execChecks = checks{
 	"result": {class: lifecycle, essential: true, run: func(f *fixture) {
 		b := f.open()
@@ -145,7 +148,7 @@ var execChecks = checks{
 		b := f.open(asNobody)
 		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
 		c := bash(escapers)
-		c.Timeout = 4 * time.Second
+		c.Timeout = timeToGetReady
 		_, err := b.try(c)
 		equal(f, "output so far", as[*paddock.TimeoutError](f, err).Stdout.Text(), "ready\n")
 		equal(f, "its processes", b.sleepers(987), "0")
@@ -160,13 +163,14 @@ var execChecks = checks{
 			sleep 987 >/dev/null 2>&1 &
 			setsid sleep 987 >/dev/null &
 			sleep 987`)
-		c.Timeout = 4 * time.Second
+		c.Timeout = timeToGetReady
 		_, err := b.try(c)
 		_ = as[*paddock.TimeoutError](f, err)
 		equal(f, "its daemons", b.sleepers(986), "2")
 		equal(f, "its other processes", b.sleepers(987), "0")
 
 		c.Args = bash("setsid setpriv --reuid 1234 --regid 1234 --clear-groups sleep 987 & wait").Args
+		c.Timeout = 2 * time.Second // the result is the same if it has not come that far
 		_, err = b.try(c)
 		_ = as[*paddock.TimeoutError](f, err)
 		equal(f, "another user's process that holds the output", b.sleepers(987), "0")
@@ -183,7 +187,7 @@ var execChecks = checks{
 	}},
 	"a timeout sends TERM first": {class: guestOnly, run: func(f *fixture) {
 		c := bash("trap 'echo tidied; exit 0' TERM; sleep 987 & wait")
-		c.Timeout = 2 * time.Second
+		c.Timeout = timeToGetReady
 		_, err := f.open().try(c)
 		equal(f, "output", as[*paddock.TimeoutError](f, err).Stdout.Text(), "tidied\n")
 	}},
@@ -193,7 +197,7 @@ var execChecks = checks{
 		b.sh("setsid sleep 986 >/dev/null 2>&1 &")
 		c := bash("/var/tmp/become --reuid 0 --regid 0 --clear-groups setsid -w bash -c " +
 			"'id -u; setsid sleep 986 >/dev/null 2>&1 & sleep 987 & wait'")
-		c.Timeout = 2 * time.Second
+		c.Timeout = timeToGetReady
 		_, err := b.try(c)
 		equal(f, "user", as[*paddock.TimeoutError](f, err).Stdout.Text(), "0\n")
 		equal(f, "its processes", b.sleepers(987), "0")

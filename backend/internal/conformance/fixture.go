@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"paddock"
 	"paddock/backend"
 	"paddock/internal/testing/tier"
@@ -21,6 +23,8 @@ type fixture struct {
 	sharedRun func() (*paddock.Run, error)
 	// run is the check's own run, once it has opened a sandbox.
 	run *paddock.Run
+	// sandboxes are those that the check has opened in the shared run.
+	sandboxes []*paddock.Sandbox
 }
 
 func (f *fixture) must(err error) {
@@ -95,9 +99,20 @@ func (f *fixture) tryOpen(s *spec.Spec) (*paddock.Sandbox, error) {
 	}
 	sandbox, err := run.Open(f.Context(), s, paddock.OpenOptions{Backend: f.Backend.Name()})
 	if err == nil && f.sharedRun != nil {
-		f.Cleanup(func() { f.must(sandbox.Close()) })
+		f.sandboxes = append(f.sandboxes, sandbox)
+		f.Cleanup(f.closeSandboxes)
 	}
 	return sandbox, err
+}
+
+// closeSandboxes removes the check's sandboxes side by side, since a removal mostly waits for the runtime.
+func (f *fixture) closeSandboxes() {
+	var closing errgroup.Group
+	for _, sandbox := range f.sandboxes {
+		closing.Go(sandbox.Close)
+	}
+	f.sandboxes = nil
+	f.must(closing.Wait())
 }
 
 func (f *fixture) spec(changes ...func(*spec.Box)) *spec.Spec {

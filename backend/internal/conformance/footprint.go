@@ -114,7 +114,7 @@ var footprintChecks = checks{
 				[2]int64{paddock.DefaultOutputLimit, size - paddock.DefaultOutputLimit})
 			equal(f, "the end is there", strings.HasSuffix(r.Stdout.Text(), "\x00end\n"), true)
 		}
-		preferred := b.sh("sleep 0.5; echo $(($(</proc/$$/oom_score_adj) > $(</proc/$PPID/oom_score_adj)))")
-		equal(f, "a command is killed before the guest", preferred, "1")
+		// A command is killed before the guest. It gets that setting just after it has started.
+		b.awaitThat("(($(</proc/$$/oom_score_adj) > $(</proc/$PPID/oom_score_adj)))")
 	}},
 }

@@ -25,15 +25,15 @@ func (f *fixture) lab() lab {
 	return l
 }
 
-// onNetwork starts a web server on an open network, a gated or internal one, or none.
-func (f *fixture) onNetwork(kind string) *box {
-	return f.up(f.compose(map[string]string{
-		"open":     "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}",
-		"internal": "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}\nnetworks: {default: {internal: true}}",
-		"gated":    "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}\nx-paddock: {allow: [other.test]}",
-		"any host": "services: {default: {<<: *web, cap_add: [NET_ADMIN]}}\nx-paddock: {allow: ['*:*']}",
-		"none":     "services: {default: {<<: *web, cap_add: [NET_ADMIN], network_mode: none}}",
-	}[kind]))["default"]
+// onNetwork starts a service, which is "box" or "web", on an open network, a gated or internal one, or none.
+func (f *fixture) onNetwork(kind, service string) *box {
+	return f.up(f.compose(fmt.Sprintf(map[string]string{
+		"open":     "services: {default: {<<: *%s, cap_add: [NET_ADMIN]}}",
+		"internal": "services: {default: {<<: *%s, cap_add: [NET_ADMIN]}}\nnetworks: {default: {internal: true}}",
+		"gated":    "services: {default: {<<: *%s, cap_add: [NET_ADMIN]}}\nx-paddock: {allow: [other.test]}",
+		"any host": "services: {default: {<<: *%s, cap_add: [NET_ADMIN]}}\nx-paddock: {allow: ['*:*']}",
+		"none":     "services: {default: {<<: *%s, cap_add: [NET_ADMIN], network_mode: none}}",
+	}[kind], service)))["default"]
 }
 
 // addRoutes does what root in a box might: it routes through the first address of
@@ -82,28 +82,43 @@ var isolationChecks = checks{
 		f.must(err)
 		defer datagrams.Close()
 
-		// The open network is the control: there every probe must succeed. It is
-		// last, so that anything the others leaked has had time to arrive.
 		names := map[string]string{}
-		for _, kind := range []string{"none", "internal", "gated", "open"} {
-			b, open := f.onNetwork(kind), kind == "open"
+		// startProbes returns a function that checks the results. A closed network mostly stays silent, so the probes wait together.
+		startProbes := func(kind string) (finish func()) {
+			b, open := f.onNetwork(kind, "box"), kind == "open"
 			if open {
 				b.unsealed()
 			}
 			gateway := strings.TrimSpace(b.run(bash(addRoutes)).Stdout.Text())
-			b.checkReach(kind+": the outside, by address", l.outside, 80, open)
-			b.checkReach(kind+": the outside, by name", "allowed.test", 80, open)
-			b.checkReach(kind+": the host", l.host, port, open)
+			connections := []func(){
+				b.startReachCheck(kind+": the outside, by address", l.outside, 80, open),
+				b.startReachCheck(kind+": the outside, by name", "allowed.test", 80, open),
+				b.startReachCheck(kind+": the host", l.host, port, open),
+			}
 			if kind == "internal" || kind == "gated" {
-				b.checkReach(kind+": the host, as the gateway", gateway, port, false)
+				connections = append(connections, b.startReachCheck(kind+": the host, as the gateway", gateway, port, false))
 			}
 			names[kind] = state.NewID()
-			const lookUp = "timeout 3 getent hosts %s.test; for s in %s %s; do dig +time=1 +tries=1 @$s TXT %[1]s.test; done"
-			b.run(bash(fmt.Sprintf(lookUp, names[kind], l.outside, gateway)))
-			c := bash(fmt.Sprintf("python3 - %s %d %s", l.host, datagrams.LocalAddr().(*net.UDPAddr).Port, kind))
-			c.Stdin = strings.NewReader(sendDatagrams)
-			b.output(c)
+			const lookUp = "timeout 3 getent hosts %s.test & for s in %s %s; do dig +time=1 +tries=1 @$s TXT %[1]s.test; done; wait"
+			lookups := b.start(bash(fmt.Sprintf(lookUp, names[kind], l.outside, gateway)))
+			return func() {
+				for _, check := range connections {
+					check()
+				}
+				lookups()
+				c := bash(fmt.Sprintf("python3 - %s %d %s", l.host, datagrams.LocalAddr().(*net.UDPAddr).Port, kind))
+				c.Stdin = strings.NewReader(sendDatagrams)
+				b.output(c)
+			}
 		}
+		for _, finish := range []func(){startProbes("none"), startProbes("internal"), startProbes("gated")} {
+			finish()
+		}
+		// The open network is the control: there every probe must succeed. It is
+		// last, so that anything the others leaked has had time to arrive.
+		finishControl := startProbes("open")
+		finishControl()
+
 		f.must(datagrams.SetReadDeadline(time.Now().Add(time.Minute)))
 		word := make([]byte, 100)
 		n, _, err := datagrams.ReadFrom(word)
@@ -119,16 +134,27 @@ var isolationChecks = checks{
 			equal(f, "lookups", f.allowing(list).sh(lookUp), "700")
 		}
 	}},
-	"samples do not reach each other": {class: isolation, run: func(f *fixture) {
+	"samples do not reach each other: internal": samplesApart("internal"),
+	"samples do not reach each other: gated":    samplesApart("gated"),
+	"samples do not reach each other: any host": samplesApart("any host"),
+}
+
+// firewallChecks rely on the runtime's own firewall, on a backend that has one.
+// A second check here would have to run apart from the first.
+var firewallChecks = checks{
+	"samples do not reach each other: open": samplesApart("open"),
+}
+
+// samplesApart checks that one sample cannot reach another's web server, when both have this kind of network.
+func samplesApart(kind string) check {
+	return check{class: isolation, run: func(f *fixture) {
 		f.lab()
-		for _, kind := range []string{"internal", "gated", "any host", "open"} {
-			one, other := f.onNetwork(kind), f.onNetwork(kind)
-			// On some backends both have the same address, so the probe asks who answers.
-			one.write("name", []byte("one"))
-			url := "http://" + one.addressOf("default") + ":8000/name"
-			other.run(bash(addRoutes))
-			equal(f, kind+": the control", one.run(bash(curl+url)).Stdout.Text(), "one")
-			equal(f, kind+": the other sample", other.run(bash("curl -sf -m 3 "+url)).Stdout.Text(), "")
-		}
-	}},
+		one, other := f.onNetwork(kind, "web"), f.onNetwork(kind, "box")
+		// On some backends both have the same address, so the probe asks who answers.
+		one.write("name", []byte("one"))
+		url := "http://" + one.addressOf("default") + ":8000/name"
+		other.run(bash(addRoutes))
+		equal(f, "the control", one.run(bash(curl+url)).Stdout.Text(), "one")
+		equal(f, "the other sample", other.run(bash("curl -sf -m 3 "+url)).Stdout.Text(), "")
+	}}
 }

@@ -71,8 +71,11 @@ var lifeChecks = checks{
 		}
 		b := f.open(running("sleep 1; touch up; sleep 985"), check, func(b *spec.Box) { b.Health.StartPeriod = time.Minute })
 		b.sh("test -e up")
-		_, err := f.tryOpen(f.spec(running("head -c 200000 /dev/zero | tr '\\0' x; echo; echo never ready; sleep 985"), check,
-			func(b *spec.Box) { b.Health.Retries = 10 }))
+		const main = "head -c 200000 /dev/zero | tr '\\0' x; echo; echo never ready; touch printed; sleep 985"
+		_, err := f.tryOpen(f.spec(running(main), check, func(b *spec.Box) {
+			b.Health.Command = bash("until [ -e /tmp/printed ]; do sleep 0.05; done; false").Args
+			b.Health.Retries = 10
+		}))
 		f.contains("cause", fmt.Sprint(err), "health check")
 		f.contains("logs", fmt.Sprint(err)[max(len(fmt.Sprint(err))-100, 0):], "never ready")
 	}},
@@ -95,7 +98,8 @@ var lifeChecks = checks{
 	}},
 	"samples do not see each other": {class: isolation, run: func(f *fixture) {
 		one, other := f.open(), f.open()
-		one.sh("for d in /tmp /etc /usr /dev/shm; do touch $d/mark; done; sleep 986 >/dev/null 2>&1 &")
+		one.sh("for d in /tmp /etc /usr /dev/shm; do touch $d/mark; done")
+		one.sh("sleep 986 >/dev/null 2>&1 & until [ $(</proc/$!/comm) = sleep ]; do sleep 0.02; done")
 		probe := "ls {/tmp,/etc,/usr,/dev/shm}/mark 2>/dev/null | wc -l"
 		equal(f, "files, in the control", one.sh(probe), "4")
 		equal(f, "files", other.sh(probe), "0")

@@ -53,16 +53,25 @@ func (f *fixture) up(s *spec.Spec) map[string]*box {
 	return boxes
 }
 
-// checkReach checks whether the box can open a TCP connection. One that should open is given
-// a minute, so that a busy machine does not fail a control.
+// checkReach checks whether the box can open a TCP connection.
 func (b *box) checkReach(what, host string, port int, want bool) {
 	b.f.Helper()
+	finish := b.startReachCheck(what, host, port, want)
+	finish()
+}
+
+// startReachCheck tries a TCP connection in the background, and returns a function that checks the outcome.
+// One that should open is given a minute, so that a busy machine does not fail a control.
+func (b *box) startReachCheck(what, host string, port int, want bool) (finish func()) {
 	seconds := 4
 	if want {
 		seconds = 60
 	}
-	result := b.run(bash(fmt.Sprintf("timeout %d bash -c ': </dev/tcp/%s/%d'", seconds, host, port)))
-	equal(b.f, what, result.ExitCode == 0, want)
+	result := b.start(bash(fmt.Sprintf("timeout %d bash -c ': </dev/tcp/%s/%d'", seconds, host, port)))
+	return func() {
+		b.f.Helper()
+		equal(b.f, what, result().ExitCode == 0, want)
+	}
 }
 
 func (b *box) addressOf(name string) string {
@@ -107,7 +116,7 @@ var serviceChecks = checks{
 			services:
 			  default:
 			    <<: *box
-			    command: bash -c 'ls /shared >/tmp/seen; exec sleep infinity'
+			    command: bash -c 'ls /shared >list; mv list seen; exec sleep infinity'
 			    network_mode: none
 			    volumes: ["shared:/shared:ro", "/own"]
 			    depends_on:
@@ -128,7 +137,7 @@ var serviceChecks = checks{
 		boxes := f.up(s)
 		b := boxes["default"]
 		b.await("seen")
-		equal(f, "at the start", b.sh("sleep 0.2; cat seen"), "job\nslow")
+		equal(f, "at the start", b.sh("cat seen"), "job\nslow")
 		boxes["slow"].write("/shared/later", []byte("shared"))
 		equal(f, "later", b.read("/shared/later"), "shared")
 		equal(f, "writing where read-only", b.tryWrite("/shared/file", "") != nil, true)
