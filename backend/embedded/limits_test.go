@@ -54,6 +54,20 @@ func allocate(mebibytes int) string {
 	return fmt.Sprintf(`python3 -c 'import time; held = b"x" * (%d << 20); time.sleep(0.2)'`, mebibytes)
 }
 
+// holdUntil is a command that runs Python code, and then keeps its memory until a condition holds or two minutes have passed.
+// It stays busy meanwhile, since the kernel looks at the limit only while something runs, and may be late on a loaded machine.
+func holdUntil(code, condition string) string {
+	return fmt.Sprintf(`python3 -c 'import mmap, os, sys, time
+%s
+end = time.monotonic() + 120
+while not (%s or time.monotonic() > end): pass'`, code, condition)
+}
+
+// overrun is a command that holds this many MiB until it is killed.
+func overrun(mebibytes int) string {
+	return holdUntil(fmt.Sprintf(`held = b"x" * (%d << 20)`, mebibytes), "False")
+}
+
 // The tests of memory need no control group, and so hold for an ordinary user too.
 func TestMemoryLimit(t *testing.T) {
 	tier.Declare(t, tier.Quick)
@@ -62,12 +76,11 @@ func TestMemoryLimit(t *testing.T) {
 	box := limited(t, spec.Limits{Memory: 128 << 20})
 	sh(t, box, "sleep 600 >/dev/null 2>&1 & echo $! >/tmp/bystander")
 	want(t, "a file larger than memory", sh(t, box, "head -c 160000000 /dev/zero >/tmp/file"), "")
-	const mapShared = `python3 -c 'import mmap, time
-m = mmap.mmap(-1, 400 << 20); [m.write(b"x" * (1 << 20)) for _ in range(400)]; time.sleep(0.2)'`
+	const mapShared = `m = mmap.mmap(-1, 400 << 20); [m.write(b"x" * (1 << 20)) for _ in range(400)]`
 	for what, hog := range map[string]string{
-		"the heap":        allocate(160),
-		"shared memory":   mapShared,
-		"one system call": "dd if=/dev/zero of=/dev/null bs=1G count=1",
+		"the heap":        overrun(160),
+		"shared memory":   holdUntil(mapShared, "False"),
+		"one system call": "dd if=/dev/zero of=/dev/null bs=1G count=20",
 	} {
 		want(t, what, sh(t, box, hog+"; echo $?"), "137")
 	}
@@ -79,7 +92,8 @@ func TestTheLargestProcessIsKilledAndNotTheOneThatAsked(t *testing.T) {
 	tier.Declare(t, tier.Quick)
 	box := limited(t, spec.Limits{Memory: 128 << 20})
 	const large = `python3 -c 'import time; held = b"x" * (90 << 20); open("/tmp/ready", "w"); time.sleep(600)'`
-	script := large + " & until [ -e /tmp/ready ]; do sleep 0.05; done; " + allocate(50) + "; echo $?; wait $!; echo $?"
+	small := holdUntil(`held = b"x" * (50 << 20)`, `not os.path.exists("/proc/" + sys.argv[1])`) + " $!"
+	script := large + " & until [ -e /tmp/ready ]; do sleep 0.05; done; " + small + "; echo $?; wait $!; echo $?"
 	want(t, "the codes of the small and the large", sh(t, box, script), "0\n137")
 }
 
@@ -149,7 +163,9 @@ func TestProcessLimit(t *testing.T) {
 	count := func(box *paddock.Sandbox, users string) int {
 		sh(t, box, `for u in $(seq `+users+`); do
 			setpriv --reuid $u sh -c 'for i in $(seq $((200 / `+users+`))); do sleep 600 & done' >/dev/null 2>&1; done; true`)
-		n, err := strconv.Atoi(sh(t, box, `n=0; for p in /proc/[0-9]*; do read -r c <$p/comm; [ $c = sleep ] && ((n++)); done; echo $n`))
+		// One that has not yet run its program still has its parent's name.
+		n, err := strconv.Atoi(sh(t, box, `n=0
+			for p in /proc/[0-9]*; do read -r c <$p/comm; [[ $c = sleep || $c = sh ]] && ((n++)); done; echo $n`))
 		must(t, err)
 		return n
 	}

@@ -151,7 +151,7 @@ func TestBoxesInOneKernelKeepTheirOwnLimitsAndLives(t *testing.T) {
 		one.Command = []string{"sh", "-c", "until [ -e /shared/stop ]; do sleep 0.1; done"}
 	})
 	s.daemon("one", "held = b'x' * (200 << 20)")
-	want(t, "past its own limit", s.sh("two", "exec 2>/dev/null; "+allocate(150)+"; echo $?"), "137")
+	want(t, "past its own limit", s.sh("two", "exec 2>/dev/null; "+overrun(150)+"; echo $?"), "137")
 	want(t, "the larger neighbour", s.sh("one", "grep -hs ^python3 /proc/[0-9]*/comm"), "python3")
 	if limitsCPU {
 		// A busy machine only lowers the share.

@@ -75,7 +75,8 @@ func TestTerminal(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.expect("until stty size | grep 132; do sleep 0.05; done\r", "41 132")
-	s.expect("sh -c 'echo $((6*7)); exec sleep 600'\r", "42")
+	// The program that prints is the one that waits, since a shell can lose a signal while it runs another.
+	s.expect("echo ready$((6*7)) >/tmp/word; cat /tmp/word -\r", "ready42")
 	s.expect("\x03", "# ")
 	s.expect("echo code $?; exit 5\r", "code 130")
 	s.expectExit(5)
