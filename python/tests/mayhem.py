@@ -170,8 +170,8 @@ class Evaluation:
             if command:
                 subprocess.run([*self.enter, program(), *command], check=True, stdin=subprocess.DEVNULL)
                 # A call that the engine never answered keeps its run on record for minutes.
-                for note in self.state.glob("runs-*/*/backends/docker/pending-*"):
-                    with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(FileNotFoundError):
+                    for note in self.state.glob("runs-*/*/backends/docker/pending-*"):
                         os.utime(note, (0, 0))
             time.sleep(0.05)
 

@@ -125,8 +125,12 @@ def processes_with(text):
     return found
 
 
+# How many seconds a test waits for anything. On a loaded machine, Inspect can take a minute to start.
+PATIENCE = 300
+
+
 def eventually(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)

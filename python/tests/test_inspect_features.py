@@ -19,7 +19,7 @@ from inspect_ai.log import list_eval_logs, read_eval_log
 from inspect_ai.scorer import includes
 from inspect_ai.util import sandbox
 
-from support import IMAGE, compose, eventually, paddock, sandboxes, scripted
+from support import IMAGE, PATIENCE, compose, eventually, paddock, sandboxes, scripted
 
 # An agent that lives in the box, speaks OpenAI's API, and runs the model's commands itself.
 BRIDGED_AGENT = """
@@ -48,7 +48,9 @@ while True:
 def bridged():
     async def execute(state):
         async with sandbox_agent_bridge(state) as bridge:
-            result = await sandbox().exec(["python3", "-c", BRIDGED_AGENT, str(bridge.port)], timeout=120)
+            result = await sandbox().exec(
+                ["python3", "-c", BRIDGED_AGENT, str(bridge.port)], timeout=PATIENCE
+            )
             assert result.success, result.stderr
             return bridge.state
 
@@ -96,7 +98,7 @@ class Terminal:
         self.fd, self.unread = fd, ""
 
     def expect(self, text):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + PATIENCE
         while text not in self.unread:
             ready, _, _ = select.select([self.fd], [], [], max(deadline - time.monotonic(), 0))
             assert ready, f"no {text!r} in {self.unread!r}"
@@ -150,7 +152,7 @@ def test_a_person_logs_in_and_submits(tmp_path, human, user, profile):
         login = eventually(lambda: re.search(r"following command:\s+(.+)\n", printed.read_text()))[1]
         # Inspect prints the command a moment before it serves `task`.
         served = "until [ -s /var/tmp/sandbox-services/human_agent/human_agent.py ]; do sleep 0.1; done"
-        paddock("exec", "--trusted", sandboxes()[0]["id"], "--", "timeout", "60", "sh", "-c", served)
+        paddock("exec", "--trusted", sandboxes()[0]["id"], "--", "timeout", str(PATIENCE), "sh", "-c", served)
         with log_in(login) as (terminal, shell):
             terminal.expect("Find the hidden word.")
             terminal.type("echo I am $(id -un)")
@@ -158,8 +160,8 @@ def test_a_person_logs_in_and_submits(tmp_path, human, user, profile):
             terminal.type("task submit $(cat /tmp/word)")
             terminal.expect("submit 'heron'")
             terminal.type("y")
-            assert evaluation.wait(60) == 0
-            shell.wait(60)  # the end of the sample logs the person out
+            assert evaluation.wait(PATIENCE) == 0
+            shell.wait(PATIENCE)  # the end of the sample logs the person out
     log = read_eval_log(list_eval_logs("logs")[0])
     assert log.status == "success", log.error
     assert (log.samples[0].output.completion, log.samples[0].scores["includes"].value) == ("heron", "C")

@@ -33,9 +33,10 @@ async def box(tmp_path):
 
 
 async def test_cancelling_ends_the_command_before_it_returns(box):
+    started = "until [ -s pid ] && grep -q ^sleep /proc/$(<pid)/cmdline; do sleep 0.02; done"
     async with anyio.create_task_group() as group:
         group.start_soon(box.exec, ["bash", "-c", "trap '' TERM; setsid sleep 987 & echo $! >pid; wait"])
-        await box.exec(["bash", "-c", "until [ -s pid ]; do sleep 0.02; done"], timeout=60)
+        await box.exec(["bash", "-c", started], timeout=60)
         probe = ["bash", "-c", "grep -c sleep /proc/$(cat pid)/cmdline"]
         assert (await box.exec(probe)).success
         group.cancel_scope.cancel()
@@ -60,7 +61,7 @@ async def test_a_cancelled_start_leaves_nothing(tmp_path):
 
 async def test_a_timeout_carries_the_output_so_far(box):
     with pytest.raises(TimeoutError) as caught:
-        await box.exec(["sh", "-c", "echo step-one; sleep 30"], timeout=1)
+        await box.exec(["sh", "-c", "echo step-one; sleep 600"], timeout=3)
     assert (caught.value.truncated_output, caught.value.reason) == ("step-one\n", "command")
 
 

@@ -7,7 +7,7 @@ from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash, bash_session, python, text_editor, tool
 from inspect_ai.util import ExecRemoteAwaitableOptions, background, sandbox, sandbox_service
 
-from support import compose, evaluate, tool_messages
+from support import PATIENCE, compose, evaluate, tool_messages
 
 pytestmark = pytest.mark.runs_in(gate=["quick", "docker"], full=["embedded"])
 
@@ -24,13 +24,15 @@ def test_tools_files_and_setup(config):
         "cat given made",
         ("python", {"code": "print(6 * 7)"}),
         ("text_editor", {"command": "create", "path": "/tmp/note", "file_text": "edited"}),
-        ("bash_session", {"action": "type_submit", "input": "WORD=$(cat /tmp/note)"}),
-        ("bash_session", {"action": "type_submit", "input": "echo $WORD-by-$(id -un)"}),
-        tools=[bash(), python(), text_editor(), bash_session(wait_for_output=5)],
+        ("bash_session", {"action": "type_submit", "input": "WORD=$(cat /tmp/note)-by-$(id -un); >/tmp/set"}),
+        # A session answers after half a second of silence, so its last command must start no program.
+        "until [ -e /tmp/set ]; do sleep 0.05; done",
+        ("bash_session", {"action": "type_submit", "input": "echo $WORD"}),
+        tools=[bash(timeout=PATIENCE), python(), text_editor(), bash_session(wait_for_output=5)],
         samples=[Sample(input="go", target="edited-by-", files={"given": "one\n"}, setup="echo two >made")],
     )
     messages = tool_messages(log.samples[0])
-    assert [m.error for m in messages] == [None] * 5
+    assert [m.error for m in messages] == [None] * 6
     assert [m.text for m in messages[:2]] == ["one\ntwo\n", "42\n"]
     assert log.samples[0].scores["includes"].value == "C"
 
@@ -50,7 +52,7 @@ def test_exec_remote_and_a_sandbox_service(config):
             started, done = anyio.Event(), anyio.Event()
             background(lambda: sandbox_service("adder", [add], done.is_set, sandbox(), started=started))
             await started.wait()
-            options = ExecRemoteAwaitableOptions(timeout=60)
+            options = ExecRemoteAwaitableOptions(timeout=PATIENCE)
             result = await sandbox().exec_remote(["python3", "-c", client], options, stream=False)
             done.set()
             state.output.completion = result.stdout + result.stderr

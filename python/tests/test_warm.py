@@ -16,8 +16,11 @@ from support import IMAGE, compose, evaluate, eventually, paddock, processes_wit
 
 @pytest.fixture
 def metric(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    # This socket keeps the port from other tests. It does not listen, so the server can bind there too.
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port = reservation.getsockname()[1]
     monkeypatch.setenv("PADDOCK_METRICS", f":{port}")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -25,7 +28,8 @@ def metric(monkeypatch):
         text = direct.open(f"http://127.0.0.1:{port}/metrics").read().decode()
         return sum(map(float, re.findall(rf"^paddock_{re.escape(name)} (.*)$", text, re.MULTILINE)))
 
-    return read
+    with reservation:
+        yield read
 
 
 @solver

@@ -12,6 +12,7 @@ signals:
       shows: status 124
     - bash: |
         sleep 100 &
+        until grep -q '(sleep) S' /proc/$!/stat; do sleep 0.05; done
         kill -STOP $!
         until ps -o stat= -p $! | grep -q T; do sleep 0.05; done
         kill -CONT $!; kill $!; wait $!; echo "status $?"
@@ -76,9 +77,9 @@ main-process-ended:
   steps:
     - bash: echo 42 >/srv/answer; echo written
       shows: written
-    - bash: (sleep 3; pkill tail) >/dev/null 2>&1 & echo armed
+    - bash: (until [ -e /tmp/go ]; do sleep 0.1; done; pkill tail) >/dev/null 2>&1 & echo armed
       shows: armed
-    - bash: exec sleep 100
+    - bash: touch /tmp/go; exec sleep 100
       shows: sandbox_unavailable error
   scorer: {bash: cat /srv/answer, shows: "42"}
   reference_ends: sample error

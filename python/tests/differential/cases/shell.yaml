@@ -72,11 +72,13 @@ terminals:
     - tool: python
       arguments:
         code: |
-          import os, pty
+          import os, pty, time
           pid, terminal = pty.fork()
           if pid == 0:
               os.execvp("sh", ["sh", "-c", "echo ready; exec sleep 100"])
           os.read(terminal, 100)
+          while "(sleep) S" not in open(f"/proc/{pid}/stat").read():
+              time.sleep(0.05)
           os.write(terminal, b"\x03")
           print("Ctrl-C gave", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
       shows: Ctrl-C gave -2
