@@ -99,5 +99,8 @@ func (b *Box) Exec(ctx context.Context, c Command) (*Result, error) {
 		Trusted: c.Trusted,
 		Scoring: c.Scoring,
 	})
-	return (*Result)(result), err
+	if err != nil {
+		return nil, err
+	}
+	return &Result{ExitCode: result.ExitCode, Stdout: result.Stdout, Stderr: result.Stderr}, nil
 }

@@ -81,7 +81,7 @@ var guestImports = map[string]string{
 	"": `paddock/internal/util/ringbuf
 		archive/tar bufio bytes cmp crypto/hmac crypto/rand crypto/sha256 encoding/base64 encoding/binary encoding/hex errors fmt hash
 		io io/fs maps math math/bits net/netip os os/signal path path/filepath runtime slices strconv strings sync sync/atomic
-		syscall time`,
+		syscall time unicode/utf16 unicode/utf8`,
 	"linux": "golang.org/x/sys/unix unsafe",
 	// On Windows, x/sys itself imports net.
 	"windows": "golang.org/x/sys/windows context net unsafe",

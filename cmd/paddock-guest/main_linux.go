@@ -7,6 +7,7 @@ import (
 	"paddock/internal/guest/boot"
 	"paddock/internal/guest/probe"
 	"paddock/internal/guest/self"
+	"paddock/internal/guest/shortcut"
 	"paddock/internal/guest/tun"
 	"paddock/internal/guest/wire"
 )
@@ -31,6 +32,8 @@ var systemSubcommands = map[string]subcommand{
 	"lookup": probe.Lookup,
 	"survey": probe.Survey,
 	"search": probe.Search,
+
+	wire.ShortcutEdit: shortcut.Edit,
 }
 
 // arguments returns the subcommand's name, followed by its arguments.

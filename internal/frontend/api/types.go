@@ -97,6 +97,7 @@ type ExecRequest struct {
 	Trusted     bool                  `json:"trusted,omitempty"`
 	Scoring     bool                  `json:"scoring,omitempty"`
 	Terminal    *paddock.TerminalSize `json:"terminal,omitempty"`
+	Shortcut    string                `json:"shortcut,omitempty"`
 }
 
 // An ExecResult is a paddock.Result, as text.
@@ -106,6 +107,8 @@ type ExecResult struct {
 	Stderr    string `json:"stderr"`
 	StdoutCut int64  `json:"stdout_cut"`
 	StderrCut int64  `json:"stderr_cut"`
+	// TookShortcut says that the guest gave this result without running the command.
+	TookShortcut bool `json:"took_shortcut,omitempty"`
 	// Gaps are the missing kernel features that the box has needed so far.
 	Gaps []paddock.Gap `json:"gaps,omitempty"`
 }

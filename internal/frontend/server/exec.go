@@ -17,6 +17,10 @@ func decodeCommand(w http.ResponseWriter, r *http.Request) (paddock.Command, err
 	if err := decode(w, r, &request); err != nil {
 		return paddock.Command{}, err
 	}
+	return commandOf(&request), nil
+}
+
+func commandOf(request *api.ExecRequest) paddock.Command {
 	c := paddock.Command{
 		Dir:         string(request.Dir),
 		User:        request.User,
@@ -36,20 +40,20 @@ func decodeCommand(w http.ResponseWriter, r *http.Request) (paddock.Command, err
 	if len(request.Stdin) > 0 {
 		c.Stdin = bytes.NewReader(request.Stdin)
 	}
-	return c, nil
+	return c
 }
 
 func exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
-	c, err := decodeCommand(w, r)
-	if err != nil {
+	var request api.ExecRequest
+	if err := decode(w, r, &request); err != nil {
 		return err
 	}
-	result, err := box.Exec(r.Context(), c)
+	result, err := execWithShortcut(r.Context(), box, commandOf(&request), request.Shortcut)
 	if err != nil {
 		return err
 	}
 	return sendJSON(w, api.ExecResult{
 		ExitCode: result.ExitCode, Stdout: result.Stdout.Text(), Stderr: result.Stderr.Text(),
-		StdoutCut: result.Stdout.Cut, StderrCut: result.Stderr.Cut, Gaps: box.Gaps(),
+		StdoutCut: result.Stdout.Cut, StderrCut: result.Stderr.Cut, Gaps: box.Gaps(), TookShortcut: result.TookShortcut,
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"path"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -54,23 +55,27 @@ type Client struct {
 	config backend.Config
 	traits backend.Traits
 	host   Host
+	// revived is Options.Revived.
+	revived bool
 
 	guests *guestTable
 	starts startQueue
 	tasks  *taskExemption // nil unless the box has a limit on processes
 	marks  atomic.Uint32  // the latest number that marks a command's processes
+	stamps sync.Map       // what the first shortcuts said of the files that they stand for
 }
 
 // New returns a client for a box that has just started. The context life must end when the box does.
 func New(life context.Context, options Options) *Client {
 	c := &Client{
-		life:   life,
-		spec:   options.Spec,
-		box:    options.Box,
-		config: options.Config,
-		traits: options.Traits,
-		host:   options.Host,
-		guests: newGuestTable(),
+		life:    life,
+		spec:    options.Spec,
+		box:     options.Box,
+		config:  options.Config,
+		traits:  options.Traits,
+		host:    options.Host,
+		revived: options.Revived,
+		guests:  newGuestTable(),
 	}
 	if limiter, ok := c.box.(optional.ProcessLimiter); ok && c.spec.Limits.Processes > 0 {
 		c.tasks = newTaskExemption(limiter, options.Revived)

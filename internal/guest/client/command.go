@@ -44,6 +44,8 @@ type Command struct {
 
 	// Builtin says that Args name a subcommand of the guest program.
 	Builtin bool
+	// Shortcut, if it is a key of shortcuts, says which of Inspect's commands this is.
+	Shortcut string
 	// MustProgress is for a copy, which has no timeout but fails if it stops moving data.
 	MustProgress bool
 }
@@ -58,6 +60,8 @@ type TerminalSize struct {
 type Result struct {
 	ExitCode       int
 	Stdout, Stderr output.Output
+	// TookShortcut says that the guest gave this result without running the command.
+	TookShortcut bool
 }
 
 // streams reports whether the output goes to the caller's writers, and not into the Result.

@@ -27,6 +27,9 @@ type sizedReader interface{ Len() int }
 
 // Exec runs a command that has passed Check, at most once.
 func (c *Client) Exec(ctx context.Context, cmd Command) (*Result, error) {
+	if c.canTakeShortcut(&cmd) {
+		return c.execWithShortcut(ctx, cmd)
+	}
 	// Input that is in memory travels with the command, in one round trip.
 	var input []byte
 	if sized, ok := cmd.Stdin.(sizedReader); ok && sized.Len() <= c.chunkSize() {

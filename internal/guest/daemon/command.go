@@ -17,7 +17,7 @@ import (
 // A command is a process that the host asked for, and its result until the
 // host releases it.
 type command struct {
-	child child
+	child task
 	// streams says that all output goes to the host as it comes. Otherwise only the tail is kept.
 	streams bool
 	// batch is how much streamed output is worth a reply before the command has ended.
@@ -47,6 +47,13 @@ type command struct {
 	attachment wire.Attachment
 }
 
+// A task is what runs for a command: a child, or a part of the guest.
+type task interface {
+	signal(syscall.Signal)
+	release()
+	terminate(outputs []*os.File) (survivors []uint32, attachment wire.Attachment)
+}
+
 func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	spec := &r.Command
 	if len(spec.Args) == 0 {
@@ -65,15 +72,27 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if !c.startInternalLocked(r) {
+		if err := c.startProcessLocked(s, r); err != nil {
+			return c, c.failToStart(spec, err)
+		}
+	}
+	if spec.Timeout > 0 {
+		c.stopTimer = afterRunning(spec.Timeout, func() { c.stop(true) })
+	}
+	return c, nil
+}
+
+func (c *command) startProcessLocked(s *spawner, r *wire.Request) error {
 	var files stdio
 	err := files.open(r, s)
 	if err == nil {
-		c.child, err = s.spawn(spec, files.child, c.exited)
+		c.child, err = s.spawn(&r.Command, files.child, c.exited)
 	}
 	files.closeChild()
 	if err != nil {
 		files.closeParent()
-		return c, c.failToStart(spec, err)
+		return err
 	}
 	c.files = files.parent
 	if c.files[0] != nil {
@@ -85,10 +104,7 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 			go c.pump(f, c.output[i])
 		}
 	}
-	if spec.Timeout > 0 {
-		c.stopTimer = afterRunning(spec.Timeout, func() { c.stop(true) })
-	}
-	return c, nil
+	return nil
 }
 
 // outputLimit returns how many bytes of each output stream the guest holds at most.

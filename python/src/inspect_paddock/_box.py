@@ -115,6 +115,8 @@ class Box(SandboxEnvironment):
         async with sandbox.setting_up() if sandbox.gated and in_setup_script() else nullcontext():
             body = json.dumps(request).encode()
             result = json.loads(await self._call("POST", f"{self._route}/exec", body, program))
+        if command.on_reply:
+            command.on_reply(result)
         sandbox.note_gaps(result.get("gaps", []))
         if sandbox.gated:
             await sandbox.catch_up()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from inspect_ai.util import ExecResult
 
-from . import service
+from . import editor, remote_polls, service, tool_requests, tools_check
 from ._shortcut import Command, OnExec, Send, Shortcut
 
 if TYPE_CHECKING:
@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 
 __all__ = ["ALL", "Command", "Send", "Shortcut", "run"]
 
-ALL: list[Shortcut] = [service.SHORTCUT]
+ALL: list[Shortcut] = [
+    service.SHORTCUT,
+    tools_check.SHORTCUT,
+    editor.SHORTCUT,
+    remote_polls.SHORTCUT,
+    tool_requests.SHORTCUT,
+]
 """Every shortcut, in the order in which they see a command."""
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from logging import getLogger
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,11 @@ class Command:
     timeout: int | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     """Further fields for the request to the server."""
+    on_reply: Callable[[Mapping[str, Any]], None] | None = None
+    """Is shown all the fields of the server's reply."""
+
+    def with_extra(self, **fields: Any) -> "Command":
+        return replace(self, extra={**self.extra, **fields})
 
 
 Send = Callable[[Command], Awaitable[ExecResult[str]]]

@@ -1,0 +1,156 @@
+package shortcut
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"paddock/internal/guest/socket"
+	"paddock/internal/guest/wire"
+)
+
+const (
+	// maxSocketPath is the longest path at which Inspect's server listens in its own folder.
+	maxSocketPath = 100
+	// maxHeaders bounds the lines before the body of a response.
+	maxHeaders = 64
+)
+
+// errDisconnected has the words with which the traceback of Inspect's program ends in that case.
+var errDisconnected = errors.New("aiohttp.client_exceptions.ServerDisconnectedError: Server disconnected")
+
+// Forward stands for Inspect's program when that posts its input to its server and prints the reply.
+// It declines unless the server is running, and returns an exit code.
+func Forward(c *Call) int {
+	program, ok := c.program()
+	if !ok {
+		return wire.ExitDeclined
+	}
+	home, err := filepath.EvalSymlinks(path.Dir(program.path))
+	dir := path.Join(home, ".server")
+	if err != nil || !isPrivateDir(dir) || !isUnlocked(path.Join(dir, "server-start.lock")) {
+		return wire.ExitDeclined
+	}
+	conn, ok := dial(path.Join(dir, "sandbox-tools.sock"))
+	if !ok {
+		return wire.ExitDeclined
+	}
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		select {
+		case <-c.Stop:
+		case <-done:
+		}
+		conn.Close()
+	}()
+
+	c.accept(program.stamp)
+	err = exchange(c, conn, dir, program.replyLimit)
+	if err == nil {
+		return 0
+	}
+	if !c.stopped() {
+		fmt.Fprintln(c.Stderr, err)
+	}
+	return 1
+}
+
+func (c *Call) stopped() bool {
+	select {
+	case <-c.Stop:
+		return true
+	default:
+		return false
+	}
+}
+
+// isUnlocked reports whether Inspect's program could take its lock on this file at once.
+func isUnlocked(name string) bool {
+	fd, err := unix.Open(name, unix.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return errors.Is(err, unix.ENOENT)
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || int(stat.Uid) != os.Geteuid() {
+		return false
+	}
+	return unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) == nil
+}
+
+// dial connects to a socket in the file system, if that needs no wait.
+func dial(name string) (conn *os.File, ok bool) {
+	if len(name) > maxSocketPath {
+		return nil, false
+	}
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, false
+	}
+	if unix.Connect(fd, &unix.SockaddrUnix{Name: name}) != nil {
+		_ = unix.Close(fd)
+		return nil, false
+	}
+	return socket.Pollable(fd), true
+}
+
+// exchange posts the request and prints the reply, of which it holds only a little at a time.
+func exchange(c *Call, conn *os.File, serverDir string, limit int64) error {
+	const head = "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
+	// A server that refuses a request may answer before it has read it all.
+	_, _ = fmt.Fprintf(conn, head, len(c.Input), c.Input)
+	response := bufio.NewReader(conn)
+	size, err := readHead(response)
+	if err != nil {
+		return err
+	}
+	if id, ok := requestID(string(c.Input)); ok && size >= limit {
+		return spill(c.Stdout, serverDir, chunk{id: id, total: size}, response, limit)
+	}
+	if _, err := io.CopyN(c.Stdout, response, size); err != nil {
+		return errDisconnected
+	}
+	_, err = io.WriteString(c.Stdout, "\n")
+	return err
+}
+
+// readHead reads an HTTP response up to its body, and returns the body's size. Like Inspect's program, it ignores the status.
+func readHead(response *bufio.Reader) (size int64, err error) {
+	size = -1
+	for range maxHeaders {
+		line, err := response.ReadSlice('\n')
+		if err != nil {
+			return 0, errDisconnected
+		}
+		text := strings.ToLower(strings.TrimSpace(string(line)))
+		if value, found := strings.CutPrefix(text, "content-length:"); found {
+			if size, err = strconv.ParseInt(strings.TrimSpace(value), 10, 64); err != nil {
+				break
+			}
+		}
+		if text == "" && size >= 0 {
+			return size, nil
+		}
+		if text == "" {
+			break
+		}
+	}
+	return 0, errors.New("the server's response is malformed")
+}
+
+// requestID returns the id with which Inspect ends a request. A notification has none.
+func requestID(request string) (id string, found bool) {
+	withoutBrace := strings.TrimSuffix(request, "}")
+	before := strings.TrimRight(withoutBrace, "0123456789")
+	id = withoutBrace[len(before):]
+	return id, id != "" && strings.HasSuffix(before, `, "id": `)
+}
