@@ -666,6 +666,11 @@ components:
           description: |
             It judges the agent's work. A box that ended from within is started again on its files, for such calls alone.
             The agent's damage gives the exit code 126, or 137 if the box or its guest dies under the command.
+        shortcut:
+          type: string
+          description: |
+            For the Inspect plugin only, and not for a stream. It says which of Inspect's commands this is, so that the guest
+            may give the result without running it. Its values may change in any release, and an unknown one is ignored.
     Result:
       type: object
       required: [exit_code, stdout, stderr, stdout_cut, stderr_cut]
@@ -675,6 +680,7 @@ components:
         stderr: {type: string}
         stdout_cut: {type: integer, description: Bytes dropped from the start.}
         stderr_cut: {type: integer}
+        took_shortcut: {type: boolean, description: The guest gave this result without running the command.}
         gaps: {$ref: "#/components/schemas/Gaps"}
     Error:
       type: object
