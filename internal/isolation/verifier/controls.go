@@ -30,6 +30,7 @@ const (
 )
 
 // startBeside calls start, for a sandbox that runs beside the subject. It returns why that failed, or nothing.
+// The reason goes into the audit log, so it leaves out what a box printed.
 func (s *session) startBeside(ctx context.Context, start func(context.Context, backend.Notify) error) string {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -51,7 +52,7 @@ func (s *session) startBeside(ctx context.Context, start func(context.Context, b
 	if !fault.IsSpec(err) {
 		s.worthRetrying.Store(true)
 	}
-	return err.Error()
+	return fault.Redacted(err)
 }
 
 // An unreserved plan uses the subject's reservation of memory. With
