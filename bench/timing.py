@@ -92,9 +92,10 @@ def play(
     model_seconds: float = 1,
     logs: str | None = None,
 ) -> Times:
-    """Plays a first sample of the first kind, a rehearsal of each kind, and then the later samples.
+    """Plays a first sample of the first kind, and then for each kind a rehearsal and the later samples.
 
     A rehearsal has one turn and is not reported. It keeps imports and the like out of the later samples.
+    Those of one kind follow each other, as in a real task.
     """
 
     def sample(kind: str, turns: int) -> Sample:
@@ -102,8 +103,8 @@ def play(
         return Sample("go", metadata=metadata, files=KINDS[kind].files, setup=KINDS[kind].setup)
 
     dataset = [sample(kinds[0], TURNS)]
-    dataset += [sample(kind, 1) for kind in kinds]
-    dataset += [sample(kind, TURNS) for kind in kinds * repeats]
+    for kind in kinds:
+        dataset += [sample(kind, 1), *(sample(kind, TURNS) for _ in range(repeats))]
     with tempfile.TemporaryDirectory() as folder:
         (log,) = inspect_eval(
             Task(dataset, solver=agent_of_kind(), scorer=every_call_worked(), sandbox=spec),
@@ -113,5 +114,5 @@ def play(
             log_dir=logs or folder,
         )
         assert log.status == "success", log.error and log.error.traceback
-        first, *others = [timed(played) for played in log.samples or []]
-    return Times(first, others[len(kinds) :])
+        first, *later = [timed(played) for played in log.samples or [] if played.metadata["turns"] == TURNS]
+    return Times(first, later)

@@ -8,6 +8,7 @@ import (
 	"paddock/internal/guest/probe"
 	"paddock/internal/guest/self"
 	"paddock/internal/guest/shortcut"
+	"paddock/internal/guest/toolsserver"
 	"paddock/internal/guest/tun"
 	"paddock/internal/guest/wire"
 )
@@ -33,7 +34,8 @@ var systemSubcommands = map[string]subcommand{
 	"survey": probe.Survey,
 	"search": probe.Search,
 
-	wire.ShortcutEdit: shortcut.Edit,
+	wire.ShortcutEdit:        shortcut.Edit,
+	wire.ShortcutStartServer: toolsserver.Start,
 }
 
 // arguments returns the subcommand's name, followed by its arguments.

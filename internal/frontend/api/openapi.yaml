@@ -82,6 +82,29 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Sandboxes"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/inputs:
+    post:
+      operationId: storeInput
+      summary: Store a standard input that many commands share, for their `stdin_id`.
+      description: |
+        Inputs stay in the server's memory until the run is released. They may take 128 MiB in all, and the same bytes count once.
+      parameters:
+        - {name: gunzip, in: query, schema: {type: boolean}, description: "The body is gzip, and is stored decompressed."}
+      requestBody:
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        "200":
+          description: The input is stored.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id]
+                properties:
+                  id: {type: string}
+        default: {$ref: "#/components/responses/Error"}
   /v1/multiplex:
     post:
       operationId: multiplex
@@ -657,6 +680,7 @@ components:
         dir: {$ref: "#/components/schemas/Text"}
         user: {type: string}
         stdin: {type: string, format: byte, description: Not for a stream.}
+        stdin_id: {type: string, description: "An input from `POST /v1/inputs`, in place of `stdin`. Not for a stream."}
         timeout: {type: number, minimum: 0, description: Seconds; 0 for none.}
         output_limit: {type: integer, minimum: 0, default: 10485760, description: Bytes to keep from the end of each stream.}
         terminal: {$ref: "#/components/schemas/Terminal"}

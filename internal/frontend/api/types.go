@@ -92,6 +92,7 @@ type ExecRequest struct {
 	Dir         Text                  `json:"dir,omitempty"`
 	User        string                `json:"user,omitempty"`
 	Stdin       []byte                `json:"stdin,omitempty"`
+	StdinID     string                `json:"stdin_id,omitempty"`
 	Timeout     float64               `json:"timeout,omitempty"` // seconds
 	OutputLimit int                   `json:"output_limit,omitempty"`
 	Trusted     bool                  `json:"trusted,omitempty"`

@@ -17,6 +17,9 @@ func decodeCommand(w http.ResponseWriter, r *http.Request) (paddock.Command, err
 	if err := decode(w, r, &request); err != nil {
 		return paddock.Command{}, err
 	}
+	if request.StdinID != "" {
+		return paddock.Command{}, invalid("stdin_id is not for a stream")
+	}
 	return commandOf(&request), nil
 }
 
@@ -43,9 +46,12 @@ func commandOf(request *api.ExecRequest) paddock.Command {
 	return c
 }
 
-func exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+func (s *Server) exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	var request api.ExecRequest
 	if err := decode(w, r, &request); err != nil {
+		return err
+	}
+	if err := s.inputs.supply(&request); err != nil {
 		return err
 	}
 	result, err := execWithShortcut(r.Context(), box, commandOf(&request), request.Shortcut)

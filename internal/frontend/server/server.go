@@ -18,6 +18,7 @@ type Server struct {
 	run         *paddock.Run
 	http        *http.Server
 	connections connectionLimit
+	inputs      inputStore
 
 	// accepting ends at Release or Close, which cancels the starts in progress.
 	accepting     context.Context
@@ -75,6 +76,7 @@ func (s *Server) Release() error {
 	s.opening.Lock()
 	defer s.opening.Unlock()
 	defer s.checkIdle()
+	s.inputs.clear()
 	sandboxes := s.run.Sandboxes()
 	errs := make([]error, len(sandboxes))
 	var wg sync.WaitGroup

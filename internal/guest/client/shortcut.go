@@ -21,6 +21,8 @@ var shortcuts = map[string]struct{ subcommand, stampKey string }{
 	"verify":  {wire.ShortcutVerify, "utilities"},
 	"forward": {wire.ShortcutForward, "program"},
 	"edit":    {wire.ShortcutEdit, "program"},
+
+	"start-server": {wire.ShortcutStartServer, "none"},
 }
 
 // canTakeShortcut reports whether the command names a shortcut that this box has, and all its input travels with it.

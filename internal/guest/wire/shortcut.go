@@ -18,6 +18,8 @@ const (
 	ShortcutForward = "shortcut-forward"
 	// ShortcutEdit stands for Inspect's program when that serves the tool text_editor.
 	ShortcutEdit = "shortcut-edit"
+	// ShortcutStartServer stands for Inspect's program when that starts its server. It accepts only once it has succeeded.
+	ShortcutStartServer = "shortcut-start-server"
 
 	// ExitDeclined is the exit code of a shortcut that has had no effect.
 	ExitDeclined = 75

@@ -74,6 +74,7 @@ class Box(SandboxEnvironment):
     async def _call(self, method: str, route: str, body: bytes, path: str) -> bytes:
         sandbox = self._paddock
         sandbox.calling_spans.add(current_span_id())
+        await _shortcuts.tools_ahead.before_call(sandbox)
         try:
             if sandbox.fault:
                 raise sandbox.fault

@@ -26,6 +26,7 @@ from ._override import check_sample, files_to_discover, replace_docker
 from ._proxmox_schema import ProxmoxSandboxEnvironmentConfig, is_proxmox
 from ._sandbox import Sandbox
 from ._self_test import require_supported_inspect
+from ._shortcuts import tools_ahead
 
 _evaluation = Evaluation()
 
@@ -103,10 +104,11 @@ class PaddockSandboxEnvironment(Box):
             check_sample(sample.sample, config)
             labels |= {"sample": str(sample.sample.id), "epoch": str(sample.epoch)}
         server = _evaluation.server()
-        request = provider._request(task_name, config, metadata) | {"labels": labels}
-        info = await server.start("/v1/sandboxes", request, _evaluation.notify)
+        request = provider._request(task_name, config, metadata)
+        info = await server.start("/v1/sandboxes", request | {"labels": labels}, _evaluation.notify)
         server.unremoved[info["id"]] = lambda: sample is not None and sample.completed is not None
         sandbox = Sandbox(server, info, store() if sample else Store(), setup_solvers(), _evaluation.gaps)
+        sandbox.kind = hash((task_name, repr(request)))
         try:
             await sandbox.publish()
             await limit_tools(info, sandbox)
@@ -138,6 +140,7 @@ class PaddockSandboxEnvironment(Box):
     ) -> None:
         sandbox = next(iter(environments.values())).as_type(cls)._paddock
         with anyio.CancelScope(shield=True):
+            await tools_ahead.before_removal(sandbox)
             await sandbox.remove()
         if sandbox.fault and not interrupted:
             raise sandbox.fault  # in case a solver or tool caught it

@@ -37,6 +37,8 @@ class Sandbox:
         """The steps of `Task(setup=...)`, whose commands are trusted."""
         self.fault: PaddockFault | None = None
         """The first fault. It is raised again, so that catching it cannot get the sample scored."""
+        self.kind = 0
+        """A number that the samples of one task share if they have the same spec."""
         self.default_user: str | None = None
         self.stop_is_fault = False
         """Whether a box that stops from within ends the sample in an error."""

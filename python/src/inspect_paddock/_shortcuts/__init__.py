@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING
 
 from inspect_ai.util import ExecResult
 
-from . import editor, remote_polls, service, tool_requests, tools_check
+from . import (
+    editor,
+    remote_polls,
+    service,
+    tool_requests,
+    tools_ahead,
+    tools_archive,
+    tools_check,
+    tools_server,
+)
 from ._shortcut import Command, OnExec, Send, Shortcut
 
 if TYPE_CHECKING:
@@ -14,6 +23,9 @@ if TYPE_CHECKING:
 __all__ = ["ALL", "Command", "Send", "Shortcut", "run"]
 
 ALL: list[Shortcut] = [
+    tools_ahead.SHORTCUT,  # first, so that no command passes it unseen
+    tools_archive.SHORTCUT,
+    tools_server.SHORTCUT,
     service.SHORTCUT,
     tools_check.SHORTCUT,
     editor.SHORTCUT,
