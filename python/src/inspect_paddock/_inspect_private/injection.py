@@ -22,7 +22,7 @@ _extract = optional(_TOOLS, "_extract_tools_tree")
 _detect = optional(_TOOLS, "_sandbox_tools_installed")
 _tools_user_for = optional(_TOOLS, "_tools_user_for")
 _resolve_root_access = optional(_TOOLS, "resolve_root_access")
-_ROOT_PROBE: str | None = optional(_TOOLS, "_ROOT_PROBE_CMD")
+_ROOT_PROBE: str = optional(_TOOLS, "_ROOT_PROBE_CMD") or ""
 _init_sample = optional("util._sandbox.context", "init_sandbox_environments_sample")
 _sample_boxes = optional("util._sandbox.context", "sandbox_environments_context_var")
 _Proxy = optional("util._sandbox.events", "SandboxEnvironmentProxy")
@@ -115,7 +115,7 @@ async def check_adoption() -> None:
     with proxy.no_events():
         adopted = await _detect(proxy) and proxy._tools_user == "root" and proxy._tools_default_user
     _require(adopted and "detection" in trial.seen, "Inspect adopts an install")
-    _require(trial.commands[0][0][2].endswith(_ROOT_PROBE), "Inspect probes for root")
+    _require(_ROOT_PROBE and trial.commands[0][0][2].endswith(_ROOT_PROBE), "Inspect probes for root")
     _require(_resolve_root_access.__name__ in _init_sample.__code__.co_names, "init probes for root")
     _require(_inject and await installs_as_root(proxy), "Inspect installs as root")
     _require(DIRECTORY.rpartition("/")[0] == "/var/tmp", "the tools are installed in /var/tmp")
