@@ -19,6 +19,7 @@ const minShortcutOutput = 4096
 // shortcuts has the guest's subcommand for each value of Command.Shortcut, and the key of its stamp in Client.stamps.
 var shortcuts = map[string]struct{ subcommand, stampKey string }{
 	"verify":  {wire.ShortcutVerify, "utilities"},
+	"folder":  {wire.ShortcutFolder, "folder utilities"},
 	"forward": {wire.ShortcutForward, "program"},
 	"edit":    {wire.ShortcutEdit, "program"},
 

@@ -14,6 +14,7 @@ import (
 // internalCommands are the subcommands that run inside the guest, so that they cost no process.
 var internalCommands = map[string]func(*shortcut.Call) (exitCode int){
 	wire.ShortcutVerify:  shortcut.Verify,
+	wire.ShortcutFolder:  shortcut.Folder,
 	wire.ShortcutForward: shortcut.Forward,
 }
 

@@ -23,6 +23,9 @@ const (
 	verifyArgs   = 16
 )
 
+// verifiedMessage is what the script prints to standard error when its check has passed.
+const verifiedMessage = "INSPECT_FRAMEWORK_DIRECTORY_VERIFIED"
+
 // Verify stands for the script that checks that only this user can change a folder, and then prints the
 // mode of a file in it. It declines unless the check passes, and returns an exit code.
 func Verify(c *Call) int {
@@ -43,15 +46,15 @@ func Verify(c *Call) int {
 		return wire.ExitDeclined
 	}
 	c.accept(stamp)
-	fmt.Fprintln(c.Stderr, "INSPECT_FRAMEWORK_DIRECTORY_VERIFIED")
+	fmt.Fprintln(c.Stderr, verifiedMessage)
 	fmt.Fprintf(c.Stdout, "%x\n", file.Mode)
 	return 0
 }
 
-// utilitiesStamp returns the stamp of the programs that the script runs.
-func utilitiesStamp(shell string, env []string) (stamp string, ok bool) {
+// utilitiesStamp returns the stamp of the programs that the script always runs, and of some more.
+func utilitiesStamp(shell string, env []string, more ...string) (stamp string, ok bool) {
 	var s stamper
-	for _, name := range []string{shell, "sh", "id", "stat"} {
+	for _, name := range append([]string{shell, "sh", "id", "stat"}, more...) {
 		var stat unix.Stat_t
 		file, err := process.LookPath(name, env, "/")
 		if err != nil || unix.Stat(file, &stat) != nil {

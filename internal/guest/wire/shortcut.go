@@ -14,6 +14,8 @@ import (
 const (
 	// ShortcutVerify stands for the script that checks the folder of Inspect's program.
 	ShortcutVerify = "shortcut-verify"
+	// ShortcutFolder stands for the same script when that makes a folder of a sandbox service, or writes to it.
+	ShortcutFolder = "shortcut-folder"
 	// ShortcutForward stands for Inspect's program when that only passes a request to its server.
 	ShortcutForward = "shortcut-forward"
 	// ShortcutEdit stands for Inspect's program when that serves the tool text_editor.

@@ -1,7 +1,7 @@
-"""The loop in which Inspect's `sandbox_service` sleeps, looks for requests and asks `until`."""
+"""Inspect's `sandbox_service`: its folders, and its loop of sleeping, looking and asking `until`."""
 
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from types import FrameType
 from typing import Any, Protocol, cast
@@ -15,8 +15,17 @@ from . import optional
 
 SERVICES_DIR: str = optional("util._sandbox.service", "SERVICES_DIR") or "/var/tmp/sandbox-services"
 
+_FOLDER_SCRIPT: str | None = optional("util._sandbox._framework_directory", "_SCRIPT")
+
 _LAST_LOOK = "/"
 """An id that no request's file can have."""
+
+
+def is_folder_script(cmd: Sequence[str]) -> bool:
+    """Whether a command is the script with which Inspect checks, makes or writes to a folder of a service."""
+    if len(cmd) < 10 or list(cmd[:4]) != ["/bin/sh", "-c", _FOLDER_SCRIPT, "sh"]:
+        return False
+    return PurePosixPath(cmd[8], cmd[9]).is_relative_to(SERVICES_DIR)
 
 
 class Pacer(Protocol):
