@@ -4,7 +4,7 @@ The guest only says when to look. Inspect's own commands still list, read and an
 """
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlencode
 from weakref import WeakSet
 
@@ -98,7 +98,7 @@ _boxes: "WeakSet[Box]" = WeakSet()
 
 def _start_watching(loop: ServiceLoop) -> None:
     if loop.sandbox in _boxes:
-        watcher = _Watcher(loop.sandbox, loop)
+        watcher = _Watcher(cast("Box", loop.sandbox), loop)
         loop.pace(watcher)
         loop.tasks.start_soon(watcher.watch)
 
