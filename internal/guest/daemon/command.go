@@ -85,15 +85,17 @@ func startCommand(s *spawner, r *wire.Request) (*command, error) {
 
 func (c *command) startProcessLocked(s *spawner, r *wire.Request) error {
 	var files stdio
+	var started child
 	err := files.open(r, s)
 	if err == nil {
-		c.child, err = s.spawn(&r.Command, files.child, c.exited)
+		started, err = s.spawn(&r.Command, files.child, c.exited)
 	}
 	files.closeChild()
 	if err != nil {
 		files.closeParent()
 		return err
 	}
+	c.child = &started
 	c.files = files.parent
 	if c.files[0] != nil {
 		go c.feed(c.files[0])

@@ -24,7 +24,7 @@ Output that comes back with a write to the job's input waits for the end of the 
 _MIN_PERIOD = 0.05
 """The seconds between polls of a job that prints all the time, which Inspect would poll without a pause."""
 
-_NO_NEWS = {"state": "running", "exit_code": None, "chunks": []}
+_NO_NEWS: dict[str, Any] = {"state": "running", "exit_code": None, "chunks": []}
 
 
 @dataclass(eq=False)
