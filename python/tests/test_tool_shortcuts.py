@@ -10,7 +10,7 @@ import pytest
 from inspect_ai.tool._sandbox_tools_utils.sandbox import _tools_installed_as, sandbox_with_injected_tools
 from inspect_ai.util import ExecCompleted, ExecRemoteStreamingOptions, ExecStdout, SandboxUnavailableError
 from inspect_ai.util._sandbox import exec_remote
-from inspect_ai.util._sandbox._cli import SANDBOX_TOOLS_DIR
+from inspect_ai.util._sandbox._cli import SANDBOX_CLI, SANDBOX_TOOLS_DIR
 from inspect_ai.util._sandbox._json_rpc_transport import SandboxJSONRPCTransport
 from inspect_ai.util._sandbox.events import SandboxEnvironmentProxy
 from inspect_ai.util._sandbox.limits import override_max_exec_output_size
@@ -124,6 +124,25 @@ async def test_each_shortcut_is_taken_and_shares_its_state_with_the_program(tool
             await tools.until_held()
             await tools.shell("echo late >/tmp/go")
     assert events == [ExecStdout("late\n"), ExecCompleted(0)]
+
+
+@thorough
+async def test_the_bridges_proxy_listens_by_the_time_that_its_start_is_answered(tools):
+    """Inspect does not wait for it, so an agent's first request relies on the time that a start takes."""
+    options = ExecRemoteStreamingOptions(env={"BRIDGE_MODEL_SERVICE_PORT": "13131"})
+    await tools.box.exec_remote([SANDBOX_CLI, "model_proxy"], options)
+    assert tools.took_shortcut[-1]
+    assert (await tools.box.exec(["bash", "-c", ": </dev/tcp/127.0.0.1/13131"])).stderr == ""
+
+
+@thorough
+async def test_a_new_shell_gets_time_for_its_startup_files(tools):
+    await tools.shell("echo 'sleep 0.2; touch /tmp/started' >/root/.bashrc")
+    began = anyio.current_time()
+    assert "session_name" in await tools.call("bash_session_new_session")
+    ran_out_of_time = anyio.current_time() - began >= 2
+    assert tools.took_shortcut[-1]
+    assert (await tools.box.exec(["test", "-e", "/tmp/started"])).success or ran_out_of_time
 
 
 FILES = r"""

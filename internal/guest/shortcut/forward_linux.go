@@ -53,9 +53,13 @@ func Forward(c *Call) int {
 		conn.Close()
 	}()
 
+	headStart := newHeadStart(string(c.Input), dir)
 	c.accept(program.stamp)
 	err = exchange(c, conn, dir, program.replyLimit)
 	if err == nil {
+		if headStart != nil {
+			headStart.wait(c.Stop)
+		}
 		return 0
 	}
 	if !c.stopped() {
