@@ -120,6 +120,9 @@ func (g *Guest) acceptHello(hello *wire.Reply) error {
 	return nil
 }
 
+// Polled reports whether requests travel in exchanges, and not on a stream.
+func (g *Guest) Polled() bool { return g.runtime.polled() }
+
 // NewID returns an id for a command or file. Release it when it is finished.
 func (g *Guest) NewID() uint64 { return g.ids.Add(1) }
 

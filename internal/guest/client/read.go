@@ -111,6 +111,7 @@ func (r fileRead) run(ctx context.Context) ([]byte, error) {
 			data = make([]byte, 0, min(statedSize, DefaultReadLimit, int64(len(chunk))*DefaultReadLimit/wire.MaxChunk))
 		}
 		data = append(data, chunk...)
+		next.reply.Recycle()
 		if next.reply.Done {
 			if cap(data) > 2*len(data) {
 				data = bytes.Clone(data) // the caller should not keep the room for a size that was not true

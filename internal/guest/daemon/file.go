@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -23,6 +24,7 @@ type file struct {
 	size   int64 // the size when the file was opened, which is only a hint
 
 	mu      sync.Mutex
+	changed sync.Cond // tells of a change to the fields below
 	written int64
 	closed  bool
 	err     error // the first failure to write, which repeats must see too
@@ -51,6 +53,7 @@ func openFile(r *wire.Request) (*file, error) {
 		return nil, err
 	}
 	opened := &file{f: f, reader: f, size: info.Size()}
+	opened.changed.L = &opened.mu
 	if r.Op == wire.OpRead {
 		opened.reader = readerOf(f)
 	}
@@ -79,12 +82,18 @@ func (f *file) read(r *wire.Request) (*wire.Reply, error) {
 }
 
 // write appends r.Data, unless r.Offset shows that the request is a repeat.
+// A chunk that has overtaken another waits for it.
 func (f *file) write(r *wire.Request) error {
+	defer r.Recycle()
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	for r.Offset > f.written && f.err == nil && !f.closed {
+		f.changed.Wait()
+	}
 	if f.err != nil || f.closed || r.Offset != f.written {
 		return f.err
 	}
+	defer f.changed.Broadcast()
 	_, f.err = f.f.Write(r.Data)
 	f.written += int64(len(r.Data))
 	if r.EOF && f.err == nil {
@@ -95,4 +104,13 @@ func (f *file) write(r *wire.Request) error {
 }
 
 // Close implements io.Closer.
-func (f *file) Close() error { return f.f.Close() }
+func (f *file) Close() error {
+	err := f.f.Close()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.closed {
+		f.err = cmp.Or(f.err, os.ErrClosed)
+	}
+	f.changed.Broadcast()
+	return err
+}

@@ -46,7 +46,7 @@ func ReadFrame(r io.Reader, limit int, m Message) (tag uint64, err error) {
 	if int64(size) > int64(limit) {
 		return 0, ErrMalformed
 	}
-	c := codec{buf: make([]byte, size), decoding: true, maxList: math.MaxInt}
+	c := codec{buf: allocate(m, int(size)), decoding: true, maxList: math.MaxInt}
 	if _, err := io.ReadFull(r, c.buf); err != nil {
 		return 0, err
 	}

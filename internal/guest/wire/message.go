@@ -79,7 +79,7 @@ const (
 	// is the file's size when it was opened. The first request opens Path, and refuses a file larger than Size.
 	OpRead
 	// OpWrite puts Data in the file ID at Offset, and closes it after EOF.
-	// The first request creates or empties Path.
+	// The first request creates or empties Path. One that arrives before its turn waits.
 	OpWrite
 	// OpWatch waits up to Wait for the Queue in the folder Path to differ from the one in Data, and returns it in Output[0].
 	OpWatch
@@ -87,6 +87,7 @@ const (
 
 // A Request goes from host to guest.
 type Request struct {
+	backing
 	Op Op
 	// ID names a command or an open file. A guest's ids count up from 1, and
 	// each is released in the end.
@@ -140,6 +141,7 @@ type Attachment struct {
 
 // A Reply goes from guest to host. Nothing in it can be trusted.
 type Reply struct {
+	backing
 	// Errno is the code of an error, such as ENOENT. Message is its detail, and is only for people to read.
 	Errno, Message string
 	// Done says that the command has ended and this is the last of its output.

@@ -20,6 +20,7 @@ import httptools
 
 from . import _socket
 from ._errors import PaddockFault, ServerError
+from ._memory import prefer_huge_pages
 from ._multiplex import Multiplexer
 
 Notify = Callable[[dict[str, Any]], Awaitable[None]]
@@ -78,6 +79,7 @@ class _Connection:
         body = io.BytesIO(bytes(size))
         filled = body.write(start)
         with body.getbuffer() as view:
+            prefer_huge_pages(view)
             while filled < size:
                 await anyio.wait_readable(self.socket)
                 with contextlib.suppress(BlockingIOError):
