@@ -19,7 +19,13 @@ from inspect_ai.util import SandboxEnvironment
 from inspect_paddock import PaddockSandboxEnvironment as Provider
 
 ROUNDS = 9
+TARGET_SPEED = 300  # MiB/s
 SERVICE = {"image": "paddock-lab:latest", "command": "sleep infinity", "init": True}
+CONFIGS = {
+    "open": {"services": {"default": SERVICE}},
+    "gated": {"services": {"default": SERVICE}, "x-paddock": {"allow": ["allowed.test"]}},
+    "pair": {"services": {"default": SERVICE, "peer": SERVICE}},
+}
 CONNECT = """
 import socket, statistics, time
 times = []
@@ -30,6 +36,41 @@ for _ in range(200):
         assert s.recv(999).startswith(b"HTTP/1.1 200")
     times.append(time.perf_counter() - began)
 print(statistics.median(times) * 1000)
+"""
+# Moves 500 MiB to or from a web server in large calls, so that the network is the limit and not the client.
+TRANSFER = """
+import socket, sys, time
+direction, host = sys.argv[1:]
+count, block = 500, bytearray(1 << 20)
+began = time.perf_counter()
+with socket.create_connection((host, 80)) as s:
+    if direction == "download":
+        s.sendall(f"GET /mebibytes/{count} HTTP/1.0\\r\\nHost: {host}\\r\\n\\r\\n".encode())
+        assert sum(iter(lambda: s.recv_into(block), 0)) > count << 20
+    else:
+        head = f"POST / HTTP/1.0\\r\\nHost: {host}\\r\\nContent-Length: {count << 20}\\r\\n\\r\\n"
+        s.sendall(head.encode())
+        for _ in range(count):
+            s.sendall(block)
+        assert b" 200 " in s.recv(999)
+print(count / (time.perf_counter() - began))
+"""
+# Takes uploads in the background, and returns once it listens.
+SINK = """
+import os, socket
+listener, block = socket.create_server(("", 80)), bytearray(1 << 20)
+if os.fork():
+    os._exit(0)
+os.closerange(0, 3)
+while True:
+    with listener.accept()[0] as s:
+        head = b""
+        while not head.endswith(b"\\r\\n\\r\\n"):
+            head += s.recv(1)
+        left = int(head.split()[-1])
+        while left:
+            left -= s.recv_into(block)
+        s.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n")
 """
 DENIED = {
     "by name": "other.test",
@@ -59,6 +100,26 @@ def report(name: str, figures: list[float], result: str, met: bool) -> bool:
     return met
 
 
+async def transfers(boxes: list[SandboxEnvironment], pair: str) -> list[bool]:
+    """Report the speed through the gateway in both directions, and between the boxes of the config `pair`."""
+    met = []
+    for direction in ("download", "upload"):
+
+        async def transfer(side: int, direction: str = direction) -> float:
+            return await number(boxes[side], "python3", "-c", TRANSFER, direction, "allowed.test")
+
+        figures = await in_turns(transfer)
+        fast = min(figures) >= TARGET_SPEED
+        met.append(report(f"socket {direction}, MiB/s", figures, f"target {TARGET_SPEED}", fast))
+    both = await Provider.sample_init("bench", pair, {})
+    await run(both["peer"], "python3", "-c", SINK)
+    upload = ["python3", "-c", TRANSFER, "upload", "peer"]
+    speed = statistics.median([await number(both["default"], *upload) for _ in range(ROUNDS)])
+    met.append(report("box to box, MiB/s", [speed], f"target {TARGET_SPEED}", speed >= TARGET_SPEED))
+    await Provider.sample_cleanup("bench", pair, both, False)
+    return met
+
+
 async def measure(configs: list[str]) -> bool:
     async def start(side: int) -> float:
         began = time.perf_counter()
@@ -66,9 +127,9 @@ async def measure(configs: list[str]) -> bool:
             await run(box, "true")
             return (time.perf_counter() - began) * 1000
 
-    boxes = [(await Provider.sample_init("bench", config, {}))["default"] for config in configs]
+    boxes = [(await Provider.sample_init("bench", config, {}))["default"] for config in configs[:2]]
     print(f"{os.environ['PADDOCK_BACKEND']:30}{'open':>9}{'gated':>9}")
-    met = []
+    met = await transfers(boxes, configs[2])
     for scheme in ("http", "https"):
 
         async def download(side: int, url: str = f"{scheme}://allowed.test/mebibytes/500") -> float:
@@ -76,7 +137,9 @@ async def measure(configs: list[str]) -> bool:
 
         direct, gated = figures = await in_turns(download)
         share = gated / direct
-        met.append(report(f"{scheme} download, MiB/s", figures, f"{share:.0%}, target 70%", share >= 0.7))
+        met.append(
+            report(f"curl {scheme} download, MiB/s", figures, f"{share:.0%}, target 70%", share >= 0.7)
+        )
     direct, gated = figures = await in_turns(lambda side: number(boxes[side], "python3", "-c", CONNECT))
     more = gated - direct
     met.append(report("lookup to response, ms", figures, f"{more:+.2f}, target 2", more <= 2))
@@ -100,9 +163,9 @@ async def as_task(configs: list[str]) -> bool:
 def main() -> int:
     os.environ["PADDOCK_WARM"] = "0"
     with tempfile.TemporaryDirectory() as folder:
-        configs = [f"{folder}/{name}.yaml" for name in ("open", "gated")]
-        for config, more in zip(configs, ({}, {"x-paddock": {"allow": ["allowed.test"]}}), strict=True):
-            Path(config).write_text(json.dumps({"services": {"default": SERVICE}, **more}))
+        configs = [f"{folder}/{name}.yaml" for name in CONFIGS]
+        for config, content in zip(configs, CONFIGS.values(), strict=True):
+            Path(config).write_text(json.dumps(content))
         return int(not anyio.run(as_task, configs))
 
 

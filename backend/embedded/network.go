@@ -122,7 +122,11 @@ func (s *sandbox) links(b *spec.Box) (links []link, router netip.Addr) {
 			boxLink: boxLink{MAC: netstack.MAC(address), MTU: netstack.MTU, Address: netip.PrefixFrom(address, layout.Subnet.Bits())},
 			network: s.networks[a.Network],
 		}
-		if n := s.spec.Network(a.Network); (n.Open || n.Exit != "") && !router.IsValid() {
+		n := s.spec.Network(a.Network)
+		if n.Exit != "" {
+			l.MTU = proxy.MTU
+		}
+		if (n.Open || n.Exit != "") && !router.IsValid() {
 			router = layout.Gateway
 			l.Gateway = router
 		}

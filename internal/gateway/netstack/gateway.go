@@ -14,7 +14,6 @@ import (
 	"gvisor.dev/gvisor/pkg/buffer"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
-	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
@@ -37,14 +36,13 @@ type gateway struct {
 	dial   Dial
 	slots  chan struct{} // has an element for each flow
 
-	// These are for an egress network. RouterOptions describes the last two.
-	egress          *proxy.Egress
-	box             netip.Addr
-	ignoreChecksums bool
+	// These are for an egress network. RouterOptions describes box.
+	egress *proxy.Egress
+	box    netip.Addr
 
 	mac     net.HardwareAddr
 	stack   *stack.Stack
-	link    *channel.Endpoint
+	link    link
 	life    context.Context
 	end     context.CancelFunc
 	workers sync.WaitGroup
@@ -53,13 +51,16 @@ type gateway struct {
 // maxFlows bounds the connections of one network.
 const maxFlows = proxy.MaxFlows
 
+// A link is the stack's NIC.
+type link interface {
+	stack.LinkEndpoint
+	InjectInbound(tcpip.NetworkProtocolNumber, *stack.PacketBuffer)
+}
+
 // start makes the network stack, which calls connect for each TCP connection that a box asks for.
-func (g *gateway) start(connect func(*tcp.ForwarderRequest)) error {
+func (g *gateway) start(nic link, connect func(*tcp.ForwarderRequest)) error {
 	g.mac = MAC(g.address)
-	g.link = channel.New(256, MTU, "")
-	if g.ignoreChecksums {
-		g.link.LinkEPCapabilities |= stack.CapabilityRXChecksumOffload
-	}
+	g.link = nic
 	g.stack = stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
@@ -71,7 +72,6 @@ func (g *gateway) start(connect func(*tcp.ForwarderRequest)) error {
 	}
 	g.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(g.stack, 0, 2*maxFlows, connect).HandlePacket)
 	g.stack.SetTransportProtocolHandler(udp.ProtocolNumber, udp.NewForwarder(g.stack, g.relayUDP).HandlePacket)
-	g.workers.Go(g.deliverFromStack)
 	return nil
 }
 
@@ -129,34 +129,16 @@ func (g *gateway) handleFrame(frame []byte) bool {
 func (g *gateway) route(payload []byte) {
 	switch ip := header.IPv4(payload); {
 	case !ip.IsValid(len(ip)):
+	case len(ip) > proxy.MTU && ip.TransportProtocol() != tcp.ProtocolNumber:
 	case g.box.IsValid() && ip.SourceAddress().As4() != g.box.As4():
 	case g.egress != nil && ip.TransportProtocol() != tcp.ProtocolNumber:
 		g.egress.Packet(ip, g.send)
 	// The stack gets no other protocol, since it would answer a ping for any address itself.
 	case ip.TransportProtocol() == tcp.ProtocolNumber, ip.TransportProtocol() == udp.ProtocolNumber:
-		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(payload)})
+		// The stack would keep a frame's padding, and not count it against a connection's buffer.
+		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(ip[:ip.TotalLength()])})
 		g.link.InjectInbound(ipv4.ProtocolNumber, packet)
 		packet.DecRef()
-	}
-}
-
-// deliverFromStack sends the stack's packets to the boxes.
-func (g *gateway) deliverFromStack() {
-	var frame []byte
-	for {
-		packet := g.link.ReadContext(g.life)
-		if packet == nil {
-			return
-		}
-		to := netip.AddrFrom4(packet.Network().DestinationAddress().As4())
-		frame = append(frame[:0], MAC(to)...)
-		frame = append(frame, g.mac...)
-		frame = append(frame, typeIPv4...)
-		for _, part := range packet.AsSlices() {
-			frame = append(frame, part...)
-		}
-		packet.DecRef()
-		g.deliver(frame)
 	}
 }
 

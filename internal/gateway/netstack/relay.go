@@ -21,6 +21,7 @@ import (
 	"gvisor.dev/gvisor/pkg/waiter"
 
 	"paddock/internal/backendkit/container"
+	"paddock/internal/gateway/proxy"
 )
 
 const (
@@ -135,7 +136,7 @@ func (g *gateway) proxyTCP(request *tcp.ForwarderRequest) {
 }
 
 // accept returns nil if the box does not finish its handshake.
-func accept(request *tcp.ForwarderRequest) (conn *gonet.TCPConn, abort func()) {
+func accept(request *tcp.ForwarderRequest) (conn *boxConn, abort func()) {
 	var queue waiter.Queue
 	endpoint, err := request.CreateEndpoint(&queue)
 	if err != nil {
@@ -146,7 +147,7 @@ func accept(request *tcp.ForwarderRequest) (conn *gonet.TCPConn, abort func()) {
 	// Without keepalives, a connection that the box has forgotten would keep its slot for good.
 	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(time.Minute)))
 	endpoint.SocketOptions().SetKeepAlive(true)
-	return gonet.NewTCPConn(&queue, endpoint), endpoint.Abort
+	return &boxConn{gonet.NewTCPConn(&queue, endpoint)}, endpoint.Abort
 }
 
 func (g *gateway) relayUDP(request *udp.ForwarderRequest) (handled bool) {
@@ -171,7 +172,7 @@ func (g *gateway) relayUDP(request *udp.ForwarderRequest) (handled bool) {
 	// count is what each datagram adds to the number of unanswered queries.
 	pump := func(to, from net.Conn, count int64) {
 		defer end()
-		datagram := make([]byte, MTU)
+		datagram := make([]byte, proxy.MTU)
 		for {
 			n, err := from.Read(datagram)
 			if err != nil {

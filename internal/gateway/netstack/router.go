@@ -3,7 +3,11 @@
 package netstack
 
 import (
+	"context"
 	"net/netip"
+
+	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
 	"paddock/internal/gateway/proxy"
 )
@@ -26,16 +30,38 @@ type RouterOptions struct {
 // NewRouter starts a network stack for one box.
 func NewRouter(egress *proxy.Egress, options RouterOptions) (*Router, error) {
 	g := &gateway{
-		address:         proxy.Resolver,
-		egress:          egress,
-		box:             options.Box,
-		ignoreChecksums: options.IgnoreChecksums,
-		deliver:         func(frame []byte) { options.Send(frame[headerSize:]) },
+		address: proxy.Resolver,
+		egress:  egress,
+		box:     options.Box,
+		deliver: func(frame []byte) { options.Send(frame[headerSize:]) },
 	}
-	if err := g.start(g.proxyTCP); err != nil {
+	// The stack's packets wait in a queue, since Send may block.
+	queue := channel.New(256, proxy.MTU, "")
+	if options.IgnoreChecksums {
+		queue.LinkEPCapabilities |= stack.CapabilityRXChecksumOffload
+	}
+	if err := g.start(queue, g.proxyTCP); err != nil {
 		return nil, err
 	}
+	g.workers.Go(func() { drain(g.life, queue, options.Send) })
 	return &Router{g}, nil
+}
+
+// drain sends the packets in a queue until ctx ends.
+func drain(ctx context.Context, queue *channel.Endpoint, send func(packet []byte)) {
+	var whole []byte
+	for {
+		packet := queue.ReadContext(ctx)
+		if packet == nil {
+			return
+		}
+		whole = whole[:0]
+		for _, part := range packet.AsSlices() {
+			whole = append(whole, part...)
+		}
+		packet.DecRef()
+		send(whole)
+	}
 }
 
 // Route takes an IPv4 packet from the box, and does not keep it.

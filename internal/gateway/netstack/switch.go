@@ -22,13 +22,15 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"paddock/internal/gateway/proxy"
 )
 
-// MTU is large because the cost of a frame hardly depends on its size.
-const MTU = proxy.MTU
+// MTU is that of a closed or open network, as on Docker. An egress network has proxy.MTU.
+const MTU = 1500
 
 const (
 	headerSize = 14
@@ -62,26 +64,32 @@ func NewSwitch() *Switch { return new(Switch) }
 // NewOpenSwitch returns a network with a gateway at address, which also answers DNS.
 func NewOpenSwitch(subnet netip.Prefix, address netip.Addr, dial Dial) (*Switch, error) {
 	g := &gateway{subnet: subnet, address: address, dial: dial, slots: make(chan struct{}, maxFlows)}
-	return newSwitchWith(g, g.relayTCP)
+	return newSwitchWith(g, MTU, g.relayTCP)
 }
 
 // NewGatedSwitch returns an egress network, whose only way out is egress, at address.
 // It serves the box's own address, and not what the box routes for a neighbour.
 func NewGatedSwitch(address, box netip.Addr, egress *proxy.Egress) (*Switch, error) {
 	g := &gateway{address: address, box: box, egress: egress}
-	return newSwitchWith(g, g.proxyTCP)
+	return newSwitchWith(g, proxy.MTU, g.proxyTCP)
 }
 
-func newSwitchWith(g *gateway, connect func(*tcp.ForwarderRequest)) (*Switch, error) {
+func newSwitchWith(g *gateway, mtu uint32, connect func(*tcp.ForwarderRequest)) (*Switch, error) {
 	s := &Switch{gateway: g}
-	g.deliver = func(frame []byte) { s.forward(nil, frame) }
-	if err := g.start(connect); err != nil {
+	g.deliver = func(frame []byte) { s.send(nil, frame[:6], [][]byte{noOffload, frame}) }
+	nic := switchLink{Endpoint: channel.New(0, mtu, ""), gateway: g, network: s}
+	nic.LinkEPCapabilities |= stack.CapabilityRXChecksumOffload
+	if err := g.start(nic, connect); err != nil {
 		return nil, err
+	}
+	if err := tuneForSwitch(g.stack); err != nil {
+		g.close()
+		return nil, errors.New(err.String())
 	}
 	return s, nil
 }
 
-// Attach adds the box at address. Each read and write of file is one frame,
+// Attach adds the box at address. Each read and write of file is one frame after a virtio-net header,
 // and the switch owns the file from then on.
 func (s *Switch) Attach(address netip.Addr, file *os.File) error {
 	raw, err := file.SyscallConn()
@@ -97,34 +105,40 @@ func (s *Switch) Attach(address netip.Addr, file *os.File) error {
 }
 
 func (s *Switch) receive(from *port) {
-	frame := make([]byte, headerSize+MTU)
+	message := make([]byte, maxMessage)
 	for {
-		n, err := from.file.Read(frame)
+		n, err := from.file.Read(message)
 		if errors.Is(err, os.ErrClosed) || errors.Is(err, io.EOF) {
 			return
 		}
-		if n >= headerSize {
-			s.forward(from, frame[:n])
-		}
+		s.forward(from, message[:n])
 	}
 }
 
-// forward passes a frame to the port that it is addressed to. Failing that it floods
-// the frame, as a real switch does. from is nil for the gateway's frames.
-func (s *Switch) forward(from *port, frame []byte) {
-	if from != nil && s.gateway != nil && s.gateway.handleFrame(frame) {
+// forward passes a box's message to the gateway, or to other boxes.
+func (s *Switch) forward(from *port, message []byte) {
+	if len(message) < offloadSize+headerSize {
 		return
 	}
+	frame := message[offloadSize:]
+	if s.gateway == nil || !s.gateway.handleFrame(frame) {
+		s.send(from, frame[:6], [][]byte{message})
+	}
+}
+
+// send passes the parts of a message to the port that has an address. Failing that
+// it floods the message, as a real switch does. from is nil for the gateway's messages.
+func (s *Switch) send(from *port, address net.HardwareAddr, message [][]byte) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	to := s.ports
-	if i := slices.IndexFunc(to, func(p *port) bool { return bytes.Equal(p.mac, frame[:6]) }); i >= 0 {
+	if i := slices.IndexFunc(to, func(p *port) bool { return bytes.Equal(p.mac, address) }); i >= 0 {
 		to = to[i : i+1]
 	}
 	for _, p := range to {
 		if p != from {
 			// A full port drops the frame: one slow box must not stall the rest.
-			_ = p.raw.Control(func(fd uintptr) { _, _ = unix.Write(int(fd), frame) })
+			_ = p.raw.Control(func(fd uintptr) { _, _ = unix.Writev(int(fd), message) })
 		}
 	}
 }
