@@ -19,7 +19,9 @@ import (
 const maxUnauthenticated = 32
 
 // reservedThreads is how many system calls may block at once in a box that has used up its processes.
-const reservedThreads = 4
+// On a slow machine any call can block. Ending one command takes a thread for each direction of the host's stream,
+// each of the two outputs, the wait for the exit, the search for its processes, the poller and the scheduler.
+const reservedThreads = 8
 
 // Serve reads a key from standard input, and serves requests on standard input and output.
 // When that stream ends the guest carries on, so that the host can attach again through its socket.
