@@ -101,6 +101,13 @@ var streamChecks = checks{
 			f.must(err)
 			equal(f, "content is the same", b.read(fmt.Sprint(i)) == string(content(i)), true)
 		}
+
+		// This cut falls among chunks that are under way together.
+		large, cuts := random(big), c.cuts.Load()
+		c.budget.Store(big / 2)
+		b.write("large", large)
+		equal(f, "another cut happened", c.cuts.Load() > cuts, true)
+		equal(f, "the large file is the same", b.read("large") == string(large), true)
 	}},
 	"a pipe in place of an account file is no fault": {class: other, run: func(f *fixture) {
 		b := f.open()
