@@ -3,10 +3,16 @@
 package netstack
 
 import (
+	"context"
 	"errors"
 	"io"
+	"time"
 
+	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+
+	"paddock/internal/util/retry"
 )
 
 const (
@@ -16,7 +22,32 @@ const (
 )
 
 // A boxConn is the gateway's end of a box's TCP connection.
-type boxConn struct{ *gonet.TCPConn }
+type boxConn struct {
+	*gonet.TCPConn
+	endpoint tcpip.Endpoint
+}
+
+// closeAndDrain closes the connection, and waits until the box has taken all that was written, or ctx ends.
+// The stack keeps those bytes for as long as the box refuses them, so until then the connection must keep its slot.
+func (c *boxConn) closeAndDrain(ctx context.Context) {
+	c.Close()
+	pause := retry.Backoff{First: time.Millisecond, Max: time.Second}
+	for c.isSending() {
+		if pause.Wait(ctx) != nil {
+			return
+		}
+	}
+}
+
+// isSending reports whether the box has yet to acknowledge the end of the stream.
+func (c *boxConn) isSending() bool {
+	switch tcp.EndpointState(c.endpoint.State()) {
+	case tcp.StateEstablished, tcp.StateCloseWait, tcp.StateFinWait1, tcp.StateClosing, tcp.StateLastAck:
+		return true
+	default:
+		return false
+	}
+}
 
 // ReadFrom implements io.ReaderFrom. It takes a large buffer only once a small one has been filled, so idle connections stay cheap.
 func (c *boxConn) ReadFrom(r io.Reader) (total int64, err error) {

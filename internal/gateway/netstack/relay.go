@@ -100,7 +100,7 @@ func (g *gateway) relayTCP(request *tcp.ForwarderRequest) {
 	if inside == nil {
 		return
 	}
-	defer inside.Close()
+	defer inside.closeAndDrain(g.life)
 	pump := func(to, from net.Conn) {
 		_, err := io.Copy(to, from)
 		if half, ok := to.(interface{ CloseWrite() error }); ok && err == nil {
@@ -132,6 +132,7 @@ func (g *gateway) proxyTCP(request *tcp.ForwarderRequest) {
 	}
 	if inside, abort := accept(request); inside != nil {
 		flow.Relay(inside, abort)
+		inside.closeAndDrain(g.life)
 	}
 }
 
@@ -147,7 +148,7 @@ func accept(request *tcp.ForwarderRequest) (conn *boxConn, abort func()) {
 	// Without keepalives, a connection that the box has forgotten would keep its slot for good.
 	_ = endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(time.Minute)))
 	endpoint.SocketOptions().SetKeepAlive(true)
-	return &boxConn{gonet.NewTCPConn(&queue, endpoint)}, endpoint.Abort
+	return &boxConn{gonet.NewTCPConn(&queue, endpoint), endpoint}, endpoint.Abort
 }
 
 func (g *gateway) relayUDP(request *udp.ForwarderRequest) (handled bool) {
