@@ -104,9 +104,13 @@ fuzz: assets
 
 bench: build .cache/k8s-plugin
 	CGO_ENABLED=0 go build -o .cache/simulated ./bench/simulated
-	status=0; for backend in embedded docker; do \
+	status=0; .venv/bin/python bench/downloads.py || status=1; \
+	for backend in embedded docker; do \
 		for bench in $$backend network scale; do lab/run $$backend .venv/bin/python bench/$$bench.py || status=1; done; \
-	done; lab/run embedded lab/run docker .venv/bin/python bench/evals.py docs/performance.svg || status=1; lab/down; \
+	done; \
+	for bench in samples.py processes.py 'evals.py docs/performance.svg'; do \
+		lab/run embedded lab/run docker .venv/bin/python bench/$$bench || status=1; \
+	done; lab/down; \
 	PATH=$$PATH:$(CURDIR)/.cache/k8s-plugin/bin PYTHONPATH=.cache/k8s-plugin/python lab/run kubernetes .venv/bin/python bench/cluster.py || status=1; \
 	lab/run kubernetes .cache/simulated || status=1; lab/down; \
 	CGO_ENABLED=0 lab/run proxmox go test ./backend/proxmox -run '^$$' -bench . -benchtime 200x || status=1; lab/down; exit $$status
