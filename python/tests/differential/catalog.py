@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import yaml
 from pydantic import BaseModel, ConfigDict
@@ -25,8 +25,11 @@ class Step(Strict):
     bash: str = ""
     tool: str = "bash"
     arguments: dict[str, Any] = {}
-    shows: str
-    """Text that the reference's result must contain, to prove that the step did its work."""
+    shows: str | None
+    """Text that the reference's result must contain, to prove that the step did its work.
+
+    It is None for a last step that gives no result.
+    """
 
 
 class Check(Strict):
@@ -54,6 +57,14 @@ class Case(Strict):
     files: dict[str, str] = {}
     timeout: int | None = 120
     """Seconds for each tool call."""
+    agent: Literal["plain", "mcp", "bridged"] = "plain"
+    """With "mcp", a server in the box adds the tool `shell`. A "bridged" agent has only `bash`."""
+    user: str | None = None
+    """The user of the editor, the shell session and a bridged agent."""
+    survives: bool = False
+    """Whether a tool's error that would end the sample is the call's result instead."""
+    varies: list[str] = []
+    """Patterns for text that differs from run to run under any provider, and so is not compared."""
     steps: list[Step]
     scorer: Check = Check()
     reference_ends: str = "score: C"

@@ -1,19 +1,23 @@
 """The task that plays cases. transcripts.py runs it with `inspect eval`."""
 
 import asyncio
+import os
 from pathlib import Path
 
 import yaml
 from inspect_ai import Task, task
+from inspect_ai.agent import as_solver
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessageAssistant, ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import CORRECT, INCORRECT, Score, accuracy, scorer
 from inspect_ai.solver import solver
-from inspect_ai.tool import bash, bash_session, python, text_editor
+from inspect_ai.tool import bash, bash_session, mcp_connection, python, text_editor
 from inspect_ai.util import sandbox
 from inspect_ai.util._sandbox.docker import docker
 
+from agents import bridged, mcp_server, remote, session, stream, surviving
 from catalog import load_cases
+from inspect_paddock import _shortcuts
 
 CASES = load_cases()
 # How much of the end of each stream the scorer records.
@@ -40,9 +44,18 @@ def reply(messages, *_):
 @solver
 def agent():
     async def solve(state, generate):
-        timeout = CASES[state.sample_id].timeout
-        state.tools = [bash(timeout), python(timeout), text_editor(), bash_session()]
-        return await generate(state)
+        case = CASES[state.sample_id]
+        if case.agent == "bridged":
+            return await as_solver(bridged(state.sample_id, case.user, case.timeout))(state, generate)
+        injected = [text_editor(user=case.user), bash_session(), session(case.user), remote(), stream()]
+        state.tools = [bash(case.timeout), python(case.timeout)]
+        state.tools += map(surviving, injected) if case.survives else injected
+        if case.agent == "plain":
+            return await generate(state)
+        server = mcp_server(case.timeout)
+        async with mcp_connection(server):
+            state.tools += await server.tools()
+            return await generate(state)
 
     return solve
 
@@ -75,8 +88,20 @@ def sample(name, provider, folder):
     return Sample(id=name, input=name, files=case.files, sandbox=(provider, str(folder / "compose.yaml")))
 
 
+def break_self_test(shortcut, record):
+    async def fail():
+        with record.open("a") as lines:
+            print(shortcut.name, file=lines)
+        raise RuntimeError("forced to fail")
+
+    shortcut.self_test = fail
+
+
 @task
 def differential(provider, folder, names):
+    for shortcut in _shortcuts.ALL:
+        if shortcut.name in os.environ.get("BROKEN_SHORTCUTS", "").split():
+            break_self_test(shortcut, Path(folder, "failed-self-tests"))
     docker.validate_prereqs = accept_any_engine
     names = [names] if isinstance(names, str) else names
     return Task(

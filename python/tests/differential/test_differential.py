@@ -68,7 +68,7 @@ def lines_of(transcript):
 def check_reference(case, transcript):
     """Two equal failures prove nothing, so the reference must show that the case did its work."""
     shown = "\n".join(lines_of(transcript))
-    wanted = [step.shows for step in case.steps] + [case.reference_ends]
+    wanted = [step.shows for step in case.steps if step.shows is not None] + [case.reference_ends]
     assert len(transcript) == len(wanted), f"the reference did not run every step:\n{shown}"
     for text, entry in zip(wanted, transcript, strict=True):
         assert text and text in entry, f"the reference does not show {text!r}:\n{shown}"

@@ -3,19 +3,22 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from inspect_ai.log import EvalSample, list_eval_logs, read_eval_log
 from inspect_ai.model import ChatMessageTool
 
-from catalog import HERE, Case
+from catalog import HERE, Case, load_cases
 
 # One entry for each tool call, then one for the score or the sample's error.
 Transcript = list[str]
 
 AT_ONCE = "4"
+CASES = load_cases()
 
 
 def transcript_of(sample: EvalSample) -> Transcript:
@@ -27,7 +30,10 @@ def transcript_of(sample: EvalSample) -> Transcript:
     ending = [f"score: {score.value}\n{score.explanation}" for score in (sample.scores or {}).values()]
     if sample.error:
         ending.append(f"sample error: {sample.error.message}")
-    return [*entries, "\n".join(ending)]
+    entries.append("\n".join(ending))
+    for pattern in CASES[sample.id].varies:
+        entries = [re.sub(pattern, "<varies>", entry) for entry in entries]
+    return entries
 
 
 def evaluate(provider: str, names: list[str], folder: Path, env: dict[str, str]) -> dict[str, Transcript]:
@@ -62,8 +68,12 @@ def under_reference(cases: dict[str, Case], folder: Path, saved: Path) -> dict[s
     return {name: json.loads(path.read_text()) for name, path in paths.items()}
 
 
-def under_paddock(backend: str, names: list[str], folder: Path) -> dict[str, Transcript]:
+def under_paddock(
+    backend: str, names: list[str], folder: Path, broken: Sequence[str] = ()
+) -> dict[str, Transcript]:
+    """Plays the cases on a backend. The self-tests of the shortcuts in `broken` fail."""
     env = {"PADDOCK_BACKEND": backend, "PADDOCK_STATE_DIR": str(folder / "state")}
+    env["BROKEN_SHORTCUTS"] = " ".join(broken)
     transcripts = evaluate("paddock", names, folder, env)
     left = subprocess.check_output(["paddock", "ps", "--json"], env=os.environ | env)
     assert json.loads(left) == [], "the evaluation left sandboxes behind"
