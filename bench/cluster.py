@@ -1,9 +1,10 @@
 """Measures Paddock and inspect-k8s-sandbox on one cluster, through Inspect's interface.
 
 `make bench` runs it in the lab. That plugin gets a chart of one pod, since its own needs Cilium.
-The two take turns at each piece of work. It exits 1 if a target is missed.
+The two take turns at each piece of work, and then each plays whole samples. It exits 1 if a target is missed.
 """
 
+import argparse
 import contextlib
 import importlib
 import json
@@ -19,12 +20,15 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 import common
-from inspect_ai.util import SandboxEnvironment
+from inspect_ai.util import SandboxEnvironment, SandboxEnvironmentSpec
+from kinds import KINDS
+from timing import play
 
 from inspect_paddock import PaddockSandboxEnvironment
 
 Side = tuple[type[SandboxEnvironment], Any]
 
+RUNTIMES = ["runc", "gvisor"]
 ROUNDS, REPEATS, AT_ONCE = 7, 20, 50
 RATIO, READY_SECONDS = 15, 5
 SMALL = os.urandom(1 << 10)
@@ -129,13 +133,35 @@ async def measure(both: list[Side]) -> list[bool]:
     return met
 
 
+def measure_samples(both: list[Side]) -> list[bool]:
+    """The seconds that later samples of a run spend beyond their model's, as in samples.py."""
+    kinds = [name for name, kind in KINDS.items() if "kubernetes" in kind.targets]
+    (_, their_config), (_, our_config) = both
+    their_times = play(SandboxEnvironmentSpec("k8s", their_config), kinds)
+    our_times = play(SandboxEnvironmentSpec("paddock", our_config), kinds)
+    met = []
+    for theirs, ours in zip(their_times.later, our_times.later, strict=True):
+        ratio = theirs.seconds / ours.seconds
+        figures = f"{theirs.seconds:9.1f}{ours.seconds:9.1f}{ratio:8.1f}x"
+        met.append(row(f"{ours.kind} sample, s", figures, ratio >= KINDS[ours.kind].targets["kubernetes"]))
+    print(f"{'the first sample, s':24}{their_times.first.seconds:9.1f}{our_times.first.seconds:9.1f}")
+    return met
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=RUNTIMES)
+    parser.add_argument("--only-samples", action="store_true", help="leave out single commands and starts")
+    options = parser.parse_args()
     os.environ["KUBECONFIG"] = os.environ["PADDOCK_LAB_ADMIN"]  # Helm needs more than Paddock's Role
     met = []
-    for runtime in ("runc", "gvisor"):
+    for runtime in options.runtimes:
         print(f"{runtime + ', medians':24}{'theirs':>9}{'Paddock':>9}{'ratio':>9}")
         with tempfile.TemporaryDirectory() as folder:
-            met += anyio.run(measure, sides(Path(folder), runtime))
+            both = sides(Path(folder), runtime)
+            if not options.only_samples:
+                met += anyio.run(measure, both)
+            met += measure_samples(both)
     return int(not all(met))
 
 
