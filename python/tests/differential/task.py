@@ -104,8 +104,12 @@ def differential(provider, folder, names):
             break_self_test(shortcut, Path(folder, "failed-self-tests"))
     docker.validate_prereqs = accept_any_engine
     names = [names] if isinstance(names, str) else names
+    # Cases that play in turn share the first one's compose file, as the samples of most tasks do.
+    owners = [names[0] if os.environ.get("IN_TURN") else name for name in names]
     return Task(
-        dataset=[sample(name, provider, Path(folder, name)) for name in names],
+        dataset=[
+            sample(name, provider, Path(folder, owner)) for name, owner in zip(names, owners, strict=True)
+        ],
         solver=agent(),
         scorer=check(),
         model=get_model("mockllm/scripted", custom_outputs=reply, memoize=False),

@@ -39,7 +39,8 @@ def transcript_of(sample: EvalSample) -> Transcript:
 def evaluate(provider: str, names: list[str], folder: Path, env: dict[str, str]) -> dict[str, Transcript]:
     command = [sys.executable, "-m", "inspect_ai._cli.main", "eval", "task.py", "--display", "none"]
     command += ["-T", f"provider={provider}", "-T", f"folder={folder}", "-T", f"names={','.join(names)}"]
-    command += ["--log-dir", str(folder / "logs"), "--max-samples", AT_ONCE, "--max-subprocesses", "16"]
+    at_once = "1" if env.get("IN_TURN") else AT_ONCE
+    command += ["--log-dir", str(folder / "logs"), "--max-samples", at_once, "--max-subprocesses", "16"]
     env = os.environ | {"XDG_DATA_HOME": str(folder / "data")} | env
     ran = subprocess.run(command, cwd=HERE, env=env, capture_output=True, text=True)
     logs = list_eval_logs(str(folder / "logs"))
@@ -69,11 +70,15 @@ def under_reference(cases: dict[str, Case], folder: Path, saved: Path) -> dict[s
 
 
 def under_paddock(
-    backend: str, names: list[str], folder: Path, broken: Sequence[str] = ()
+    backend: str, names: list[str], folder: Path, broken: Sequence[str] = (), in_turn: bool = False
 ) -> dict[str, Transcript]:
-    """Plays the cases on a backend. The self-tests of the shortcuts in `broken` fail."""
+    """Plays the cases on a backend. The self-tests of the shortcuts in `broken` fail.
+
+    With `in_turn`, the cases must have the same compose file, and run one at a time.
+    """
     env = {"PADDOCK_BACKEND": backend, "PADDOCK_STATE_DIR": str(folder / "state")}
     env["BROKEN_SHORTCUTS"] = " ".join(broken)
+    env["IN_TURN"] = "1" if in_turn else ""
     transcripts = evaluate("paddock", names, folder, env)
     left = subprocess.check_output(["paddock", "ps", "--json"], env=os.environ | env)
     assert json.loads(left) == [], "the evaluation left sandboxes behind"
