@@ -7,30 +7,30 @@ import (
 
 	"paddock"
 	"paddock/internal/frontend/api"
+	"paddock/internal/guest/client"
+	"paddock/internal/run/box"
 )
 
 // maxTimeout keeps a timeout, in seconds, within a time.Duration.
 const maxTimeout = 1e9
 
-func decodeCommand(w http.ResponseWriter, r *http.Request) (paddock.Command, error) {
+func decodeCommand(w http.ResponseWriter, r *http.Request) (box.Command, error) {
 	var request api.ExecRequest
 	if err := decode(w, r, &request); err != nil {
-		return paddock.Command{}, err
+		return box.Command{}, err
 	}
 	if request.StdinID != "" {
-		return paddock.Command{}, invalid("stdin_id is not for a stream")
+		return box.Command{}, invalid("stdin_id is not for a stream")
 	}
 	return commandOf(&request), nil
 }
 
-func commandOf(request *api.ExecRequest) paddock.Command {
-	c := paddock.Command{
+func commandOf(request *api.ExecRequest) box.Command {
+	c := client.Command{
 		Dir:         string(request.Dir),
 		User:        request.User,
 		Env:         map[string]string{},
 		Terminal:    request.Terminal,
-		Trusted:     request.Trusted,
-		Scoring:     request.Scoring,
 		Timeout:     time.Duration(min(request.Timeout, maxTimeout) * float64(time.Second)),
 		OutputLimit: request.OutputLimit,
 	}
@@ -43,10 +43,10 @@ func commandOf(request *api.ExecRequest) paddock.Command {
 	if len(request.Stdin) > 0 {
 		c.Stdin = bytes.NewReader(request.Stdin)
 	}
-	return c
+	return box.Command{Command: c, Trusted: request.Trusted, Scoring: request.Scoring}
 }
 
-func (s *Server) exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+func (s *Server) exec(w http.ResponseWriter, r *http.Request, public *paddock.Box) error {
 	var request api.ExecRequest
 	if err := decode(w, r, &request); err != nil {
 		return err
@@ -54,12 +54,15 @@ func (s *Server) exec(w http.ResponseWriter, r *http.Request, box *paddock.Box) 
 	if err := s.inputs.supply(&request); err != nil {
 		return err
 	}
-	result, err := execWithShortcut(r.Context(), box, commandOf(&request), request.Shortcut)
+	// Shortcuts serve only the Inspect plugin, so paddock.Box.Exec does not have them.
+	c := commandOf(&request)
+	c.Shortcut = request.Shortcut
+	result, err := (*box.Box)(public).Exec(r.Context(), c)
 	if err != nil {
 		return err
 	}
 	return sendJSON(w, api.ExecResult{
 		ExitCode: result.ExitCode, Stdout: result.Stdout.Text(), Stderr: result.Stderr.Text(),
-		StdoutCut: result.Stdout.Cut, StderrCut: result.Stderr.Cut, Gaps: box.Gaps(), TookShortcut: result.TookShortcut,
+		StdoutCut: result.Stdout.Cut, StderrCut: result.Stderr.Cut, Gaps: public.Gaps(), TookShortcut: result.TookShortcut,
 	})
 }

@@ -10,9 +10,11 @@ import (
 
 	"paddock"
 	"paddock/internal/frontend/api"
+	"paddock/internal/guest/client"
+	"paddock/internal/run/box"
 )
 
-func stream(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+func stream(w http.ResponseWriter, r *http.Request, public *paddock.Box) error {
 	c, err := decodeCommand(w, r)
 	if err != nil {
 		return err
@@ -20,23 +22,23 @@ func stream(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
 	if c.Stdin != nil {
 		return invalid("a stream takes its input in frames")
 	}
-	return upgrade(w, r, &c, func(ctx context.Context) (*paddock.Result, error) { return box.Exec(ctx, c) })
+	return upgrade(w, r, &c.Command, func(ctx context.Context) (*client.Result, error) { return (*box.Box)(public).Exec(ctx, c) })
 }
 
-func connect(w http.ResponseWriter, r *http.Request, box *paddock.Box) error {
+func connect(w http.ResponseWriter, r *http.Request, public *paddock.Box) error {
 	port, err := strconv.ParseUint(r.PathValue("port"), 10, 16)
 	if err != nil || port == 0 {
 		return invalid("%q is not a port from 1 to 65535", r.PathValue("port"))
 	}
 	_, _ = io.Copy(io.Discard, r.Body)
-	var c paddock.Command
-	return upgrade(w, r, &c, func(ctx context.Context) (*paddock.Result, error) {
-		return new(paddock.Result), box.Connect(ctx, uint16(port), c.Stdin, c.Stdout)
+	var c client.Command
+	return upgrade(w, r, &c, func(ctx context.Context) (*client.Result, error) {
+		return new(client.Result), public.Connect(ctx, uint16(port), c.Stdin, c.Stdout)
 	})
 }
 
 // upgrade joins the streams of c to the client's frames, and then calls run.
-func upgrade(w http.ResponseWriter, r *http.Request, c *paddock.Command, run func(context.Context) (*paddock.Result, error)) error {
+func upgrade(w http.ResponseWriter, r *http.Request, c *client.Command, run func(context.Context) (*client.Result, error)) error {
 	if r.Header.Get("Upgrade") != api.Upgrade {
 		return invalid(`this route needs the header "Upgrade: %s"`, api.Upgrade)
 	}
