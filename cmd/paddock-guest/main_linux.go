@@ -8,7 +8,6 @@ import (
 	"paddock/internal/guest/probe"
 	"paddock/internal/guest/self"
 	"paddock/internal/guest/shortcut"
-	"paddock/internal/guest/toolsserver"
 	"paddock/internal/guest/tun"
 	"paddock/internal/guest/wire"
 )
@@ -35,7 +34,7 @@ var systemSubcommands = map[string]subcommand{
 	"search": probe.Search,
 
 	wire.ShortcutEdit:        shortcut.Edit,
-	wire.ShortcutStartServer: toolsserver.Start,
+	wire.ShortcutStartServer: shortcut.StartServer,
 }
 
 // arguments returns the subcommand's name, followed by its arguments.

@@ -16,6 +16,8 @@ type Info struct {
 	State   byte
 	Threads int
 	Name    string
+	// StartTicks is when the process started, in clock ticks since boot.
+	StartTicks int
 }
 
 // Dead reports whether the process has exited. It is false if only the first thread has.
@@ -57,8 +59,8 @@ func Read(pid int) (Info, bool) {
 	// The name is in parentheses, and may itself hold anything, parentheses too.
 	afterName := bytes.LastIndexByte(stat, ')') + 1
 	fields := strings.Fields(string(stat[afterName:]))
-	const state, parent, group, session, threads = 0, 1, 2, 3, 17
-	if len(fields) <= threads {
+	const state, parent, group, session, threads, start = 0, 1, 2, 3, 17, 19
+	if len(fields) <= start {
 		return Info{}, false
 	}
 	p := Info{PID: pid, State: fields[state][0]}
@@ -67,5 +69,6 @@ func Read(pid int) (Info, bool) {
 	p.Group, _ = strconv.Atoi(fields[group])
 	p.Session, _ = strconv.Atoi(fields[session])
 	p.Threads, _ = strconv.Atoi(fields[threads])
+	p.StartTicks, _ = strconv.Atoi(fields[start])
 	return p, true
 }

@@ -11,18 +11,11 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"paddock/internal/guest/socket"
 	"paddock/internal/guest/wire"
 )
 
-const (
-	// maxSocketPath is the longest path at which Inspect's server listens in its own folder.
-	maxSocketPath = 100
-	// maxHeaders bounds the lines before the body of a response.
-	maxHeaders = 64
-)
+// maxHeaders bounds the lines before the body of a response.
+const maxHeaders = 64
 
 // errDisconnected has the words with which the traceback of Inspect's program ends in that case.
 var errDisconnected = errors.New("aiohttp.client_exceptions.ServerDisconnectedError: Server disconnected")
@@ -35,11 +28,11 @@ func Forward(c *Call) int {
 		return wire.ExitDeclined
 	}
 	home, err := filepath.EvalSymlinks(path.Dir(program.path))
-	dir := path.Join(home, ".server")
-	if err != nil || !isPrivateDir(dir) || !isUnlocked(path.Join(dir, "server-start.lock")) {
+	dir := path.Join(home, serverDirName)
+	if err != nil || !isPrivateDir(dir) || !isUnlocked(path.Join(dir, lockFile)) {
 		return wire.ExitDeclined
 	}
-	conn, ok := dial(path.Join(dir, "sandbox-tools.sock"))
+	conn, ok := dial(path.Join(dir, socketFile))
 	if !ok {
 		return wire.ExitDeclined
 	}
@@ -75,36 +68,6 @@ func (c *Call) stopped() bool {
 	default:
 		return false
 	}
-}
-
-// isUnlocked reports whether Inspect's program could take its lock on this file at once.
-func isUnlocked(name string) bool {
-	fd, err := unix.Open(name, unix.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return errors.Is(err, unix.ENOENT)
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || int(stat.Uid) != os.Geteuid() {
-		return false
-	}
-	return unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) == nil
-}
-
-// dial connects to a socket in the file system, if that needs no wait.
-func dial(name string) (conn *os.File, ok bool) {
-	if len(name) > maxSocketPath {
-		return nil, false
-	}
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return nil, false
-	}
-	if unix.Connect(fd, &unix.SockaddrUnix{Name: name}) != nil {
-		_ = unix.Close(fd)
-		return nil, false
-	}
-	return socket.Pollable(fd), true
 }
 
 // exchange posts the request and prints the reply, of which it holds only a little at a time.

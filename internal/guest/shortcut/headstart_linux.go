@@ -47,7 +47,7 @@ func newHeadStart(request, serverDir string) *headStart {
 	default:
 		return nil
 	}
-	record, _ := readSmallFile(path.Join(serverDir, "server.pid"))
+	record, _ := readSmallFile(path.Join(serverDir, pidFile))
 	if _, err := fmt.Sscanf(record, `{"pid": %d`, &h.server); err != nil {
 		return nil
 	}

@@ -1,7 +1,6 @@
-package toolsserver
+package shortcut
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -13,18 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/internal/guest/process"
 	"paddock/internal/guest/wire"
-)
-
-// These names are those of Inspect's launcher. The files are in the directory serverDir, beside the launcher.
-const (
-	serverDir   = ".server"
-	lockFile    = "server-start.lock"
-	stdoutFile  = "server-stdout.log"
-	stderrFile  = "server-stderr.log"
-	pidFile     = "server.pid"
-	socketFile  = "sandbox-tools.sock"
-	dirVariable = "INSPECT_SANDBOX_TOOLS_DIR"
 )
 
 const (
@@ -35,24 +24,25 @@ const (
 	ticksPerSecond = 100
 )
 
-// Start is the shortcut that starts the server of a new install, and returns once it listens:
+// StartServer is the subcommand that starts the server of a new install, and returns once it listens:
 //
 //	shortcut-start-server STAMP LAUNCHER start-server
 //
+// It leaves what Inspect's launcher would leave. The launcher is the same Python program as the server, and takes as long to load.
 // After a failure it leaves no file and no server, and the host runs the launcher.
 // It ignores the stamp, since it runs the install's own files.
-func Start(args []string) error {
+func StartServer(args []string) error {
 	if len(args) != 3 || args[2] != "start-server" {
 		return errors.New("the command does not start a server")
 	}
-	if _, set := os.LookupEnv(dirVariable); set {
-		return errors.New(dirVariable + " is set")
+	if _, set := os.LookupEnv(serverDirVariable); set {
+		return errors.New(serverDirVariable + " is set")
 	}
 	launcher, err := filepath.EvalSymlinks(args[1])
 	if err != nil {
 		return err
 	}
-	dir := filepath.Join(filepath.Dir(launcher), serverDir)
+	dir := filepath.Join(filepath.Dir(launcher), serverDirName)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -105,22 +95,22 @@ func spawn(dir, launcher string) (pid int, err error) {
 	}
 	defer stderr.Close()
 	return syscall.ForkExec(launcher, []string{launcher, "server"}, &syscall.ProcAttr{
-		Env:   append(os.Environ(), dirVariable+"="+dir),
+		Env:   append(os.Environ(), serverDirVariable+"="+dir),
 		Files: []uintptr{0, stdout.Fd(), stderr.Fd()},
 	})
 }
 
 // recordProcess writes the file by which a launcher later tells whether the server still runs.
 func recordProcess(dir string, pid int) error {
-	process, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	if err != nil {
-		return err
+	server, ok := process.Read(pid)
+	if !ok {
+		return errors.New("/proc does not say when the server started")
 	}
 	system, err := os.ReadFile("/proc/stat")
 	if err != nil {
 		return err
 	}
-	created, err := creationTime(process, system)
+	created, err := creationTime(server.StartTicks, string(system))
 	if err != nil {
 		return err
 	}
@@ -128,26 +118,20 @@ func recordProcess(dir string, pid int) error {
 	return os.WriteFile(filepath.Join(dir, pidFile), []byte(record), 0o600)
 }
 
-// creationTime computes psutil's Process.create_time from /proc/PID/stat and /proc/stat.
+// creationTime computes psutil's Process.create_time from a process's start and the text of /proc/stat.
 // The launcher compares the two for equality, so the arithmetic must be the same.
-func creationTime(process, system []byte) (float64, error) {
-	const startTime = 19 // counted from the field after the name
-	fields := strings.Fields(string(process[bytes.LastIndexByte(process, ')')+1:]))
-	_, rest, _ := strings.Cut(string(system), "\nbtime ")
+func creationTime(startTicks int, system string) (float64, error) {
+	_, rest, _ := strings.Cut(system, "\nbtime ")
 	bootText, _, _ := strings.Cut(rest, "\n")
-	if len(fields) <= startTime {
-		return 0, errors.New("/proc does not say when the server started")
-	}
-	ticks, ticksErr := strconv.ParseFloat(fields[startTime], 64)
-	boot, bootErr := strconv.ParseFloat(bootText, 64)
-	return ticks/ticksPerSecond + boot, errors.Join(ticksErr, bootErr)
+	boot, err := strconv.ParseFloat(bootText, 64)
+	return float64(startTicks)/ticksPerSecond + boot, err
 }
 
 // awaitListener waits until a socket accepts connections. It does not reap the server, so its id is safe to kill.
 func awaitListener(socket string, pid int) error {
 	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
-		if accepts(socket) {
-			return nil
+		if conn, ok := dial(socket); ok {
+			return conn.Close()
 		}
 		var exit unix.Siginfo
 		err := unix.Waitid(unix.P_PID, pid, &exit, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
@@ -156,14 +140,4 @@ func awaitListener(socket string, pid int) error {
 		}
 	}
 	return errors.New("the server did not start in time")
-}
-
-func accepts(socket string) bool {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return false
-	}
-	err = unix.Connect(fd, &unix.SockaddrUnix{Name: socket})
-	_ = unix.Close(fd)
-	return err == nil
 }

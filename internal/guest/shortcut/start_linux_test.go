@@ -1,4 +1,4 @@
-package toolsserver
+package shortcut
 
 import (
 	"os"
@@ -7,15 +7,11 @@ import (
 )
 
 func TestCreationTime(t *testing.T) {
-	process := []byte("81 (a) b) S 1 81 81 0 -1 4194560 1 0 0 0 0 0 0 0 20 0 1 0 1234567 100 200\n")
-	system := []byte("cpu 1 2 3\nbtime 1798865692\nprocesses 5\n")
-	if got, err := creationTime(process, system); got != 1798878037.67 || err != nil {
+	const system = "cpu 1 2 3\nbtime 1798865692\nprocesses 5\n"
+	if got, err := creationTime(1234567, system); got != 1798878037.67 || err != nil {
 		t.Errorf("got %v, %v", got, err)
 	}
-	if _, err := creationTime(process[:20], system); err == nil {
-		t.Error("a process without a start time passed")
-	}
-	if _, err := creationTime(process, []byte("cpu 1 2 3\n")); err == nil {
+	if _, err := creationTime(1234567, "cpu 1 2 3\n"); err == nil {
 		t.Error("a system without a boot time passed")
 	}
 }
@@ -26,27 +22,27 @@ func TestAFailedStartLeavesNothing(t *testing.T) {
 	if err := os.WriteFile(launcher, []byte("#!/bin/sh\necho \"$@\" >\"$INSPECT_SANDBOX_TOOLS_DIR/../ran\"\n"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if err := Start([]string{"", launcher, "start-server"}); err == nil {
+	if err := StartServer([]string{"", launcher, "start-server"}); err == nil {
 		t.Error("a server that exited counts as started")
 	}
 	if args, _ := os.ReadFile(filepath.Join(dir, "ran")); string(args) != "server\n" {
 		t.Errorf("the server got the arguments %q", args)
 	}
-	if _, err := os.Stat(filepath.Join(dir, serverDir)); err == nil {
+	if _, err := os.Stat(filepath.Join(dir, serverDirName)); err == nil {
 		t.Error("the server's directory is left")
 	}
 }
 
 func TestAnEarlierServersFilesAreLeftAlone(t *testing.T) {
 	dir := t.TempDir()
-	earlier := filepath.Join(dir, serverDir)
+	earlier := filepath.Join(dir, serverDirName)
 	if err := os.Mkdir(earlier, 0o700); err != nil {
 		t.Fatal(err)
 	}
 	if err := os.WriteFile(filepath.Join(dir, "launcher"), nil, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if err := Start([]string{"", filepath.Join(dir, "launcher"), "start-server"}); !os.IsExist(err) {
+	if err := StartServer([]string{"", filepath.Join(dir, "launcher"), "start-server"}); !os.IsExist(err) {
 		t.Errorf("got %v", err)
 	}
 	if left, err := os.ReadDir(earlier); len(left) != 0 || err != nil {
