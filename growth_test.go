@@ -81,6 +81,9 @@ func TestFilesThatGrowAreRefusedAtALimit(t *testing.T) {
 			"c.yaml": oneService + "    extends: {file: b.yaml, service: default}", "b.yaml": manyKeys,
 		}, "5000"},
 		"includes": {"c.yaml", includes, "200"},
+		"env file of an include": {"c.yaml", map[string]string{
+			"c.yaml": "include: [{path: b.yaml, env_file: e}]", "b.yaml": oneService, "e": doubling,
+		}, "32 MiB"},
 		"extends": {"c.yaml", map[string]string{
 			"c.yaml": oneService + "    dns_search:\n" + numbered(2000, "    - d%[1]d\n") + numbered(99, "  s%[1]d: {extends: default}\n"),
 		}, "100000"},

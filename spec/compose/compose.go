@@ -73,7 +73,8 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 	if err != nil {
 		return nil, s.Origin.Refuse(spec.Problem{Message: explainEncoding(err.Error())})
 	}
-	if err := checkSize(file, dir, content, env); err != nil {
+	included, err := checkSize(file, dir, content, env)
+	if err != nil {
 		return nil, fail(err)
 	}
 	model, err := t.parse(ctx, types.ConfigDetails{
@@ -84,7 +85,9 @@ func (src Source) load(ctx context.Context) (*spec.Spec, error) {
 		return nil, t.explain(err, file)
 	}
 	t.checkKeys(model)
-	t.checkIncludes(content, dir, env)
+	for _, name := range included {
+		t.checkIncluded(name)
+	}
 	t.translate()
 	return s, nil
 }

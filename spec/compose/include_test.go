@@ -29,3 +29,20 @@ func TestAnIncludedAllowlistIsNotDropped(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIncludeIsFollowedWithItsOwnVariables(t *testing.T) {
+	const service = "services: {default: {image: x}}\n"
+	for _, path := range []string{"${WHICH}.yaml", "${WHICH:-plain}.yaml", "policy${EMPTY-unset}.yaml"} {
+		for policy, refused := range map[string]bool{"": false, "x-paddock: {allow: []}": true} {
+			_, err := load(t, nil,
+				"c.yaml", "include: [{path: outer.yaml, env_file: outer.env}]",
+				"outer.env", "WHICH=policy\nEMPTY=\n",
+				"outer.yaml", "include: ['"+path+"']",
+				"plain.yaml", service,
+				"policy.yaml", service+policy)
+			if (err != nil) != refused || refused && !strings.Contains(err.Error(), "policy.yaml has x-paddock at its top") {
+				t.Errorf("%s with %q: got %v", path, policy, err)
+			}
+		}
+	}
+}

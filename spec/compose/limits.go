@@ -35,8 +35,9 @@ var (
 // A sizer adds up what a compose file grows to. It skips whatever is missing
 // or malformed, since compose-go then reports that.
 type sizer struct {
-	env           map[string]string
 	files, values int
+	envBytes      int                       // what the env files of includes expand to
+	included      []string                  // each included file, once
 	services      map[string]map[string]any // by file
 	sizes         map[serviceID]int         // what each service inherits
 }
@@ -44,9 +45,11 @@ type sizer struct {
 type serviceID struct{ file, service string }
 
 // checkSize returns an error if a file, whose content has passed yamlfile.Parse, would grow beyond a limit.
-func checkSize(file, dir string, content []byte, env map[string]string) error {
-	s := &sizer{env: env, services: map[string]map[string]any{}, sizes: map[serviceID]int{}}
-	return s.addFile(file, dir, content, nil)
+// It also returns the files that it includes, at any depth.
+func checkSize(file, dir string, content []byte, env map[string]string) (included []string, err error) {
+	s := &sizer{services: map[string]map[string]any{}, sizes: map[serviceID]int{}}
+	err = s.addFile(file, dir, content, env, nil)
+	return s.included, err
 }
 
 // decode returns the top of each document in a file, and records the file's services.
@@ -87,7 +90,7 @@ func (s *sizer) addValues(values int) error {
 }
 
 // addFile counts a file and those that it includes. including has the files that led to it.
-func (s *sizer) addFile(file, dir string, content []byte, including []string) error {
+func (s *sizer) addFile(file, dir string, content []byte, env map[string]string, including []string) error {
 	tops, err := s.decode(file, content)
 	if err != nil {
 		return err
@@ -96,22 +99,14 @@ func (s *sizer) addFile(file, dir string, content []byte, including []string) er
 		if err := s.addValues(countValues("", top)); err != nil {
 			return err
 		}
-		for _, name := range pathsIn(top["include"]) {
-			name = resolvePath(dir, name, s.env)
-			if name == file || slices.Contains(including, name) {
-				continue // compose-go reports the cycle.
-			}
-			included, err := s.read(name)
-			if err != nil {
-				return err
-			}
-			if err := s.addFile(name, filepath.Dir(name), included, append(including, file)); err != nil {
+		for _, in := range includesIn(top, dir, env) {
+			if err := s.addInclude(in, env, append(including, file)); err != nil {
 				return err
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.services[file])) {
-		inherited, err := s.inherited(file, dir, name)
+		inherited, err := s.inherited(file, dir, name, env)
 		if err != nil {
 			return err
 		}
@@ -122,8 +117,61 @@ func (s *sizer) addFile(file, dir string, content []byte, including []string) er
 	return nil
 }
 
+// addInclude counts the files of an include, and its env files.
+func (s *sizer) addInclude(in include, outerEnv map[string]string, including []string) error {
+	env, err := s.addEnvFiles(in.envFiles, outerEnv)
+	if err != nil {
+		return err
+	}
+	for _, file := range in.files {
+		if slices.Contains(including, file) {
+			continue // compose-go reports the cycle.
+		}
+		content, err := s.read(file)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(s.included, file) {
+			s.included = append(s.included, file)
+		}
+		if err := s.addFile(file, in.dir, content, env, including); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addEnvFiles counts the env files of an include. It returns outerEnv with the variables that only they have.
+func (s *sizer) addEnvFiles(files []string, outerEnv map[string]string) (map[string]string, error) {
+	env := map[string]string{}
+	maps.Copy(env, outerEnv)
+	for _, file := range files {
+		if !isRegular(file) {
+			continue
+		}
+		size, err := measureEnvFile(file, env)
+		if err != nil {
+			return nil, err
+		}
+		s.envBytes += size
+		if s.envBytes > maxExpansion {
+			return nil, fmt.Errorf("env file %s: %w", file, errTooMuchText)
+		}
+		vars, _ := readEnvFile(file, env)
+		if err := s.addValues(len(vars)); err != nil {
+			return nil, err
+		}
+		for name, value := range vars {
+			if _, isOuter := outerEnv[name]; !isOuter {
+				env[name] = value
+			}
+		}
+	}
+	return env, nil
+}
+
 // inherited counts the values that a service gets through extends.
-func (s *sizer) inherited(file, dir, service string) (int, error) {
+func (s *sizer) inherited(file, dir, service string, env map[string]string) (int, error) {
 	key := serviceID{file: file, service: service}
 	if size, known := s.sizes[key]; known {
 		return size, nil
@@ -134,7 +182,7 @@ func (s *sizer) inherited(file, dir, service string) (int, error) {
 	if long, isLong := settings["extends"].(map[string]any); isLong {
 		base, _ = long["service"].(string)
 		if name, _ := long["file"].(string); name != "" {
-			file = resolvePath(dir, name, s.env)
+			file = resolvePath(dir, name, env)
 			dir = filepath.Dir(file)
 		}
 	}
@@ -146,7 +194,7 @@ func (s *sizer) inherited(file, dir, service string) (int, error) {
 			return 0, err
 		}
 	}
-	size, err := s.inherited(file, dir, base)
+	size, err := s.inherited(file, dir, base, env)
 	s.sizes[key] = size + countValues("", s.services[file][base])
 	return s.sizes[key], err
 }
