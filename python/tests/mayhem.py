@@ -131,7 +131,8 @@ class Evaluation:
         time.sleep(chance.uniform(0, PHASES[phase]))
 
     def server(self):
-        (server,) = (child for child in self.process.children() if "serve" in child.cmdline())
+        serving = processes_with("\0serve\0")
+        (server,) = (child for child in self.process.children() if child.pid in serving)
         return server
 
     def finish(self):

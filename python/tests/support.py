@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 from inspect_ai import Task
 from inspect_ai import eval as inspect_eval
 from inspect_ai.dataset import Sample
@@ -117,12 +118,12 @@ def check_escape_example(control, profile, **options):
 
 def processes_with(text):
     """The ids of the machine's processes whose command line holds the text."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if text.encode() in path.read_bytes():
-                found.append(int(path.parent.name))
-    return found
+    # As in /proc, a NUL follows each argument. A zombie's command line is None.
+    return [
+        process.pid
+        for process in psutil.process_iter(["cmdline"])
+        if text in "\0".join(process.info["cmdline"] or []) + "\0"
+    ]
 
 
 # How many seconds a test waits for anything. On a loaded machine, Inspect can take a minute to start.
