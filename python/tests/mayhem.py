@@ -67,6 +67,8 @@ COMPOSE = {"services": {"default": BOX}, "networks": {"default": {"internal": Tr
 PHASES = (
     {"start": 1, "exec": 0.4, "removal": 0.4} if ON_DOCKER else {"start": 0.2, "exec": 0.4, "removal": 0.04}
 )
+# How many seconds after an unanswered call a cleanup waits for its object: the Docker backend's pendingWait.
+PENDING_WAIT = 15
 
 
 def docker(*args):
@@ -173,7 +175,8 @@ class Evaluation:
                 # A call that the engine never answered keeps its run on record for minutes.
                 with contextlib.suppress(FileNotFoundError):
                     for note in self.state.glob("runs-*/*/backends/docker/pending-*"):
-                        os.utime(note, (0, 0))
+                        if time.time() - note.stat().st_mtime > PENDING_WAIT:
+                            os.utime(note, (0, 0))
             time.sleep(0.05)
 
 
