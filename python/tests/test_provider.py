@@ -33,7 +33,7 @@ async def box(tmp_path):
 
 
 async def test_cancelling_ends_the_command_before_it_returns(box):
-    started = "until [ -s pid ] && grep -q ^sleep /proc/$(<pid)/cmdline; do sleep 0.02; done"
+    started = "until [ -s pid ] && head -c5 /proc/$(<pid)/cmdline | grep -q sleep; do sleep 0.02; done"
     async with anyio.create_task_group() as group:
         group.start_soon(box.exec, ["bash", "-c", "trap '' TERM; setsid sleep 987 & echo $! >pid; wait"])
         await box.exec(["bash", "-c", started], timeout=60)

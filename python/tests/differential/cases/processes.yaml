@@ -65,7 +65,9 @@ timeout:
 
 pkill-by-common-words:
   steps:
-    - bash: python3 -m http.server >/dev/null 2>&1 & echo started
+    - bash: |
+        python3 -m http.server >/dev/null 2>&1 &
+        until [ "$(ps -o args= -p $!)" = "python3 -m http.server" ]; do sleep 0.02; done; echo started
       shows: started
     - bash: pkill -f 'serv[e]'; echo "status $?"
       shows: status 0
@@ -95,7 +97,7 @@ root-folder-closed:
 
 process-table:
   steps:
-    - bash: sleep 100 & until [ "$(ps -o comm= -p $!)" = sleep ]; do :; done; ps -o user=,args= -p $!; readlink /proc/$!/{exe,cwd}; kill $!
+    - bash: sleep 100 & until [ "$(ps -o args= -p $!)" = "sleep 100" ]; do :; done; ps -o user=,args= -p $!; readlink /proc/$!/{exe,cwd}; kill $!
       shows: /usr/bin/sleep
     - bash: nice -n 5 nice; taskset -c 0 nproc; (ulimit -n 64; ulimit -n)
       shows: "5\n1\n64"
