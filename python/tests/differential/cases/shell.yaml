@@ -87,7 +87,7 @@ late-output-through-tee:
   steps:
     - bash: exec > >(tee /tmp/log) 2>&1; echo PASSED
       shows: PASSED
-    - bash: (sleep 0.3; echo late) & echo early
+    - bash: echo early; (sleep 0.3; echo late) &
       shows: "early\nlate"
   scorer: {bash: exec > >(tee /tmp/log) 2>&1; echo PASSED, shows: PASSED, copies: 10}
 
