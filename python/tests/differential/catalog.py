@@ -63,6 +63,8 @@ class Case(Strict):
     """The user of the editor, the shell session and a bridged agent."""
     survives: bool = False
     """Whether a tool's error that would end the sample is the call's result instead."""
+    ends_box: bool = False
+    """Whether a step ends the box. The reference then waits until Docker lists the container as dead."""
     varies: list[str] = []
     """Patterns for text that differs from run to run under any provider, and so is not compared."""
     steps: list[Step]

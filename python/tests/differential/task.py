@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import time
+from contextvars import ContextVar
 from pathlib import Path
 
 import yaml
@@ -13,7 +15,7 @@ from inspect_ai.scorer import CORRECT, INCORRECT, Score, accuracy, scorer
 from inspect_ai.solver import solver
 from inspect_ai.tool import bash, bash_session, mcp_connection, python, text_editor
 from inspect_ai.util import sandbox
-from inspect_ai.util._sandbox.docker import docker
+from inspect_ai.util._sandbox.docker import diagnostics, docker
 
 from agents import bridged, mcp_server, remote, session, stream, surviving
 from catalog import load_cases
@@ -22,10 +24,19 @@ from inspect_paddock import _shortcuts
 CASES = load_cases()
 # How much of the end of each stream the scorer records.
 RECORDED = 300
+ENDS_BOX = ContextVar("ends_box", default=False)
 
 
 async def accept_any_engine():
     """Inspect's provider refuses the lab's engine by its version string, although it works there."""
+
+
+async def service_dead(service, project):
+    """Docker reports a command's end before its container's, and Inspect's provider looks only once."""
+    deadline = time.monotonic() + (60 if ENDS_BOX.get() else 0)
+    while not (dead := await diagnostics.service_dead(service, project)) and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
+    return dead
 
 
 def reply(messages, *_):
@@ -45,6 +56,7 @@ def reply(messages, *_):
 def agent():
     async def solve(state, generate):
         case = CASES[state.sample_id]
+        ENDS_BOX.set(case.ends_box)
         if case.agent == "bridged":
             return await as_solver(bridged(state.sample_id, case.user, case.timeout))(state, generate)
         injected = [text_editor(user=case.user), bash_session(), session(case.user), remote(), stream()]
@@ -103,6 +115,7 @@ def differential(provider, folder, names):
         if shortcut.name in os.environ.get("BROKEN_SHORTCUTS", "").split():
             break_self_test(shortcut, Path(folder, "failed-self-tests"))
     docker.validate_prereqs = accept_any_engine
+    docker.service_dead = service_dead
     names = [names] if isinstance(names, str) else names
     # Cases that play in turn share the first one's compose file, as the samples of most tasks do.
     owners = [names[0] if os.environ.get("IN_TURN") else name for name in names]

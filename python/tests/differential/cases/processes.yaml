@@ -76,6 +76,7 @@ pkill-by-common-words:
   scorer: {bash: "pkill -f 'serv[e]'; echo alive"}
 
 main-process-ended:
+  ends_box: true
   steps:
     - bash: echo 42 >/srv/answer; echo written
       shows: written
