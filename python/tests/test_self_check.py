@@ -2,6 +2,7 @@
 
 import shutil
 
+import anyio
 import pytest
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
@@ -17,6 +18,8 @@ EXPECT_A_PERMISSION_ERROR = {
     "test_write_binary_file_without_permissions",
 }
 ADD_A_USER = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
+# Each of these waits 7 s, and looks only at its own processes.
+MOSTLY_WAIT = {"test_exec_timeout_kills_process", "test_exec_timeout_kills_child_processes"}
 EXPECTED_FAILURES = {"root": EXPECT_A_PERMISSION_ERROR, "user": set(), "hardened": ADD_A_USER}
 
 BOXES = {
@@ -62,10 +65,17 @@ async def test_all_in_one_vm():
 
 async def check_all(config, expected):
     failed = {}
-    async with open_box(config) as box:
+
+    async def check(name, box):
+        try:
+            await getattr(self_check, name)(box)
+        except Exception as error:
+            failed[name] = repr(error)
+
+    async with open_box(config) as box, anyio.create_task_group() as group:
+        for name in MOSTLY_WAIT:
+            group.start_soon(check, name, box)
         for name in self_check.__all__:
-            try:
-                await getattr(self_check, name)(box)
-            except Exception as error:
-                failed[name] = repr(error)
+            if name not in MOSTLY_WAIT:
+                await check(name, box)
     assert set(failed) == expected, failed
