@@ -32,6 +32,9 @@ def kill_the_runtime(box=0):
     for pid in processes_with(f"--pass-fd=4:3\0{ours['id']}-{box}"):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+    if not ON_DOCKER:
+        # gVisor's kernel goes on running commands until the killed runsc has had a CPU on which to exit.
+        eventually(lambda: "ended" in sandboxes()[0]["boxes"][box])
 
 
 def once(sabotage, swallow=False):
