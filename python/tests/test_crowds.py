@@ -89,11 +89,13 @@ async def test_long_commands_hold_up_nothing(monkeypatch):
                 async with run.sandbox(image=IMAGE) as other:
                     assert (await other.default.exec(["echo", "other"])).stdout == "other\n"
 
+                # The guest may reap a command after it has reported the end, so a zombie counts as ended.
+                is_alive = "grep -q '^State:.[^ZX]' /proc/$(cat /tmp/pid)/status"
                 async with anyio.create_task_group() as cancelled:
                     cancelled.start_soon(box.exec, ["sh", "-c", "echo $$ >/tmp/pid; exec sleep 1000"])
-                    await until("[ -s /tmp/pid ]")
+                    await until(f"[ -s /tmp/pid ] && {is_alive}")
                     cancelled.cancel_scope.cancel()
-                assert (await box.exec(["sh", "-c", "kill -0 $(cat /tmp/pid)"])).exit_code != 0
+                assert (await box.exec(["sh", "-c", is_alive])).exit_code != 0
                 await box.write_file("/tmp/go", "")
         assert results == {i: f"{i}\n" for i in range(8)}
 
