@@ -16,6 +16,12 @@ from support import IMAGE, compose, eventually, paddock, processes_with, sandbox
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture(autouse=True)
+def patient_client(monkeypatch):
+    """The client kills a server a few seconds after it leaves, even if that is still removing its sandbox."""
+    monkeypatch.setattr("mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT", 60)
+
+
 @contextlib.asynccontextmanager
 async def connect(*flags):
     server = StdioServerParameters(command=program(), args=["mcp", *flags], env=dict(os.environ))
@@ -101,7 +107,7 @@ async def test_a_fault_is_not_a_result():
                 os.kill(pid, signal.SIGKILL)
         for _ in range(2):
             with pytest.raises(MCPError, match="sandbox fault"):
-                await client.call_tool("exec", {"command": "sleep 5"})
+                await client.call_tool("exec", {"command": "sleep 60"})
 
 
 @pytest.mark.parametrize("leave", [lambda p: p.stdin.close(), lambda p: p.terminate()], ids=["eof", "term"])
