@@ -9,7 +9,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -158,6 +157,9 @@ func TestVerifyNamesTheCause(t *testing.T) {
 	// Without Paddock's isolation, only the engine's firewall parts two samples. The engine takes its rules out and
 	// puts them back whenever it creates a network, so the neighbour is sometimes reached, which rightly costs the H level.
 	const anyHostLevel = "T0.H?.N0"
+	// A probe names only the three lowest addresses that it reached, and the networks of parallel tests add to the host's.
+	// The address on the engine's default bridge is outside the sandbox, and is always among those three.
+	const defaultBridge = "172.17.0.1:"
 	for name, c := range map[string]struct {
 		weakening
 		keys, verified string
@@ -174,7 +176,7 @@ func TestVerifyNamesTheCause(t *testing.T) {
 				r.Internal = false
 			}},
 			verified: anyHostLevel,
-			causes:   map[string]string{"outside": os.Getenv("PADDOCK_LAB_HOST")},
+			causes:   map[string]string{"outside": defaultBridge},
 		},
 		"forwarded DNS": {
 			weakening: host(func(h *moby.HostConfig) { h.DNS = nil }),
