@@ -39,6 +39,8 @@ func TestWhoEndedTheContainer(t *testing.T) {
 	t.Parallel()
 	run := newRun(t, Options{})
 	s := open(t, run, load(t, "c.yaml", idleBox))
+	// The main command has printed its words once it has become sleep.
+	must(t, try(t, s, "until grep -qs ^sleep /proc/[0-9]*/comm; do sleep 0.02; done"))
 	cli(t, nil, "stop", s.Info().Boxes[0].Container)
 	err := try(t, s, "true")
 	if stopped, _ := errors.AsType[*paddock.UnavailableError](err); !isFault(err) || stopped == nil || stopped.Logs != "| last words" {
