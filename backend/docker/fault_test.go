@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -197,8 +198,12 @@ func TestAnEngineThatNeverAnswersIsAFault(t *testing.T) {
 	t.Parallel()
 	p := newEngineProxy(t, nil)
 	s := open(t, newImpatientRun(t, Options{Host: p.host}), load(t, "c.yaml", idleBox))
+	// An outage is timed from the first try that fails. That one is dropped, so that the test waits out one timeout and not two.
+	var dropped atomic.Bool
 	p.on("/start ", func() bool {
-		<-t.Context().Done()
+		if dropped.Swap(true) {
+			<-t.Context().Done()
+		}
 		return false
 	})
 	p.cut()
