@@ -193,7 +193,7 @@ func TestForkBombTimesOut(t *testing.T) {
 		read -r pid name state _ <$p/stat && [[ $name == "(bash)" && $state != Z && $pid != $$ ]] && ((n++))
 	done 2>/dev/null; echo $n`
 	want(t, "afterwards", sh(t, box, living), "0")
-	want(t, "the control", sh(t, box, "(while :; do :; done) & "+living), "1")
+	want(t, "the control", sh(t, box, "(while :; do :; done) >/dev/null 2>&1 & "+living), "1")
 }
 
 func TestDiskLimit(t *testing.T) {
