@@ -169,7 +169,9 @@ func (s *sample) repeatable() error {
 }
 
 func (s *sample) noSleepers() error {
-	result, err := s.exec(s.ctx, "cat /proc/[0-9]*/comm", paddock.Command{})
+	// A process that has been ended keeps its name until it is reaped, which may be after its command's result.
+	const script = "while grep -qs '(sleep) Z' /proc/[0-9]*/stat; do :; done; cat /proc/[0-9]*/comm"
+	result, err := s.exec(s.ctx, script, paddock.Command{Timeout: 2 * time.Minute})
 	if err == nil && (strings.Contains(result.Stdout.Text(), "sleep") || !strings.Contains(result.Stdout.Text(), "sh\n")) {
 		return fmt.Errorf("%w: the box's processes are %q", errWrong, result.Stdout.Text())
 	}
