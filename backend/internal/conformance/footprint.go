@@ -83,6 +83,8 @@ var footprintChecks = checks{
 	"the guest spends none of a limit on processes": {class: guestOnly, run: func(f *fixture) {
 		f.localOnly("processes are for the kubelet or the machine to bound")
 		b := openWith[optional.ProcessLimiter](f, running("exec sleep 985"), func(b *spec.Box) { b.Init, b.Limits.Processes = true, 32 })
+		// Until the main command has become sleep, it may be missing, or be an entrypoint with several threads.
+		b.awaitThat("grep -qs ^sleep /proc/[0-9]*/comm")
 		// Init, the main command and python take one each, as under "docker exec".
 		for _, user := range []string{"", "nobody", ""} {
 			equal(f, "forks as "+user, b.output(paddock.Command{Args: []string{"python3", "-c", countForks}, User: user}), "29\n")
