@@ -250,8 +250,9 @@ var execChecks = checks{
 		b := f.open()
 		var out bytes.Buffer
 		sizes, signals := make(chan paddock.TerminalSize, 1), make(chan syscall.Signal, 1)
+		// Bash can lose a SIGINT that arrives as its wait for a child ends, so the last line starts no child.
 		c := bash(`trap 'exit 9' INT; stty size; touch sized; until [ "$(stty size)" = "50 120" ]; do sleep 0.02; done
-			touch resized; while :; do sleep 0.02; done`)
+			: >resized; while :; do :; done`)
 		input, typing := io.Pipe()
 		defer typing.Close()
 		c.Stdin, c.Stdout, c.Terminal, c.Resize, c.Signals = input, &out, &paddock.TerminalSize{Rows: 24, Cols: 80}, sizes, signals
