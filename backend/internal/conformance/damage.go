@@ -46,7 +46,8 @@ var damageChecks = checks{
 		pid := b.sh("echo $PPID")
 		b.shAs("root", "true")
 		watcher.watching.Store(true)
-		b.shAs("root", "kill -KILL "+pid+"; while [ -e /proc/"+pid+"/fd/0 ]; do sleep 0.02; done")
+		// The guest's socket stays open until the last of its threads has exited.
+		b.shAs("root", "kill -KILL "+pid+"; while grep -qs '^State:.[RSD]' /proc/"+pid+"/task/*/status; do sleep 0.02; done")
 		watcher.await(f)
 		equal(f, "a new guest", b.sh("echo $PPID") != pid, true)
 	}},

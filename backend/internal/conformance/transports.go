@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -72,7 +73,9 @@ func (p *lossyPoller) Exchange(ctx context.Context, user *backend.User, args []s
 	} else {
 		output, err = p.overStream(ctx, user, args, input, limit)
 	}
-	if err == nil && p.exchanges.Add(1)%3 == 1 {
+	// A relay's refusal is no reply of a guest's. Without it the host cannot know that a request reached nobody.
+	refused := bytes.Equal(output, []byte{wire.RelayRefused})
+	if err == nil && !refused && p.exchanges.Add(1)%3 == 1 {
 		return nil, errors.New("the reply was lost")
 	}
 	return output, err
