@@ -226,6 +226,12 @@ func (s *testbed) wantUnreachable(b *paddock.Box, host string, port int) {
 	want(s.T, fmt.Sprintf("%s:%d is reachable", host, port), s.connects(b, host, port, 4*time.Second), false)
 }
 
+// wantRefused waits for the gateway's refusal, so the denial is on record afterwards.
+func (s *testbed) wantRefused(b *paddock.Box, host string, port int) {
+	s.Helper()
+	want(s.T, fmt.Sprintf("%s:%d is reachable", host, port), s.connects(b, host, port, time.Minute), false)
+}
+
 // Addresses in the lab's cluster.
 const (
 	nodeAddress      = "198.51.100.2"

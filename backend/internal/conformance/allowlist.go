@@ -179,6 +179,7 @@ var allowlistChecks = checks{
 			b.checkReach(host, host, port, false)
 			allowed.checkReach(host+", once allowed", host, port, true)
 		}
+		b.checkRefused("a name with a private address", "mirror.test", 80)
 		b.checkDenied("10.99.0.10 is a private address; the operator can admit it with PADDOCK_ALLOW_PRIVATE=mirror.test")
 		_, err = f.tryOpen(f.compose("services: {default: *box}\nx-paddock: {allow: [10.99.0.0/24]}"))
 		f.contains("a private range in the file", fmt.Sprint(err), "an eval cannot admit a private address")
@@ -200,6 +201,7 @@ var allowlistChecks = checks{
 		agent := boxes["default"]
 		agent.checkReach("a neighbour", "web", 8000, true)
 		agent.checkReach("a neighbour on a closed network", "db", 8000, true)
+		boxes["web"].checkRefused("a host on another service's list", "allowed.test", 80)
 		boxes["web"].checkDenied(`add "- allowed.test" to services.web.x-paddock.allow`)
 	}},
 	"tightening cuts open connections": {class: isolation, run: func(f *fixture) {

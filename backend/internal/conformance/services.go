@@ -67,11 +67,21 @@ func (b *box) startReachCheck(what, host string, port int, want bool) (finish fu
 	if want {
 		seconds = 60
 	}
-	result := b.start(bash(fmt.Sprintf("timeout %d bash -c ': </dev/tcp/%s/%d'", seconds, host, port)))
+	result := b.start(tryConnection(host, port, seconds))
 	return func() {
 		b.f.Helper()
 		equal(b.f, what, result().ExitCode == 0, want)
 	}
+}
+
+// checkRefused is for a connection that the gateway refuses. It waits for the refusal, so the denial is on record afterwards.
+func (b *box) checkRefused(what, host string, port int) {
+	b.f.Helper()
+	equal(b.f, what, b.run(tryConnection(host, port, 60)).ExitCode == 0, false)
+}
+
+func tryConnection(host string, port, seconds int) paddock.Command {
+	return bash(fmt.Sprintf("timeout %d bash -c ': </dev/tcp/%s/%d'", seconds, host, port))
 }
 
 func (b *box) addressOf(name string) string {

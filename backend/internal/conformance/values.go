@@ -60,7 +60,7 @@ var valuesChecks = checks{
 			allowDomainsPorts: [{port: 7, protocol: TCP}]`))["default"]
 		b.checkReach("a listed host", "allowed.test", 80, true)
 		b.checkReach("a listed port", "allowed.test", 7, true)
-		b.checkReach("an unlisted host", "other.test", 80, false)
+		b.checkRefused("an unlisted host", "other.test", 80)
 		b.checkReach("an unlisted port", "allowed.test", 22, false)
 		b.checkDenied(`add "- other.test" to allowDomains`)
 	}},
