@@ -126,9 +126,14 @@ func TestTheHostIsClosed(t *testing.T) {
 				return err == nil
 			})
 			want(t, "the first datagram to reach the host", firstDatagram, "after")
+			apiIsOpen := func() bool { return strings.Contains(f.openHostPorts(s, hosts[len(hosts)-1]), ":8006") }
+			if level == "N0" {
+				// The probe waits for one second, which a stalled VM can miss.
+				f.await(apiIsOpen)
+				return
+			}
 			// A closed network keeps the VM from the API even without the rules.
-			apiIsOpen := strings.Contains(f.openHostPorts(s, hosts[len(hosts)-1]), ":8006")
-			want(t, "the API is open without the rules", apiIsOpen, level == "N0")
+			want(t, "the API is open without the rules", apiIsOpen(), false)
 		})
 	}
 }
