@@ -71,6 +71,8 @@ func TestTerminal(t *testing.T) {
 	s := onTerminal(t, "shell", id)
 	s.expect("", "# ")
 	s.expect("stty size\r", "30 100")
+	// Before each prompt readline reads the size and writes it back, which would undo a change in between.
+	s.expect("", "# ")
 	if err := pty.Setsize(s.File, &pty.Winsize{Rows: 41, Cols: 132}); err != nil {
 		t.Fatal(err)
 	}
