@@ -14,8 +14,10 @@ func loopbackPorts(t *testing.T) (listening, closed string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { listener.Close() })
-	// The near end of a connection holds a port on which nothing listens.
-	conn, err := net.Dial("tcp", listener.Addr().String())
+	// The near end of a connection holds a port on which nothing listens. It is bound first, or else the
+	// kernel may give a probe the same port as its source, and that probe would connect to itself.
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}}
+	conn, err := dialer.Dial("tcp", listener.Addr().String())
 	if err != nil {
 		t.Fatal(err)
 	}
