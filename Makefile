@@ -59,8 +59,9 @@ docs:
 
 test: test-go test-python
 
+# The race detector pauses for a second at exit, which every package would pay.
 test-go: bin/paddock
-	PADDOCK_TEST_TIER=quick scripts/gotest.py -count=1 -race -parallel 4 -timeout 20m ./...
+	GORACE=atexit_sleep_ms=0 PADDOCK_TEST_TIER=quick scripts/gotest.py -count=1 -race -parallel 4 -timeout 20m ./...
 
 .cache/inspect-evals: docs/compatibility.md | .venv/installed
 	rm -rf $@
