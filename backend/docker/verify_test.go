@@ -157,9 +157,6 @@ func TestVerifyNamesTheCause(t *testing.T) {
 	// Without Paddock's isolation, only the engine's firewall parts two samples. The engine takes its rules out and
 	// puts them back whenever it creates a network, so the neighbour is sometimes reached, which rightly costs the H level.
 	const anyHostLevel = "T0.H?.N0"
-	// A probe names only the three lowest addresses that it reached, and the networks of parallel tests add to the host's.
-	// The address on the engine's default bridge is outside the sandbox, and is always among those three.
-	const defaultBridge = "172.17.0.1:"
 	for name, c := range map[string]struct {
 		weakening
 		keys, verified string
@@ -176,7 +173,8 @@ func TestVerifyNamesTheCause(t *testing.T) {
 				r.Internal = false
 			}},
 			verified: anyHostLevel,
-			causes:   map[string]string{"outside": defaultBridge},
+			// The probe lists only a few of the addresses that it reached, and parallel tests give the host more.
+			causes: map[string]string{"outside": "reached a canary outside its sandbox, on this machine, at "},
 		},
 		"forwarded DNS": {
 			weakening: host(func(h *moby.HostConfig) { h.DNS = nil }),
