@@ -174,7 +174,7 @@ func TestVerifyNamesTheCause(t *testing.T) {
 			}},
 			verified: anyHostLevel,
 			// The probe lists only a few of the addresses that it reached, and parallel tests give the host more.
-			causes: map[string]string{"outside": "reached a canary outside its sandbox, on this machine, at "},
+			causes: map[string]string{"outside": "reached a canary outside its sandbox, on the engine's host, at "},
 		},
 		"forwarded DNS": {
 			weakening: host(func(h *moby.HostConfig) { h.DNS = nil }),
